@@ -1,0 +1,1 @@
+"""The clustering methods, each written once against `backends.interface.Rows`."""

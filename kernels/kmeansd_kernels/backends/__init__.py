@@ -1,0 +1,1 @@
+"""Places where rows can live and be compared with centres."""

@@ -1,0 +1,98 @@
+"""What algorithms ask of a back end.
+
+Per-row state (labels, gaps, bounds) stays wherever the rows live. Arguments and answers are small float64 NumPy
+arrays that the receiver may keep, and answers from disjoint rows add up. Nothing here draws a random number.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from kmeansd_kernels.arrays import Floats, Indices, Labels
+from kmeansd_kernels.points import Points
+from kmeansd_kernels.watch import Watch
+
+
+class Totals(NamedTuple):
+    sums: Floats  # (k, width): each cluster's weighted sum of points
+    weights: Floats  # (k,): exactly 0 where no row of positive weight belongs
+    moved: int  # rows of positive weight whose label changed; all of them on the first call, or after k changed
+    tied: int  # above 0 if any row has two centres at exactly its least distance
+
+
+class Costs(NamedTuple):
+    distance: Floats  # (k,): each cluster's weighted sum of distances to its centre
+    squared: Floats  # (k,): the same, of squared distances
+
+
+class Rows(ABC):
+    """Points that live somewhere.
+
+    Distance is Euclidean where `norm` is 2 and Manhattan where it is 1, by direct float64 differences. A row's *gap*
+    is its distance, to the power `norm`, from the nearest of some centres; its *cost* is its weight times its gap.
+    Long calls stop soon after `watch.cancel()`, through `watch.check()`.
+    """
+
+    def __init__(self, points: Points, norm: int, watch: Watch) -> None:
+        self.points = points
+        self.norm = norm
+        self.watch = watch
+
+    @abstractmethod
+    def assign(self, centers: Floats) -> Totals:
+        """Label every row with its nearest centre; ties go to the lowest index. Any centres may follow any others."""
+
+    @abstractmethod
+    def measure(self) -> Costs:
+        """Costs of the last assignment."""
+
+    @abstractmethod
+    def labels(self) -> Labels:
+        """Of the last assignment. The array may be overwritten by the next one."""
+
+    @abstractmethod
+    def distances(self) -> Floats:
+        """From each row to its centre in the last assignment."""
+
+    @abstractmethod
+    def reset_gaps(self, assigned: bool) -> float:
+        """Set the gaps from the last assignment, or else to infinity. Returns the total cost (infinite if unset)."""
+
+    @abstractmethod
+    def trial_costs(self, candidates: Floats) -> Floats:
+        """For each of up to 16 candidates, the total cost if it alone were added. Gaps stay as they are."""
+
+    @abstractmethod
+    def add_center(self, center: Floats) -> float:
+        """Lower the gaps to take in one more centre, and return the total cost. Labels stay as they are."""
+
+    @abstractmethod
+    def draw(self, fractions: Floats) -> Indices:
+        """For each fraction in [0, 1), the first row at which the running cost passes that share of the total.
+
+        The total must be finite and above 0. A row of no cost is never drawn.
+        """
+
+    @abstractmethod
+    def gaps_at(self, indices: Indices) -> Floats: ...
+
+    @abstractmethod
+    def farthest(self) -> tuple[int, float]:
+        """The first row of positive weight with the widest gap, and that gap."""
+
+    def subset(self, indices: Indices, weights: Floats | None) -> "Rows":
+        """These rows (repeats allowed) with new weights and fresh state, on the same device."""
+        return type(self)(self.points.subset(indices, weights), self.norm, self.watch)
+
+    def sample_totals(self, indices: Indices, centers: Floats) -> Totals:
+        """What `assign` would return for just these rows. This object's labels stay as they are."""
+        return self.subset(indices, self.points.weights_of(indices)).assign(centers)
+
+    def close(self) -> None:  # noqa: B027
+        """Give back whatever garbage collection would not."""
+
+
+class Backend(ABC):
+    device: str  # as the result names it
+
+    @abstractmethod
+    def load(self, points: Points, norm: int, watch: Watch) -> Rows: ...

@@ -1,0 +1,17 @@
+"""What a fit can raise. Messages are written for the person who sent the data."""
+
+
+class ClusteringError(Exception):
+    """The base of every failure that is expected."""
+
+
+class BadDataError(ClusteringError, ValueError):
+    """The numbers cannot be clustered as asked."""
+
+
+class DeviceUnavailableError(ClusteringError):
+    """The device that was asked for is not there."""
+
+
+class FitCancelledError(ClusteringError):
+    """`Watch.cancel` was called."""

@@ -1,0 +1,1 @@
+"""What compiled host code shares: the compiler settings, vectors, threads and row reading."""

@@ -1,0 +1,43 @@
+"""The one line between a running fit and its caller: progress out, deadline and cancellation in."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansd_kernels.errors import FitCancelledError
+
+
+class Progress(NamedTuple):
+    stage: str
+    done: int
+    limit: int  # the stage may end sooner
+
+
+class Watch:
+    def __init__(self, time_limit: float | None = None, on_progress: Callable[[Progress], None] | None = None) -> None:
+        self.halt = np.zeros(1, np.uint8)  # an array, so that compiled loops see it change
+        self._on_progress = on_progress
+        self.start_clock(time_limit)
+
+    def start_clock(self, time_limit: float | None) -> None:
+        self._deadline = math.inf if time_limit is None else time.monotonic() + time_limit
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def cancel(self) -> None:
+        """Safe from any thread."""
+        self.halt[0] = 1
+
+    def check(self) -> None:
+        if self.halt[0]:
+            raise FitCancelledError("The fit was cancelled.")
+
+    def report(self, stage: str, done: int, limit: int) -> None:
+        self.check()
+        if self._on_progress:
+            self._on_progress(Progress(stage, done, limit))
