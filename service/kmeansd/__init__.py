@@ -1,0 +1,42 @@
+"""Fast, exact k-means. Names load on first use, so that a client never pays for Numba or the server."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from kmeansd.errors import (
+    BadInputError,
+    BadOptionError,
+    CancelledError,
+    DeviceUnavailableError,
+    KmeansdError,
+    TooLargeError,
+    UnsupportedFormatError,
+)
+
+if TYPE_CHECKING:
+    from kmeansd.client import Client
+    from kmeansd.pipeline import fit
+    from kmeansd.result import Prediction, Result
+
+__all__ = [
+    "BadInputError",
+    "BadOptionError",
+    "CancelledError",
+    "Client",
+    "DeviceUnavailableError",
+    "KmeansdError",
+    "Prediction",
+    "Result",
+    "TooLargeError",
+    "UnsupportedFormatError",
+    "fit",
+]
+
+_HOMES = {"Client": "client", "fit": "pipeline", "Prediction": "result", "Result": "result"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value

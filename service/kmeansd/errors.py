@@ -1,0 +1,65 @@
+"""Every failure that is expected. Messages are written for the person who sent the data."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import ClassVar
+
+from kmeansd_kernels import errors as kernel_errors
+
+_QUOTED_LENGTH = 40
+
+
+class KmeansdError(Exception):
+    """The base of the tree. `status` and `title` go into an RFC 9457 reply, with the message as its `detail`."""
+
+    status: ClassVar[int] = 500
+    title: ClassVar[str] = "Internal error"
+
+
+class BadInputError(KmeansdError, ValueError):
+    status = 422
+    title = "Bad input"
+
+
+class BadOptionError(BadInputError):
+    title = "Bad option"
+
+
+class UnsupportedFormatError(BadInputError):
+    status = 415
+    title = "Unsupported format"
+
+
+class TooLargeError(BadInputError):
+    status = 413
+    title = "Too large"
+
+
+class DeviceUnavailableError(KmeansdError):
+    status = 422
+    title = "Device unavailable"
+
+
+class CancelledError(KmeansdError):
+    status = 409
+    title = "Cancelled"
+
+
+def from_kernels(error: kernel_errors.ClusteringError) -> KmeansdError:
+    if isinstance(error, kernel_errors.FitCancelledError):
+        return CancelledError(str(error))
+    if isinstance(error, kernel_errors.DeviceUnavailableError):
+        return DeviceUnavailableError(str(error))
+    return BadInputError(str(error))
+
+
+def quoted(text: str) -> str:
+    """A user's word inside a message: short, and on one line."""
+    return repr(text if len(text) <= _QUOTED_LENGTH else text[:_QUOTED_LENGTH] + "...")
+
+
+def suggestion(word: str, known: Iterable[str], cutoff: float = 0.5) -> str:
+    """A sentence that names the known word nearest to a mistyped one, if any is near."""
+    by_lower = {name.lower(): name for name in known}
+    nearest = get_close_matches(word[:_QUOTED_LENGTH].lower(), by_lower, n=1, cutoff=cutoff)
+    return f" Did you mean {quoted(by_lower[nearest[0]])}?" if nearest else ""

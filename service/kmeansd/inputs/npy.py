@@ -1,0 +1,45 @@
+"""NPY, as a view of the body."""
+
+from __future__ import annotations
+
+import io
+import math
+from tokenize import TokenError
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from kmeansd.errors import BadInputError
+from kmeansd.inputs.source import Matrix
+
+if TYPE_CHECKING:
+    from kmeansd.inputs.source import Buffer
+
+MAGIC = b"\x93NUMPY"
+_LONGEST_HEADER = 16_384
+
+
+def read_npy(body: Buffer) -> Matrix:
+    head = io.BytesIO(body[:_LONGEST_HEADER])
+    try:
+        major, _ = npy_format.read_magic(head)
+        read_header = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+        shape, fortran_order, dtype = read_header(head)
+    except (ValueError, SyntaxError, TypeError, TokenError, RecursionError):
+        raise BadInputError("The NPY header is damaged or truncated.") from None
+    if dtype.kind not in "fiub":
+        raise BadInputError(f"The NPY file holds {str(dtype)[:40]}; a matrix holds real numbers.")
+    if min(shape, default=0) < 0:
+        raise BadInputError("The NPY header is damaged: its shape is negative.")
+    count, start = math.prod(shape), head.tell()
+    if not count:
+        raise BadInputError(f"The data has no {'columns' if shape[0] else 'rows'}.")
+    promised, held = count * dtype.itemsize, len(body) - start
+    if promised != held:
+        cause = "is truncated" if held < promised else "has more than one array, or is damaged"
+        raise BadInputError(
+            f"The NPY file {cause}: its header promises {promised:,} bytes of values, and it has {held:,}. "
+            "With curl, send a file by --data-binary, not -d."
+        )
+    return Matrix.of(np.frombuffer(body, dtype, count, start).reshape(shape, order="F" if fortran_order else "C"))

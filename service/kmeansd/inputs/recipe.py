@@ -1,0 +1,48 @@
+"""How a source becomes features: learnt in a fit, kept with the model, and applied again to new rows."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from kmeansd.inputs.source import Source
+from kmeansd.result import Column
+from kmeansd_kernels.arrays import Floats, Numbers
+
+
+@dataclass(frozen=True, slots=True)
+class Ingredient:
+    """A table's column: one feature if it is numeric, or one for each of its categories."""
+
+    name: str
+    fill: float = 0.0  # stands in for a blank number
+    decimal: str = "."  # settles numbers such as 1,234 where new rows cannot
+    categories: list[str] | None = None
+
+    @property
+    def features(self) -> list[str]:
+        return [self.name] if self.categories is None else [f"{self.name}={value}" for value in self.categories]
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    kind: Literal["matrix", "table", "image"]
+    ingredients: tuple[Ingredient, ...] = ()  # of a table
+
+    @property
+    def features(self) -> list[str] | None:
+        return [name for each in self.ingredients for name in each.features] or None
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        return cls(stored["kind"], tuple(Ingredient(**each) for each in stored["ingredients"]))
+
+
+@dataclass(slots=True)
+class Prepared:
+    """What the engine is given. For a picture, a row is a distinct colour."""
+
+    source: Source
+    recipe: Recipe
+    values: Numbers  # (rows, features), in the data's units, with blanks filled
+    weights: Floats | None = None
+    columns: list[Column] | None = None
+    warnings: list[str] = field(default_factory=list)

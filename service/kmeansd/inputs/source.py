@@ -1,0 +1,88 @@
+"""What reading gives: a matrix, a table or a picture. `rows` is the number of labels that each will get."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kmeansd.errors import BadInputError
+from kmeansd_kernels.arrays import Floats, Numbers
+
+if TYPE_CHECKING:
+    import mmap
+
+    import pyarrow as pa
+
+    Buffer = bytes | bytearray | mmap.mmap
+
+
+@dataclass(frozen=True, slots=True)
+class Matrix:
+    values: Numbers  # (rows, columns), of any real type; often a view of the body
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> Matrix:
+        if array.dtype.kind not in "fiub":
+            raise BadInputError(f"A matrix holds real numbers, not {str(array.dtype)[:40]}.")
+        if array.ndim not in (1, 2):
+            raise BadInputError(f"A matrix has one or two dimensions, not {array.ndim}.")
+        if not array.size:
+            raise BadInputError(f"The data has no {'columns' if len(array) else 'rows'}.")
+        if array.dtype.kind == "b":
+            array = array.view(np.uint8)
+        elif array.itemsize > 8:
+            array = array.astype(np.float64)
+        elif not array.dtype.isnative:
+            array = array.astype(array.dtype.newbyteorder("="))
+        return cls(array if array.ndim == 2 else array[:, None])
+
+    @property
+    def rows(self) -> int:
+        return len(self.values)
+
+    @property
+    def names(self) -> list[str]:
+        return [f"#{index}" for index in range(self.values.shape[1])]
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """The data rows of a file. Cells are as the file has them: strings from text, the file's own types otherwise."""
+
+    cells: pa.Table  # its column names are trimmed and unique; one with no heading is "#" and its position
+    headings: list[str] | None = None  # the header row as written; None if there was none
+    delimiter: str | None = None  # of a text file
+    decimal: str | None = None  # where the caller settled it
+    warnings: tuple[str, ...] = ()
+
+    @property
+    def rows(self) -> int:
+        return int(self.cells.num_rows)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.cells.column_names)
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    """An upright image, with its duplicate colours folded."""
+
+    colors: NDArray[np.uint8]  # (distinct colours, 3)
+    counts: Floats  # (distinct colours,): the pixels that show each; fully transparent ones count for nothing
+    inverse: NDArray[np.int32]  # (height, width): each pixel's row in `colors`
+    alpha: NDArray[np.uint8] | None = None  # (height, width); None if every pixel is opaque
+
+    @property
+    def rows(self) -> int:
+        return self.inverse.size
+
+    @property
+    def names(self) -> list[str]:
+        return ["red", "green", "blue"]
+
+
+Source = Matrix | Table | Picture

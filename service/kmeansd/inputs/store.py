@@ -1,0 +1,67 @@
+"""A parsed source in a folder, memory-mapped when it is opened again. docs/inputs.md describes the files."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from kmeansd.archive import check_version
+from kmeansd.inputs import npy
+from kmeansd.inputs.read import Request, map_file, read_request
+from kmeansd.inputs.source import Matrix, Picture, Source, Table
+from kmeansd.limits import DEFAULT_LIMITS, Limits
+
+_VERSION = 1
+_MANIFEST = "source.json"
+_VALUES = "values.npy"
+_CELLS = "cells.arrow"
+_PICTURE_ARRAYS = ("colors", "counts", "inverse", "alpha")
+
+
+def store_file(upload: Path, folder: Path, fields: dict[str, Any], limits: Limits = DEFAULT_LIMITS) -> Request:
+    """Read an upload and save its source, if it has one. An NPY file is moved into the folder unread."""
+    request = read_request(upload, fields, limits)
+    if map_file(upload)[:6] == npy.MAGIC:
+        upload.rename(folder / _VALUES)
+        _write_manifest(folder, kind="matrix")
+    elif not isinstance(request.source, str):
+        save_source(request.source, folder)
+    return request
+
+
+def save_source(source: Source, folder: Path) -> None:
+    """Into a folder that exists. Syncing it to the disk is the caller's job."""
+    if isinstance(source, Matrix):
+        np.save(folder / _VALUES, source.values)
+        _write_manifest(folder, kind="matrix")
+    elif isinstance(source, Picture):
+        for name in _PICTURE_ARRAYS:
+            if (array := getattr(source, name)) is not None:
+                np.save(folder / f"{name}.npy", array)
+        _write_manifest(folder, kind="image")
+    else:
+        import pyarrow as pa
+
+        with (folder / _CELLS).open("wb") as file, pa.ipc.new_file(file, source.cells.schema) as writer:
+            writer.write_table(source.cells)
+        details = {name: getattr(source, name) for name in ("headings", "delimiter", "decimal", "warnings")}
+        _write_manifest(folder, kind="table", **details)
+
+
+def open_source(folder: Path) -> Source:
+    manifest = orjson.loads((folder / _MANIFEST).read_bytes())
+    check_version(manifest, _VERSION, "dataset")
+    if manifest["kind"] == "matrix":
+        return npy.read_npy(map_file(folder / _VALUES))
+    if manifest["kind"] == "image":
+        files = {name: folder / f"{name}.npy" for name in _PICTURE_ARRAYS}
+        return Picture(**{name: np.asarray(np.load(file, "r")) for name, file in files.items() if file.exists()})
+    import pyarrow as pa
+
+    cells = pa.ipc.open_file(pa.memory_map(str(folder / _CELLS))).read_all()
+    return Table(cells, manifest["headings"], manifest["delimiter"], manifest["decimal"], tuple(manifest["warnings"]))
+
+
+def _write_manifest(folder: Path, **fields: Any) -> None:
+    (folder / _MANIFEST).write_bytes(orjson.dumps({"version": _VERSION, **fields}))

@@ -1,0 +1,35 @@
+"""What a fit leaves behind: enough to label new rows, or to carry on. docs/inputs.md describes the file."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from kmeansd.archive import check_version, pack, unpack
+from kmeansd.inputs.recipe import Recipe
+from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.plan import Metric, Scaling
+
+_VERSION = 1
+
+
+@dataclass(slots=True)
+class Model:
+    centroids: Floats  # in the data's units
+    centers: Floats  # after scaling
+    counts: Floats  # the weight behind each centre
+    metric: Metric
+    scaling: Scaling | None
+    recipe: Recipe
+
+    def to_bytes(self) -> bytes:
+        arrays = {"centroids": self.centroids, "centers": self.centers, "counts": self.counts}
+        if self.scaling:
+            arrays |= {"offset": self.scaling.offset, "scale": self.scaling.scale}
+        return pack({"version": _VERSION, "metric": self.metric, "recipe": self.recipe, **arrays})
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> Self:
+        stored = unpack(content)
+        check_version(stored, _VERSION, "model")
+        scaling = Scaling(stored["offset"], stored["scale"]) if "scale" in stored else None
+        recipe = Recipe.from_dict(stored["recipe"])
+        return cls(stored["centroids"], stored["centers"], stored["counts"], stored["metric"], scaling, recipe)

@@ -1,0 +1,165 @@
+"""The middle of the one path: `inputs` reads and prepares, this module fits and describes, `outputs` writes."""
+
+import time
+from dataclasses import asdict, replace
+from typing import Any, cast
+
+import numpy as np
+
+from kmeansd.errors import BadOptionError, from_kernels
+from kmeansd.inputs.objects import read_object
+from kmeansd.inputs.prepare import prepare, shape_and_memory
+from kmeansd.inputs.recipe import Prepared
+from kmeansd.inputs.source import Picture, Source
+from kmeansd.limits import DEFAULT_LIMITS, Limits
+from kmeansd.model import Model
+from kmeansd.options import Options
+from kmeansd.outcome import Outcome
+from kmeansd.result import KScore, Metrics, Prediction, Result, Step
+from kmeansd_kernels import engine
+from kmeansd_kernels.arrays import Numbers
+from kmeansd_kernels.errors import ClusteringError
+from kmeansd_kernels.fit import Fit
+from kmeansd_kernels.plan import Plan
+from kmeansd_kernels.watch import Watch
+
+_SMALL_ENOUGH_FOR_HISTORY = 1_000_000  # values
+_REPLY_BYTES_PER_ROW = {"json": 48, "npz": 24}
+
+
+def fit(data: Any, /, **options: Any) -> Result:
+    """Cluster an array, nested lists, a pandas, Polars or Arrow frame, or the file at a path."""
+    parsed = Options.parse(options)
+    if parsed.save or parsed.start_from:
+        raise BadOptionError("Models live on a server: use kmeansd.Client for 'save' and 'start_from'.")
+    if parsed.output != "json":
+        raise BadOptionError("kmeansd.fit returns a Result; 'output' belongs to the server and the command line.")
+    return run(read_object(data, parsed), parsed).result
+
+
+def run(
+    source: Source,
+    options: Options,
+    *,
+    start: Model | None = None,
+    watch: Watch | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+    any_output: bool = False,
+) -> Outcome[Result]:
+    """Prepare, fit and describe. `start` is the model that `start_from` names.
+
+    With `any_output`, the outcome also holds what outputs other than `options.output` need.
+    """
+    began = time.perf_counter()
+    prepared = prepare(source, options, start.recipe if start else None, limits)
+    plan = _plan(options, prepared.recipe.kind == "table", start)
+    if any_output:
+        plan = replace(plan, distances=True, history=plan.history or prepared.values.size <= _SMALL_ENOUGH_FOR_HISTORY)
+    if isinstance(source, Picture):
+        plan = _within_colors(plan, prepared)
+    if options.time_limit is not None:
+        watch = watch or Watch()
+        watch.start_clock(options.time_limit)
+    try:
+        fitted = engine.cluster(prepared.values, plan, prepared.weights, watch)
+    except ClusteringError as error:
+        raise from_kernels(error) from None
+    outcome = _describe(fitted, prepared, plan, options)
+    outcome.result.seconds = round(time.perf_counter() - began, 6)
+    return outcome
+
+
+def predict(
+    source: Source, model: Model, options: Options, *, watch: Watch | None = None, limits: Limits = DEFAULT_LIMITS
+) -> Outcome[Prediction]:
+    prepared = prepare(source, options, model.recipe, limits)
+    try:
+        labels, distances = engine.predict(
+            prepared.values, model.centers, model.metric, model.scaling, options.device, watch
+        )
+    except ClusteringError as error:
+        raise from_kernels(error) from None
+    row_distances = _for_each_row(distances, source)
+    prediction = Prediction(
+        k=len(model.centers),
+        error=float(row_distances.sum()) / len(row_distances),
+        warnings=prepared.warnings,
+        labels=_for_each_row(labels, source),
+        distances=row_distances,
+    )
+    return Outcome(prediction, prepared, model, labels, distances)
+
+
+def memory_needed(source: Source, options: Options, start: Model | None = None) -> int:
+    """Bytes that `run` and writing its output take, beyond the source itself."""
+    rows, width, preparing, writing = shape_and_memory(source, options)
+    if options.output in _REPLY_BYTES_PER_ROW:
+        writing = 0
+    reply = source.rows * _REPLY_BYTES_PER_ROW.get(options.output, 24)
+    return preparing + engine.memory_needed(rows, width, _plan(options, False, start)) + writing + reply
+
+
+def _plan(options: Options, is_table: bool, start: Model | None) -> Plan:
+    if start is None:
+        return options.plan(is_table)
+    if options.k not in ("auto", len(start.centers)):
+        raise BadOptionError(f"k is {options.k}, but the model in 'start_from' has {len(start.centers)} centres.")
+    if options.scale != "auto":
+        raise BadOptionError("Option 'scale' cannot go with 'start_from': the model sets it.")
+    plan = Options.parse(dict(options) | {"start_from": None, "metric": options.metric or start.metric}).plan(is_table)
+    counts = start.counts if plan.algorithm == "online" else None
+    return replace(plan, init=start.centroids, init_weights=counts, scale=start.scaling or "none")
+
+
+def _within_colors(plan: Plan, prepared: Prepared) -> Plan:
+    """Folding may leave fewer rows than k, though the image has pixels enough."""
+    colors = int(np.count_nonzero(prepared.weights))
+    if plan.k is None or not colors < plan.k <= prepared.source.rows or not isinstance(plan.init, str):
+        return plan
+    prepared.warnings.append(f"The image has only {colors} distinct colours, so k is {colors} instead of {plan.k}.")
+    return replace(plan, k=colors)
+
+
+def _for_each_row(values: Numbers, source: Source) -> Numbers:
+    return values[source.inverse.ravel()] if isinstance(source, Picture) else values
+
+
+def _describe(fitted: Fit, prepared: Prepared, plan: Plan, options: Options) -> Outcome[Result]:
+    source, scaling = prepared.source, fitted.scaling
+    history = [Step(centroids=each.centroids, error=each.error) for each in fitted.history] if fitted.history else None
+    result = Result(
+        k=len(fitted.centroids),
+        sizes=fitted.sizes,
+        error=fitted.error,
+        inertia=fitted.inertia,
+        iterations=fitted.iterations,
+        stopped=fitted.stopped,
+        algorithm=plan.algorithm,
+        device=fitted.device,
+        seed=plan.seed,
+        seconds=0.0,
+        warnings=prepared.warnings + fitted.warnings,
+        features=prepared.recipe.features,
+        centroids=fitted.centroids,
+        medoids=fitted.medoids,
+        scaling={"offset": scaling.offset, "scale": scaling.scale} if scaling else None,
+        columns=prepared.columns,
+        k_scores=[cast(KScore, asdict(score)) for score in fitted.k_scores] if fitted.k_scores else None,
+        metrics=cast(Metrics, asdict(fitted.metrics)) if fitted.metrics else None,
+        history=history if "history" in options.include else None,
+        labels=_for_each_row(fitted.labels, source),
+    )
+    if "distances" in options.include and fitted.distances is not None:
+        result.distances = _for_each_row(fitted.distances, source)
+    if isinstance(source, Picture):
+        _describe_picture(result, fitted, source)
+    model = Model(fitted.centroids, fitted.centers, fitted.cluster_weights, plan.metric, scaling, prepared.recipe)
+    return Outcome(result, prepared, model, fitted.labels, fitted.distances, history)
+
+
+def _describe_picture(result: Result, fitted: Fit, picture: Picture) -> None:
+    """The engine saw distinct colours; the result speaks of pixels."""
+    result.palette = ["#" + color.tobytes().hex() for color in fitted.centroids.round().clip(0, 255).astype(np.uint8)]
+    result.sizes = np.bincount(fitted.labels, picture.counts, result.k).astype(np.int64)
+    if fitted.medoids is not None:
+        result.medoids = np.array([np.argmax(picture.inverse == color) for color in fitted.medoids])
