@@ -45,6 +45,56 @@ class CancelledError(KmeansdError):
     title = "Cancelled"
 
 
+class UnauthorizedError(KmeansdError):
+    status = 401
+    title = "Key needed"
+
+
+class ForbiddenError(KmeansdError):
+    status = 403
+    title = "Forbidden"
+
+
+class NotFoundError(KmeansdError):
+    status = 404
+    title = "Not found"
+
+
+class SlowUploadError(KmeansdError):
+    status = 408
+    title = "Upload stalled"
+
+
+class ConflictError(KmeansdError):
+    status = 409
+    title = "Conflict"
+
+
+class WorkerDiedError(KmeansdError):
+    title = "Worker died"
+
+
+class UnavailableError(KmeansdError):
+    """The server or its database cannot be reached just now."""
+
+    status = 503
+    title = "Unavailable"
+
+
+class OverloadedError(UnavailableError):
+    title = "Overloaded"
+
+
+class QueueFullError(OverloadedError):
+    status = 429
+    title = "Queue full"
+
+
+class DiskFullError(KmeansdError):
+    status = 507
+    title = "Disk full"
+
+
 def from_kernels(error: kernel_errors.ClusteringError) -> KmeansdError:
     if isinstance(error, kernel_errors.FitCancelledError):
         return CancelledError(str(error))
