@@ -11,7 +11,7 @@ Stop = Literal["labels_unchanged", "centroids_unchanged", "max_iter", "time_limi
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """One iteration: its centres, numbered like the final ones where k is the same, and their error."""
+    """The centres after one iteration, numbered like the final ones where k is the same, and their error."""
 
     centroids: Floats
     error: float
@@ -54,4 +54,5 @@ class Fit:
     k_scores: list[KScore] | None = None
     distances: Floats | None = None
     metrics: Metrics | None = None
-    history: list[Step] | None = None
+    history: list[Step] | None = None  # one step for each iteration
+    start: Step | None = None  # with `history`: where the first iteration began

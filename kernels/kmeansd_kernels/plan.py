@@ -39,6 +39,7 @@ class Plan:
     sample_rate: float | None = None
     empty: EmptyPolicy = "reseed"
     device: Device = "auto"
+    weights_are_counts: bool = False  # each row stands for that many, so `sizes` and the order go by weight
     distances: bool = False
     metrics: bool = False
     history: bool = False
@@ -46,3 +47,12 @@ class Plan:
     @property
     def iteration_limit(self) -> int:
         return self.max_iter or (50 if self.algorithm == "sampled" else 300)
+
+    @property
+    def given_k(self) -> int | None:
+        return self.k if isinstance(self.init, str) else len(self.init)
+
+    @property
+    def likely_k(self) -> int:
+        """For sizing the work before k is chosen."""
+        return self.given_k or self.k_max or max(self.k_min or 0, 20)

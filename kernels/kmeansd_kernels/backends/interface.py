@@ -5,7 +5,7 @@ arrays that the receiver may keep, and answers from disjoint rows add up. Nothin
 """
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.points import Points
@@ -16,7 +16,7 @@ class Totals(NamedTuple):
     sums: Floats  # (k, width): each cluster's weighted sum of points
     weights: Floats  # (k,): exactly 0 where no row of positive weight belongs
     moved: int  # rows of positive weight whose label changed; all of them on the first call, or after k changed
-    tied: int  # above 0 if any row has two centres at exactly its least distance
+    tied: int  # may be 0 only if no row has two centres at exactly its least distance
 
 
 class Costs(NamedTuple):
@@ -31,6 +31,8 @@ class Rows(ABC):
     is its distance, to the power `norm`, from the nearest of some centres; its *cost* is its weight times its gap.
     Long calls stop soon after `watch.cancel()`, through `watch.check()`.
     """
+
+    compiled: Any = None  # these same rows as compiled code can use them, if it can: see `small.portable`
 
     def __init__(self, points: Points, norm: int, watch: Watch) -> None:
         self.points = points
@@ -78,6 +80,13 @@ class Rows(ABC):
     @abstractmethod
     def farthest(self) -> tuple[int, float]:
         """The first row of positive weight with the widest gap, and that gap."""
+
+    def take(self, indices: Indices) -> Floats:
+        return self.points.take(indices)
+
+    def has_time(self) -> bool:
+        self.watch.check()
+        return self.watch.seconds_left > 0
 
     def subset(self, indices: Indices, weights: Floats | None) -> "Rows":
         """These rows (repeats allowed) with new weights and fresh state, on the same device."""

@@ -1,0 +1,59 @@
+"""What every algorithm is given, and what it hands back."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Floats, Indices
+from kmeansd_kernels.backends.interface import Rows, Totals
+from kmeansd_kernels.fit import KScore, Stop
+from kmeansd_kernels.plan import Plan
+
+
+@dataclass(slots=True)
+class Job:
+    rows: Rows
+    plan: Plan
+    rng: np.random.Generator
+    path: list[Floats] = field(default_factory=list)  # for `history`: the start, then each iteration's centres
+    warnings: list[str] = field(default_factory=list)
+    k_scores: list[KScore] | None = None
+
+    @property
+    def spherical(self) -> bool:
+        """Rows and centres have unit length, so the nearest centre is also the one at the least angle."""
+        return self.plan.metric == "cosine"
+
+    def passed(self, iteration: int, centers: Floats) -> None:
+        """Call with 0 and the start, then after each iteration."""
+        if self.plan.history:
+            self.path.append(centers.copy())
+        self.rows.watch.report("iterating", iteration, self.plan.iteration_limit)
+
+    def cost(self) -> float:
+        """What the last assignment leaves to be minimised."""
+        costs = self.rows.measure()
+        return float((costs.distance if self.rows.norm == 1 else costs.squared).sum())
+
+    def random_rows(self, count: int) -> Indices:
+        """With replacement, in proportion to weight."""
+        return self.rows_at(self.rng.random(count))
+
+    def rows_at(self, fractions: Floats) -> Indices:
+        """The rows at these shares of the running weight."""
+        points = self.rows.points
+        if points.weights is None:
+            return (fractions * points.count).astype(np.int64)
+        running = np.cumsum(points.weights)
+        return np.searchsorted(running, fractions * running[-1], side="right")
+
+
+@dataclass(slots=True)
+class Solution:
+    """The job's rows are left assigned to these centres, and `totals` is that assignment's."""
+
+    centers: Floats
+    totals: Totals
+    iterations: int
+    stopped: Stop
+    medoids: Indices | None = None

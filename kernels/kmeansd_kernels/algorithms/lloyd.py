@@ -1,0 +1,74 @@
+"""Batch k-means. S. Lloyd, "Least squares quantization in PCM", 1982."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from kmeansd_kernels.algorithms.empty import assign_all
+from kmeansd_kernels.algorithms.job import Job, Solution
+from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.backends.interface import Totals
+from kmeansd_kernels.fit import Stop
+from kmeansd_kernels.native.jit import kernel
+
+# From the centres and their assignment, to new centres and their weighted squared movement.
+Update = Callable[[Job, Floats, Totals], tuple[Floats, float]]
+
+
+@kernel
+def cluster_means(centers: Floats, totals: Totals, spherical: bool) -> tuple[Floats, float]:
+    """A centre stays where it is if it has no rows or, on the sphere, if their directions cancel."""
+    means, movement = centers.copy(), 0.0
+    for center in range(len(centers)):
+        divisor = weight = totals.weights[center]
+        if spherical:
+            divisor = math.sqrt(np.sum(totals.sums[center] ** 2))
+        if divisor > weight * 1e-12:
+            for column in range(centers.shape[1]):
+                means[center, column] = totals.sums[center, column] / divisor
+            for column in range(centers.shape[1]):
+                movement += weight * (means[center, column] - centers[center, column]) ** 2
+    return means, movement
+
+
+def to_means(job: Job, centers: Floats, totals: Totals) -> tuple[Floats, float]:
+    return cluster_means(centers, totals, job.spherical)
+
+
+def lloyd(job: Job, centers: Floats, update: Update = to_means, done: int = 0) -> Solution:
+    """Iterate until a stop rule holds. `done` counts iterations that another method has already made."""
+    settled = _Tolerance(job)
+    stopped: Stop | None = None
+    centers, totals = assign_all(job, centers)
+    while not stopped:
+        moved_to, movement = update(job, centers, totals)
+        done += 1
+        if movement == 0:
+            stopped = "centroids_unchanged" if totals.moved else "labels_unchanged"
+        else:
+            if settled(movement):
+                stopped = "centroids_unchanged"
+            elif done >= job.plan.iteration_limit:
+                stopped = "max_iter"
+            elif not job.rows.has_time():
+                stopped = "time_limit"
+            centers, totals = assign_all(job, moved_to)
+        job.passed(done, centers)
+    return Solution(centers, totals, done, stopped)
+
+
+class _Tolerance:
+    """Whether a movement is below `tol` times the inertia, which takes a pass to measure.
+
+    Inertia only falls, so an earlier value rules most movements out.
+    """
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._limit = math.inf if job.plan.tol else 0.0
+
+    def __call__(self, movement: float) -> bool:
+        if movement < self._limit:
+            self._limit = self._job.plan.tol * float(self._job.rows.measure().squared.sum())
+        return movement < self._limit

@@ -1,0 +1,17 @@
+"""Which back end takes a job."""
+
+from kmeansd_kernels.backends.array import ArrayBackend
+from kmeansd_kernels.backends.interface import Backend
+from kmeansd_kernels.backends.small import SmallBackend, is_small
+from kmeansd_kernels.errors import DeviceUnavailableError
+from kmeansd_kernels.plan import Device
+
+
+def choose_backend(device: Device, count: int, width: int, k: int) -> Backend:
+    if device not in ("auto", "cpu"):
+        raise DeviceUnavailableError(f"device={device} is not available.")
+    return SmallBackend() if is_small(count, width, k) else ArrayBackend()
+
+
+def report() -> dict[str, str]:
+    return {"device": "cpu", "backend": "array", "reason": "No other back end is built."}

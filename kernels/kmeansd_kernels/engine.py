@@ -1,0 +1,82 @@
+"""The way in: check the numbers, choose a back end, fit, and describe the fit."""
+
+from collections.abc import Callable
+from contextlib import closing
+
+import numpy as np
+
+from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.solve import solve
+from kmeansd_kernels.arrays import Floats, Labels, Numbers
+from kmeansd_kernels.backends import devices
+from kmeansd_kernels.describe import describe, distances_of
+from kmeansd_kernels.errors import BadDataError
+from kmeansd_kernels.fit import Fit
+from kmeansd_kernels.native.threads import set_threads
+from kmeansd_kernels.plan import Device, Metric, Plan, Scaling
+from kmeansd_kernels.points import Points
+from kmeansd_kernels.survey import LARGEST_VALUE, survey_points
+from kmeansd_kernels.watch import Watch
+
+__all__ = ["cluster", "device_report", "memory_needed", "predict", "set_threads", "warm_up"]
+
+device_report = devices.report
+
+
+def cluster(values: Numbers, plan: Plan, weights: Numbers | None = None, watch: Watch | None = None) -> Fit:
+    watch = watch or Watch()
+    points, scaling = survey_points(values, weights, plan.scale, plan.metric == "cosine", watch)
+    _check_against(points, plan)
+    backend = devices.choose_backend(plan.device, points.count, points.width, plan.likely_k)
+    with closing(backend.load(points, _norm_of(plan.metric), watch)) as rows:
+        job = Job(rows, plan, np.random.default_rng(plan.seed))
+        return describe(job, solve(job), scaling, backend.device)
+
+
+def predict(
+    values: Numbers,
+    centers: Floats,
+    metric: Metric,
+    scaling: Scaling | None,
+    device: Device = "auto",
+    watch: Watch | None = None,
+) -> tuple[Labels, Floats]:
+    """Each row's nearest of a fit's `centers`, and its distance."""
+    watch = watch or Watch()
+    if values.ndim == 2 and values.shape[1] != centers.shape[1]:
+        raise BadDataError(f"The model has {centers.shape[1]} columns, but the data has {values.shape[1]}.")
+    points, _ = survey_points(values, None, scaling or "none", metric == "cosine", watch)
+    backend = devices.choose_backend(device, points.count, points.width, len(centers))
+    with closing(backend.load(points, _norm_of(metric), watch)) as rows:
+        rows.assign(centers)
+        return rows.labels(), distances_of(rows, metric)
+
+
+def memory_needed(count: int, width: int, plan: Plan) -> int:
+    """Bytes that a fit may take, beyond the values themselves."""
+    return count * 32 + plan.likely_k * width * 64
+
+
+def warm_up(announce: Callable[[str], None]) -> None:
+    """Load or compile every kernel."""
+    cluster(np.arange(40.0).reshape(20, 2), Plan(k=2, scale="standard", metric="cosine", init="partition"))
+    cluster(np.arange(40.0).reshape(20, 2), Plan(k=2))
+
+
+def _norm_of(metric: Metric) -> int:
+    return 1 if metric == "manhattan" else 2
+
+
+def _check_against(points: Points, plan: Plan) -> None:
+    for name, k in (("k", plan.given_k), ("k_min", plan.k_min)):
+        if k and k > points.count and plan.init_weights is None:
+            raise BadDataError(f"{name} is {k:,}, but the data has only {points.count:,} rows.")
+    given = {"init": plan.init, "init_range": plan.init_range and np.array(plan.init_range)[:, None]}
+    for name, values in given.items():
+        if isinstance(values, np.ndarray):
+            if name == "init" and values.shape[1] != points.width:
+                raise BadDataError(f"init has {values.shape[1]} columns, but the data has {points.width}.")
+            if not np.abs(points.scaled(values)).max() <= LARGEST_VALUE:
+                raise BadDataError(
+                    f"Every value of {name} must be finite, and within ±{LARGEST_VALUE:g} after scaling."
+                )

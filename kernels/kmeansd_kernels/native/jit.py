@@ -1,0 +1,91 @@
+"""How functions are compiled, and where the machine code is kept."""
+
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numba.core import caching
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PACKAGE = Path(__file__).parent.parent
+_OWN_IMPORT = re.compile(r"^from kmeansd_kernels\.([\w.]+) import", re.MULTILINE)
+
+
+def kernel(function: Function) -> Function:
+    """Callable from Python; releases the GIL; cached on disk."""
+    compiled: Any = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    compiled._cache = _Cache(function)
+    return compiled  # type: ignore[no-any-return]
+
+
+def routine(function: Function) -> Function:
+    """For other compiled code. It cannot allocate, and in return counts no references, which threads fight over."""
+    return _internal(function)
+
+
+def inline(function: Function) -> Function:
+    """A `routine` that is small enough to copy into each caller."""
+    return _internal(function, forceinline=True)
+
+
+def _internal(function: Function, **options: bool) -> Function:
+    compiled: Function = numba.njit(
+        function, _nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
+    )
+    return compiled
+
+
+def cache_folder() -> Path:
+    user_cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache) / "kmeansd"
+
+
+@functools.cache
+def _source_digest(path: Path) -> str:
+    """Covers imports too: Numba's own stamp misses a change to a helper in another file."""
+    source = path.read_text(encoding="utf-8")
+    modules = [_PACKAGE.joinpath(*name.split(".")) for name in _OWN_IMPORT.findall(source)]
+    files = [module / "__init__.py" if module.is_dir() else module.with_suffix(".py") for module in modules]
+    return hashlib.sha256("".join([source, *map(_source_digest, files)]).encode()).hexdigest()[:16]
+
+
+class _Locator(caching._CacheLocator):  # type: ignore[misc]
+    """Files code under its source's digest, so reinstalls and checkouts share it and versions never clash."""
+
+    def __init__(self, function: Any, file: str) -> None:
+        self._py_file = file
+        self._line = function.__code__.co_firstlineno
+        self._digest = _source_digest(Path(file))
+
+    def get_cache_path(self) -> str:
+        return str(cache_folder() / f"numba-{numba.__version__}" / self._digest)
+
+    def get_source_stamp(self) -> str:
+        return self._digest
+
+    def get_disambiguator(self) -> str:
+        return str(self._line)
+
+    @classmethod
+    def from_function(cls, function: Any, file: str) -> "_Locator":
+        return cls(function, file)
+
+
+class _CacheImpl(caching.CompileResultCacheImpl):  # type: ignore[misc]
+    _locator_classes = (_Locator,)
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    _impl_class = _CacheImpl
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        try:
+            super().save_overload(signature, compiled)
+        except OSError:
+            self.disable()  # a read-only or full disk only costs the next start its compile time

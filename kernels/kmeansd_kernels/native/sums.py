@@ -1,0 +1,126 @@
+"""Per-cluster sums in float64, updated only for the rows that change cluster."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Floats, Labels, Numbers
+from kmeansd_kernels.native.jit import inline, kernel, routine
+from kmeansd_kernels.native.source import Source, read, source_of, weight_of
+from kmeansd_kernels.native.threads import Parts, first_part, next_part, part_count, run_parts, span_of
+from kmeansd_kernels.native.vectors import load, splat, store, total
+from kmeansd_kernels.points import Points
+from kmeansd_kernels.watch import Watch
+
+# After a cluster's padded sums. MASS is the weighted sum of its rows' absolute values.
+_WEIGHT, _MEMBERS, _MASS, _ARRIVALS = range(4)
+_EXTRAS = 8
+_LEAST_BUDGET = 1 << 26
+_MOST_CANCELLATION = 4096
+
+
+class Ledger(NamedTuple):
+    changes: Floats  # (parts, k, padded + _EXTRAS): each part's, since the last `settle`
+    touched: Numbers  # (parts, k rounded up to a cache line)
+    balance: Floats  # (k, padded + _EXTRAS)
+    peaks: Floats  # (k, 2): the greatest weight and mass that each balance has held
+
+
+def new_ledger(source: Source, k: int) -> Ledger:
+    stride = source.padded + _EXTRAS
+    budget = max(_LEAST_BUDGET, source.rows * source.width // 2)
+    parts = part_count(source.rows, source.width, max(2, min(budget // (8 * k * stride), source.rows // (4 * k), 256)))
+    touched = np.zeros((parts, k + 64), np.bool_)
+    return Ledger(np.zeros((parts, k, stride)), touched, np.zeros((k, stride)), np.zeros((k, 2)))
+
+
+def sums_by_label(points: Points, labels: Labels, k: int, watch: Watch) -> tuple[Floats, Floats]:
+    """Each cluster's weighted sum, and its weight."""
+    source = source_of(points)
+    return recount(source, new_ledger(source, k), labels, watch)
+
+
+def recount(source: Source, ledger: Ledger, labels: Labels, watch: Watch) -> tuple[Floats, Floats]:
+    ledger.balance.fill(0)
+    ledger.peaks.fill(0)
+    cycles = source.rows * (source.padded + 10)
+    run_parts(_enter_all, source.rows, len(ledger.changes), cycles, watch, source, ledger, labels)
+    return settle(ledger, source.width)[:2]
+
+
+@kernel
+def _enter_all(parts: Parts, source: Source, ledger: Ledger, labels: Labels) -> None:
+    part = first_part(parts)
+    while part >= 0:
+        start, stop = span_of(parts, part)
+        _enter(source, ledger, part, start, stop, labels)
+        part = next_part(parts)
+
+
+@routine
+def _enter(source: Source, ledger: Ledger, part: int, start: int, stop: int, labels: Labels) -> None:
+    for row in range(start, stop):
+        move_row(source, ledger, part, row, -1, labels[row])
+
+
+@inline
+def move_row(source: Source, ledger: Ledger, part: int, row: int, old: int, new: int) -> None:
+    """`old` is -1 for a row that had no cluster."""
+    weight = weight_of(source, row)
+    if weight == 0:
+        return
+    changes, (_, k, stride) = ledger.changes, ledger.changes.shape
+    leaving, joining = (part * k + old) * stride, (part * k + new) * stride
+    mass = splat(0.0, 8)
+    for column in range(0, source.padded, 8):
+        values = read(source, row, column) * weight
+        mass += abs(values)
+        store(changes, joining + column, load(changes, joining + column, 8) + values)
+        if old >= 0:
+            store(changes, leaving + column, load(changes, leaving + column, 8) - values)
+    row_mass = total(mass)
+    _post(ledger, np.uintp(part), np.uintp(new), np.uintp(source.padded), weight, 1, row_mass)
+    if old >= 0:
+        _post(ledger, np.uintp(part), np.uintp(old), np.uintp(source.padded), -weight, -1, -row_mass)
+
+
+@inline
+def _post(ledger: Ledger, part: Any, cluster: Any, start: Any, weight: float, members: int, mass: float) -> None:
+    extras = ledger.changes[part, cluster, start:]
+    extras[_WEIGHT] += weight
+    extras[_MEMBERS] += members
+    extras[_MASS] += mass
+    if members > 0:
+        extras[_ARRIVALS] += 1
+    ledger.touched[part, cluster] = True
+
+
+@kernel
+def settle(ledger: Ledger, width: int) -> tuple[Floats, Floats, int, bool]:
+    """Add the parts' changes, in order. Returns sums, weights, rows moved, and whether to `recount`.
+
+    A huge value that passes through a cluster takes the low digits of the others with it, hence the recount.
+    """
+    parts, k, stride = ledger.changes.shape
+    balance, extras = ledger.balance, stride - _EXTRAS
+    sums, weights, moved, spoiled = np.empty((k, width)), np.empty(k), 0, False
+    for cluster in range(k):
+        for part in range(parts):
+            if ledger.touched[part, cluster]:
+                ledger.touched[part, cluster] = False
+                for column in range(0, stride, 8):
+                    at, change = cluster * stride + column, (part * k + cluster) * stride + column
+                    store(balance, at, load(balance, at, 8) + load(ledger.changes, change, 8))
+                    store(ledger.changes, change, splat(0.0, 8))
+        moved += int(balance[cluster, extras + _ARRIVALS])
+        balance[cluster, extras + _ARRIVALS] = 0
+        if balance[cluster, extras + _MEMBERS] == 0:
+            balance[cluster], ledger.peaks[cluster] = 0.0, 0.0
+        for peak, field in enumerate((_WEIGHT, _MASS)):
+            amount = balance[cluster, extras + field]
+            spoiled |= amount * _MOST_CANCELLATION < ledger.peaks[cluster, peak]
+            ledger.peaks[cluster, peak] = max(ledger.peaks[cluster, peak], amount)
+        weights[cluster] = balance[cluster, extras + _WEIGHT]
+        for column in range(width):
+            sums[cluster, column] = balance[cluster, column]
+    return sums, weights, moved, spoiled
