@@ -1,6 +1,7 @@
 """Every failure that is expected. Messages are written for the person who sent the data."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import ClassVar
 
@@ -95,17 +96,25 @@ class DiskFullError(KmeansdError):
     title = "Disk full"
 
 
-def from_kernels(error: kernel_errors.ClusteringError) -> KmeansdError:
-    if isinstance(error, kernel_errors.FitCancelledError):
-        return CancelledError(str(error))
-    if isinstance(error, kernel_errors.DeviceUnavailableError):
-        return DeviceUnavailableError(str(error))
-    return BadInputError(str(error))
+@contextmanager
+def kernel_errors_translated() -> Iterator[None]:
+    try:
+        yield
+    except kernel_errors.FitCancelledError as error:
+        raise CancelledError(str(error)) from None
+    except kernel_errors.DeviceUnavailableError as error:
+        raise DeviceUnavailableError(str(error)) from None
+    except kernel_errors.ClusteringError as error:
+        raise BadInputError(str(error)) from None
 
 
 def quoted(text: str) -> str:
     """A user's word inside a message: short, and on one line."""
     return repr(text if len(text) <= _QUOTED_LENGTH else text[:_QUOTED_LENGTH] + "...")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def suggestion(word: str, known: Iterable[str], cutoff: float = 0.5) -> str:

@@ -11,5 +11,10 @@ class Limits:
     columns: int = 100_000  # of a table or a JSON matrix
     categories: int = 1_000  # distinct values in a one-hot encoded column
 
+    @classmethod
+    def for_own_file(cls, size: int) -> "Limits":
+        """A file on the caller's machine may be of any size, and is refused only if it unpacks like a bomb."""
+        return cls(body_bytes=max(DEFAULT_LIMITS.body_bytes, 20 * size))
+
 
 DEFAULT_LIMITS = Limits()

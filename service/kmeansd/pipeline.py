@@ -6,11 +6,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from kmeansd.errors import BadOptionError, from_kernels
+from kmeansd.errors import BadOptionError, kernel_errors_translated
 from kmeansd.inputs.objects import read_object
-from kmeansd.inputs.prepare import prepare, shape_and_memory
+from kmeansd.inputs.prepare import prepare, shape_of
 from kmeansd.inputs.recipe import Prepared
-from kmeansd.inputs.source import Picture, Source
+from kmeansd.inputs.source import Picture, Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
 from kmeansd.model import Model
 from kmeansd.options import Options
@@ -18,13 +18,12 @@ from kmeansd.outcome import Outcome
 from kmeansd.result import KScore, Metrics, Prediction, Result, Step
 from kmeansd_kernels import engine
 from kmeansd_kernels.arrays import Numbers
-from kmeansd_kernels.errors import ClusteringError
 from kmeansd_kernels.fit import Fit
 from kmeansd_kernels.plan import Plan
 from kmeansd_kernels.watch import Watch
 
 _SMALL_ENOUGH_FOR_HISTORY = 1_000_000  # values
-_REPLY_BYTES_PER_ROW = {"json": 48, "npz": 24}
+_REPLY_BYTES_PER_ROW = 48
 
 
 def fit(data: Any, /, **options: Any) -> Result:
@@ -60,10 +59,8 @@ def run(
     if options.time_limit is not None:
         watch = watch or Watch()
         watch.start_clock(options.time_limit)
-    try:
+    with kernel_errors_translated():
         fitted = engine.cluster(prepared.values, plan, prepared.weights, watch)
-    except ClusteringError as error:
-        raise from_kernels(error) from None
     outcome = _describe(fitted, prepared, plan, options)
     outcome.result.seconds = round(time.perf_counter() - began, 6)
     return outcome
@@ -73,12 +70,10 @@ def predict(
     source: Source, model: Model, options: Options, *, watch: Watch | None = None, limits: Limits = DEFAULT_LIMITS
 ) -> Outcome[Prediction]:
     prepared = prepare(source, options, model.recipe, limits)
-    try:
+    with kernel_errors_translated():
         labels, distances = engine.predict(
             prepared.values, model.centers, model.metric, model.scaling, options.device, watch
         )
-    except ClusteringError as error:
-        raise from_kernels(error) from None
     row_distances = _for_each_row(distances, source)
     prediction = Prediction(
         k=len(model.centers),
@@ -90,13 +85,15 @@ def predict(
     return Outcome(prediction, prepared, model, labels, distances)
 
 
-def memory_needed(source: Source, options: Options, start: Model | None = None) -> int:
-    """Bytes that `run` and writing its output take, beyond the source itself."""
-    rows, width, preparing, writing = shape_and_memory(source, options)
-    if options.output in _REPLY_BYTES_PER_ROW:
-        writing = 0
-    reply = source.rows * _REPLY_BYTES_PER_ROW.get(options.output, 24)
-    return preparing + engine.memory_needed(rows, width, _plan(options, False, start)) + writing + reply
+def memory_needed(source: Source, options: Options, start: Model | None = None, limits: Limits = DEFAULT_LIMITS) -> int:
+    """About the bytes that `run` and writing its output take, beyond the source itself."""
+    rows, width = shape_of(source, options, start.recipe if start else None, limits)
+    needed = engine.memory_needed(rows, width, _plan(options, False, start)) + source.rows * _REPLY_BYTES_PER_ROW
+    if isinstance(source, Table):
+        needed += 8 * rows * width
+    if options.output in ("csv", "parquet"):
+        needed += 2 * source.cells.nbytes if isinstance(source, Table) else 24 * source.rows * width
+    return needed
 
 
 def _plan(options: Options, is_table: bool, start: Model | None) -> Plan:
@@ -113,7 +110,7 @@ def _plan(options: Options, is_table: bool, start: Model | None) -> Plan:
 
 def _within_colors(plan: Plan, prepared: Prepared) -> Plan:
     """Folding may leave fewer rows than k, though the image has pixels enough."""
-    colors = int(np.count_nonzero(prepared.weights))
+    colors = len(prepared.values) if prepared.weights is None else int(np.count_nonzero(prepared.weights))
     if plan.k is None or not colors < plan.k <= prepared.source.rows or not isinstance(plan.init, str):
         return plan
     prepared.warnings.append(f"The image has only {colors} distinct colours, so k is {colors} instead of {plan.k}.")
@@ -160,6 +157,11 @@ def _describe(fitted: Fit, prepared: Prepared, plan: Plan, options: Options) -> 
 def _describe_picture(result: Result, fitted: Fit, picture: Picture) -> None:
     """The engine saw distinct colours; the result speaks of pixels."""
     result.palette = ["#" + color.tobytes().hex() for color in fitted.centroids.round().clip(0, 255).astype(np.uint8)]
-    result.sizes = np.bincount(fitted.labels, picture.counts, result.k).astype(np.int64)
+    sizes = (
+        np.bincount(fitted.labels, picture.counts, result.k)
+        if picture.alpha is None
+        else np.bincount(result.labels, minlength=result.k)
+    )
+    result.sizes = sizes.astype(np.int64)
     if fitted.medoids is not None:
         result.medoids = np.array([np.argmax(picture.inverse == color) for color in fitted.medoids])

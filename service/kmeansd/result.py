@@ -1,8 +1,8 @@
 """What a fit or a prediction answers. Plain dataclasses, cheap to build; pydantic only describes and rebuilds them."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Annotated, Any, NotRequired, Self
+from typing import Annotated, Any, NotRequired, Self, cast
 
 import numpy as np
 from pydantic import GetPydanticSchema, TypeAdapter, WithJsonSchema
@@ -68,25 +68,20 @@ class Step(TypedDict):
 class Answer:
     def to_dict(self) -> dict[str, Any]:
         """The fields that have a value, as the JSON reply holds them, but with NumPy arrays."""
-        return {name: value for name in _field_names(type(self)) if (value := getattr(self, name)) is not None}
+        return {name: value for name in self.__dataclass_fields__ if (value := getattr(self, name)) is not None}
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:
-        answer: Self = _adapter(cls).validate_python(values)
+        answer: Self = _adapter(cast(type, cls)).validate_python(values)
         return answer
 
     @classmethod
     def json_schema(cls, ref_template: str = "#/$defs/{model}") -> dict[str, Any]:
-        return _adapter(cls).json_schema(ref_template=ref_template)
+        return _adapter(cast(type, cls)).json_schema(ref_template=ref_template)
 
 
 @cache
-def _field_names(kind: type[Answer]) -> tuple[str, ...]:
-    return tuple(each.name for each in fields(kind))
-
-
-@cache
-def _adapter(kind: type[Answer]) -> TypeAdapter[Any]:
+def _adapter(kind: type) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 

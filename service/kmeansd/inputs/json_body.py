@@ -1,33 +1,157 @@
-"""JSON bodies: an array, or an object with `data` beside the options."""
+"""JSON bodies: an array, JSON Lines, or an object with `data` beside the options."""
 
-from __future__ import annotations
-
+import json
 import re
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import orjson
 
-from kmeansd.errors import BadInputError
+from kmeansd.errors import BadInputError, TooLargeError
+from kmeansd.inputs.body import Buffer
 from kmeansd.inputs.json_matrix import read_numbers
-from kmeansd.inputs.source import Matrix, Source
+from kmeansd.inputs.source import Matrix, Source, Table
 from kmeansd.limits import Limits
+from kmeansd.options import NAMES
+from kmeansd_kernels.watch import Watch
 
-if TYPE_CHECKING:
-    from kmeansd.inputs.source import Buffer
+_LARGEST_WHOLE = 64 * 2**20  # bytes of an object, other than its rows and weights, which are parsed in one go
+_ROWS_KEY = re.compile(rb'"(data|weights)"\s*:\s*(?=\[)')
+_RECORDS = re.compile(rb"\[\s*\{")
+_LINES_OF_NUMBERS = re.compile(rb"\[[^\[\]\n]*+\]\s*+\[")
+_NEXT_OBJECT = re.compile(rb"\s*\{")
+_END = re.compile(rb"\s*\Z")
+_SPACE = re.compile(r"\s*")
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
+_DEPTH_STEPS = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in range(256))
 
-_ARRAY = re.compile(rb'"(data|weights)"\s*:\s*(?=\[)')
+
+@dataclass(slots=True)
+class JsonReader:
+    body: Buffer
+    limits: Limits
+    watch: Watch
+
+    def read(self, start: int) -> tuple[Source | None, dict[str, Any]]:
+        """The data, if there is any, and the other fields of an object."""
+        body = self.body
+        if body[start] == ord("{"):
+            line_end = body.find(b"\n", start)
+            if line_end > 0 and _NEXT_OBJECT.match(body, line_end) and body[start:line_end].rstrip().endswith(b"}"):
+                return self._records(start, in_array=False)[0], {}
+            return self._object(start)
+        if _LINES_OF_NUMBERS.match(body, start):
+            rows = b",".join(line for line in body[start:].splitlines() if line.strip())
+            return JsonReader(b"[" + rows + b"]", self.limits, self.watch).read(0)
+        source, end = self._array(start)
+        if not _END.match(body, end):
+            raise BadInputError(f"Invalid JSON: there is more after the array, at byte {end:,}.")
+        return source, {}
+
+    def _array(self, start: int) -> tuple[Source, int]:
+        if _RECORDS.match(self.body, start):
+            return self._records(start + 1, in_array=True)
+        values, end = read_numbers(self.body, start, "data", self.limits, self.watch)
+        return Matrix(values if values.ndim == 2 else values[:, None]), end
+
+    def _object(self, start: int) -> tuple[Source | None, dict[str, Any]]:
+        """The two arrays that can be large are read apart, and a 0 takes their place in the rest."""
+        body, position, rest = self.body, start, b""
+        arrays: dict[str, Any] = {}
+        while key := _ROWS_KEY.search(body, position, position + _LARGEST_WHOLE):
+            name, before = key[1].decode(), b"".join((rest, body[position : key.end()], b"0"))
+            if name in arrays or not _is_json(before + b"}"):
+                break  # the key is within another value
+            rest = before
+            if name == "data":
+                arrays[name], position = self._array(key.end())
+            else:
+                arrays[name], position = read_numbers(body, key.end(), name, self.limits, self.watch)
+        if len(rest) + len(body) - position > _LARGEST_WHOLE:
+            raise TooLargeError(
+                f"Beside a list of rows, an object may hold {_LARGEST_WHOLE:,} bytes. Send 'data' as rows."
+            )
+        rest += body[position:]
+        self._check_nesting(rest)
+        try:
+            fields: dict[str, Any] = orjson.loads(rest) | arrays
+        except orjson.JSONDecodeError as error:
+            place = error.pos + start if not arrays else error.pos + len(body) - len(rest)
+            raise BadInputError(f"Invalid JSON near byte {place:,}: {error.msg}.") from None
+        return self._data_of(fields)
+
+    def _data_of(self, fields: dict[str, Any]) -> tuple[Source | None, dict[str, Any]]:
+        data = fields.pop("data", None)
+        if data is None or isinstance(data, Source):
+            is_columns = (
+                fields
+                and fields.keys().isdisjoint(NAMES)
+                and all(isinstance(each, list | dict) for each in fields.values())
+            )
+            if data or not is_columns:
+                return data, fields
+            data, fields = fields, {}
+        if isinstance(data, list):
+            return JsonReader(orjson.dumps(data), self.limits, self.watch).read(0)[0], fields
+        if not isinstance(data, dict):
+            raise BadInputError("'data' must be a list of numbers, rows or records, or an object of columns.")
+        from kmeansd.inputs.records import from_columns
+
+        return from_columns(data, self.limits), fields
+
+    def _records(self, start: int, in_array: bool) -> tuple[Table, int]:
+        """Record by record, so that the GIL is never held for long. NaN, which Python writes, is a blank."""
+        from kmeansd.inputs.records import from_records
+
+        try:
+            text = str(memoryview(self.body)[start:], "utf-8")
+        except UnicodeError:
+            raise BadInputError("Invalid JSON: it is not UTF-8.") from None
+        position, decode = 0, json.JSONDecoder().raw_decode
+
+        def skip_space(at: int) -> int:
+            return _SPACE.match(text, at).end()  # type: ignore[union-attr]
+
+        def records() -> Iterator[Any]:
+            nonlocal position
+            for row in range(len(text)):
+                self.watch.check()
+                opening = skip_space(position)
+                try:
+                    record, position = decode(text, opening)
+                except RecursionError:
+                    raise self._too_deep() from None
+                except ValueError as error:
+                    cause = getattr(error, "msg", "a number is too long").removesuffix(" at")
+                    raise BadInputError(f"Invalid or truncated JSON in row {row}: {cause}.") from None
+                if position - opening > 2 * self.limits.nesting:
+                    self._check_nesting(text[opening:position].encode())
+                yield record
+                mark = text[(position := skip_space(position)) : position + 1]
+                position += in_array
+                if mark == ("]" if in_array else ""):
+                    return
+                if in_array and mark != ",":
+                    raise BadInputError(f"Invalid or truncated JSON after row {row}.")
+
+        table = from_records(records(), self.limits)
+        return table, len(self.body) - len(text[position:].encode())
+
+    def _check_nesting(self, text: bytes) -> None:
+        if text.count(b"[") + text.count(b"{") > self.limits.nesting:
+            steps = np.frombuffer(_STRING.sub(b"", text).translate(_DEPTH_STEPS), np.int8)
+            if steps.cumsum(dtype=np.int32).max() > self.limits.nesting:
+                raise self._too_deep()
+
+    def _too_deep(self) -> BadInputError:
+        return BadInputError(f"The JSON is nested more than {self.limits.nesting} levels deep.")
 
 
-def read_json(body: Buffer, start: int, limits: Limits) -> tuple[Source | None, dict[str, Any]]:
-    if body[start] == ord("["):
-        return Matrix.of(read_numbers(body, start, "data", limits)[0]), {}
-    rest, arrays, position = bytearray(), {}, start
-    while key := _ARRAY.search(body, position):
-        name = key[1].decode()
-        rest += body[position : key.end()] + b"0"
-        arrays[name], position = read_numbers(body, key.end(), name, limits)
+def _is_json(text: bytes) -> bool:
     try:
-        fields = orjson.loads(rest + body[position:]) | arrays
-    except orjson.JSONDecodeError as error:
-        raise BadInputError(f"Invalid JSON: {error.msg}.") from None
-    return (Matrix.of(fields.pop("data")) if "data" in arrays else None), fields
+        orjson.loads(text)
+    except orjson.JSONDecodeError:
+        return False
+    return True

@@ -1,25 +1,22 @@
 """A JSON array of numbers, flat or nested, parsed in pieces so that the GIL is never held for long."""
 
-from __future__ import annotations
-
 import math
 import re
 import threading
 import time
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import numpy as np
 import orjson
 import simdjson
 
-from kmeansd.errors import BadInputError, TooLargeError
+from kmeansd.errors import BadInputError
+from kmeansd.inputs.body import Buffer, check_width
 from kmeansd.limits import Limits
 from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.watch import Watch
 
-if TYPE_CHECKING:
-    from kmeansd.inputs.source import Buffer
-
-PIECE_BYTES = 256 * 1024
+_PIECE_BYTES = 256 * 1024
 _NUMBERS_AND_SPACE = b"0123456789+-.eE \t\r\n"
 _FIRST_ROW = re.compile(rb"\[\s*(\[[^\[\]]*)?")
 _TOKEN = re.compile(rb'[\[\],"{}]|[^\[\],"{}\s]{1,2000}')
@@ -30,13 +27,12 @@ _NOT_NUMBERS = {b'"': "a string", b"{": "an object", b"[": "a list nested too de
 _local = threading.local()
 
 
-def read_numbers(body: Buffer, start: int, name: str, limits: Limits) -> tuple[Floats, int]:
+def read_numbers(body: Buffer, start: int, name: str, limits: Limits, watch: Watch) -> tuple[Floats, int]:
     """The array whose bracket is at `start`, and where it ends."""
     opening = _FIRST_ROW.match(body, start)
     first_row = opening and opening[1]
     width = first_row.count(b",") + 1 if first_row else None
-    if width and width > limits.columns:
-        raise TooLargeError(f"'{name}' has {width:,} columns; the limit is {limits.columns:,}.")
+    check_width(width or 1, limits)
     values, position, rows = bytearray(), start + 1, 0
     while True:
         end, is_last = _piece_end(body, position, nested=width is not None)
@@ -50,13 +46,14 @@ def read_numbers(body: Buffer, start: int, name: str, limits: Limits) -> tuple[F
             numbers = np.frombuffer(values)
             break
         position, rows = end + 1, rows + len(numbers) // (width or 1)
+        watch.check()
         time.sleep(0)  # hands the GIL to the event loop
     return (numbers.reshape(-1, width) if width else numbers), end + 1
 
 
 def _piece_end(body: Buffer, start: int, nested: bool) -> tuple[int, bool]:
     """The comma between two rows, about a piece further on, or else the array's closing bracket."""
-    end = body.find(b"]" if nested else b",", start + PIECE_BYTES)
+    end = body.find(b"]" if nested else b",", start + _PIECE_BYTES)
     if nested and end >= 0:
         end = body.find(b",", end)
     stop, is_last = (len(body), True) if end < 0 else (end, False)

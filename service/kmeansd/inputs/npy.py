@@ -1,22 +1,16 @@
 """NPY, as a view of the body."""
 
-from __future__ import annotations
-
 import io
 import math
 from tokenize import TokenError
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.lib import format as npy_format
 
 from kmeansd.errors import BadInputError
+from kmeansd.inputs.body import CURL_HINT, Buffer
 from kmeansd.inputs.source import Matrix
 
-if TYPE_CHECKING:
-    from kmeansd.inputs.source import Buffer
-
-MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 16_384
 
 
@@ -27,7 +21,7 @@ def read_npy(body: Buffer) -> Matrix:
         read_header = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
         shape, fortran_order, dtype = read_header(head)
     except (ValueError, SyntaxError, TypeError, TokenError, RecursionError):
-        raise BadInputError("The NPY header is damaged or truncated.") from None
+        raise BadInputError(f"The NPY header is damaged or truncated. {CURL_HINT}") from None
     if dtype.kind not in "fiub":
         raise BadInputError(f"The NPY file holds {str(dtype)[:40]}; a matrix holds real numbers.")
     if min(shape, default=0) < 0:
@@ -38,8 +32,5 @@ def read_npy(body: Buffer) -> Matrix:
     promised, held = count * dtype.itemsize, len(body) - start
     if promised != held:
         cause = "is truncated" if held < promised else "has more than one array, or is damaged"
-        raise BadInputError(
-            f"The NPY file {cause}: its header promises {promised:,} bytes of values, and it has {held:,}. "
-            "With curl, send a file by --data-binary, not -d."
-        )
+        raise BadInputError(f"The NPY file {cause}: it has {held:,} bytes of values, not {promised:,}. {CURL_HINT}")
     return Matrix.of(np.frombuffer(body, dtype, count, start).reshape(shape, order="F" if fortran_order else "C"))

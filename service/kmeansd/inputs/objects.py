@@ -1,21 +1,81 @@
 """What a Python caller holds, to a source."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 
 from kmeansd.errors import BadInputError
+from kmeansd.inputs.json_matrix import read_numbers
 from kmeansd.inputs.read import read_request
-from kmeansd.inputs.source import Matrix, Source
+from kmeansd.inputs.source import Matrix, Source, Table
+from kmeansd.limits import DEFAULT_LIMITS, Limits
 from kmeansd.options import Options
+from kmeansd_kernels.watch import Watch
+
+_READING_OPTIONS = {"delimiter", "decimal", "header", "encoding", "sheet"}
 
 
 def read_object(data: Any, options: Options) -> Source:
+    if isinstance(data, np.ndarray) and not data.dtype.names:
+        return _matrix(data)
     if isinstance(data, str | os.PathLike):
-        source = read_request(Path(data), options.given()).source
-        if isinstance(source, str):
-            raise BadInputError("A stored dataset lives on a server.")
-        return source
-    return Matrix.of(np.asarray(data))
+        return _file(Path(data), options, Limits.for_own_file(Path(data).stat().st_size))
+    if isinstance(data, bytes):
+        return _file(data, options, Limits.for_own_file(len(data)))
+    if table := _table(data):
+        return replace(table, decimal=options.decimal)
+    if hasattr(data, "toarray"):
+        raise BadInputError("A sparse matrix is not supported; pass its toarray().")
+    return _matrix(data)
+
+
+def _file(content: Path | bytes, options: Options, limits: Limits) -> Source:
+    source = read_request(content, options.model_dump(include=_READING_OPTIONS), limits).source
+    if isinstance(source, str):
+        raise BadInputError("A stored dataset lives on a server: use kmeansd.Client.")
+    return source
+
+
+def _table(data: Any) -> Table | None:
+    if hasattr(data, "to_frame"):
+        data = data.to_frame()
+    if hasattr(data, "collect_schema") and hasattr(data, "collect"):  # a lazy frame
+        data = data.collect()
+    if hasattr(data, "__arrow_c_stream__") and (hasattr(data, "columns") or hasattr(data, "schema")):
+        from kmeansd.inputs.columnar import read_frame
+
+        return read_frame(data, DEFAULT_LIMITS)
+    if isinstance(data, np.ndarray):
+        data = {name: data[name] for name in data.dtype.names or ()}
+    if isinstance(data, dict) or (isinstance(data, list | tuple) and data and isinstance(data[0], dict)):
+        from kmeansd.inputs.records import from_columns, from_records
+
+        return from_columns(data, DEFAULT_LIMITS) if isinstance(data, dict) else from_records(data, DEFAULT_LIMITS)
+    return None
+
+
+def _matrix(data: Any) -> Matrix:
+    if np.ma.is_masked(data):
+        data = data.astype(np.float64).filled(np.nan)
+    try:
+        array = np.asarray(data)
+        if array.dtype.kind not in "OU" or not array.ndim:
+            return Matrix.of(array)
+        data = array.tolist() if array.dtype.kind == "O" else data
+    except BadInputError:
+        raise
+    except ValueError:
+        pass
+    # Rows are ragged, or hold more than numbers. The JSON reader names the first such place.
+    text = orjson.dumps(data, default=_as_json, option=orjson.OPT_SERIALIZE_NUMPY)
+    return Matrix.of(read_numbers(text, 0, "data", DEFAULT_LIMITS, Watch())[0])
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    return float(value) if hasattr(value, "__float__") else str(value)

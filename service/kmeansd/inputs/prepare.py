@@ -1,23 +1,66 @@
 """A source to the features and weights that the engine is given."""
 
-from kmeansd.errors import BadOptionError
+import numpy as np
+
+from kmeansd.errors import BadInputError, BadOptionError
 from kmeansd.inputs.recipe import Prepared, Recipe
-from kmeansd.inputs.source import Matrix, Source
+from kmeansd.inputs.source import Matrix, Picture, Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
 from kmeansd.options import Options
-
-_MATRIX = Recipe("matrix")
+from kmeansd_kernels.arrays import Floats
 
 
 def prepare(
     source: Source, options: Options, recipe: Recipe | None = None, limits: Limits = DEFAULT_LIMITS
 ) -> Prepared:
     """With a model's recipe, follow it; without, make one."""
-    assert isinstance(source, Matrix)
-    if isinstance(options.weights, str):
-        raise BadOptionError("A matrix has no named columns, so 'weights' must be one number for each row.")
-    return Prepared(source, recipe or _MATRIX, source.values, options.weights)
+    if options.output == "image" and not isinstance(source, Picture):
+        raise BadOptionError("output=image needs a PNG or JPEG image as the input.")
+    if isinstance(source, Table):
+        from kmeansd.inputs.features import prepare_table
+
+        prepared = prepare_table(source, options, recipe, limits)
+    elif options.columns or options.exclude or isinstance(options.weights, str):
+        option = "columns" if options.columns else "exclude" if options.exclude else "weights"
+        raise BadOptionError(f"Option '{option}' names a column, but only a table has named columns.")
+    elif isinstance(source, Matrix):
+        prepared = Prepared(source, Recipe("matrix", source.values.shape[1]), source.values)
+    else:
+        prepared = Prepared(source, Recipe("image", 3), source.colors, source.counts)
+    if recipe:
+        _hold_to(recipe, prepared)
+    if isinstance(options.weights, np.ndarray):
+        prepared.weights = _with_weights(prepared, options.weights)
+    return prepared
 
 
-def shape_and_memory(source: Source, options: Options) -> tuple[int, int, int, int]:
-    return source.rows, len(source.names), 0, 0
+def shape_of(source: Source, options: Options, recipe: Recipe | None, limits: Limits) -> tuple[int, int]:
+    """The rows that `prepare` will give, and at most how many features."""
+    if isinstance(source, Table):
+        from kmeansd.inputs.features import most_features
+
+        return source.rows, most_features(source, options, recipe, limits)
+    rows, width = (source.values if isinstance(source, Matrix) else source.colors).shape
+    return rows, width
+
+
+def _hold_to(recipe: Recipe, prepared: Prepared) -> None:
+    rows, width = prepared.values.shape
+    if width != recipe.width:
+        hint = " One row is a list within a list." if (rows, width) == (recipe.width, 1) else ""
+        raise BadInputError(f"The model has {recipe.width} features, but the data has {width}.{hint}")
+    prepared.recipe = recipe
+
+
+def _with_weights(prepared: Prepared, weights: Floats) -> Floats:
+    source = prepared.source
+    if len(weights) != source.rows:
+        raise BadOptionError(f"Option 'weights' has {len(weights):,} numbers, but the data has {source.rows:,} rows.")
+    if prepared.weights is None:
+        return weights
+    if len(bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
+        raise BadOptionError(f"The weight of row {bad[0]} is negative or not finite.")
+    if isinstance(source, Picture):
+        shown = weights if source.alpha is None else weights * (source.alpha.ravel() > 0)
+        return np.bincount(source.inverse.ravel(), shown, len(source.colors)).astype(np.float64, copy=False)
+    return weights * prepared.weights

@@ -1,25 +1,50 @@
-"""A body, in memory or in a file, to a source and its options. The content tells the format."""
+"""A body, in memory or in a file, to a source and its options. The content tells the format.
 
-from __future__ import annotations
+Each reader is imported when it is first needed, so that a command loads only the libraries for its own file.
+"""
 
-import mmap
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from kmeansd.errors import BadInputError, UnsupportedFormatError
-from kmeansd.inputs import npy
-from kmeansd.inputs.json_body import read_json
-from kmeansd.inputs.source import Source
+from kmeansd.errors import BadInputError, UnsupportedFormatError, kernel_errors_translated
+from kmeansd.inputs.body import GZIP_MAGIC, SUPPORTED, Buffer, inflate, map_file
+from kmeansd.inputs.json_body import JsonReader
+from kmeansd.inputs.npy import read_npy
+from kmeansd.inputs.source import Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
 from kmeansd.options import Options
 from kmeansd_kernels.watch import Watch
 
-if TYPE_CHECKING:
-    from kmeansd.inputs.source import Buffer
-
-_JSON = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?=[\[{])")
+_SIGNATURES = {
+    # A header such as "[kg],[cm]" is no JSON.
+    "json": rb"(?:\xef\xbb\xbf)?\s*+(?=\{|\[\s*+(?:[-\d\[\]{\"]|null|true|false|NaN|Infinity|\Z))",
+    "npy": rb"\x93NUMPY",
+    "gzip": re.escape(GZIP_MAGIC),
+    "image": rb"\x89PNG|\xff\xd8\xff",
+    "parquet": rb"PAR1(?![\w ,;\t])",
+    "arrow": rb"ARROW1(?![\w ,;\t])|\xff\xff\xff\xff",
+    "xlsx": rb"PK\x03\x04",
+    "XLS": rb"\xd0\xcf\x11\xe0",
+    "PDF": rb"%PDF-",
+    "GIF": rb"GIF8[79]a",
+    "WebP": rb"RIFF....WEBP",
+    "TIFF": rb"II\*\0|MM\0\*",
+    "HEIC": rb"\0...ftyp",
+    "bzip2": rb"BZh\d1AY",
+    "XZ": rb"\xfd7zXZ",
+    "Zstandard": rb"\x28\xb5\x2f\xfd",
+    "SQLite": rb"SQLite format 3",
+    "HDF5": rb"\x89HDF",
+    "HTML": rb"(?i:\s*+<(?:!doctype|html))",
+    "XML": rb"(?:\xef\xbb\xbf)?<\?xml",
+}
+_SIGNATURE = re.compile(b"|".join(b"(?P<%s>%s)" % (name.encode(), rule) for name, rule in _SIGNATURES.items()), re.S)
+# Bytes taken while reading, for each byte of the body.
+_GROWTH = {"npy": 0, "json": 4, "arrow": 4, "text": 3, "parquet": 10, "gzip": 20, "xlsx": 40, "image": 80}
+_UNWATCHED = Watch()
 
 
 class Request(NamedTuple):
@@ -31,25 +56,60 @@ def read_request(
     body: Buffer | Path, fields: Mapping[str, Any], limits: Limits = DEFAULT_LIMITS, watch: Watch | None = None
 ) -> Request:
     """`fields` are the options that came beside the body; those in a JSON object override them."""
+    watch = watch or _UNWATCHED
     if isinstance(body, Path):
         body = map_file(body)
-    if opening := _JSON.match(body):
-        source, inside = read_json(body, opening.end(), limits)
-        dataset = inside.pop("dataset", None)
-        if (source is None) == (dataset is None):
-            raise BadInputError("A JSON object needs either 'data' or 'dataset'.")
-        return Request(source or str(dataset), Options.parse({**fields, **inside}))
-    options = Options.parse(fields)
-    if body[:6] == npy.MAGIC:
-        return Request(npy.read_npy(body), options)
-    raise UnsupportedFormatError("The format is not supported.")
+    with kernel_errors_translated():
+        if body[:2] == GZIP_MAGIC:
+            body = inflate(body, limits, watch)
+        kind, start = format_of(body)
+        if kind == "json":
+            source, inside = JsonReader(body, limits, watch).read(start)
+            dataset = inside.pop("dataset", None)
+            if (source is None) != isinstance(dataset, str) or (source and dataset is not None):
+                raise BadInputError("A JSON object needs either 'data', or a stored dataset's id in 'dataset'.")
+            options = Options.parse({**fields, **inside})
+        else:
+            options = Options.parse(fields)
+            source = _read_file(kind, body, options, limits, watch)
+    if isinstance(source, Table) and options.decimal:
+        source = replace(source, decimal=options.decimal)
+    return Request(source or dataset, options)
+
+
+def format_of(head: Buffer) -> tuple[str, int]:
+    """With the length of its signature, which for JSON is the space before the first bracket."""
+    signature = _SIGNATURE.match(head)
+    return (str(signature.lastgroup), signature.end()) if signature else ("text", 0)
 
 
 def memory_to_read(head: bytes, size: int, limits: Limits = DEFAULT_LIMITS) -> int:
-    """Bytes that reading takes, beyond the body itself, judged by its first bytes and its size."""
-    return 0 if head.startswith(npy.MAGIC) else 4 * size
+    """About the bytes that reading takes, beyond the body itself, judged by its first bytes and its size."""
+    kind = format_of(head)[0]
+    ceiling = 14 * limits.pixels if kind == "image" else 4 * limits.body_bytes
+    return min(_GROWTH.get(kind, 0) * size, ceiling)
 
 
-def map_file(path: Path) -> Buffer:
-    with path.open("rb") as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if path.stat().st_size else file.read()
+def _read_file(kind: str, body: Buffer, options: Options, limits: Limits, watch: Watch) -> Source:
+    match kind:
+        case "npy":
+            return read_npy(body)
+        case "text":
+            from kmeansd.inputs.delimited import read_delimited
+
+            return read_delimited(body, options, limits, watch)
+        case "xlsx":
+            from kmeansd.inputs.workbook import read_workbook
+
+            return read_workbook(body, options, limits, watch)
+        case "parquet" | "arrow":
+            from kmeansd.inputs.columnar import read_arrow, read_parquet
+
+            return (read_parquet if kind == "parquet" else read_arrow)(body, limits)
+        case "image":
+            from kmeansd.inputs.picture import read_picture
+
+            return read_picture(body, limits)
+        case "gzip":
+            raise UnsupportedFormatError("The data is gzipped twice.")
+    raise UnsupportedFormatError(f"The data is {kind}, which is not supported. Send {SUPPORTED}.")

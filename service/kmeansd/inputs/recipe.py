@@ -16,6 +16,7 @@ class Ingredient:
     fill: float = 0.0  # stands in for a blank number
     decimal: str = "."  # settles numbers such as 1,234 where new rows cannot
     categories: list[str] | None = None
+    shares: list[float] | None = None  # of the rows in each category; they stand in for a blank
 
     @property
     def features(self) -> list[str]:
@@ -25,6 +26,7 @@ class Ingredient:
 @dataclass(frozen=True, slots=True)
 class Recipe:
     kind: Literal["matrix", "table", "image"]
+    width: int  # the number of features
     ingredients: tuple[Ingredient, ...] = ()  # of a table
 
     @property
@@ -33,7 +35,7 @@ class Recipe:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        return cls(stored["kind"], tuple(Ingredient(**each) for each in stored["ingredients"]))
+        return cls(stored["kind"], stored["width"], tuple(Ingredient(**each) for each in stored["ingredients"]))
 
 
 @dataclass(slots=True)

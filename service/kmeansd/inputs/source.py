@@ -12,11 +12,7 @@ from kmeansd.errors import BadInputError
 from kmeansd_kernels.arrays import Floats, Numbers
 
 if TYPE_CHECKING:
-    import mmap
-
     import pyarrow as pa
-
-    Buffer = bytes | bytearray | mmap.mmap
 
 
 @dataclass(frozen=True, slots=True)

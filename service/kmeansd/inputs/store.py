@@ -7,10 +7,12 @@ import numpy as np
 import orjson
 
 from kmeansd.archive import check_version
-from kmeansd.inputs import npy
-from kmeansd.inputs.read import Request, map_file, read_request
+from kmeansd.inputs.body import GZIP_MAGIC, inflate_into, map_file
+from kmeansd.inputs.npy import read_npy
+from kmeansd.inputs.read import Request, format_of, read_request
 from kmeansd.inputs.source import Matrix, Picture, Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
+from kmeansd_kernels.watch import Watch
 
 _VERSION = 1
 _MANIFEST = "source.json"
@@ -21,8 +23,14 @@ _PICTURE_ARRAYS = ("colors", "counts", "inverse", "alpha")
 
 def store_file(upload: Path, folder: Path, fields: dict[str, Any], limits: Limits = DEFAULT_LIMITS) -> Request:
     """Read an upload and save its source, if it has one. An NPY file is moved into the folder unread."""
-    request = read_request(upload, fields, limits)
-    if map_file(upload)[:6] == npy.MAGIC:
+    if map_file(upload)[:2] == GZIP_MAGIC:
+        inflated = folder / "inflated"
+        with inflated.open("wb") as file:
+            inflate_into(file, map_file(upload), limits, Watch())
+        inflated.replace(upload)
+    body = map_file(upload)
+    request = read_request(body, fields, limits)
+    if format_of(body)[0] == "npy":
         upload.rename(folder / _VALUES)
         _write_manifest(folder, kind="matrix")
     elif not isinstance(request.source, str):
@@ -53,7 +61,7 @@ def open_source(folder: Path) -> Source:
     manifest = orjson.loads((folder / _MANIFEST).read_bytes())
     check_version(manifest, _VERSION, "dataset")
     if manifest["kind"] == "matrix":
-        return npy.read_npy(map_file(folder / _VALUES))
+        return read_npy(map_file(folder / _VALUES))
     if manifest["kind"] == "image":
         files = {name: folder / f"{name}.npy" for name in _PICTURE_ARRAYS}
         return Picture(**{name: np.asarray(np.load(file, "r")) for name, file in files.items() if file.exists()})

@@ -1,0 +1,84 @@
+"""The bytes that readers are given: in memory or mapped from a file, and perhaps gzipped."""
+
+import gzip
+import io
+import mmap
+import tempfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from kmeansd.errors import BadInputError, TooLargeError
+from kmeansd.limits import Limits
+from kmeansd_kernels.watch import Watch
+
+Buffer = bytes | bytearray | mmap.mmap
+
+GZIP_MAGIC = b"\x1f\x8b"
+SUPPORTED = "CSV and its kin, XLSX, Parquet, Arrow, NPY, JSON, JSON Lines, PNG or JPEG"
+CURL_HINT = "With curl, send a file by --data-binary; -d strips its line ends."
+_INFLATED_IN_MEMORY = 32 * 2**20
+_STEP = 2**20
+
+
+class MappedFile(mmap.mmap):
+    """Unlike anonymous memory, its pages can be dropped and read again."""
+
+
+def map_file(path: Path) -> Buffer:
+    with path.open("rb") as file:
+        is_mappable = path.is_file() and path.stat().st_size  # a pipe is not
+        return MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ) if is_mappable else file.read()
+
+
+def slices(body: Buffer, size: int) -> Iterator[bytes]:
+    """The body in order. A mapped file's pages are given back on the way, so that it is never all in memory."""
+    for start in range(0, len(body), size):
+        yield bytes(body[start : start + size])
+        if isinstance(body, MappedFile) and hasattr(mmap, "MADV_DONTNEED"):
+            body.madvise(mmap.MADV_DONTNEED)
+
+
+class _SliceReader(io.RawIOBase):
+    def __init__(self, body: Buffer) -> None:
+        self._slices = slices(body, _STEP)
+        self._current = io.BytesIO()
+
+    def read(self, size: int = -1) -> bytes:
+        if not (content := self._current.read(size)):
+            self._current = io.BytesIO(next(self._slices, b""))
+            content = self._current.read(size)
+        return content
+
+
+def inflate_into(file: IO[bytes], body: Buffer, limits: Limits, watch: Watch) -> None:
+    try:
+        with gzip.GzipFile(fileobj=_SliceReader(body)) as stream:
+            while content := stream.read(_STEP):
+                watch.check()
+                check_expanded(stream.tell(), limits)
+                file.write(content)
+    except (EOFError, gzip.BadGzipFile, zlib.error):
+        raise BadInputError(f"The gzip data is truncated or damaged. {CURL_HINT}") from None
+    file.flush()
+
+
+def inflate(body: Buffer, limits: Limits, watch: Watch) -> Buffer:
+    """What is large goes to a temporary file, so that a bomb takes no memory before it is refused."""
+    with tempfile.SpooledTemporaryFile(_INFLATED_IN_MEMORY) as file:
+        inflate_into(file, body, limits, watch)
+        if file.tell() > _INFLATED_IN_MEMORY:
+            return MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)
+        file.seek(0)
+        return file.read()
+
+
+def check_expanded(size: int, limits: Limits) -> None:
+    if size > limits.body_bytes:
+        raise TooLargeError(f"Once decompressed, the data is over the limit of {limits.body_bytes:,} bytes.")
+
+
+def check_width(columns: int, limits: Limits) -> None:
+    if columns > limits.columns:
+        raise TooLargeError(f"The data has {columns:,} columns; the limit is {limits.columns:,}.")

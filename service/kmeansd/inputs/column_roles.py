@@ -1,0 +1,103 @@
+"""Which columns measure nothing about a row, though they look like numbers: ids, codes, dates, earlier results."""
+
+import re
+from itertools import pairwise
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Floats
+
+ROW_ID = "row id"
+DATE = "date"
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*|#")
+_ID_WORDS = frozenset({"id", "ids", "uid", "uuid", "guid", "identifier"})
+_ID_IF_UNIQUE = frozenset({"no", "nr", "num", "number", "code", "key", "serial", "#", "sku", "account", "customer"})
+_ID_NAMES = frozenset({"index", "idx", "row", "rownames", "unnamed", "index level", "sno", "obs"})
+_CODE_NAME = re.compile(r"(?:^| )(?:zip|zip ?code|post(?:al)? ?code|plz|(?:tele)?phone(?: number| no)?)$")
+_ENDS_IN_ID_BY_CHANCE = re.compile(r"(?:pa|val|ac|gr|^b|flu|liqu|sol|lip|hum|cov|^m|vo|rap|^k|^a|hybr|ra|ro)id$")
+_OUR_CLUSTER = re.compile(r"cluster(?:_\d+)?")
+_OUR_DISTANCE = re.compile(r"distance(?:_\d+)?")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_DATE = re.compile(
+    rf"\d{{1,4}}([-/.])\d{{1,2}}\1\d{{1,4}}|\d{{4}}-\d\d$|\d\d?:\d\d|\d\d?[- ]{_MONTH}[- ,]|{_MONTH}[- ]\d", re.I
+)
+_SHORTEST_COUNT = 20  # fewer consecutive numbers may well be data
+_YEARS = range(1500, 2200)
+
+
+def earlier_results(names: list[str]) -> set[str]:
+    """Our own output's columns. A `distance` that follows no `cluster` is the user's."""
+    ours = {name for name in names if _OUR_CLUSTER.fullmatch(name)}
+    return ours | {name for before, name in pairwise(names) if before in ours and _OUR_DISTANCE.fullmatch(name)}
+
+
+def why_not_text(name: str, sample: list[str]) -> str:
+    if sum(bool(_DATE.match(cell.strip())) for cell in sample) > 0.8 * len(sample):
+        return DATE
+    return ROW_ID if _is_named_id(_words(name)) else "text"
+
+
+def why_not_numbers(name: str, place: int, values: Floats, sample: list[str], has_header: bool) -> str | None:
+    """`values` are the column's finite ones, which vary; `sample` has some of its cells, if they are text."""
+    if not (values[:100] % 1 == 0).all() or not (values == np.floor(values)).all():
+        return None
+    words = _words(name) if has_header and name != f"#{place}" else []
+    if _is_named_id(words) or _is_running_count(values, place, words):
+        return ROW_ID
+    if (_may_name_id(words) or (has_header and not words and place == 0 and not name.isdigit())) and _is_nearly_unique(
+        values
+    ):
+        return ROW_ID
+    if (_CODE_NAME.search(" ".join(words)) and values.max() >= 1000) or _is_zero_padded(sample):
+        return "code"
+    return DATE if _is_packed_date(values) else None
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def _is_named_id(words: list[str]) -> bool:
+    return bool(words) and (words[0] in _ID_WORDS or words[-1] in _ID_WORDS)
+
+
+def _may_name_id(words: list[str]) -> bool:
+    if not words:
+        return False
+    last = words[-1]
+    return (
+        last in _ID_IF_UNIQUE
+        or " ".join(words) in _ID_NAMES
+        or (last.endswith("id") and not _ENDS_IN_ID_BY_CHANCE.search(last))
+    )
+
+
+def _is_nearly_unique(values: Floats) -> bool:
+    head = values[:100_000]
+    return len(np.unique(head)) >= 0.9 * len(head)
+
+
+def _is_running_count(values: Floats, place: int, words: list[str]) -> bool:
+    """Consecutive numbers in any order: from 0 or 1, or in the first column from anywhere but a year."""
+    low, high = values.min(), values.max()
+    if len(values) < _SHORTEST_COUNT or high - low + 1 != len(values):
+        return False
+    may_count = low in (0, 1) or (
+        place == 0 and not (int(low) in _YEARS and int(high) in _YEARS) and "age" not in words
+    )
+    return may_count and bool(np.bincount((values - low).astype(np.intp)).all())
+
+
+def _is_zero_padded(sample: list[str]) -> bool:
+    cells = [cell.strip().strip("'=\"") for cell in sample]
+    padded = [cell for cell in cells if len(cell) >= 4 and cell.startswith("0") and cell.isdigit()]
+    return len(padded) > 1 and len(set(map(len, cells))) == 1
+
+
+def _is_packed_date(values: Floats) -> bool:
+    """Such as 20240131."""
+    if values.min() < 1900_01_01 or values.max() > 2100_12_31:
+        return False
+    month, day = values // 100 % 100, values % 100
+    return bool(((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all())

@@ -1,0 +1,93 @@
+"""Parquet, Arrow, and the frames of pandas and Polars: tables whose columns already have types."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kmeansd.errors import BadInputError
+from kmeansd.inputs.body import CURL_HINT, Buffer, check_expanded, check_width
+from kmeansd.inputs.layout import column_names
+from kmeansd.inputs.records import column_of
+from kmeansd.inputs.source import Table
+from kmeansd.limits import Limits
+
+_BYTES_PER_VALUE = 4
+_COMPRESSED_FRAME_MAGICS = (0xFD2FB528, 0x184D2204)  # Zstandard, LZ4
+_DAMAGE = (pa.ArrowException, OSError, UnicodeError)
+
+
+def read_parquet(body: Buffer, limits: Limits) -> Table:
+    import pyarrow.parquet as parquet
+
+    try:
+        file = parquet.ParquetFile(pa.BufferReader(body))
+        about, schema = file.metadata, file.schema_arrow
+        check_width(about.num_columns, limits)
+        groups = map(about.row_group, range(about.num_row_groups))
+        chunks = [group.column(place) for group in groups for place in range(about.num_columns)]
+        size = sum(max(chunk.total_uncompressed_size, chunk.num_values * _BYTES_PER_VALUE) for chunk in chunks)
+        check_expanded(size, limits)
+        # Text is read as dictionaries first, since one long value may stand for millions of cells.
+        texts = [
+            each.path
+            for each in file.schema
+            if each.physical_type == "BYTE_ARRAY" and not each.max_repetition_level and each.path == each.name
+        ]
+        cells = parquet.ParquetFile(pa.BufferReader(body), metadata=about, read_dictionary=texts).read()
+        check_expanded(sum(map(_decoded_size, cells.columns)), limits)
+        return typed_table(cells.cast(schema), limits)
+    except _DAMAGE:
+        raise BadInputError(f"The Parquet file is truncated or damaged. {CURL_HINT}") from None
+
+
+def read_arrow(body: Buffer, limits: Limits) -> Table:
+    check_expanded(_declared_size(body), limits)
+    try:
+        open_ipc = pa.ipc.open_file if body[:6] == b"ARROW1" else pa.ipc.open_stream
+        cells = open_ipc(pa.BufferReader(body)).read_all()
+        check_expanded(cells.num_rows * cells.num_columns, limits)
+        cells.validate(full=True)
+        check_expanded(sum(map(_decoded_size, cells.columns)), limits)
+    except _DAMAGE:
+        raise BadInputError(f"The Arrow file is truncated or damaged. {CURL_HINT}") from None
+    return typed_table(cells, limits)
+
+
+def read_frame(frame: Any, limits: Limits) -> Table:
+    if not hasattr(frame, "iloc"):
+        return typed_table(pa.table(frame), limits)
+    # Column by column, since Arrow refuses a pandas frame with repeated names or a column of mixed types.
+    columns = []
+    for _, series in frame.items():
+        try:
+            columns.append(pa.array(series))
+        except (pa.ArrowException, TypeError, OverflowError):
+            columns.append(column_of(series.astype(object).where(series.notna(), None).tolist()))
+    return typed_table(pa.table(columns, list(map(str, frame.columns))), limits)
+
+
+def typed_table(cells: pa.Table, limits: Limits) -> Table:
+    check_width(cells.num_columns, limits)
+    if not cells.num_rows or not cells.num_columns:
+        raise BadInputError("The table has no rows.")
+    headings = list(cells.column_names)
+    return Table(cells.rename_columns(column_names(headings)).unify_dictionaries(), headings)
+
+
+def _decoded_size(column: pa.ChunkedArray) -> int:
+    if not pa.types.is_dictionary(column.type) or pa.types.is_primitive(column.type.value_type):
+        return 0
+    return sum(
+        pc.sum(pc.binary_length(chunk.dictionary.cast(pa.large_binary())).take(chunk.indices)).as_py() or 0
+        for chunk in column.chunks
+    )
+
+
+def _declared_size(body: Buffer) -> int:
+    """Arrow cannot be asked before it allocates; but each compressed buffer is aligned, and follows its full size."""
+    words = np.frombuffer(body, "<i8", len(body) // 8)
+    openings = words.view("<u4")[2::2]
+    sizes = np.concatenate([words[:-1][openings == magic] for magic in _COMPRESSED_FRAME_MAGICS])
+    return sum(sizes[(sizes > 0) & (sizes < 2**44)].tolist())  # others are plain values that look like a frame

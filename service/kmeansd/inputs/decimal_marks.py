@@ -1,0 +1,68 @@
+"""Whether "1,234" and "1.234" hold a decimal mark or a thousands mark."""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from kmeansd.errors import BadInputError, quoted
+from kmeansd.inputs.spelling import marks_that_fit
+
+_MARK = re.compile(r"\d[.,]\d{3}")
+_THREE_DIGITS = re.compile(r"\D*[1-9]\d\d\D*")
+
+
+class _Evidence(NamedTuple):
+    votes: Counter[str]  # cells that fit one decimal mark only
+    doubtful: str | None  # a cell that fits both, with two values
+    has_hundreds: bool  # with "987" beside "1.234", and never "1.23", the mark groups thousands
+
+
+def choose_marks(samples: dict[str, list[str]], delimiter: str | None) -> tuple[dict[str, str], list[str]]:
+    """Each column's decimal mark, and warnings."""
+    if marks := marks_by_evidence(samples):
+        return marks, []
+    doubts = {name: evidence for name, cells in samples.items() if (evidence := _weigh(cells)).doubtful}
+    mark, warnings = _without_evidence(doubts, delimiter) if doubts else (".", [])
+    return dict.fromkeys(samples, mark), warnings
+
+
+def marks_by_evidence(samples: dict[str, list[str]]) -> dict[str, str]:
+    """By each column's own cells, or else by the other columns'. Empty if no cell tells."""
+    votes = {name: _weigh(cells).votes for name, cells in samples.items()}
+    overall = sum(votes.values(), Counter[str]())
+    return {name: _winner(own or overall) for name, own in votes.items()} if overall else {}
+
+
+def _winner(votes: Counter[str]) -> str:
+    return "," if votes[","] > votes["."] else "."
+
+
+def _weigh(cells: list[str]) -> _Evidence:
+    votes, doubtful = Counter[str](), None
+    for cell in cells:
+        if "." in cell or "," in cell:
+            marks = marks_that_fit(cell)
+            if len(marks) == 1:
+                votes[marks] += 1
+                if votes[marks] == 10:
+                    break
+            elif marks and _MARK.search(cell):
+                doubtful = cell.strip()
+    return _Evidence(votes, doubtful, bool(doubtful) and any(map(_THREE_DIGITS.fullmatch, cells)))
+
+
+def _without_evidence(doubts: dict[str, _Evidence], delimiter: str | None) -> tuple[str, list[str]]:
+    name, evidence = max(doubts.items(), key=lambda doubt: doubt[1].has_hundreds)
+    cell = str(evidence.doubtful)
+    seen, other = (",", ".") if "," in cell else (".", ",")
+    doubt = f"In column {quoted(name)}, the {seen!r} of {quoted(cell)} could be a decimal mark or group thousands"
+    if evidence.has_hundreds and (seen == "," or delimiter == ";"):
+        mark = other
+    elif seen == "." or delimiter in (",", None):
+        mark = "."
+        if seen == "." and delimiter != ";" and not evidence.has_hundreds:
+            return mark, []
+    else:
+        raise BadInputError(f"{doubt}. Set 'decimal' to ',' or '.'.")
+    reading = "a decimal mark" if mark == seen else "grouping thousands"
+    return mark, [f"{doubt}; it was read as {reading}. If that is wrong, set 'decimal'."]

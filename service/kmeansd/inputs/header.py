@@ -1,0 +1,158 @@
+"""The top of a table: what is a title, which row names the columns, and where the data starts."""
+
+import re
+from collections import Counter
+from itertools import pairwise
+from statistics import median_high
+from typing import NamedTuple
+
+from kmeansd.errors import BadInputError, counted
+from kmeansd.inputs.spelling import is_blank, is_number
+
+TOP_ROWS = 200
+_COLUMNS_JUDGED = 60
+_ROWS_JUDGED = 30
+_YEARS = range(1800, 2101)
+_WHOLE = re.compile(r"\d{1,9}")
+
+Row = list[str]
+
+
+class Top(NamedTuple):
+    headings: Row | None
+    start: int  # of the data, among the rows given
+    width: int
+    warnings: list[str]
+
+
+def read_top(rows: list[Row], header: bool | None) -> Top:
+    """`rows` are the first of a file or sheet; `header` is the option."""
+    places = [place for place, row in enumerate(rows) if _filled(row)]
+    if not places:
+        raise BadInputError("The file is empty.")
+    judge = _Judge([rows[place] for place in places])
+    heading_at, start = judge.split(header)
+    if start == len(places):
+        raise BadInputError("The table has a header but no rows. If that row is data, set header=false.")
+    headings = None if heading_at is None else rows[places[heading_at]]
+    warnings = []
+    if skipped := start - (headings is not None):
+        warnings.append(f"Skipped {counted(skipped, 'row')} of titles, notes or units above the data.")
+    if header is None and heading_at is not None and judge.is_data(rows[places[heading_at]]):
+        warnings.append(
+            "The first row was read as column names, though it holds numbers. If it is data, set header=false."
+        )
+    data = [rows[place] for place in places[start:]]
+    lengths = Counter(map(len, data))
+    width = max(lengths, key=lambda length: (lengths[length], length))
+    if headings is not None:
+        if _has_row_names(headings, data):
+            headings = ["", *headings]
+        if len(data) < 3 or len(headings) > width or not any(_filled(row[len(headings) :]) for row in data):
+            width = len(headings)
+        headings = headings + [""] * (width - len(headings))
+    return Top(headings, places[start - 1] + 1 if start else places[0], width, warnings)
+
+
+def _filled(row: Row) -> int:
+    return sum(map(bool, map(str.strip, row)))
+
+
+def _has_row_names(headings: Row, data: list[Row]) -> bool:
+    """R writes no heading over its row names."""
+    longer = all(len(row) == len(headings) + 1 for row in data) and any(row[-1].strip() for row in data)
+    return (
+        longer
+        and len({row[0] for row in data}) == len(data) > 2
+        and not any("." in row[0] and is_number(row[0]) for row in data)
+    )
+
+
+class _Judge:
+    """Tells rows apart by what they hold in the columns that are numeric further down."""
+
+    def __init__(self, rows: list[Row]) -> None:
+        self.rows = rows
+        self.usual = median_high(map(_filled, rows[len(rows) // 2 :]))
+        full = [row for row in rows if not self.is_narrow(row)]
+        self.lower = full[len(full) // 2 :][-_ROWS_JUDGED:]
+        width = max(map(len, self.lower))
+        judged = [place for place in range(width) if not _COLUMNS_JUDGED // 2 <= place < width - _COLUMNS_JUDGED // 2]
+        self.numeric = [place for place in judged if _balance(self.column(place)) > 0]
+        self.textual = [place for place in judged if place not in self.numeric]
+
+    def column(self, place: int) -> Row:
+        return [row[place].strip() for row in self.lower if place < len(row)]
+
+    def is_narrow(self, row: Row) -> bool:
+        return _filled(row) * 2 <= self.usual
+
+    def is_data(self, row: Row) -> bool:
+        return _balance(_pick(row, self.numeric)) > 0 and not self.is_title(row)
+
+    def is_title(self, row: Row) -> bool:
+        """Such as "Sales report", "Rows:,150" or "# exported, 2024"."""
+        first = next(cell for cell in row if cell.strip()).strip()
+        return not is_number(first) and not is_blank(first) and (self.is_narrow(row) or first.endswith(":"))
+
+    def is_units(self, row: Row) -> bool:
+        cells = _pick(row, self.numeric)
+        has_only_words = _balance(cells) < 0 and not any(map(is_number, cells))
+        return has_only_words and len(cells) > 1 and all(map(is_blank, _pick(row, self.textual)))
+
+    def split(self, header: bool | None) -> tuple[int | None, int]:
+        """The place of the header, if there is one, and of the first row of data."""
+        rows = self.rows
+        top = next((place for place, row in enumerate(rows) if not self.is_title(row)), 0)
+        if header is False:
+            return None, top
+        first_data = next((place for place, row in enumerate(rows) if self.is_data(row)), top + 1)
+        named = [place for place in range(top, first_data) if self._can_name(rows[place])]
+        if named:
+            heading_at = max(named, key=lambda place: self._fit_as_names(rows[place]))
+        elif header or not self.numeric or self._is_series(rows[top]):
+            heading_at = top
+        else:
+            return None, top
+        start = heading_at + 1
+        return heading_at, start + (start < first_data < len(rows) and self.is_units(rows[start]))
+
+    def _can_name(self, row: Row) -> bool:
+        """It has a word over a numeric column. With R's row names, every heading is one place to the left."""
+        return any(not is_number(cell) and not is_blank(cell) for cell in _pick(row, self.numeric)) or (
+            len(row) == len(self.lower[-1]) - 1 and not any(map(is_number, row))
+        )
+
+    def _fit_as_names(self, row: Row) -> tuple[bool, int]:
+        return not row[0].startswith("# "), len({cell.strip() for cell in row if not is_blank(cell)})
+
+    def _is_series(self, row: Row) -> bool:
+        """Numbers as names: years, pandas' 0, 1, 2, or evenly spaced steps, over cells of another kind."""
+        places = [place for place in self.numeric if place < len(row) and is_number(row[place])]
+        if len(places) < 2 or len(self.rows) < 2 or not all(_WHOLE.fullmatch(row[place].strip()) for place in places):
+            return False
+        names = [int(row[place]) for place in places]
+        below = [cell for place in places for cell in self.column(place) if not is_blank(cell)]
+        whole = [int(cell) for cell in below if _WHOLE.fullmatch(cell)]
+        if all(name in _YEARS for name in names) and len(set(names)) == len(names):
+            return sum(value in _YEARS for value in whole) < len(below) / 2
+        step = _even_step(names, places)
+        if (names[0], step) == (0, 1) and len(whole) < 0.1 * len(below):
+            return True
+        second = _pick(self.lower[-1], places)
+        is_alike = all(_WHOLE.fullmatch(cell.strip()) for cell in second) and len(self.rows) < 20
+        return bool(step) and len(names) > 3 and not is_alike
+
+
+def _even_step(names: list[int], places: list[int]) -> float | None:
+    steps = {(after - before) / (to - at) for (before, at), (after, to) in pairwise(zip(names, places, strict=True))}
+    return steps.pop() if len(steps) == 1 else None
+
+
+def _pick(row: Row, places: list[int]) -> Row:
+    return [row[place] for place in places if place < len(row)]
+
+
+def _balance(cells: Row) -> int:
+    """Numbers less words."""
+    return sum(1 if is_number(cell) else -1 for cell in cells if not is_blank(cell))

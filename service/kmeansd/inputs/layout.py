@@ -1,0 +1,135 @@
+"""Below the header: rows that are no data, such as repeated headers, notes and totals, are taken out."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kmeansd.errors import BadInputError, counted, quoted
+from kmeansd.inputs.header import Top
+from kmeansd.inputs.source import Table
+from kmeansd.inputs.spelling import is_blank, is_number
+from kmeansd_kernels.arrays import Indices, Numbers
+
+_TOTALS = frozenset({"total", "totals", "grand total", "sum", "average", "mean", "gesamt", "summe", "合计", "合計"})
+_NAMED = 3
+
+
+def tidy(grid: pa.Table, top: Top, warnings: list[str], delimiter: str | None = None) -> Table:
+    """`grid` holds strings. A row that the reader knows to be blank or a note has a null in its last cell."""
+    headings = top.headings
+    kept = np.ones(grid.num_rows, bool)
+    repeats = _repeated_headers(grid, headings) if headings else np.empty(0, np.int64)
+    kept[repeats] = False
+    if len(repeats):
+        warnings.append(f"Skipped {counted(len(repeats), 'repeat')} of the header.")
+    if notes := _drop_notes(grid, kept) + _drop_total(grid, kept):
+        shown = ", ".join(map(quoted, notes[:_NAMED]))
+        warnings.append(f"Skipped {counted(len(notes), 'row')} of titles, notes or totals: {shown}.")
+    if not kept.any():
+        raise BadInputError("The table has a header but no rows. If that row is data, set header=false.")
+    width = grid.num_columns
+    while width > 1 and not (headings and headings[width - 1].strip()) and not _is_filled(grid[width - 1]).any():
+        width -= 1
+    cells = _filtered(grid.select(range(width)), kept)
+    headings = headings and headings[:width]
+    names = column_names(headings or [""] * width)
+    return Table(cells.rename_columns(names), headings, delimiter, warnings=tuple(warnings))
+
+
+def column_names(headings: Iterable[str]) -> list[str]:
+    """Trimmed and unique."""
+    names: dict[str, None] = {}
+    repeats: dict[str, count[int]] = {}
+    for place, heading in enumerate(headings):
+        name = stem = " ".join(heading.split()) or f"#{place}"
+        while name in names:
+            name = f"{stem}_{next(repeats.setdefault(stem, count(2)))}"
+        names[name] = None
+    return list(names)
+
+
+def as_grid(rows: Sequence[Sequence[str | None]], width: int) -> pa.Table:
+    columns = zip(*rows, strict=True) if rows else [()] * width
+    return pa.table([pa.array(column, pa.string()) for column in columns], [f"f{place}" for place in range(width)])
+
+
+def _is_filled(cells: pa.ChunkedArray) -> Numbers:
+    return np.asarray(pc.binary_length(pc.ascii_trim_whitespace(cells)).fill_null(0)) > 0
+
+
+def _rows_where(
+    grid: pa.Table, misses: Callable[[int, pa.ChunkedArray], Numbers], allowed: int
+) -> tuple[Indices, Numbers]:
+    """The rows with at most `allowed` misses, and their misses. Nearly all rows drop out in the first few columns."""
+    rows, missed = np.arange(grid.num_rows), np.zeros(grid.num_rows, np.uint8)
+    for place, column in enumerate(grid.columns):
+        if not len(rows):
+            break
+        missed += misses(place, column if len(rows) == len(column) else column.take(rows))
+        still = missed <= allowed
+        rows, missed = rows[still], missed[still]
+    return rows, missed
+
+
+def _repeated_headers(grid: pa.Table, headings: list[str]) -> Indices:
+    if all(is_number(heading) or not heading.strip() for heading in headings):
+        return np.empty(0, np.int64)
+
+    def differs(place: int, cells: pa.ChunkedArray) -> Numbers:
+        trimmed = pc.utf8_trim(cells, " \t\ufeff").fill_null("")
+        return np.asarray(pc.not_equal(trimmed, headings[place].strip(" \t")))
+
+    return _rows_where(grid, differs, 0)[0]
+
+
+def _drop_notes(grid: pa.Table, kept: Numbers) -> list[str]:
+    """Clears `kept` for notes and for the empty rows around them. A lone empty row amid the data stays, as data."""
+    rows, filled = _rows_where(grid, lambda _, cells: _is_filled(cells), 1 if grid.num_columns > 1 else 0)
+    if not len(rows):
+        return []
+    sparse = grid.take(rows)
+    texts = pc.utf8_trim_whitespace(pc.binary_join_element_wise(*sparse.columns, "", null_handling="replace"))
+    is_marked = np.asarray(sparse.columns[-1].is_null())
+    has_words = np.asarray(pc.match_substring_regex(texts, r"\pL.*\s|^[#`(]|^[-=_*]{3}"))
+    is_misplaced = has_words & _is_filled(sparse[0]) & _is_numeric(grid[0]) & (grid.num_columns > 2)
+    # A run of such rows that ends the table, or leads to a repeated header, is a break from its first empty row on.
+    run = np.cumsum(np.diff(rows, prepend=-2) > 1) - 1
+    after_run = rows[np.diff(rows, append=-2) != 1] + 1
+    ends_table, ends_section = (after_run == len(kept))[run], ~np.append(kept, True)[after_run][run]
+    last_empty = np.maximum.accumulate(np.where(filled == 0, run, -1))
+    is_break = ((ends_table | ends_section) & (last_empty == run)) | (ends_section & has_words)
+    dropped = is_marked | is_misplaced | is_break
+    kept[rows[dropped]] = False
+    return list(texts.filter(dropped & (filled > 0)).to_pylist())
+
+
+def _is_numeric(cells: pa.ChunkedArray) -> bool:
+    return sum(is_number(cell) for cell in cells[:50].to_pylist() if cell) > min(len(cells), 50) / 2
+
+
+def _drop_total(grid: pa.Table, kept: Numbers) -> list[str]:
+    if kept.sum() < 3:
+        return []
+    last = int(np.flatnonzero(kept)[-1])
+    cells = [column[last].as_py() or "" for column in grid.columns[:4]]
+    words = [cell.strip() for cell in cells if not is_blank(cell)]
+    if not words or words[0].lower().rstrip(":") not in _TOTALS:
+        return []
+    column = next(column for column, cell in zip(grid.columns, cells, strict=False) if not is_blank(cell))
+    if pc.sum(pc.equal(column, column[last])).as_py() > 1:
+        return []  # it is one of the column's values
+    kept[last] = False
+    return words[:1]
+
+
+def _filtered(grid: pa.Table, kept: Numbers) -> pa.Table:
+    """Copies only the batches that lose a row."""
+    batches, start = [], 0
+    for batch in grid.to_batches():
+        mask = kept[start : start + batch.num_rows]
+        batches.append(batch if mask.all() else batch.filter(mask))
+        start += batch.num_rows
+    return pa.Table.from_batches(batches, grid.schema)

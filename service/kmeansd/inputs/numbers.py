@@ -1,0 +1,93 @@
+"""A column of cells to floats."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kmeansd.inputs.spelling import BLANK_NUMBER, BLANK_TEXT, GRAMMARS, UNDRESSING
+from kmeansd_kernels.arrays import Floats
+
+_BLANK_NUMBERS = pa.array(sorted(BLANK_NUMBER))
+_BLANK_TEXTS = pa.array(sorted(BLANK_TEXT))
+_NO_TEXT = pa.scalar(None, pa.string())
+_DAMAGED = pa.scalar(np.inf)
+_PROBED = 64
+
+
+def plain(cells: pa.Array) -> pa.Array:
+    """Without the encodings that few of Arrow's functions take."""
+    if pa.types.is_dictionary(cells.type):
+        cells = (
+            cells.dictionary.cast(pa.large_string()).take(cells.indices)
+            if is_text(cells.type)
+            else cells.dictionary_decode()
+        )
+    return cells.cast(pa.large_string()) if pa.types.is_string_view(cells.type) else cells
+
+
+def value_type(kind: pa.DataType) -> pa.DataType:
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def is_text(kind: pa.DataType) -> bool:
+    kind = value_type(kind)
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+
+
+def is_numeric(kind: pa.DataType) -> bool:
+    kind = value_type(kind)
+    return any(
+        test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
+    )
+
+
+def to_floats(cells: pa.Array, decimal: str) -> Floats:
+    """NaN for a blank, and infinity for a damaged cell: one that is neither blank nor a finite number."""
+    cells = plain(cells)
+    numbers = _parsed(cells, decimal) if is_text(cells.type) else cells.cast(pa.float64(), safe=False)
+    floats: Floats = numbers.to_numpy(zero_copy_only=False)
+    return floats
+
+
+def to_words(cells: pa.Array) -> pa.Array:
+    """Text as categories are compared: trimmed, with accents composed, and null for a blank."""
+    words = pc.utf8_normalize(pc.utf8_trim_whitespace(plain(cells).cast(pa.string())), "NFC")
+    return pc.if_else(pc.is_in(words, _BLANK_TEXTS), _NO_TEXT, words)
+
+
+def _parsed(cells: pa.Array, decimal: str) -> pa.Array:
+    """The cheapest of three ways that works: numbers as programs write them, then with blanks, then as people do."""
+    if decimal == "." and (numbers := _cast(cells)) is not None:
+        return numbers
+    cells = pc.utf8_trim_whitespace(cells)
+    cells = pc.if_else(pc.is_in(cells, _BLANK_NUMBERS), _NO_TEXT, cells)
+    if (numbers := _cast(cells if decimal == "." else _swap_marks(cells))) is not None:
+        return numbers
+    distinct = cells.dictionary_encode()
+    return _as_people_write(distinct.dictionary, decimal).take(distinct.indices)
+
+
+def _cast(cells: pa.Array) -> pa.Array | None:
+    try:
+        cells[:_PROBED].cast(pa.float64())  # a cast goes on after a failure, slowly
+        return cells.cast(pa.float64())
+    except pa.ArrowInvalid:
+        return None
+
+
+def _swap_marks(cells: pa.Array) -> pa.Array:
+    return pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
+
+
+def _as_people_write(cells: pa.Array, decimal: str) -> pa.Array:
+    """A cell that only the other decimal mark fits, such as "2,5" among points, is read by that one."""
+    cells = pc.utf8_normalize(cells, "NFKC")
+    for pattern, replacement in UNDRESSING:
+        cells = pc.replace_substring_regex(cells, pattern, replacement)
+    readings = []
+    for mark, thousands in sorted([(".", ","), (",", ".")], key=lambda marks: marks[0] != decimal):
+        digits = pc.if_else(pc.match_substring_regex(cells, GRAMMARS[mark]), cells, _NO_TEXT)
+        for old, new in (("_", ""), (thousands, ""), (mark, ".")):
+            digits = pc.replace_substring(digits, old, new)
+        readings.append(digits.cast(pa.float64()))
+    return pc.coalesce(*readings, _DAMAGED)

@@ -1,0 +1,68 @@
+"""PNG and JPEG. A photo has far fewer colours than pixels, so each colour is clustered once, with a weight."""
+
+import io
+import struct
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, JpegImagePlugin, PngImagePlugin
+
+from kmeansd.errors import BadInputError, TooLargeError
+from kmeansd.inputs.body import CURL_HINT, Buffer
+from kmeansd.inputs.source import Picture
+from kmeansd.limits import Limits
+
+_COLORS = 2**24
+_BAND_PIXELS = 2**20
+
+
+def read_picture(body: Buffer, limits: Limits) -> Picture:
+    # Opening by plugin applies our pixel limit in place of Pillow's global one.
+    plugin = PngImagePlugin.PngImageFile if body[1:4] == b"PNG" else JpegImagePlugin.JpegImageFile
+    try:
+        image: Image.Image = plugin(io.BytesIO(body))
+        if image.width * image.height > limits.pixels:
+            raise TooLargeError(
+                f"The image is {image.width:,} by {image.height:,}; the limit is {limits.pixels:,} pixels."
+            )
+        ImageOps.exif_transpose(image, in_place=True)
+        pixels, alpha = _pixels(image)
+    except TooLargeError:
+        raise
+    except (OSError, SyntaxError, ValueError, struct.error):
+        raise BadInputError(f"The image is truncated or damaged. {CURL_HINT}") from None
+    if alpha is not None and not alpha.any():
+        raise BadInputError("Every pixel of the image is transparent.")
+    return _folded(pixels, alpha)
+
+
+def _pixels(image: Image.Image) -> tuple[NDArray[np.int32], NDArray[np.uint8] | None]:
+    """Each pixel as red + 256 green + 65536 blue, and the alpha channel if any pixel is not opaque."""
+    if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip
+        grey = np.asarray(image)
+        opacity = np.where(grey == image.info.get("transparency", -1), 0, 255)
+        image = Image.fromarray(np.dstack([grey >> 8, opacity]).astype(np.uint8))
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    image = image if image.mode == mode else image.convert(mode)
+    channels = np.frombuffer(image.tobytes("raw", mode.ljust(4, "X")), np.uint8).reshape(image.height, image.width, 4)
+    alpha = channels[..., 3].copy() if mode == "RGBA" and channels[..., 3].min() < 255 else None
+    return channels.view("<i4")[..., 0] & (_COLORS - 1), alpha
+
+
+def _folded(pixels: NDArray[np.int32], alpha: NDArray[np.uint8] | None) -> Picture:
+    """Overwrites `pixels` with their colours' row numbers, a band at a time, since NumPy widens indices to 64 bits."""
+    flat = pixels.reshape(-1)
+    bands = [flat[start : start + _BAND_PIXELS] for start in range(0, flat.size, _BAND_PIXELS)]
+    is_used = np.zeros(_COLORS, bool)
+    for band in bands:
+        is_used[band.astype(np.intp)] = True
+    codes = np.flatnonzero(is_used)
+    row_of = np.empty(_COLORS, np.int32)
+    row_of[codes] = np.arange(len(codes))
+    counts = np.zeros(len(codes))
+    for number, band in enumerate(bands):
+        band[:] = row_of.take(band)
+        shown = band if alpha is None else band[alpha.reshape(-1)[number * _BAND_PIXELS :][: len(band)] > 0]
+        counts += np.bincount(shown, minlength=len(codes))
+    colors = codes.astype("<u4").view(np.uint8).reshape(-1, 4)[:, :3].copy()
+    return Picture(colors, counts, pixels, alpha)

@@ -1,0 +1,62 @@
+"""Tables from JSON or Python values: a list of records, or an object of columns."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from kmeansd.errors import BadInputError, quoted
+from kmeansd.inputs.body import check_expanded, check_width
+from kmeansd.inputs.layout import column_names
+from kmeansd.inputs.source import Table
+from kmeansd.limits import Limits
+
+
+def from_records(records: Iterable[Any], limits: Limits) -> Table:
+    columns: dict[str, list[Any]] = {}
+    for row, record in enumerate(records):
+        if not isinstance(record, dict):
+            raise BadInputError(f"Row {row} is not an object, as row 0 is.")
+        if record.keys() != columns.keys():
+            new = [name for name in record if name not in columns]
+            check_width(len(columns) + len(new), limits)
+            check_expanded(8 * row * (len(columns) + len(new)), limits)
+            columns |= {name: [None] * row for name in new}
+        for name, cells in columns.items():
+            cells.append(record.get(name))
+    return from_columns(columns, limits)
+
+
+def from_columns(columns: Mapping[Any, Any], limits: Limits) -> Table:
+    """Each column is a list, or an object keyed by row as pandas writes it. Plain values are a single record."""
+    check_width(len(columns), limits)
+    headings = [str(name).encode(errors="replace").decode() for name in columns]
+    values = list(columns.values())
+    if all(isinstance(cells, dict) for cells in values):
+        rows = dict.fromkeys(row for cells in values for row in cells)
+        check_expanded(8 * len(rows) * len(values), limits)
+        values = [[cells.get(row) for row in rows] for cells in values]
+    elif any(isinstance(cells, str | dict) or not hasattr(cells, "__len__") for cells in values):
+        values = [[cell] for cell in values]
+    if not values or not len(values[0]):
+        raise BadInputError("The table has no rows, or no columns.")
+    for name, cells in zip(headings, values, strict=True):
+        if len(cells) != len(values[0]):
+            raise BadInputError(f"Column {quoted(name)} has {len(cells)} rows, but the first has {len(values[0])}.")
+    return Table(pa.table(list(map(column_of, values)), column_names(headings)), headings)
+
+
+def column_of(cells: Any) -> pa.Array:
+    """Of their common type, or else as text, which is then read like a CSV's."""
+    kinds = set(map(type, cells)) - {type(None)}
+    if dict not in kinds and not (bool in kinds and len(kinds) > 1):
+        try:
+            return pa.array(cells)
+        except (pa.ArrowException, TypeError, OverflowError, UnicodeError):
+            pass
+    return pa.array([None if cell is None else _text(cell).encode(errors="replace") for cell in cells], pa.string())
+
+
+def _text(cell: Any) -> str:
+    return json.dumps(cell, ensure_ascii=False, default=str) if isinstance(cell, dict | list) else str(cell)

@@ -1,0 +1,65 @@
+"""How people write a number or a blank. The patterns hold for both Python's `re` and Arrow's RE2."""
+
+import re
+from functools import lru_cache
+
+_BLANK_WORDS = ("NA", "N/A", "N.A.", "#N/A", "<NA>", "NaN", "-NaN", "NaT", "null", "(null)", "nil", "missing", "\\N")
+_BLANK_MARKS = ("", "-", "--", "\u2013", "\u2014", "?", ".", "..", "...")
+
+
+def _in_any_case(*words: str) -> frozenset[str]:
+    return frozenset(form for word in words for form in (word, word.lower(), word.upper(), word.title()))
+
+
+BLANK_TEXT = _in_any_case(*_BLANK_WORDS, *_BLANK_MARKS)
+BLANK_NUMBER = BLANK_TEXT | _in_any_case("none")  # among words, "None" is an answer
+
+_SPACE = " \t\u00a0\u2009\u202f"
+_CURRENCY = "(?:US|NZ|HK|[ACRS])?\\$|[¢£¥\u20a0-\u20bf]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\\.?|kr\\.?|zł|Kč|円|元"
+_UNIT = f"[{_SPACE}]*(?:{_CURRENCY}|%)[{_SPACE}]*"
+
+# Applied in order, these leave a sign, digits and their marks: "($1,200.50)" becomes "-1,200.50".
+UNDRESSING = (
+    ("[\u2212\u2013]", "-"),
+    (f'^[{_SPACE}\'="]*([-+(]?)(?:{_UNIT})?(.*?)(?:{_UNIT})?([-)]?)(?:{_UNIT})?[{_SPACE}"]*$', r"\1\2\3"),
+    (r"^(?:\((.+)\)|([0-9.,]+)-)$", r"-\1\2"),
+    (f"([0-9])[{_SPACE}'\u2019]([0-9]{{3}})", r"\1_\2"),
+    (f"([0-9])[{_SPACE}'\u2019]([0-9]{{3}})", r"\1_\2"),  # again, since neighbouring matches share a digit
+)
+
+
+def _grammar(decimal: str, thousands: str) -> str:
+    in_threes = f"[1-9][0-9]{{0,2}}(?:[{thousands}_][0-9]{{3}})+"
+    in_lakhs = f"[1-9][0-9]?(?:[{thousands}][0-9]{{2}})+[{thousands}][0-9]{{3}}"
+    whole = f"[0-9]+|{in_threes}|{in_lakhs}"
+    return f"^[-+]?(?:(?:{whole})(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?$"
+
+
+GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}  # by decimal mark
+
+_STEPS = [(re.compile(pattern), replacement) for pattern, replacement in UNDRESSING]
+_GRAMMARS = {mark: re.compile(pattern) for mark, pattern in GRAMMARS.items()}
+_PLAIN = re.compile(r"[-+0-9.,]*")
+_DIGIT = re.compile("[0-9]")
+LONGEST_NUMBER = 80
+
+
+def is_blank(cell: str) -> bool:
+    return cell.strip() in BLANK_NUMBER
+
+
+def is_number(cell: str) -> bool:
+    return bool(marks_that_fit(cell))
+
+
+def marks_that_fit(cell: str) -> str:
+    """The decimal marks under which the cell is a number: both for "12" and "1,234", one for "1,5", none for text."""
+    return _marks_that_fit(cell) if len(cell := cell.strip()) <= LONGEST_NUMBER and _DIGIT.search(cell) else ""
+
+
+@lru_cache(maxsize=1024)
+def _marks_that_fit(cell: str) -> str:
+    if not _PLAIN.fullmatch(cell) or cell.endswith("-"):
+        for pattern, replacement in _STEPS:
+            cell = pattern.sub(replacement, cell)
+    return "".join(mark for mark, grammar in _GRAMMARS.items() if grammar.match(cell))

@@ -1,0 +1,176 @@
+"""Looks at each column of a table, and writes the recipe: which are used, and how."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kmeansd.errors import BadInputError, TooLargeError, quoted
+from kmeansd.inputs import column_roles
+from kmeansd.inputs.column_names import Choice
+from kmeansd.inputs.decimal_marks import choose_marks
+from kmeansd.inputs.numbers import is_numeric, is_text, plain, to_floats, to_words, value_type
+from kmeansd.inputs.parallel import map_over
+from kmeansd.inputs.recipe import Ingredient, Recipe
+from kmeansd.inputs.source import Table
+from kmeansd.inputs.spelling import is_blank, is_number
+from kmeansd.limits import Limits
+from kmeansd.result import Column
+
+_SAMPLED_ROWS = 400
+_SAMPLED_CELLS = 100_000
+_DAMAGE_ALLOWED = 0.2  # of a numeric column's cells
+_REASONS_NAMED = 5
+
+
+@dataclass(slots=True)
+class _Finding:
+    column: Column
+    ingredient: Ingredient | None = None
+    warning: str | None = None
+
+    def left_out(self, reason: str) -> "_Finding":
+        self.column["used"], self.column["reason"] = False, reason
+        return self
+
+
+def survey(table: Table, choice: Choice, decimal: str | None, limits: Limits) -> tuple[Recipe, list[Column], list[str]]:
+    samples = sample_text(table, table.names)
+    numeric = {name: cells for name, cells in samples.items() if is_mostly_numbers(cells)}
+    wanted = {
+        name: cells for name, cells in numeric.items() if not choice.reason_against(name) or name == choice.weights
+    }
+    marks, warnings = ({}, []) if decimal else choose_marks(wanted, table.delimiter)
+    ours = column_roles.earlier_results(table.names)
+
+    def examine(place_and_name: tuple[int, str]) -> _Finding:
+        place, name = place_and_name
+        column = _Column(table, place, name, samples.get(name, []), name in (choice.columns or ()), limits)
+        is_numbers = name in numeric or is_numeric(column.cells.type)
+        finding = column.as_numbers(marks.get(name, decimal or ".")) if is_numbers else column.as_text()
+        reason = choice.reason_against(name) or ("earlier result" if name in ours and not column.is_named else None)
+        return _Finding(finding.column).left_out(reason) if reason else finding
+
+    findings = map_over(examine, list(enumerate(table.names)), table.rows * len(table.names))
+    if not any(each.column["used"] for each in findings):
+        _use_last_resort(findings)
+    ingredients = tuple(each.ingredient for each in findings if each.ingredient and each.column["used"])
+    width = sum(len(each.features) for each in ingredients)
+    warnings += [each.warning for each in findings if each.warning]
+    return Recipe("table", width, ingredients), [each.column for each in findings], warnings
+
+
+def sample_text(table: Table, names: list[str]) -> dict[str, list[str]]:
+    """Non-blank cells from all over each text column."""
+    count = min(table.rows, _SAMPLED_ROWS, max(20, _SAMPLED_CELLS // max(len(names), 1)))
+    rows = np.sort(np.random.default_rng(0).choice(table.rows, count, replace=False))
+    cells = table.cells.select([each.name for each in table.cells.select(names).schema if is_text(each.type)])
+    samples: dict[str, list[str]] = {name: [] for name in cells.column_names}
+    start = 0
+    for batch in cells.to_batches():  # `take` on a whole table would first join its chunks
+        here = pa.array(rows[slice(*np.searchsorted(rows, [start, start + batch.num_rows]))] - start)
+        for sample, column in zip(samples.values(), batch.columns if len(here) else (), strict=False):
+            sample += (cell for cell in plain(column).take(here).to_pylist() if cell and not is_blank(cell))
+        start += batch.num_rows
+    return samples
+
+
+def is_mostly_numbers(cells: list[str]) -> bool:
+    """An empty sample counts, so that a sparse column is parsed in full."""
+    some = cells[:: 1 + len(cells) // 40]
+    return 2 * sum(map(is_number, some)) >= len(some)
+
+
+def _use_last_resort(findings: list[_Finding]) -> None:
+    """A table of one row, or of one counting column, has nothing else to go by."""
+    usable = [each for each in findings if each.ingredient]
+    usable = [each for each in usable if each.column["reason"] == "constant"] if len(findings) > 1 else usable
+    if not usable or (
+        any(each.column["reason"] in ("text", "mixed numbers and text") for each in findings) and len(usable) < 2
+    ):
+        reasons = "; ".join(
+            f"{quoted(each.column['name'])}: {each.column['reason']}" for each in findings[:_REASONS_NAMED]
+        )
+        raise BadInputError(
+            f"The table has no numeric column to cluster ({reasons}). Name the ones to use in 'columns'; "
+            "if the file was split wrongly, set 'delimiter'."
+        )
+    for each in usable:
+        each.column["used"] = True
+        del each.column["reason"]
+
+
+@dataclass(slots=True)
+class _Column:
+    table: Table
+    place: int
+    name: str
+    sample: list[str]
+    is_named: bool  # in the `columns` option, which overrides our own judgement
+    limits: Limits
+
+    @property
+    def cells(self) -> pa.ChunkedArray:
+        return self.table.cells.column(self.place)
+
+    def as_numbers(self, decimal: str) -> _Finding:
+        parsed = np.concatenate([to_floats(chunk, decimal) for chunk in self.cells.chunks])
+        is_finite = np.isfinite(parsed)
+        values = parsed if is_finite.all() else parsed[is_finite]
+        damaged = int(np.isinf(parsed).sum()) if len(values) < len(parsed) else 0
+        finding = _Finding(Column(name=self.name, used=True))
+        if not len(values) and not damaged:
+            if self.is_named:
+                raise BadInputError(f"Column {quoted(self.name)} is empty.")
+            return finding.left_out("empty")
+        if damaged >= len(values) and is_text(self.cells.type):
+            return self.as_text()
+        if not len(values) or (damaged > max(2, _DAMAGE_ALLOWED * (damaged + len(values))) and not self.is_named):
+            finding.warning = (
+                f"Column {quoted(self.name)} was left out: {damaged:,} of its cells are not numbers. "
+                "To use it, with those as blanks, name it in 'columns'."
+            )
+            return finding.left_out("mixed numbers and text")
+        low, high = values.min(), values.max()
+        mean = float(low if low == high else values.mean() if max(-low, high) < 1e290 else (values / len(values)).sum())
+        finding.column["count"], finding.column["mean"] = len(values), mean
+        finding.ingredient = Ingredient(self.name, mean, decimal)
+        if self.is_named:
+            return finding
+        if self._is_side_note(len(values)):
+            return finding.left_out("side notes")
+        if low == high:
+            return finding.left_out("constant")
+        reason = column_roles.why_not_numbers(self.name, self.place, values, self.sample, bool(self.table.headings))
+        return finding.left_out(reason) if reason else finding
+
+    def as_text(self) -> _Finding:
+        finding, kind = _Finding(Column(name=self.name, used=True)), value_type(self.cells.type)
+        is_temporal = pa.types.is_temporal(kind)
+        if not (is_text(kind) or is_temporal or pa.types.is_boolean(kind)):
+            if self.is_named:
+                raise BadInputError(f"Column {quoted(self.name)} holds {str(kind)[:40]}, neither numbers nor text.")
+            return finding.left_out("neither numbers nor text")
+        if not self.is_named:
+            is_words = not is_temporal and self.sample
+            return finding.left_out(
+                column_roles.why_not_text(self.name, self.sample)
+                if is_words
+                else column_roles.DATE
+                if is_temporal
+                else "text"
+            )
+        tally = pc.value_counts(pa.chunked_array(map(to_words, self.cells.chunks)).drop_null())
+        if not 0 < len(tally) <= self.limits.categories:
+            raise (TooLargeError if len(tally) else BadInputError)(
+                f"Column {quoted(self.name)} has {len(tally):,} distinct values; one-hot encoding takes 1 to "
+                f"{self.limits.categories:,}. Leave it out of 'columns'."
+            )
+        counts = dict(sorted(zip(tally.field(0).to_pylist(), tally.field(1).to_pylist(), strict=True)))
+        total = sum(counts.values())
+        finding.ingredient = Ingredient(self.name, categories=list(counts), shares=[n / total for n in counts.values()])
+        return finding
+
+    def _is_side_note(self, count: int) -> bool:
+        return bool(self.table.headings) and self.name == f"#{self.place}" and count < self.table.rows / 2

@@ -1,0 +1,117 @@
+"""XLSX, through calamine. Cells become text, and then follow the rules of a CSV."""
+
+import datetime
+import io
+import re
+import zipfile
+import zlib
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from kmeansd.errors import BadInputError, BadOptionError, UnsupportedFormatError, quoted, suggestion
+from kmeansd.inputs.body import CURL_HINT, Buffer, check_expanded
+from kmeansd.inputs.header import TOP_ROWS, read_top
+from kmeansd.inputs.layout import as_grid, tidy
+from kmeansd.inputs.source import Table
+from kmeansd.inputs.spelling import is_number
+from kmeansd.limits import Limits
+from kmeansd.options import Options
+from kmeansd_kernels.watch import Watch
+
+_BYTES_PER_CELL = 32  # in calamine's rectangle of cells
+_BATCH_CELLS = 200_000
+_SCAN_BYTES = 2**19
+_FILLED_CELL = re.compile(rb"""\br=["']([A-Za-z]+)(\d{1,10})["'][^>/]*>""")
+_SHARED_TEXT = re.compile(rb"""t=["']s["'][^>]*>\s*<(?:\w+:)?v>(\d{1,10})""")
+_SHEETS_NAMED = 10
+
+
+def read_workbook(body: Buffer, options: Options, limits: Limits, watch: Watch) -> Table:
+    content = bytes(body)
+    try:
+        _check_size(zipfile.ZipFile(io.BytesIO(content)), limits, watch)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        sheet = _named_sheet(book, options.sheet) if options.sheet else _first_sheet_of_numbers(book)
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, OSError, CalamineError):
+        raise BadInputError(f"The XLSX file is truncated or damaged. {CURL_HINT}") from None
+    rows = (list(map(_text, row)) for row in (sheet.iter_rows() if sheet.height else ()))
+    batch = list(islice(rows, TOP_ROWS))
+    top = read_top(batch, options.header)
+    batch, grids = batch[top.start :], []
+    while batch:
+        watch.check()
+        grids.append(as_grid([row if any(row) else [None] * top.width for row in batch], top.width))
+        batch = list(islice(rows, 1 + _BATCH_CELLS // top.width))
+    warnings = top.warnings
+    if not options.sheet and (others := [name for name in book.sheet_names if name != sheet.name]):
+        skipped = ", ".join(map(quoted, others[:_SHEETS_NAMED]))
+        warnings.append(f"Read the sheet {quoted(sheet.name)} and skipped {skipped}. Choose another with 'sheet'.")
+    return tidy(pa.concat_tables(grids), top, warnings)
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0")
+    if isinstance(cell, datetime.datetime):
+        return cell.isoformat(" ")
+    return str(cell)
+
+
+def _named_sheet(book: CalamineWorkbook, wanted: str) -> CalamineSheet:
+    names = book.sheet_names
+    known = {str(place + 1): name for place, name in enumerate(names)} | {name.casefold(): name for name in names}
+    if wanted.casefold() not in known:
+        raise BadOptionError(f"The workbook has no sheet {quoted(wanted)}.{suggestion(wanted, names, cutoff=0)}")
+    return book.get_sheet_by_name(known[wanted.casefold()])
+
+
+def _first_sheet_of_numbers(book: CalamineWorkbook) -> CalamineSheet:
+    """Covers and notes often come before the data."""
+    best, most_rows = None, -1
+    for about in book.sheets_metadata:
+        if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible:
+            sheet = book.get_sheet_by_name(about.name)
+            rows = sum(any(is_number(_text(cell)) for cell in row) for row in sheet.to_python(nrows=TOP_ROWS))
+            if rows >= 5 and rows * 2 >= min(sheet.height, TOP_ROWS):
+                return sheet
+            if rows > most_rows:
+                best, most_rows = sheet, rows
+    if best is None:
+        raise BadInputError("The workbook has no visible sheet. Name a hidden one with 'sheet'.")
+    return best
+
+
+def _check_size(archive: zipfile.ZipFile, limits: Limits, watch: Watch) -> None:
+    """calamine holds the rectangle around a sheet's cells, and copies a shared text into each cell that uses it."""
+    names = archive.namelist()
+    if "xl/workbook.xml" not in names:
+        kind = (
+            "an NPZ file; send one of its arrays as NPY"
+            if any(name.endswith(".npy") for name in names)
+            else ("a ZIP archive, but no XLSX workbook; send the file that it holds")
+        )
+        raise UnsupportedFormatError(f"The data is {kind}.")
+    check_expanded(sum(member.file_size for member in archive.infolist()), limits)
+    shared = archive.read("xl/sharedStrings.xml") if "xl/sharedStrings.xml" in names else b""
+    text_sizes = [len(text) for text in shared.split(b"</si>")]
+    has_long_text = max(text_sizes) > 1000
+    for name in names:
+        rows = columns = text_bytes = 0
+        with archive.open(name) as member:
+            piece = b""
+            while more := member.read(_SCAN_BYTES):
+                watch.check()
+                piece = piece[-200:] + more  # a tag may span two pieces
+                if cells := _FILLED_CELL.findall(piece):
+                    letters, numbers = map(set, zip(*cells, strict=True))
+                    rows, columns = max(rows, *map(int, numbers)), max(columns, *map(_column_number, letters))
+                if has_long_text:
+                    text_bytes += sum(text_sizes[int(at) % len(text_sizes)] for at in _SHARED_TEXT.findall(piece))
+                check_expanded(rows * columns * _BYTES_PER_CELL + text_bytes, limits)
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters[:8].upper())))
