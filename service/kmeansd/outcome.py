@@ -19,3 +19,4 @@ class Outcome(Generic[AnswerT]):
     labels: Labels  # for each row of `prepared.values`: for a picture, each distinct colour
     distances: Floats | None  # likewise; there whenever the output or the profile needs them
     history: list[Step] | None = None  # there after a fit whose output is a plot or its steps
+    start: Step | None = None  # with `history`: where its first iteration began

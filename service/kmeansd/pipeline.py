@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from kmeansd.errors import BadOptionError, kernel_errors_translated
+from kmeansd.errors import BadOptionError, counted, kernel_errors_translated
 from kmeansd.inputs.objects import read_object
 from kmeansd.inputs.prepare import prepare, shape_of
 from kmeansd.inputs.recipe import Prepared
@@ -17,6 +17,7 @@ from kmeansd.options import Options
 from kmeansd.outcome import Outcome
 from kmeansd.result import KScore, Metrics, Prediction, Result, Step
 from kmeansd_kernels import engine
+from kmeansd_kernels import fit as kernel_fit
 from kmeansd_kernels.arrays import Numbers
 from kmeansd_kernels.fit import Fit
 from kmeansd_kernels.plan import Plan
@@ -55,7 +56,7 @@ def run(
     if any_output:
         plan = replace(plan, distances=True, history=plan.history or prepared.values.size <= _SMALL_ENOUGH_FOR_HISTORY)
     if isinstance(source, Picture):
-        plan = _within_colors(plan, prepared)
+        plan = _for_picture(plan, source, prepared.warnings)
     if options.time_limit is not None:
         watch = watch or Watch()
         watch.start_clock(options.time_limit)
@@ -108,13 +109,13 @@ def _plan(options: Options, is_table: bool, start: Model | None) -> Plan:
     return replace(plan, init=start.centroids, init_weights=counts, scale=start.scaling or "none")
 
 
-def _within_colors(plan: Plan, prepared: Prepared) -> Plan:
+def _for_picture(plan: Plan, picture: Picture, warnings: list[str]) -> Plan:
     """Folding may leave fewer rows than k, though the image has pixels enough."""
-    colors = len(prepared.values) if prepared.weights is None else int(np.count_nonzero(prepared.weights))
-    if plan.k is None or not colors < plan.k <= prepared.source.rows or not isinstance(plan.init, str):
-        return plan
-    prepared.warnings.append(f"The image has only {colors} distinct colours, so k is {colors} instead of {plan.k}.")
-    return replace(plan, k=colors)
+    colors = int(np.count_nonzero(picture.counts))
+    if plan.k and colors < plan.k <= picture.rows and isinstance(plan.init, str):
+        warnings.append(f"The image has only {counted(colors, 'distinct colour')}, so k is {colors}, not {plan.k}.")
+        plan = replace(plan, k=colors)
+    return replace(plan, weights_are_counts=True)
 
 
 def _for_each_row(values: Numbers, source: Source) -> Numbers:
@@ -123,7 +124,6 @@ def _for_each_row(values: Numbers, source: Source) -> Numbers:
 
 def _describe(fitted: Fit, prepared: Prepared, plan: Plan, options: Options) -> Outcome[Result]:
     source, scaling = prepared.source, fitted.scaling
-    history = [Step(centroids=each.centroids, error=each.error) for each in fitted.history] if fitted.history else None
     result = Result(
         k=len(fitted.centroids),
         sizes=fitted.sizes,
@@ -143,25 +143,26 @@ def _describe(fitted: Fit, prepared: Prepared, plan: Plan, options: Options) -> 
         columns=prepared.columns,
         k_scores=[cast(KScore, asdict(score)) for score in fitted.k_scores] if fitted.k_scores else None,
         metrics=cast(Metrics, asdict(fitted.metrics)) if fitted.metrics else None,
-        history=history if "history" in options.include else None,
         labels=_for_each_row(fitted.labels, source),
     )
+    start = _step(fitted.start) if fitted.start else None
+    history = list(map(_step, fitted.history)) if fitted.history else None
+    if "history" in options.include:
+        result.start, result.history = start, history
     if "distances" in options.include and fitted.distances is not None:
         result.distances = _for_each_row(fitted.distances, source)
     if isinstance(source, Picture):
         _describe_picture(result, fitted, source)
     model = Model(fitted.centroids, fitted.centers, fitted.cluster_weights, plan.metric, scaling, prepared.recipe)
-    return Outcome(result, prepared, model, fitted.labels, fitted.distances, history)
+    return Outcome(result, prepared, model, fitted.labels, fitted.distances, history, start)
+
+
+def _step(step: kernel_fit.Step) -> Step:
+    return Step(centroids=step.centroids, error=step.error)
 
 
 def _describe_picture(result: Result, fitted: Fit, picture: Picture) -> None:
     """The engine saw distinct colours; the result speaks of pixels."""
     result.palette = ["#" + color.tobytes().hex() for color in fitted.centroids.round().clip(0, 255).astype(np.uint8)]
-    sizes = (
-        np.bincount(fitted.labels, picture.counts, result.k)
-        if picture.alpha is None
-        else np.bincount(result.labels, minlength=result.k)
-    )
-    result.sizes = sizes.astype(np.int64)
     if fitted.medoids is not None:
         result.medoids = np.array([np.argmax(picture.inverse == color) for color in fitted.medoids])

@@ -110,6 +110,7 @@ class Result(Answer):
     k_scores: list[KScore] | None = None
     metrics: Metrics | None = None
     profile: list[dict[str, Any]] | None = None
+    start: Step | None = None
     history: list[Step] | None = None
     labels: LabelArray
     distances: Vector | None = None

@@ -9,6 +9,7 @@ from kmeansd_kernels.arrays import Floats
 
 ROW_ID = "row id"
 DATE = "date"
+WITH_UNITS = "numbers with units"
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*|#")
 _ID_WORDS = frozenset({"id", "ids", "uid", "uuid", "guid", "identifier"})
@@ -22,6 +23,7 @@ _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"\d{{1,4}}([-/.])\d{{1,2}}\1\d{{1,4}}|\d{{4}}-\d\d$|\d\d?:\d\d|\d\d?[- ]{_MONTH}[- ,]|{_MONTH}[- ]\d", re.I
 )
+_QUANTITY = re.compile(r"-?\d[\d.,]* ?(?!st|nd|rd|th)(?:[^\W\d]|[°/]){1,8}$")
 _SHORTEST_COUNT = 20  # fewer consecutive numbers may well be data
 _YEARS = range(1500, 2200)
 
@@ -33,9 +35,12 @@ def earlier_results(names: list[str]) -> set[str]:
 
 
 def why_not_text(name: str, sample: list[str]) -> str:
-    if sum(bool(_DATE.match(cell.strip())) for cell in sample) > 0.8 * len(sample):
-        return DATE
-    return ROW_ID if _is_named_id(_words(name)) else "text"
+    if _is_named_id(_words(name)):
+        return ROW_ID
+    for reason, pattern in ((DATE, _DATE), (WITH_UNITS, _QUANTITY)):
+        if sum(bool(pattern.match(cell.strip())) for cell in sample) > 0.8 * len(sample):
+            return reason
+    return "text"
 
 
 def why_not_numbers(name: str, place: int, values: Floats, sample: list[str], has_header: bool) -> str | None:

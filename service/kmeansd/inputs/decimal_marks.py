@@ -28,9 +28,15 @@ def choose_marks(samples: dict[str, list[str]], delimiter: str | None) -> tuple[
 
 def marks_by_evidence(samples: dict[str, list[str]]) -> dict[str, str]:
     """By each column's own cells, or else by the other columns'. Empty if no cell tells."""
-    votes = {name: _weigh(cells).votes for name, cells in samples.items()}
-    overall = sum(votes.values(), Counter[str]())
-    return {name: _winner(own or overall) for name, own in votes.items()} if overall else {}
+    evidence = {name: _weigh(cells) for name, cells in samples.items()}
+    overall = sum((each.votes for each in evidence.values()), Counter[str]())
+
+    def mark_of(column: _Evidence) -> str:
+        if not column.votes and len(overall) > 1 and column.has_hundreds:
+            return "." if "," in str(column.doubtful) else ","  # the table mixes both ways, so it settles nothing
+        return _winner(column.votes or overall)
+
+    return {name: mark_of(each) for name, each in evidence.items()} if overall else {}
 
 
 def _winner(votes: Counter[str]) -> str:

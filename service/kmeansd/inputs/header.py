@@ -51,7 +51,8 @@ def read_top(rows: list[Row], header: bool | None) -> Top:
         if len(data) < 3 or len(headings) > width or not any(_filled(row[len(headings) :]) for row in data):
             width = len(headings)
         headings = headings + [""] * (width - len(headings))
-    return Top(headings, places[start - 1] + 1 if start else places[0], width, warnings)
+    is_under_header = heading_at == start - 1  # there, an empty row is data
+    return Top(headings, places[start - 1] + 1 if is_under_header else places[start], width, warnings)
 
 
 def _filled(row: Row) -> int:
@@ -96,9 +97,15 @@ class _Judge:
         return not is_number(first) and not is_blank(first) and (self.is_narrow(row) or first.endswith(":"))
 
     def is_units(self, row: Row) -> bool:
-        cells = _pick(row, self.numeric)
-        has_only_words = _balance(cells) < 0 and not any(map(is_number, cells))
-        return has_only_words and len(cells) > 1 and all(map(is_blank, _pick(row, self.textual)))
+        """Such as ",cm,kg,-": no number, and nothing in a column of text."""
+        cells = [cell.strip() for cell in _pick(row, self.numeric)]
+        has_units = _balance(cells) < 0 or set(cells) == {"-"}
+        return (
+            has_units
+            and len(cells) > 1
+            and not any(map(is_number, cells))
+            and all(map(is_blank, _pick(row, self.textual)))
+        )
 
     def split(self, header: bool | None) -> tuple[int | None, int]:
         """The place of the header, if there is one, and of the first row of data."""

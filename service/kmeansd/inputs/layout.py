@@ -75,14 +75,16 @@ def _rows_where(
 
 
 def _repeated_headers(grid: pa.Table, headings: list[str]) -> Indices:
-    if all(is_number(heading) or not heading.strip() for heading in headings):
+    """In any letter case, and with a name or two changed."""
+    words = sum(not is_number(heading) and not is_blank(heading) for heading in headings)
+    if not words:
         return np.empty(0, np.int64)
 
     def differs(place: int, cells: pa.ChunkedArray) -> Numbers:
-        trimmed = pc.utf8_trim(cells, " \t\ufeff").fill_null("")
-        return np.asarray(pc.not_equal(trimmed, headings[place].strip(" \t")))
+        trimmed = pc.ascii_lower(pc.utf8_trim(cells, " \t\ufeff")).fill_null("")
+        return np.asarray(pc.not_equal(trimmed, pc.ascii_lower(headings[place].strip(" \t"))))
 
-    return _rows_where(grid, differs, 0)[0]
+    return _rows_where(grid, differs, min(words // 4, 2))[0]
 
 
 def _drop_notes(grid: pa.Table, kept: Numbers) -> list[str]:

@@ -54,13 +54,12 @@ def _hold_to(recipe: Recipe, prepared: Prepared) -> None:
 
 def _with_weights(prepared: Prepared, weights: Floats) -> Floats:
     source = prepared.source
+    if isinstance(source, Picture):
+        raise BadOptionError("Option 'weights' does not apply to an image.")
     if len(weights) != source.rows:
         raise BadOptionError(f"Option 'weights' has {len(weights):,} numbers, but the data has {source.rows:,} rows.")
     if prepared.weights is None:
         return weights
     if len(bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
         raise BadOptionError(f"The weight of row {bad[0]} is negative or not finite.")
-    if isinstance(source, Picture):
-        shown = weights if source.alpha is None else weights * (source.alpha.ravel() > 0)
-        return np.bincount(source.inverse.ravel(), shown, len(source.colors)).astype(np.float64, copy=False)
     return weights * prepared.weights

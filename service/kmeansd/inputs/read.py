@@ -27,7 +27,7 @@ _SIGNATURES = {
     "parquet": rb"PAR1(?![\w ,;\t])",
     "arrow": rb"ARROW1(?![\w ,;\t])|\xff\xff\xff\xff",
     "xlsx": rb"PK\x03\x04",
-    "XLS": rb"\xd0\xcf\x11\xe0",
+    "XLS, or a workbook with a password": rb"\xd0\xcf\x11\xe0",
     "PDF": rb"%PDF-",
     "GIF": rb"GIF8[79]a",
     "WebP": rb"RIFF....WEBP",
@@ -39,9 +39,12 @@ _SIGNATURES = {
     "SQLite": rb"SQLite format 3",
     "HDF5": rb"\x89HDF",
     "HTML": rb"(?i:\s*+<(?:!doctype|html))",
+    "JSON under a comment or a code fence": rb"(?:```|//)[^\n]*+\s++[\[{]",
+    "JSON in UTF-16": rb"\xff\xfe[\[{]\0",
     "XML": rb"(?:\xef\xbb\xbf)?<\?xml",
 }
-_SIGNATURE = re.compile(b"|".join(b"(?P<%s>%s)" % (name.encode(), rule) for name, rule in _SIGNATURES.items()), re.S)
+_SIGNATURE = re.compile(b"|".join(b"(%s)" % rule for rule in _SIGNATURES.values()), re.S)
+_KINDS = list(_SIGNATURES)
 # Bytes taken while reading, for each byte of the body.
 _GROWTH = {"npy": 0, "json": 4, "arrow": 4, "text": 3, "parquet": 10, "gzip": 20, "xlsx": 40, "image": 80}
 _UNWATCHED = Watch()
@@ -80,7 +83,7 @@ def read_request(
 def format_of(head: Buffer) -> tuple[str, int]:
     """With the length of its signature, which for JSON is the space before the first bracket."""
     signature = _SIGNATURE.match(head)
-    return (str(signature.lastgroup), signature.end()) if signature else ("text", 0)
+    return (_KINDS[signature.lastindex - 1], signature.end()) if signature and signature.lastindex else ("text", 0)
 
 
 def memory_to_read(head: bytes, size: int, limits: Limits = DEFAULT_LIMITS) -> int:

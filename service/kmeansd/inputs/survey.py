@@ -152,15 +152,17 @@ class _Column:
             if self.is_named:
                 raise BadInputError(f"Column {quoted(self.name)} holds {str(kind)[:40]}, neither numbers nor text.")
             return finding.left_out("neither numbers nor text")
-        if not self.is_named:
-            is_words = not is_temporal and self.sample
-            return finding.left_out(
-                column_roles.why_not_text(self.name, self.sample)
-                if is_words
-                else column_roles.DATE
-                if is_temporal
-                else "text"
+        if self.is_named:
+            finding.ingredient = self._one_hot()
+            return finding
+        reason = column_roles.DATE if is_temporal else column_roles.why_not_text(self.name, self.sample)
+        if reason == column_roles.WITH_UNITS:
+            finding.warning = (
+                f"Column {quoted(self.name)} was left out, since its cells hold units, as in {quoted(self.sample[0])}."
             )
+        return finding.left_out(reason)
+
+    def _one_hot(self) -> Ingredient:
         tally = pc.value_counts(pa.chunked_array(map(to_words, self.cells.chunks)).drop_null())
         if not 0 < len(tally) <= self.limits.categories:
             raise (TooLargeError if len(tally) else BadInputError)(
@@ -169,8 +171,7 @@ class _Column:
             )
         counts = dict(sorted(zip(tally.field(0).to_pylist(), tally.field(1).to_pylist(), strict=True)))
         total = sum(counts.values())
-        finding.ingredient = Ingredient(self.name, categories=list(counts), shares=[n / total for n in counts.values()])
-        return finding
+        return Ingredient(self.name, categories=list(counts), shares=[count / total for count in counts.values()])
 
     def _is_side_note(self, count: int) -> bool:
         return bool(self.table.headings) and self.name == f"#{self.place}" and count < self.table.rows / 2

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from kmeansd.errors import BadInputError, BadOptionError, UnsupportedFormatError, quoted, suggestion
 from kmeansd.inputs.body import CURL_HINT, Buffer, check_expanded
@@ -37,7 +37,7 @@ def read_workbook(body: Buffer, options: Options, limits: Limits, watch: Watch) 
         sheet = _named_sheet(book, options.sheet) if options.sheet else _first_sheet_of_numbers(book)
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, OSError, CalamineError):
         raise BadInputError(f"The XLSX file is truncated or damaged. {CURL_HINT}") from None
-    rows = (list(map(_text, row)) for row in (sheet.iter_rows() if sheet.height else ()))
+    rows = (list(map(_text, row)) for row in (sheet.iter_rows(preserve_errors=True) if sheet.height else ()))
     batch = list(islice(rows, TOP_ROWS))
     top = read_top(batch, options.header)
     batch, grids = batch[top.start :], []
@@ -57,7 +57,7 @@ def _text(cell: Any) -> str:
         return repr(cell).removesuffix(".0")
     if isinstance(cell, datetime.datetime):
         return cell.isoformat(" ")
-    return str(cell)
+    return cell.value if isinstance(cell, CellError) else str(cell)
 
 
 def _named_sheet(book: CalamineWorkbook, wanted: str) -> CalamineSheet:
