@@ -12,7 +12,7 @@ from numba.core import cgutils
 
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
 from kmeansd_kernels.native.jit import inline
-from kmeansd_kernels.native.vectors import HAS_HALF_FLOATS, Call, Vector, VectorType, operation, store
+from kmeansd_kernels.native.vectors import HAS_HALF_FLOATS, Call, Vector, VectorType, operation, pointer, store
 from kmeansd_kernels.native.vectors import load as load_vector
 from kmeansd_kernels.points import Points
 
@@ -114,19 +114,19 @@ def _doubles_at(call: Call) -> Any:
 
 @operation(lambda address: types.void)
 def prefetch(call: Call) -> None:
-    pointer = call.builder.inttoptr(call.values[0], cgutils.voidptr_t)
+    address = call.builder.inttoptr(call.values[0], cgutils.voidptr_t)
     read, keep_in_cache, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
-    call.intrinsic("llvm.prefetch.p0", ir.VoidType(), pointer, read, keep_in_cache, data)
+    call.intrinsic("llvm.prefetch.p0", ir.VoidType(), address, read, keep_in_cache, data)
 
 
 @inline
 def stored_row(source: Source, row: int) -> int:
-    return source.picks[row] if len(source.picks) else row
+    return pointer(source.picks, 0)[row] if len(source.picks) else row
 
 
 @inline
 def weight_of(source: Source, row: int) -> float:
-    return source.weights[stored_row(source, row)] if len(source.weights) else 1.0
+    return pointer(source.weights, 0)[stored_row(source, row)] if len(source.weights) else 1.0
 
 
 @inline

@@ -1,6 +1,6 @@
 """Per-cluster sums in float64, updated only for the rows that change cluster."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from kmeansd_kernels.arrays import Floats, Labels, Numbers
 from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.native.source import Source, read, source_of, weight_of
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, part_count, run_parts, span_of
-from kmeansd_kernels.native.vectors import load, splat, store, total
+from kmeansd_kernels.native.vectors import load, pointer, splat, store, total
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
 
@@ -21,16 +21,20 @@ _MOST_CANCELLATION = 4096
 
 class Ledger(NamedTuple):
     changes: Floats  # (parts, k, padded + _EXTRAS): each part's, since the last `settle`
-    touched: Numbers  # (parts, k rounded up to a cache line)
+    touched: Numbers  # (parts, k and a cache line to keep threads apart)
     balance: Floats  # (k, padded + _EXTRAS)
     peaks: Floats  # (k, 2): the greatest weight and mass that each balance has held
+
+    def clear(self) -> None:
+        self.balance.fill(0)
+        self.peaks.fill(0)
 
 
 def new_ledger(source: Source, k: int) -> Ledger:
     stride = source.padded + _EXTRAS
     budget = max(_LEAST_BUDGET, source.rows * source.width // 2)
     parts = part_count(source.rows, source.width, max(2, min(budget // (8 * k * stride), source.rows // (4 * k), 256)))
-    touched = np.zeros((parts, k + 64), np.bool_)
+    touched = np.zeros((parts, k + 64), np.uint8)
     return Ledger(np.zeros((parts, k, stride)), touched, np.zeros((k, stride)), np.zeros((k, 2)))
 
 
@@ -41,8 +45,7 @@ def sums_by_label(points: Points, labels: Labels, k: int, watch: Watch) -> tuple
 
 
 def recount(source: Source, ledger: Ledger, labels: Labels, watch: Watch) -> tuple[Floats, Floats]:
-    ledger.balance.fill(0)
-    ledger.peaks.fill(0)
+    ledger.clear()
     cycles = source.rows * (source.padded + 10)
     run_parts(_enter_all, source.rows, len(ledger.changes), cycles, watch, source, ledger, labels)
     return settle(ledger, source.width)[:2]
@@ -79,20 +82,21 @@ def move_row(source: Source, ledger: Ledger, part: int, row: int, old: int, new:
         if old >= 0:
             store(changes, leaving + column, load(changes, leaving + column, 8) - values)
     row_mass = total(mass)
-    _post(ledger, np.uintp(part), np.uintp(new), np.uintp(source.padded), weight, 1, row_mass)
+    _post(ledger, part, new, weight, 1, row_mass)
     if old >= 0:
-        _post(ledger, np.uintp(part), np.uintp(old), np.uintp(source.padded), -weight, -1, -row_mass)
+        _post(ledger, part, old, -weight, -1, -row_mass)
 
 
 @inline
-def _post(ledger: Ledger, part: Any, cluster: Any, start: Any, weight: float, members: int, mass: float) -> None:
-    extras = ledger.changes[part, cluster, start:]
+def _post(ledger: Ledger, part: int, cluster: int, weight: float, members: int, mass: float) -> None:
+    _, k, stride = ledger.changes.shape
+    extras = pointer(ledger.changes, (part * k + cluster + 1) * stride - _EXTRAS)
     extras[_WEIGHT] += weight
     extras[_MEMBERS] += members
     extras[_MASS] += mass
     if members > 0:
         extras[_ARRIVALS] += 1
-    ledger.touched[part, cluster] = True
+    pointer(ledger.touched, part * ledger.touched.shape[1])[cluster] = 1
 
 
 @kernel
@@ -107,7 +111,7 @@ def settle(ledger: Ledger, width: int) -> tuple[Floats, Floats, int, bool]:
     for cluster in range(k):
         for part in range(parts):
             if ledger.touched[part, cluster]:
-                ledger.touched[part, cluster] = False
+                ledger.touched[part, cluster] = 0
                 for column in range(0, stride, 8):
                     at, change = cluster * stride + column, (part * k + cluster) * stride + column
                     store(balance, at, load(balance, at, 8) + load(ledger.changes, change, 8))

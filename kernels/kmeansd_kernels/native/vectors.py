@@ -178,6 +178,12 @@ def stack(call: Call) -> Any:
     return call.builder.bitcast(space, call.llvm(call.result))
 
 
+@operation(lambda memory, at: types.CPointer(memory.dtype))
+def pointer(call: Call) -> Any:
+    """pointer(memory, at): indexing it skips the test for negative indices that arrays make."""
+    return call.pointer(0, call.llvm(call.result.dtype))
+
+
 @operation(_first_vector)
 def where(call: Call) -> Any:
     """where(mask, then, otherwise)"""
@@ -256,3 +262,13 @@ def pair_products(call: Call) -> Any:
     widened = ir.VectorType(_INT32, 2 * LANES)
     products = call.builder.mul(call.builder.sext(first, widened), call.builder.sext(second, widened))
     return call.builder.add(*(call.shuffle(products, products, range(odd, 2 * LANES, 2)) for odd in (0, 1)))
+
+
+@operation(lambda vector: VectorType(types.int32, vector.lanes // 2))
+def as_pairs(call: Call) -> Any:
+    """int32 lanes that fit 16 bits, packed two to a lane."""
+    value, lanes = call.values[0], call.kind.lanes
+    # Clamping changes nothing, but lets LLVM use the saturating pack instruction.
+    for name, limit in (("smin", 32767), ("smax", -32768)):
+        value = call.intrinsic(f"llvm.{name}.v{lanes}i32", value.type, value, ir.Constant(value.type, [limit] * lanes))
+    return call.builder.bitcast(call.builder.trunc(value, ir.VectorType(ir.IntType(16), lanes)), call.llvm(call.result))

@@ -1,0 +1,67 @@
+"""Float64 distances, which decide what the filters cannot."""
+
+import math
+
+from kmeansd_kernels.arrays import Floats, Labels, Numbers
+from kmeansd_kernels.native.jit import inline, routine
+from kmeansd_kernels.native.vectors import Vector, load, multiply_add, splat, total
+
+_ORDER_MATTERS = 1 + 1e-11  # gaps this close may swap places when summed in another order
+_COLUMNS_BETWEEN_LOOKS = 64
+
+
+@inline
+def add_gap(gap: Vector, step: Vector, norm: int) -> Vector:
+    return gap + abs(step) if norm == 1 else multiply_add(step, step, gap)
+
+
+@inline
+def gap_below(point: Floats, centers: Floats, center: int, norm: int, limit: float) -> float:
+    """The gap between padded vectors. Past the limit it may stop early, with any number past the limit."""
+    start, column, gap = center * len(point), 0, 0.0
+    while column + _COLUMNS_BETWEEN_LOOKS <= len(point):
+        wide = splat(0.0, 16)
+        for at in range(column, column + _COLUMNS_BETWEEN_LOOKS, 16):
+            wide = add_gap(wide, load(point, at, 16) - load(centers, start + at, 16), norm)
+        gap += total(wide)
+        column += _COLUMNS_BETWEEN_LOOKS
+        if gap > limit:
+            return gap
+    rest = splat(0.0, 8)
+    for at in range(column, len(point), 8):
+        rest = add_gap(rest, load(point, at, 8) - load(centers, start + at, 8), norm)
+    return float(gap + total(rest))
+
+
+@routine
+def nearest_among(point: Floats, centers: Floats, norm: int, candidates: Labels, count: int, tied: Numbers) -> int:
+    """The nearest of the first `count` candidates, which may be in any order. A tie sets `tied[0]`."""
+    nearest, best, second = -1, math.inf, math.inf
+    for index in range(count):
+        gap = gap_below(point, centers, candidates[index], norm, best * _ORDER_MATTERS)
+        if gap < best:
+            nearest, best, second = candidates[index], gap, best
+        else:
+            second = min(second, gap)
+    if second > best * _ORDER_MATTERS:
+        return nearest
+
+    tied[0] = 1
+    limit, best = best * _ORDER_MATTERS, math.inf
+    for index in range(count):
+        center = candidates[index]
+        if gap_below(point, centers, center, norm, limit) <= limit:
+            gap = _gap_in_column_order(point, centers, center, norm)
+            if gap < best or (gap == best and center < nearest):
+                nearest, best = center, gap
+    return nearest
+
+
+@inline
+def _gap_in_column_order(point: Floats, centers: Floats, center: int, norm: int) -> float:
+    """Rounds as the small back end does, so that a row gets one label however many come with it."""
+    gap = 0.0
+    for column in range(len(point)):
+        step = point[column] - centers[center, column]
+        gap += abs(step) if norm == 1 else step * step
+    return gap

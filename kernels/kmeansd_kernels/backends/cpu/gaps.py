@@ -1,0 +1,96 @@
+"""Float64 passes over the rows: the costs of an assignment, and the gaps that seeding draws by."""
+
+import math
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Floats, Indices, Labels
+from kmeansd_kernels.backends.cpu.exact import add_gap, gap_below
+from kmeansd_kernels.backends.small import first_above
+from kmeansd_kernels.native.jit import inline, kernel
+from kmeansd_kernels.native.source import Source, read, read_row, weight_of
+from kmeansd_kernels.native.threads import Parts, first_part, next_part, span_of
+from kmeansd_kernels.native.vectors import load, pointer, splat, total
+
+BLOCK = 64  # rows that share one total of costs; parts are whole blocks
+
+
+@inline
+def _gap_to(source: Source, row: int, centers: Floats, center: int, norm: int) -> float:
+    gap = splat(0.0, 8)
+    for column in range(0, source.padded, 8):
+        gap = add_gap(gap, read(source, row, column) - load(centers, center * source.padded + column, 8), norm)
+    return total(gap)  # type: ignore[no-any-return]
+
+
+@kernel
+def measure_parts(parts: Parts, source: Source, centers: Floats, labels: Labels, norm: int, costs: Floats) -> None:
+    """Add to costs[part, cluster]: weighted distances, and their squares."""
+    part = first_part(parts)
+    while part >= 0:
+        start, stop = span_of(parts, part)
+        for row in range(start, stop):
+            label, weight = pointer(labels, 0)[row], weight_of(source, row)
+            gap, cluster = (
+                _gap_to(source, row, centers, label, norm),
+                pointer(costs, (part * costs.shape[1] + label) * 2),
+            )
+            cluster[0] += weight * (gap if norm == 1 else math.sqrt(gap))
+            cluster[1] += weight * (gap * gap if norm == 1 else gap)
+        part = next_part(parts)
+
+
+@kernel
+def lower_gaps(
+    parts: Parts, source: Source, centers: Floats, labels: Labels, norm: int, gaps: Floats, block_costs: Floats
+) -> None:
+    """Set the gaps to those of the labelled centres or, given no labels, lower them to take in the one centre."""
+    part = first_part(parts)
+    while part >= 0:
+        start, stop = span_of(parts, part)
+        for first in range(start, stop, BLOCK):
+            cost = 0.0
+            for row in range(first, min(first + BLOCK, stop)):
+                gap = _gap_to(source, row, centers, pointer(labels, 0)[row] if len(labels) else 0, norm)
+                pointer(gaps, 0)[row] = gap = gap if len(labels) else min(gap, pointer(gaps, 0)[row])
+                cost += gap * weight_of(source, row)
+            block_costs[first // BLOCK] = cost
+        part = next_part(parts)
+
+
+@kernel
+def try_candidates(parts: Parts, source: Source, candidates: Floats, norm: int, gaps: Floats, costs: Floats) -> None:
+    """Add to costs[part, candidate]."""
+    point = np.empty(source.padded)
+    part = first_part(parts)
+    while part >= 0:
+        start, stop = span_of(parts, part)
+        _try_rows(source, start, stop, point, candidates, norm, gaps, pointer(costs, part * costs.shape[1]))
+        part = next_part(parts)
+
+
+@inline
+def _try_rows(
+    source: Source, start: int, stop: int, point: Floats, candidates: Floats, norm: int, gaps: Floats, costs: Floats
+) -> None:
+    for row in range(start, stop):
+        read_row(source, row, point)
+        gap, weight = pointer(gaps, 0)[row], weight_of(source, row)
+        for candidate in range(len(candidates)):
+            costs[candidate] += weight * min(gap, gap_below(point, candidates, candidate, norm, gap))
+
+
+@kernel
+def draw_rows(source: Source, gaps: Floats, running: Floats, fractions: Floats) -> Indices:
+    """`running` is the running total of the blocks' costs."""
+    drawn = np.empty(len(fractions), np.int64)
+    for index in range(len(fractions)):
+        target = fractions[index] * running[-1]
+        block = first_above(running, target)
+        passed = running[block - 1] if block else 0.0
+        for row in range(block * BLOCK, min((block + 1) * BLOCK, source.rows)):
+            cost = gaps[row] * weight_of(source, row)
+            if cost > 0 and passed <= target:
+                drawn[index] = row
+            passed += cost
+    return drawn

@@ -1,0 +1,77 @@
+"""What the two filters share: the state that lasts from one assignment to the next."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Floats, Labels, Numbers
+from kmeansd_kernels.backends.cpu.frame import Centers, Frame, frame_for, move_centers, new_centers
+from kmeansd_kernels.backends.interface import Totals
+from kmeansd_kernels.native.jit import inline
+from kmeansd_kernels.native.source import Source
+from kmeansd_kernels.native.sums import Ledger, move_row, new_ledger, recount, settle
+from kmeansd_kernels.native.vectors import pointer
+from kmeansd_kernels.points import Points
+from kmeansd_kernels.watch import Watch
+
+
+class Pass(NamedTuple):
+    """One assignment, as the kernels see it."""
+
+    source: Source
+    frame: Frame
+    centers: Centers
+    ledger: Ledger
+    labels: Labels  # -1 before the first
+    tied: Numbers  # (1,)
+    norm: int
+    fresh: bool  # the bounds hold nothing yet
+
+
+@inline
+def set_label(current: Pass, part: int, row: int, label: int) -> None:
+    slot = pointer(current.labels, row)
+    if slot[0] != label:
+        move_row(current.source, current.ledger, part, row, slot[0], label)
+        slot[0] = label
+
+
+class Labeller(ABC):
+    """Assigns a fixed number of rows to a fixed number of centres."""
+
+    def __init__(self, points: Points, source: Source, centers: Floats, norm: int, watch: Watch) -> None:
+        self._points, self._norm, self._watch = points, norm, watch
+        self.labels = np.full(source.rows, -1, np.int32)
+        self.centers = new_centers(len(centers), source)
+        self._frame = frame_for(points, source, centers)
+        self._ledger = new_ledger(source, len(centers))
+        self._fresh = True
+        self._passes = 0
+
+    def suits(self, source: Source, centers: Floats) -> bool:
+        return len(self.labels) == source.rows and len(self.centers.exact) == len(centers)
+
+    def forget(self) -> None:
+        """Other rows are coming."""
+        self.labels.fill(-1)
+        self._ledger.clear()
+        self._fresh, self._passes = True, 0
+
+    def assign(self, source: Source, centers: Floats) -> Totals:
+        centers = np.require(centers, np.float64, "CWE")
+        if not move_centers(self.centers, centers, self._frame, self._norm):
+            self._frame, self._fresh = frame_for(self._points, source, centers), True
+            move_centers(self.centers, centers, self._frame, self._norm)
+        tied = np.zeros(1, np.uint8)
+        self._label(Pass(source, self._frame, self.centers, self._ledger, self.labels, tied, self._norm, self._fresh))
+        sums, weights, moved, spoiled = settle(self._ledger, source.width)
+        if spoiled:
+            sums, weights = recount(source, self._ledger, self.labels, self._watch)
+        # After an upheaval, such as a restart, the groups of centres no longer fit and the bounds are worth little.
+        self._fresh = self._passes > 0 and 2 * moved > source.rows
+        self._passes += 1
+        return Totals(sums, weights, moved, int(tied[0]))
+
+    @abstractmethod
+    def _label(self, current: Pass) -> None: ...

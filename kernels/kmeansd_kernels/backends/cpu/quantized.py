@@ -1,0 +1,96 @@
+"""Vectors as 16-bit integers times a scale of their own, and how far distances between them can be wrong.
+
+A CPU multiplies twice as many of these as float32s, and their dot products are exact.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Singles
+from kmeansd_kernels.backends.cpu.frame import ROUNDING, TINY
+from kmeansd_kernels.native.jit import inline
+from kmeansd_kernels.native.vectors import (
+    LANES,
+    Memory,
+    Vector,
+    as_pairs,
+    convert,
+    load,
+    maximum,
+    multiply_add,
+    pair_products,
+    splat,
+    square_root,
+    store,
+    total,
+)
+
+CHUNK = 2 * LANES  # columns in one vector of pairs
+_LENGTH = np.float32(32000)  # of every quantized vector: no entry overflows 16 bits, and no dot product 32
+_SCORE_ERROR = np.float32(48 * ROUNDING)  # a score's rounding, against the squares of its row's length and its distance
+
+
+class Quantized(NamedTuple):
+    scale: float
+    square: float  # of the quantized vector's length
+    length: float  # of the original
+
+
+def relative_error(width: int) -> np.float32:
+    """How far a quantized vector can be from its original, against its length, with the roundings around it."""
+    return np.float32(1.02 * 0.5 * math.sqrt(width) / _LENGTH + 64 * ROUNDING)
+
+
+@inline
+def quantize(values: Singles, pairs: Memory) -> Quantized:
+    """`values` is padded with zeros to whole chunks."""
+    squares = splat(np.float32(0), CHUNK)
+    for column in range(0, len(values), CHUNK):
+        squares = multiply_add(load(values, column, CHUNK), load(values, column, CHUNK), squares)
+    length = max(np.sqrt(total(squares)), TINY)
+    gain, products = _LENGTH / length, splat(np.int32(0), LANES)
+    for column in range(0, len(values), CHUNK):
+        chunk = as_pairs(convert(load(values, column, CHUNK) * gain, np.int32))
+        products += pair_products(chunk, chunk)
+        store(pairs, column >> 1, chunk)
+    scale = length * (np.float32(1) / _LENGTH)
+    return Quantized(scale, np.float32(total(products)) * scale * scale, length)
+
+
+@inline
+def dot_product(first: Memory, second: Memory, pairs: int) -> float:
+    products = splat(np.int32(0), LANES)
+    for pair in range(0, pairs, LANES):
+        products += pair_products(load(first, pair, LANES), load(second, pair, LANES))
+    return np.float32(total(products))
+
+
+# A *score* is the squared distance between a quantized row and a quantized centre. The true distance differs from
+# its root by at most error × (row's length + centre's length), and that centre's length ≤ row's length + distance.
+
+
+@inline
+def distance_above(score: float, length: float, error: float) -> float:
+    root = np.sqrt(max(score, np.float32(0)) + _SCORE_ERROR * length * length)
+    return (root + np.float32(2) * error * length) * (np.float32(1) + np.float32(2) * error)
+
+
+@inline
+def distances_below(scores: Vector, lengths: Vector, error: float) -> Vector:
+    roots = square_root(maximum(scores - lengths * lengths * _SCORE_ERROR, 0))
+    return maximum(roots * (np.float32(1) - error) - lengths * (np.float32(2) * error), 0)
+
+
+@inline
+def score_margin(distance: float, length: float, longest_center: float, error: float) -> float:
+    """How far the truly nearest centre's score can be above the least score, if that is within `distance`.
+
+    The row's own error counts only along the line between the two centres, which makes this far tighter than the
+    bounds above when the centres crowd together.
+    """
+    row_error, center_error = error * length, error * min(longest_center, length + distance)
+    crossed = np.float32(4) * (row_error * min(longest_center, distance) + center_error * distance)
+    rounding = np.float32(2) * _SCORE_ERROR * (length * length + distance * distance)
+    return crossed + (row_error + center_error) * (row_error + center_error) + rounding

@@ -1,0 +1,115 @@
+"""`Rows` on the tuned CPU kernels."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Floats, Indices, Labels
+from kmeansd_kernels.backends.cpu.gaps import BLOCK, draw_rows, lower_gaps, measure_parts, try_candidates
+from kmeansd_kernels.backends.cpu.labeller import Labeller
+from kmeansd_kernels.backends.cpu.narrow import NarrowLabeller
+from kmeansd_kernels.backends.cpu.wide import WideLabeller
+from kmeansd_kernels.backends.interface import Costs, Rows, Totals
+from kmeansd_kernels.native.source import Source, source_of
+from kmeansd_kernels.native.threads import part_count, run_parts
+from kmeansd_kernels.points import Points
+from kmeansd_kernels.watch import Watch
+
+_NO_LABELS = np.empty(0, np.int32)
+_SPACER = 8  # values between the totals of two parts, so that threads do not share a cache line
+
+
+def is_wide(width: int, k: int, norm: int) -> bool:
+    """The wide filter pays more for each row and less for each distance."""
+    return norm == 2 and width >= 8 and (width >= 48 or width * k >= 1500)
+
+
+class CpuRows(Rows):
+    def __init__(self, points: Points, norm: int, watch: Watch) -> None:
+        super().__init__(points, norm, watch)
+        self._source = source_of(points)
+        self._parts = part_count(points.count, points.width, 64)
+        self._labellers: dict[str, Labeller] = {}
+        self._costs: Costs | None = None
+        self._gaps = self._running_costs = np.empty(0)
+
+    def assign(self, centers: Floats) -> Totals:
+        self._costs = None
+        return self._labeller("all", self._source, centers).assign(self._source, centers)
+
+    def sample_totals(self, indices: Indices, centers: Floats) -> Totals:
+        source = self._source._replace(rows=len(indices), picks=np.require(indices, np.int64, "CWE"))
+        labeller = self._labeller("sample", source, centers)
+        labeller.forget()
+        return labeller.assign(source, centers)
+
+    def measure(self) -> Costs:
+        if self._costs is None:
+            centers = self._labellers["all"].centers.exact
+            costs = np.zeros((self._parts, len(centers) + _SPACER, 2))
+            self._run(measure_parts, 1, centers, self.labels(), self.norm, costs)
+            self._costs = Costs(*costs[:, : len(centers)].sum(0).T.copy())
+        return self._costs
+
+    def labels(self) -> Labels:
+        return self._labellers["all"].labels
+
+    def distances(self) -> Floats:
+        gaps = np.empty(self.points.count)
+        self._lower(self._labellers["all"].centers.exact, self.labels(), gaps)
+        return gaps if self.norm == 1 else np.sqrt(gaps, out=gaps)
+
+    def reset_gaps(self, assigned: bool) -> float:
+        if not len(self._gaps):
+            self._gaps = np.empty(self.points.count)
+        if not assigned:
+            self._gaps.fill(math.inf)
+            return math.inf
+        self._running_costs = self._lower(self._labellers["all"].centers.exact, self.labels(), self._gaps)
+        return float(self._running_costs[-1])
+
+    def trial_costs(self, candidates: Floats) -> Floats:
+        costs = np.zeros((self._parts, len(candidates) + _SPACER))
+        self._run(try_candidates, len(candidates), self._padded(candidates), self.norm, self._gaps, costs)
+        summed: Floats = costs[:, : len(candidates)].sum(0)
+        return summed
+
+    def add_center(self, center: Floats) -> float:
+        self._running_costs = self._lower(self._padded(center[None]), _NO_LABELS, self._gaps)
+        return float(self._running_costs[-1])
+
+    def draw(self, fractions: Floats) -> Indices:
+        return draw_rows(self._source, self._gaps, self._running_costs, np.array(fractions))
+
+    def gaps_at(self, indices: Indices) -> Floats:
+        return self._gaps[indices]
+
+    def farthest(self) -> tuple[int, float]:
+        weights, row = self.points.weights, int(self._gaps.argmax())
+        if weights is not None and weights[row] == 0:
+            row = int(np.where(weights > 0, self._gaps, -1).argmax())
+        return row, float(self._gaps[row])
+
+    def _labeller(self, role: str, source: Source, centers: Floats) -> Labeller:
+        if role in self._labellers and not self._labellers[role].suits(source, centers):
+            del self._labellers[role]  # frees its memory before the next one's is taken
+        if role not in self._labellers:
+            kind = WideLabeller if is_wide(source.width, len(centers), self.norm) else NarrowLabeller
+            self._labellers[role] = kind(self.points, source, centers, self.norm, self.watch)
+        return self._labellers[role]
+
+    def _lower(self, centers: Floats, labels: Labels, gaps: Floats) -> Floats:
+        block_costs = np.empty(-(-self.points.count // BLOCK))
+        self._run(lower_gaps, 1, centers, labels, self.norm, gaps, block_costs)
+        return block_costs.cumsum()
+
+    def _padded(self, centers: Floats) -> Floats:
+        padded = np.zeros((len(centers), self._source.padded))
+        padded[:, : self.points.width] = centers
+        return padded
+
+    def _run(self, work: Callable[..., None], gaps_per_row: int, *arguments: Any) -> None:
+        cycles = self.points.count * gaps_per_row * (8 + self.points.width / 2)
+        run_parts(work, self.points.count, self._parts, cycles, self.watch, self._source, *arguments)
