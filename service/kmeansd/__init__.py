@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from kmeansd.pipeline import fit
     from kmeansd.result import Prediction, Result
 
+__version__ = "0.1.0"
 __all__ = [
     "BadInputError",
     "BadOptionError",

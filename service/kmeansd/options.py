@@ -12,6 +12,8 @@ from kmeansd_kernels.plan import Algorithm, Device, EmptyPolicy, Metric, Plan
 Output = Literal["json", "csv", "parquet", "npz", "plot", "steps", "image"]
 
 LIST_OPTIONS = frozenset({"init_range", "weights", "columns", "exclude", "include"})
+READING_OPTIONS = {"delimiter", "decimal", "header", "encoding", "sheet"}
+PREDICT_OPTIONS = READING_OPTIONS | {"include", "device", "output"}
 FLAG_OPTIONS = frozenset({"header", "save"})
 _OTHER_TOOLS_NAMES = {"n_clusters": "k", "clusters": "k", "random_state": "seed", "sample_weight": "weights"}
 

@@ -13,10 +13,8 @@ from kmeansd.inputs.json_matrix import read_numbers
 from kmeansd.inputs.read import read_request
 from kmeansd.inputs.source import Matrix, Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
-from kmeansd.options import Options
+from kmeansd.options import READING_OPTIONS, Options
 from kmeansd_kernels.watch import Watch
-
-_READING_OPTIONS = {"delimiter", "decimal", "header", "encoding", "sheet"}
 
 
 def read_object(data: Any, options: Options) -> Source:
@@ -34,7 +32,7 @@ def read_object(data: Any, options: Options) -> Source:
 
 
 def _file(content: Path | bytes, options: Options, limits: Limits) -> Source:
-    source = read_request(content, options.model_dump(include=_READING_OPTIONS), limits).source
+    source = read_request(content, options.model_dump(include=READING_OPTIONS), limits).source
     if isinstance(source, str):
         raise BadInputError("A stored dataset lives on a server: use kmeansd.Client.")
     return source

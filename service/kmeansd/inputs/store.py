@@ -1,5 +1,6 @@
 """A parsed source in a folder, memory-mapped when it is opened again. docs/inputs.md describes the files."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,26 +10,37 @@ import orjson
 from kmeansd.archive import check_version
 from kmeansd.inputs.body import GZIP_MAGIC, inflate_into, map_file
 from kmeansd.inputs.npy import read_npy
-from kmeansd.inputs.read import Request, format_of, read_request
+from kmeansd.inputs.read import Request, format_of, memory_to_read, read_request
 from kmeansd.inputs.source import Matrix, Picture, Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
 from kmeansd_kernels.watch import Watch
 
 _VERSION = 1
+_HEAD_BYTES = 1024
 _MANIFEST = "source.json"
 _VALUES = "values.npy"
 _CELLS = "cells.arrow"
 _PICTURE_ARRAYS = ("colors", "counts", "inverse", "alpha")
 
 
-def store_file(upload: Path, folder: Path, fields: dict[str, Any], limits: Limits = DEFAULT_LIMITS) -> Request:
-    """Read an upload and save its source, if it has one. An NPY file is moved into the folder unread."""
+def store_file(
+    upload: Path,
+    folder: Path,
+    fields: dict[str, Any],
+    limits: Limits = DEFAULT_LIMITS,
+    reserve: Callable[[int], None] = lambda _: None,
+) -> Request:
+    """Read an upload and save its source, if it has one. An NPY file is moved into the folder unread.
+
+    `reserve` is told how much memory the reading will take, and may refuse.
+    """
     if map_file(upload)[:2] == GZIP_MAGIC:
         inflated = folder / "inflated"
         with inflated.open("wb") as file:
             inflate_into(file, map_file(upload), limits, Watch())
         inflated.replace(upload)
     body = map_file(upload)
+    reserve(memory_to_read(bytes(body[:_HEAD_BYTES]), len(body), limits))
     request = read_request(body, fields, limits)
     if format_of(body)[0] == "npy":
         upload.rename(folder / _VALUES)

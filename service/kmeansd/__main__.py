@@ -1,0 +1,3 @@
+from kmeansd.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,104 @@
+"""Stored datasets."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import orjson
+from fastapi import APIRouter, Request, Response
+from pydantic import ValidationError
+
+from kmeansd.api import documents
+from kmeansd.api.body import Body
+from kmeansd.api.intake import read_into_folder, require_room
+from kmeansd.api.parameters import PAGE_SIZE, Cursor, Id, Limit
+from kmeansd.api.replies import describe_invalid
+from kmeansd.api.service import TheService, Work
+from kmeansd.errors import BadInputError, BadOptionError, TooLargeError, kernel_errors_translated
+from kmeansd.inputs.store import store_file
+from kmeansd.memory import describe_bytes
+from kmeansd.options import READING_OPTIONS
+from kmeansd.records import Dataset, Page
+from kmeansd.storage.blobs import Blobs
+
+if TYPE_CHECKING:
+    from kmeansd.storage.store import Store
+
+_LONGEST_RECIPE_BYTES = 2**22
+
+router = APIRouter(prefix="/v1/datasets", tags=["Datasets"])
+
+
+@router.post("", summary="Store rows", status_code=201, openapi_extra=documents.UPLOAD)
+async def upload_dataset(request: Request, response: Response, service: TheService) -> Dataset:
+    """Takes any body that `/v1/cluster` does. It is read once, here."""
+    body = await service.upload_of(request)
+
+    def store(work: Work) -> Dataset:
+        with service.store.folders.draft("dataset") as folder:
+            source, options = read_into_folder(service, body, folder, work)
+            if isinstance(source, str):
+                raise BadInputError("Send the rows themselves, as a file or in 'data'.")
+            unused = sorted(options.model_fields_set - READING_OPTIONS)
+            notes = [f"Option '{name}' is not stored with a dataset: give it with each job." for name in unused]
+            return service.store.datasets.add(folder, notes)
+
+    return _created(await service.perform(body, store), response)
+
+
+@router.post("/generate", summary="Generate Gaussian blobs", status_code=201, openapi_extra=documents.GENERATE)
+async def generate_dataset(request: Request, response: Response, service: TheService) -> Dataset:
+    """Row i is drawn around centre i modulo their number."""
+    body = await Body.begin(request, _LONGEST_RECIPE_BYTES, service.settings.body_timeout_seconds)
+
+    def generate(work: Work) -> Dataset:
+        blobs, limit = _read_blobs(body), service.settings.max_dataset_bytes
+        size = blobs.center_bytes * blobs.rows_per_center
+        if limit and size > limit:
+            raise TooLargeError(f"The dataset would be {describe_bytes(size)}; the limit is {describe_bytes(limit)}.")
+        require_room(service, size)
+        work.claim.resize(blobs.center_bytes)
+        with service.store.folders.draft("dataset") as folder, kernel_errors_translated():
+            blobs.write(folder / "generated", work.watch.check)
+            store_file(folder / "generated", folder, {})
+            return service.store.datasets.add(folder)
+
+    return _created(await service.perform(body, generate), response)
+
+
+@router.get("", summary="List datasets")
+async def list_datasets(service: TheService, limit: Limit = PAGE_SIZE, cursor: Cursor = None) -> Page[Dataset]:
+    """The first page also takes in what has changed in the operator's read-only folder."""
+
+    def page(store: Store) -> Page[Dataset]:
+        if cursor is None:
+            store.datasets.follow_shelf()
+        return store.datasets.page(limit, cursor)
+
+    return await service.look_up(page)
+
+
+@router.get("/{id}", summary="Describe a dataset")
+async def get_dataset(identifier: Id, service: TheService) -> Dataset:
+    return await service.look_up(lambda store: store.datasets.get(identifier))
+
+
+@router.delete("/{id}", summary="Delete a dataset", status_code=204)
+async def delete_dataset(identifier: Id, service: TheService) -> None:
+    """Jobs that were already accepted still run; the disk is freed when the last has ended."""
+    await service.look_up(lambda store: store.datasets.delete(identifier))
+
+
+def _created(dataset: Dataset, response: Response) -> Dataset:
+    response.headers["Location"] = f"{router.prefix}/{dataset.id}"
+    return dataset
+
+
+def _read_blobs(body: Body) -> Blobs:
+    try:
+        inside = orjson.loads(b"".join(body.content()) or b"{}")
+        return Blobs.model_validate(body.fields() | inside)
+    except (orjson.JSONDecodeError, TypeError):
+        raise BadInputError("The body must be a JSON object.") from None
+    except ValidationError as error:
+        raise BadOptionError(describe_invalid(error.errors(include_input=False), 0)) from None

@@ -1,0 +1,119 @@
+"""The OpenAPI document. Endpoints that read their own bodies are described here, from the same models."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.openapi.utils import get_openapi
+
+from kmeansd.api.replies import PROBLEM_JSON
+from kmeansd.options import NAMES, PREDICT_OPTIONS, READING_OPTIONS, Options
+from kmeansd.outputs import FORMATS
+from kmeansd.records import Problem
+from kmeansd.result import Prediction, Result
+from kmeansd.storage.blobs import Blobs
+
+Json = dict[str, Any]
+
+_REFERENCE = "#/components/schemas/{model}"
+_FILE = {"type": "string", "format": "binary"}
+_NUMBERS = {"type": "array", "items": {"type": "number"}}
+_DATA = {
+    "description": "A matrix as nested or flat lists, or a table as a list of records or an object of columns.",
+    "anyOf": [{"type": "array", "items": _NUMBERS}, _NUMBERS, {"type": "array"}, {"type": "object"}],
+}
+_DATASET = {"type": "string", "description": "A stored dataset's id, in place of `data`."}
+_POINTS = [[1, 1], [1.5, 2], [5, 7], [4.5, 5]]
+_PEOPLE = [{"age": 23, "income": 30}, {"age": 25, "income": 34}, {"age": 58, "income": 91}, {"age": 61, "income": 88}]
+_CSV = "age,income\n23,30\n25,34\n58,91\n61,88\n"
+_FITS = {
+    "matrix": {"data": _POINTS, "k": 2},
+    "table": {"data": _PEOPLE, "k": 2, "include": ["distances"]},
+    "sampled": {"data": _POINTS, "k": 2, "algorithm": "sampled", "sample_rate": 1, "seed": 7},
+    "saved": {"data": _POINTS, "k": 2, "save": True},
+}
+_ANSWER_HEADERS = {
+    "Kmeansd-K": "The number of clusters.",
+    "Kmeansd-Error": "The mean distance from a row to its centroid.",
+    "Kmeansd-Warnings": "A JSON array of sentences.",
+    "Kmeansd-Model": "The model's id, if there is one.",
+}
+
+
+def _schema(name: str) -> Json:
+    return {"$ref": _REFERENCE.format(model=name)}
+
+
+def _takes_rows(names: Iterable[str], examples: Json, stored: bool = True, path: Iterable[Json] = ()) -> Json:
+    """The three forms of a body, with the named options."""
+    options = {name: schema for name, schema in _OPTIONS.items() if name in names}
+    sources = {"data": _DATA, "dataset": _DATASET} if stored else {"data": _DATA}
+    whole = {"type": "object", "properties": sources | options, "additionalProperties": False}
+    form = {"type": "object", "properties": {"file": _FILE}, "required": ["file"]}
+    query = [
+        {"name": name, "in": "query", "description": schema["description"], "schema": schema}
+        for name, schema in options.items()
+    ]
+    content = {
+        "application/json": {"schema": whole, "examples": {name: {"value": body} for name, body in examples.items()}},
+        "multipart/form-data": {"schema": form},
+        "text/csv": {"schema": {"type": "string"}, "example": _CSV},
+        "application/octet-stream": {"schema": _FILE},
+    }
+    description = (
+        "A JSON object, a file, or a form with a `file`. The content tells a file's format: CSV and its kin, XLSX, "
+        "Parquet, Arrow, NPY, JSON, JSON Lines, PNG or JPEG, gzipped or not. Options may be in the query string, "
+        "the object or the form."
+    )
+    return {
+        "parameters": [*path, *query],
+        "requestBody": {"required": True, "description": description, "content": content},
+    }
+
+
+def _answers(name: str) -> Json:
+    content = {each.media_type.partition(";")[0]: {"schema": _FILE} for each in FORMATS.values()}
+    headers = {name: {"description": text, "schema": {"type": "string"}} for name, text in _ANSWER_HEADERS.items()}
+    success = {
+        "description": "The answer, as `output` asks. The headers come with every output but JSON.",
+        "content": content | {"application/json": {"schema": _schema(name)}},
+        "headers": headers,
+    }
+    return {"responses": {"200": success}}
+
+
+# The page would send a default as though it had been chosen, which can conflict with the options that were.
+_OPTIONS = {
+    name: {key: value for key, value in schema.items() if key not in ("default", "title")}
+    for name, schema in Options.model_json_schema()["properties"].items()
+}
+_MODEL_ID = {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}
+
+CLUSTER = _takes_rows(NAMES, _FITS) | _answers("Result")
+SUBMIT = _takes_rows(NAMES, _FITS)
+PREDICT = _takes_rows(PREDICT_OPTIONS, {"matrix": {"data": [[1, 2]]}}, path=[_MODEL_ID]) | _answers("Prediction")
+UPLOAD = _takes_rows(READING_OPTIONS, {"matrix": {"data": _POINTS}, "table": {"data": _PEOPLE}}, stored=False)
+RESULT = _answers("Result")
+EVENTS = {"responses": {"200": {"content": {"text/event-stream": {"schema": {"type": "string"}}}}}}
+_BLOBS = {"schema": _schema("Blobs"), "example": {"centers": [[0, 0], [8, 8]], "rows_per_center": 100, "std": 1}}
+GENERATE = {"requestBody": {"content": {"application/json": _BLOBS}}}
+
+
+def describe(app: FastAPI, has_key: bool) -> Json:
+    document = get_openapi(title=app.title, summary=app.summary, version=app.version, routes=app.routes)
+    schemas = document["components"]["schemas"]
+    for answer in (Result, Prediction):
+        schemas[answer.__name__] = schema = answer.json_schema(_REFERENCE)
+        schemas |= schema.pop("$defs", {})
+    schemas |= {model.__name__: model.model_json_schema() for model in (Problem, Blobs)}
+    del schemas["HTTPValidationError"], schemas["ValidationError"]  # FastAPI's own form of a failure
+    failure = {"content": {PROBLEM_JSON: {"schema": _schema("Problem")}}}
+    for path in document["paths"].values():
+        for operation in path.values():
+            operation["responses"].pop("422", None)
+            operation["responses"]["4XX"] = {"description": "The request is refused; `detail` says why.", **failure}
+            operation["responses"]["5XX"] = {"description": "The server is overloaded or out of disk.", **failure}
+    if has_key:
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"key": []}]
+    return document

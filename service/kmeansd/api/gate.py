@@ -1,0 +1,65 @@
+"""The one middleware: a request id, the access checks, failures as problems, a log line and metrics."""
+
+import asyncio
+import random
+import re
+import time
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from kmeansd.api.access import PROBES, Access
+from kmeansd.api.metrics import Metrics
+from kmeansd.api.replies import problem_reply
+from kmeansd.errors import UnavailableError
+from kmeansd.logs import log, log_failure
+from kmeansd.records import Problem, explain
+
+_REQUEST_ID = re.compile(rb"[\w.:-]{1,64}")
+_METHODS = frozenset({"GET", "HEAD", "POST", "DELETE"})
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, access: Access, metrics: Metrics) -> None:
+        self._app = app
+        self._access = access
+        self._metrics = metrics
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began, status = time.perf_counter(), 0
+        headers = dict(scope["headers"])
+        request_id = headers.get(b"x-request-id", b"")
+        if not _REQUEST_ID.fullmatch(request_id):
+            request_id = b"%016x" % random.getrandbits(64)
+
+        async def send_stamped(message: Message) -> None:
+            nonlocal status
+            if not status:
+                status = message["status"]
+                stamps = (b"x-request-id", request_id), (b"x-content-type-options", b"nosniff")
+                message["headers"] = [*message["headers"], *stamps]
+            await send(message)
+
+        try:
+            self._access.check(scope["path"], headers)
+            await self._app(scope, receive, send_stamped)
+        except (Exception, asyncio.CancelledError) as error:
+            problem = _problem(error, request_id.decode())
+            if not status:
+                await problem_reply(problem)(scope, receive, send_stamped)
+        self._record(scope, status, time.perf_counter() - began, request_id.decode())
+
+    def _record(self, scope: Scope, status: int, seconds: float, request_id: str) -> None:
+        """The route's pattern stands for the path, which holds ids and whatever else a caller typed."""
+        route = getattr(scope.get("route"), "path", "other")
+        method = scope["method"] if scope["method"] in _METHODS else "other"
+        self._metrics.observe(method, route, status, seconds)
+        if route not in PROBES:
+            log("Request", method=method, route=route, status=status, seconds=round(seconds, 6), request_id=request_id)
+
+
+def _problem(error: BaseException, request_id: str) -> Problem:
+    if isinstance(error, asyncio.CancelledError):
+        error = UnavailableError("The server is shutting down.")
+    elif not explain(error):
+        log_failure("A request met a fault", error, request_id=request_id)
+    return Problem.of(error)

@@ -1,0 +1,81 @@
+"""From a body to rows and options: in memory for an answer now, or in a folder for later."""
+
+from collections.abc import Set
+from dataclasses import replace
+from pathlib import Path
+
+from kmeansd.api.body import Body
+from kmeansd.api.service import Service, Work
+from kmeansd.errors import BadOptionError, DiskFullError
+from kmeansd.inputs.read import Request, format_of, memory_to_read, read_request
+from kmeansd.inputs.source import Matrix, Source, Table
+from kmeansd.inputs.store import store_file
+from kmeansd.memory import describe_bytes
+from kmeansd.options import READING_OPTIONS, Options
+from kmeansd.storage.folders import room_in
+
+_ROOM_CHECK_BYTES = 2**22
+
+
+def read_if_trivial(service: Service, body: Body) -> Request | None:
+    """For a small body that cannot unpack to anything larger, which costs less to read than a change of thread."""
+    if body.is_small and not body.form and format_of(body.head)[0] in ("json", "npy"):
+        return read_request(body.head, body.fields(), service.limits)
+    return None
+
+
+def read_into_memory(service: Service, body: Body, work: Work) -> Request:
+    content, claimed = bytearray(), 0
+    for piece in body.content():
+        content += piece
+        if len(content) > claimed:
+            claimed = max(len(content), body.declared_size)
+            work.claim.resize(claimed + memory_to_read(bytes(content[:1024]), claimed, service.limits))
+    return read_request(content, body.fields(), service.limits, work.watch)
+
+
+def read_into_folder(service: Service, body: Body, folder: Path, work: Work) -> Request:
+    upload = folder / "upload"
+    room = require_room(service, body.declared_size)
+    with upload.open("wb") as file:
+        next_check = _ROOM_CHECK_BYTES
+        for piece in body.content():
+            file.write(piece)
+            if file.tell() >= next_check:  # the size may be unknown, and others are writing too
+                require_room(service, 0)
+                next_check += _ROOM_CHECK_BYTES
+    limits = replace(service.limits, body_bytes=service.settings.max_dataset_bytes or room)
+    request = store_file(upload, folder, body.fields(), limits, work.claim.resize)
+    upload.unlink(missing_ok=True)
+    require_room(service, 0)
+    return _without_late_options(request)
+
+
+def require_room(service: Service, wanted: int) -> int:
+    room = room_in(service.settings.data_dir)
+    if wanted >= room:
+        raise DiskFullError(
+            f"The server's disk has room for {describe_bytes(room)}, so this was not stored. Delete datasets or jobs."
+        )
+    return room
+
+
+def rows_of(service: Service, request: Request) -> tuple[Source, int]:
+    """With the memory that they hold. A stored dataset holds none, since it is mapped."""
+    source = _without_late_options(request).source
+    if isinstance(source, str):
+        return service.store.datasets.open(source), 0
+    if isinstance(source, Matrix):
+        return source, source.values.nbytes
+    return source, source.cells.nbytes if isinstance(source, Table) else source.inverse.nbytes
+
+
+def refuse_options(options: Options, names: Set[str], reason: str) -> None:
+    if given := options.model_fields_set & names:
+        raise BadOptionError(f"Option '{min(given)}' {reason}.")
+
+
+def _without_late_options(request: Request) -> Request:
+    if isinstance(request.source, str):
+        refuse_options(request.options, READING_OPTIONS, "belongs to the upload: a stored dataset is read already")
+    return request

@@ -1,0 +1,27 @@
+"""Stored models. Predicting with one is in `clustering`."""
+
+from fastapi import APIRouter, Response
+
+from kmeansd.api.parameters import PAGE_SIZE, Cursor, Id, Limit
+from kmeansd.api.service import TheService
+from kmeansd.archive import to_json
+from kmeansd.records import ModelDetail, ModelSummary, Page
+
+router = APIRouter(prefix="/v1/models", tags=["Models"])
+
+
+@router.get("", summary="List models")
+async def list_models(service: TheService, limit: Limit = PAGE_SIZE, cursor: Cursor = None) -> Page[ModelSummary]:
+    return await service.look_up(lambda store: store.models.page(limit, cursor))
+
+
+@router.get("/{id}", summary="Read a model", response_model=ModelDetail)
+async def get_model(identifier: Id, service: TheService) -> Response:
+    content = await service.look_up(lambda store: to_json(store.models.detail(identifier)))
+    return Response(content, media_type="application/json")
+
+
+@router.delete("/{id}", summary="Delete a model", status_code=204)
+async def delete_model(identifier: Id, service: TheService) -> None:
+    """Jobs that start from it still run."""
+    await service.look_up(lambda store: store.models.delete(identifier))

@@ -1,0 +1,34 @@
+"""The web page and the OpenAPI page. Neither loads anything from another host."""
+
+from pathlib import Path
+
+from fastapi import APIRouter
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import FileResponse, HTMLResponse
+from fastapi.staticfiles import StaticFiles
+
+_WEB = Path(__file__).parents[1] / "web"
+_POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.get("/")
+async def web_page() -> FileResponse:
+    return FileResponse(_WEB / "index.html", headers={"Content-Security-Policy": _POLICY})
+
+
+@router.get("/docs")
+async def openapi_page() -> HTMLResponse:
+    return get_swagger_ui_html(
+        openapi_url="openapi.json",
+        title="kmeansd API",
+        swagger_js_url="docs/assets/swagger-ui-bundle.js",
+        swagger_css_url="docs/assets/swagger-ui.css",
+        swagger_favicon_url="docs/assets/favicon-32x32.png",
+        swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
+    )
+
+
+router.mount("/static", StaticFiles(directory=_WEB, check_dir=False))
+router.mount("/docs/assets", StaticFiles(packages=[("fastapi_swagger", "resources")]))

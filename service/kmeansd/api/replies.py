@@ -1,0 +1,49 @@
+"""Answers and failures as HTTP responses."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fastapi import Response
+
+from kmeansd.errors import quoted
+from kmeansd.options import Output
+from kmeansd.outputs import FORMATS
+from kmeansd.records import Problem
+from kmeansd.result import Prediction, Result
+
+PROBLEM_JSON = "application/problem+json"
+_LONGEST_WARNINGS = 3_000  # proxies refuse replies whose headers pass 4 KB
+_PROBLEM_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "1"}}
+
+
+def answer_reply(answer: Result | Prediction, output: Output, content: bytes) -> Response:
+    headers = None
+    if output != "json":
+        headers = {"Kmeansd-K": str(answer.k), "Kmeansd-Error": repr(float(answer.error))}
+        headers["Kmeansd-Warnings"] = _header_list(answer.warnings)
+        if answer.model:
+            headers["Kmeansd-Model"] = answer.model
+    return Response(content, headers=headers, media_type=FORMATS[output].media_type)
+
+
+def problem_reply(problem: Problem, headers: Mapping[str, str] | None = None) -> Response:
+    headers = headers or _PROBLEM_HEADERS.get(problem.status)
+    return Response(problem.model_dump_json(), problem.status, headers, PROBLEM_JSON)
+
+
+def describe_invalid(errors: Sequence[Mapping[str, Any]], name_at: int) -> str:
+    """The first of pydantic's complaints, without the value. `name_at` is the field's place in its location."""
+    first = errors[0]
+    return f"{quoted(str(first['loc'][name_at]))}: {first['msg'].removeprefix('Value error, ')}."
+
+
+def _header_list(warnings: list[str]) -> str:
+    """JSON with everything but printable ASCII escaped."""
+    kept, length = [], 0
+    for warning in warnings:
+        if (length := length + len(json.dumps(warning)) + 2) > _LONGEST_WARNINGS:
+            kept.append(f"{len(warnings) - len(kept)} more warnings are in output=json.")
+            break
+        kept.append(warning)
+    return json.dumps(kept)

@@ -1,0 +1,169 @@
+"""What the routes share: readiness, the store, and the bounds on concurrent work."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from importlib import import_module
+from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeVar
+
+from fastapi import Depends, Request
+
+from kmeansd.api.body import Body
+from kmeansd.errors import KmeansdError, OverloadedError, QueueFullError, UnavailableError
+from kmeansd.logs import log, log_failure
+from kmeansd.memory import Claim, MemoryBudget
+from kmeansd.settings import Settings
+from kmeansd.startup import warm_up
+from kmeansd_kernels.watch import Watch
+
+if TYPE_CHECKING:
+    from kmeansd.jobs.crew import Crew
+    from kmeansd.storage.store import Store
+
+T = TypeVar("T")
+
+_LOOKUP_THREADS = 12
+_REOPEN_SECONDS = 5
+_READERS = ("delimited", "features", "picture", "workbook", "columnar", "records")
+
+
+class Work(NamedTuple):
+    """What a request has while it runs on a thread."""
+
+    watch: Watch  # cancelled when the caller hangs up
+    claim: Claim
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.limits = settings.limits
+        self.budget = MemoryBudget(settings.max_memory_bytes)
+        self.ready = asyncio.Event()
+        self.stopping = False
+        self.performing = 0
+        self.waiting = 0
+        self.crew: Crew | None = None
+        self._opening = threading.Lock()
+        # A thread for each request and no queue, so that a small one never waits behind a large one.
+        self._heavy = ThreadPoolExecutor(settings.max_requests, "request")
+        self._lookups = ThreadPoolExecutor(_LOOKUP_THREADS, "lookup")
+
+    async def warm_up(self) -> None:
+        await _on_daemon_thread(lambda: warm_up(self.settings, log))
+        gc.freeze()
+        gc.enable()
+        self.ready.set()
+
+    async def start_jobs(self) -> None:
+        """Clustering needs no database, so it goes on while we wait for one."""
+        while self.crew is None:
+            try:
+                await self.look_up(lambda _: None)
+            except Exception as error:
+                if isinstance(error, KmeansdError):
+                    log(str(error), "error")
+                else:
+                    log_failure("The store cannot be opened", error)
+                await asyncio.sleep(_REOPEN_SECONDS)
+
+    async def load_readers(self) -> None:
+        """They load on first use, which a first request would otherwise wait for."""
+        await _on_daemon_thread(lambda: [import_module(f"kmeansd.inputs.{name}") for name in _READERS])
+
+    async def stop(self) -> None:
+        self.stopping = True
+        await asyncio.to_thread(self._stop_crew)
+
+    @property
+    def store(self) -> Store:
+        """Blocks while it is first opened, so the event loop uses `look_up` instead."""
+        return (self.crew or self._start_crew()).store
+
+    async def look_up(self, query: Callable[[Store], T]) -> T:
+        """For brief work on the store."""
+        await self.ready.wait()
+        return await asyncio.get_running_loop().run_in_executor(self._lookups, lambda: query(self.store))
+
+    async def body_of(self, request: Request) -> Body:
+        """One that will be held in memory."""
+        return await Body.begin(request, self.limits.body_bytes, self.settings.body_timeout_seconds)
+
+    async def upload_of(self, request: Request) -> Body:
+        """One that goes to the disk."""
+        return await Body.begin(request, self.settings.max_dataset_bytes, self.settings.body_timeout_seconds)
+
+    async def perform(self, body: Body, task: Callable[[Work], T]) -> T:
+        """For work of any length."""
+        if self.performing >= self.settings.max_requests:
+            raise OverloadedError(f"{self.performing} requests are in progress already. Try again shortly.")
+        watch = Watch()
+        hang_up = asyncio.create_task(body.hang_up())
+        hang_up.add_done_callback(lambda _: watch.cancel())
+        self.performing += 1
+        try:
+            await self.ready.wait()
+            return await asyncio.get_running_loop().run_in_executor(self._heavy, self._run, task, watch)
+        finally:
+            self.performing -= 1
+            hang_up.cancel()
+
+    def admit_waiter(self) -> None:
+        if self.waiting >= self.settings.max_waiters:
+            raise QueueFullError(f"{self.waiting} callers are waiting on jobs already. Poll without waiting.")
+
+    @contextmanager
+    def waiter(self) -> Iterator[None]:
+        self.waiting += 1
+        try:
+            yield
+        finally:
+            self.waiting -= 1
+
+    def _run(self, task: Callable[[Work], T], watch: Watch) -> T:
+        with self.budget.claim() as claim:
+            return task(Work(watch, claim))
+
+    def _start_crew(self) -> Crew:
+        from kmeansd.jobs.crew import Crew  # SQLAlchemy would be a fifth of the time to readiness
+        from kmeansd.storage.store import Store
+
+        with self._opening:
+            if self.stopping:
+                raise UnavailableError("The server is shutting down.")
+            self.crew = self.crew or Crew(Store(self.settings), self.settings)
+            return self.crew
+
+    def _stop_crew(self) -> None:
+        with self._opening:
+            if self.crew:
+                self.crew.stop()
+
+
+async def service_of(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+TheService = Annotated[Service, Depends(service_of)]
+
+
+async def _on_daemon_thread(task: Callable[[], object]) -> None:
+    """A pool's thread would hold up the process's exit until compiling was done."""
+    future: Future[None] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            task()
+            future.set_result(None)
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    await asyncio.wrap_future(future)

@@ -1,0 +1,67 @@
+"""What operators and their tools ask."""
+
+import asyncio
+from contextlib import suppress
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from pydantic import BaseModel, Field
+
+import kmeansd
+from kmeansd.api.service import Service, TheService
+from kmeansd.errors import UnavailableError
+from kmeansd.storage.folders import room_in
+from kmeansd_kernels import engine
+
+_COUNTING_SECONDS = 2
+
+router = APIRouter(tags=["Status"])
+
+
+class Health(BaseModel):
+    status: Literal["ok"] = "ok"
+
+
+class Info(BaseModel):
+    version: str
+    device: str = Field(description="Where device=auto runs large fits.")
+    backend: str
+    reason: str = Field(description="Why that device.")
+    limits: dict[str, int]
+
+
+@router.get("/healthz", summary="Alive", openapi_extra={"security": []})
+async def health() -> Health:
+    return Health()
+
+
+@router.get("/readyz", summary="Warmed up", openapi_extra={"security": []})
+async def readiness(service: TheService) -> Health:
+    if not service.ready.is_set():
+        raise UnavailableError("The kernels are loading. On a very first start they are compiled, which takes longer.")
+    return Health()
+
+
+@router.get("/v1/info", summary="Version, device and limits")
+async def info(service: TheService) -> Info:
+    await service.ready.wait()
+    return await asyncio.to_thread(_describe, service)
+
+
+@router.get("/metrics", summary="Prometheus metrics", response_class=PlainTextResponse)
+async def metrics(request: Request, service: TheService) -> Response:
+    counts = None
+    if service.crew:
+        with suppress(UnavailableError, TimeoutError):
+            counts = await asyncio.wait_for(service.look_up(lambda store: store.jobs.counts()), _COUNTING_SECONDS)
+    return Response(request.app.state.metrics.render(counts), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def _describe(service: Service) -> Info:
+    settings = service.settings
+    limits = {name: value for name, value in settings if name.startswith("max_")}
+    limits["max_dataset_bytes"] = settings.max_dataset_bytes or room_in(settings.data_dir)
+    limits |= {f"max_{name}": getattr(service.limits, name) for name in ("nesting", "pixels", "columns", "categories")}
+    return Info(version=kmeansd.__version__, limits=limits, **engine.device_report())

@@ -1,0 +1,38 @@
+"""The `kmeansd` command. Each subcommand is a module here with `add_arguments` and `run`, imported only if chosen."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import kmeansd
+
+_COMMANDS = {
+    "serve": "Run the HTTP service, with a worker for its jobs.",
+    "fit": "Cluster a file, here or on a server.",
+    "worker": "Run stored jobs, beside servers that share the database and data folder.",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="kmeansd", description="Fast, exact k-means.")
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    commands = parser.add_subparsers(title="commands")
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:
+            module = import_module(f"{__name__}.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    arguments = parser.parse_args(words)
+    if "run" not in arguments:
+        print(f"kmeansd {kmeansd.__version__}" if arguments.version else parser.format_help().rstrip())
+        return 0 if arguments.version else 2
+    try:
+        return int(arguments.run(arguments))
+    except kmeansd.KmeansdError as error:
+        print(f"kmeansd: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

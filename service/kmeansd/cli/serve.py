@@ -1,0 +1,37 @@
+"""`kmeansd serve`."""
+
+import argparse
+import gc
+import signal
+import socket
+import sys
+
+from kmeansd.cli.flags import add_settings, load_settings
+from kmeansd.errors import UnavailableError
+from kmeansd.settings import Settings
+from kmeansd.storage.folders import make_data_dir
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_settings(parser, "host", "port", "data_dir", "workers")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn raises it again after its own shutdown
+    settings = load_settings(arguments)
+    make_data_dir(settings.data_dir)
+    with _listen(settings) as listener:  # first, so that early callers wait rather than fail
+        gc.disable()  # until the server is warm: imports make many objects, and no garbage
+        from kmeansd.api.server import serve
+
+        return serve(settings, listener)
+
+
+def _listen(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        address = (settings.host, settings.port)
+        return socket.create_server(address, family=family, backlog=2048, dualstack_ipv6=settings.host == "::")
+    except (OSError, ValueError) as error:
+        cause = str(error).partition(" (while")[0]
+        raise UnavailableError(f"Cannot listen on {settings.host}:{settings.port}: {cause}.") from None

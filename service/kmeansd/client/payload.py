@@ -1,0 +1,78 @@
+"""Rows and options as a request: arrays as NPY, frames as Arrow, files as they are."""
+
+import io
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from kmeansd.archive import to_json
+from kmeansd.ids import kind_of
+from kmeansd.inputs.objects import read_object
+from kmeansd.inputs.source import Matrix, Table
+from kmeansd.options import Options
+from kmeansd.records import Dataset
+
+Payload = Callable[[], dict[str, Any]]  # httpx's arguments, made anew for each try
+
+_PIECE_BYTES = 2**20
+_LONGEST_QUERY = 2_000
+
+
+def encode(data: Any, options: Options) -> Payload:
+    given = options.given()
+    if isinstance(data, Dataset) or (isinstance(data, str) and kind_of(data) == "dataset"):
+        body = to_json({"dataset": data if isinstance(data, str) else data.id, **given})
+        return lambda: {"content": body}
+    pieces, size = _content(data, options)
+    fields = {name: value if isinstance(value, str) else to_json(value).decode() for name, value in given.items()}
+    if sum(map(len, fields.values())) > _LONGEST_QUERY:
+        return lambda: {"data": fields, "files": {"file": b"".join(pieces())}}
+    return lambda: {"params": fields, "content": pieces(), "headers": {"Content-Length": str(size)}}
+
+
+def _content(data: Any, options: Options) -> tuple[Callable[[], Iterator[bytes]], int]:
+    if isinstance(data, str | os.PathLike):
+        path = Path(data)
+        if path.is_file():
+            return partial(_file_pieces, path), path.stat().st_size
+        data = path.read_bytes()  # a pipe can be read only once
+    if not isinstance(data, bytes):
+        source = read_object(data, options)
+        if isinstance(source, Matrix):
+            header = _npy_header(source)
+            return partial(_npy_pieces, header, source), len(header) + source.values.nbytes
+        assert isinstance(source, Table)  # only files are pictures
+        data = _arrow(source)
+    return lambda: iter([data]), len(data)
+
+
+def _file_pieces(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(partial(file.read, _PIECE_BYTES), b"")
+
+
+def _npy_header(matrix: Matrix) -> bytes:
+    header = io.BytesIO()
+    layout = {"descr": matrix.values.dtype.str, "fortran_order": False, "shape": matrix.values.shape}
+    npy_format.write_array_header_1_0(header, layout)
+    return header.getvalue()
+
+
+def _npy_pieces(header: bytes, matrix: Matrix) -> Iterator[bytes]:
+    yield header
+    for rows in np.array_split(matrix.values, min(matrix.values.nbytes // _PIECE_BYTES + 1, matrix.rows)):
+        yield rows.tobytes()
+
+
+def _arrow(table: Table) -> bytes:
+    import pyarrow as pa
+
+    sink = io.BytesIO()
+    with pa.ipc.new_file(sink, table.cells.schema) as writer:
+        writer.write_table(table.cells)
+    return sink.getvalue()

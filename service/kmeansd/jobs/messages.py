@@ -1,0 +1,22 @@
+"""What a supervisor and its worker tell each other, besides a `Progress` and a `Problem`."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from kmeansd.storage.shelf import Location
+
+
+class Task(NamedTuple):
+    job: Path
+    data: Location
+    start_from: Path | None
+    result: Path  # this and `model` are empty folders to fill
+    model: Path
+
+
+class Cancel:
+    pass
+
+
+class Done(NamedTuple):
+    model_summary: dict[str, Any]

@@ -1,0 +1,65 @@
+"""A finished job's result, in any output."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from kmeansd import outputs, pipeline
+from kmeansd.errors import ConflictError, NotFoundError
+from kmeansd.inputs.source import Source
+from kmeansd.inputs.store import open_source
+from kmeansd.memory import Claim
+from kmeansd.options import Output
+from kmeansd.records import Job
+from kmeansd.result import Result
+from kmeansd.storage import files
+from kmeansd.stored_outcome import load_outcome, load_result
+
+if TYPE_CHECKING:
+    from kmeansd.storage.store import Store
+
+_COPIES_OF_A_RESULT = 6  # its bytes, its arrays, and their text
+
+
+class Written(NamedTuple):
+    result: Result
+    output: Output
+    content: bytes
+
+
+def write_job_result(store: Store, identifier: str, output: Output | None, claim: Claim) -> Written:
+    """Without `output`, in the one that the job asked for."""
+    job, result = store.jobs.result_of(identifier)
+    try:
+        return _write(store, job, store.folders.path(result), output, claim)
+    except FileNotFoundError:
+        store.jobs.get(identifier)  # it may have been deleted meanwhile
+        raise
+
+
+def _write(store: Store, job: Job, folder: Path, output: Output | None, claim: Claim) -> Written:
+    options = files.read_options(store.folders.path(job.id))
+    output = output or options.output
+    held = _COPIES_OF_A_RESULT * (folder / files.RESULT).stat().st_size
+    claim.resize(held)
+    stored = (folder / files.RESULT).read_bytes()
+    if not outputs.FORMATS[output].module:
+        result = load_result(stored)
+        return Written(result, output, outputs.write_result(result, output))
+    if output == options.output:
+        claim.resize(held + (folder / files.OUTPUT).stat().st_size)
+        return Written(load_result(stored), output, (folder / files.OUTPUT).read_bytes())
+    source, model = _source(store, job), files.read_model(folder)
+    claim.resize(held + pipeline.memory_needed(source, options.model_copy(update={"output": output})))
+    outcome = load_outcome(stored, model, source, options)
+    return Written(outcome.result, output, outputs.write(outcome, output))
+
+
+def _source(store: Store, job: Job) -> Source:
+    if job.dataset is None:
+        return open_source(store.folders.path(job.id))
+    try:
+        return store.datasets.open(job.dataset)
+    except NotFoundError:
+        raise ConflictError("This output needs the job's dataset, which is gone. Ask for json or npz.") from None

@@ -1,0 +1,96 @@
+"""The worker process. It knows files but no database, and ends the moment its supervisor does."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from queue import SimpleQueue
+
+from kmeansd import logs, outputs
+from kmeansd.jobs.messages import Done, Task
+from kmeansd.memory import MemoryBudget
+from kmeansd.records import Problem, Progress, explain
+from kmeansd.settings import Settings
+from kmeansd.storage import files
+from kmeansd.storage.folders import make_durable
+from kmeansd.storage.shelf import open_location
+from kmeansd.stored_outcome import dump_outcome
+from kmeansd_kernels import watch as watching
+
+_REPORT_SECONDS = 0.1
+
+
+class Worker:
+    def __init__(self, supervisor: Connection) -> None:
+        self._supervisor = supervisor
+        self._settings: Settings = supervisor.recv()
+        self._tasks: SimpleQueue[tuple[Task, watching.Watch]] = SimpleQueue()
+        self._next_report = 0.0
+
+    def run(self) -> None:
+        logs.configure(self._settings.log_level)
+        threading.Thread(target=self._listen, daemon=True).start()
+        from kmeansd.startup import warm_up  # loads Numba, which is slow: the listener goes first
+
+        warm_up(self._settings, announce=lambda _: None)
+        while True:
+            self._supervisor.send(self._answer(*self._tasks.get()))
+
+    def _listen(self) -> None:
+        watch = watching.Watch()
+        with suppress(EOFError, OSError):
+            while True:
+                if isinstance(message := self._supervisor.recv(), Task):
+                    watch = watching.Watch(on_progress=self._report)
+                    self._tasks.put((message, watch))
+                else:
+                    watch.cancel()
+        os._exit(0)
+
+    def _report(self, progress: watching.Progress) -> None:
+        if time.monotonic() >= self._next_report:
+            self._next_report = time.monotonic() + _REPORT_SECONDS
+            self._supervisor.send(Progress(**progress._asdict()))
+
+    def _answer(self, task: Task, watch: watching.Watch) -> Done | Problem:
+        self._next_report = 0.0
+        try:
+            return self._fit(task, watch)
+        except Exception as error:
+            if not explain(error):
+                logs.log_failure("A job met a fault", error, job=task.job.name)
+            return Problem.of(error)
+
+    def _fit(self, task: Task, watch: watching.Watch) -> Done:
+        from kmeansd import pipeline
+
+        options, source = files.read_options(task.job), open_location(task.data)
+        start = files.read_model(task.start_from) if task.start_from else None
+        limits = self._settings.limits
+        MemoryBudget(self._settings.max_memory_bytes).require(pipeline.memory_needed(source, options, start, limits))
+        outcome = pipeline.run(source, options, start=start, watch=watch, limits=limits, any_output=True)
+        outcome.result.model = task.model.name
+        (task.result / files.RESULT).write_bytes(dump_outcome(outcome))
+        if outputs.FORMATS[options.output].module:  # written now, since the dataset may be deleted later
+            (task.result / files.OUTPUT).write_bytes(outputs.write(outcome, options.output))
+        for folder in (task.result, task.model):  # each can then be deleted without the other
+            files.write_model(outcome.model, folder)
+            make_durable(folder)
+        return Done(files.summarize_model(outcome.model))
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the supervisor acts on it
+    os.nice(10)  # requests come before jobs
+    with suppress(OSError):  # where memory runs out, Linux should end this process rather than the server
+        Path("/proc/self/oom_score_adj").write_text("800")
+    with suppress(EOFError, ConnectionError):
+        Worker(Connection(int(sys.argv[1]))).run()
+
+
+if __name__ == "__main__":
+    main()

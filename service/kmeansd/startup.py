@@ -1,0 +1,12 @@
+"""What a server and a worker each do before their first fit."""
+
+from collections.abc import Callable
+
+from kmeansd.settings import Settings
+from kmeansd_kernels import engine
+
+
+def warm_up(settings: Settings, announce: Callable[[str], None]) -> None:
+    if settings.threads:
+        engine.set_threads(settings.threads)
+    engine.warm_up(announce)

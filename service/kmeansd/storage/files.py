@@ -1,0 +1,49 @@
+"""What lies in the folders of models, jobs and results, and what the database keeps of it. Needs no database."""
+
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from kmeansd.archive import to_json
+from kmeansd.inputs.source import Matrix, Source, Table
+from kmeansd.model import Model
+from kmeansd.options import Options
+
+RESULT = "result.npz"
+OUTPUT = "output"  # the result in the job's own output, unless that is json or npz
+_MODEL = "model.npz"
+_OPTIONS = "options.json"
+
+
+def write_model(model: Model, folder: Path) -> None:
+    (folder / _MODEL).write_bytes(model.to_bytes())
+
+
+def read_model(folder: Path) -> Model:
+    return Model.from_bytes((folder / _MODEL).read_bytes())
+
+
+def write_options(options: Options, folder: Path) -> None:
+    """In a fixed order, so that equal requests leave equal files."""
+    (folder / _OPTIONS).write_bytes(
+        to_json({name: value for name, value in options if name in options.model_fields_set})
+    )
+
+
+def read_options(folder: Path) -> Options:
+    return Options.parse(orjson.loads((folder / _OPTIONS).read_bytes()))
+
+
+def summarize_model(model: Model) -> dict[str, Any]:
+    k, columns = model.centroids.shape
+    return {"kind": model.recipe.kind, "k": k, "columns": columns, "metric": model.metric}
+
+
+def summarize_source(source: Source) -> dict[str, Any]:
+    if isinstance(source, Matrix):
+        return {"kind": "matrix", "rows": source.rows, "columns": source.values.shape[1]}
+    shape = {"rows": source.rows, "columns": len(source.names)}
+    if isinstance(source, Table):
+        return {"kind": "table", **shape, "column_names": source.names, "warnings": list(source.warnings)}
+    return {"kind": "image", **shape}

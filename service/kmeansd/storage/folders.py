@@ -1,0 +1,98 @@
+"""A folder for each stored thing, which exists exactly as long as its row does, whenever the process dies.
+
+Whoever adds or removes a row first locks a marker file in `pending/`. On the way out, the database decides whether
+the folder stays. A marker that nobody has locked was left by a dead process, and is settled the same way. Folders
+without a marker are never touched, so pointing at the wrong database deletes nothing.
+"""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import get_args
+
+from kmeansd.errors import UnavailableError
+from kmeansd.ids import Kind, kind_of, new_id
+
+_RESERVE_BYTES = 256 * 2**20  # keeps the database writable, so that deleting still works on a full disk
+
+
+class Folders:
+    def __init__(self, root: Path, keep: Callable[[str], bool]) -> None:
+        """`keep` is asked, for an id whose marker is being settled, whether the database knows it."""
+        self._root = root
+        self._keep = keep
+        self._pending = root / "pending"
+        for name in ("pending", *(f"{kind}s" for kind in get_args(Kind))):
+            (root / name).mkdir(exist_ok=True)
+        _sync(root)
+
+    def path(self, identifier: str) -> Path:
+        return self._root / f"{kind_of(identifier)}s" / identifier
+
+    @contextmanager
+    def draft(self, kind: Kind) -> Iterator[Path]:
+        """An empty folder, named by a new id. It is removed unless a row for it is committed inside the block."""
+        identifier = new_id(kind)
+        with self.changing(identifier):
+            self.path(identifier).mkdir()
+            yield self.path(identifier)
+
+    @contextmanager
+    def changing(self, identifier: str, wait: bool = True) -> Iterator[None]:
+        marker = self._pending / identifier
+        with locked(marker, wait):
+            try:
+                yield
+            finally:
+                if not self._keep(identifier):
+                    shutil.rmtree(self.path(identifier), ignore_errors=True)
+                marker.unlink()
+
+    def settle_abandoned(self) -> None:
+        for marker in self._pending.iterdir():
+            if kind_of(marker.name):
+                with suppress(BlockingIOError), self.changing(marker.name, wait=False):
+                    pass
+
+
+def make_data_dir(path: Path) -> None:
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise UnavailableError(f"The data folder {path} cannot be made: {error.strerror}.") from None
+    if not os.access(path, os.W_OK):
+        raise UnavailableError(f"The data folder {path} is not writable. Name another with --data-dir.")
+
+
+def room_in(data_dir: Path) -> int:
+    """The bytes that may still be stored."""
+    disk = shutil.disk_usage(data_dir)
+    return max(disk.free - min(_RESERVE_BYTES, disk.total // 20), 0)
+
+
+def make_durable(folder: Path) -> None:
+    """Call before committing the folder's row."""
+    for path in (*folder.iterdir(), folder, folder.parent):
+        _sync(path)
+
+
+@contextmanager
+def locked(path: Path, wait: bool = True) -> Iterator[None]:
+    """The system frees the lock when its holder dies."""
+    while True:
+        with path.open("ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            if os.fstat(file.fileno()).st_nlink:  # otherwise its last holder removed it while we waited
+                yield
+                return
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

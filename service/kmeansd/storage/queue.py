@@ -1,0 +1,174 @@
+"""The job table, which is also the queue.
+
+An attempt is named by the id of its result folder. Each of its writes is conditional on the job still being that
+attempt's, so a cancelled or superseded attempt changes nothing.
+"""
+
+import time
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from kmeansd.errors import BadInputError, ConflictError, QueueFullError, WorkerDiedError
+from kmeansd.records import ACTIVE, Job, Problem, Progress
+from kmeansd.settings import Settings
+from kmeansd.storage.datasets import Datasets
+from kmeansd.storage.folders import Folders
+from kmeansd.storage.models import Models
+from kmeansd.storage.schema import jobs
+from kmeansd.storage.tables import Condition, Records
+
+MOST_DEATHS = 3
+_QUEUED = jobs.c.status == "queued"
+_RUNNING = jobs.c.status == "running"
+_ACTIVE = jobs.c.status.in_(ACTIVE)
+_BACK_IN_QUEUE = {"status": "queued", "result": None, "progress": None}
+
+
+class Attempt(NamedTuple):
+    result: str
+    id: str
+    dataset: str | None
+    start_from: str | None
+    deaths: int
+
+
+class Queue(Records[Job]):
+    kind = "job"
+    table = jobs
+    record = Job
+
+    def __init__(
+        self, database: sa.Engine, folders: Folders, datasets: Datasets, models: Models, settings: Settings
+    ) -> None:
+        super().__init__(database, folders)
+        self._datasets = datasets
+        self._models = models
+        self._settings = settings
+
+    # For callers
+
+    def replay(self, key: str, fingerprint: str) -> Job | None:
+        """The job that this key has already made. Both are digests: of the `Idempotency-Key`, and of the request."""
+        for row in self._rows(jobs.c.idempotency_key == key):
+            if row["fingerprint"] != fingerprint:
+                raise BadInputError("This Idempotency-Key was already used for a different request.")
+            return self._to_record(row)
+        return None
+
+    def submit(
+        self, identifier: str, dataset: str | None, start_from: str | None, identity: tuple[str, str] | None
+    ) -> Job:
+        row = {"id": identifier, "created_at": time.time(), "status": "queued", "dataset": dataset, "attempts": 0}
+        key, fingerprint = identity or (None, None)
+        hidden = {"start_from": start_from, "deaths": 0, "idempotency_key": key, "fingerprint": fingerprint}
+        try:
+            with self._database.begin() as connection:
+                if connection.execute(sa.select(sa.func.count()).where(_QUEUED)).scalar_one() >= self._most_queued:
+                    raise QueueFullError(f"{self._most_queued:,} jobs are waiting already. Try again later.")
+                if dataset:
+                    self._datasets.pin(connection, dataset)
+                if start_from:
+                    self._models.pin(connection, start_from)
+                connection.execute(jobs.insert().values(row | hidden))
+        except sa.exc.IntegrityError:
+            if identity and (twin := self.replay(*identity)):
+                return twin
+            raise
+        return Job.model_validate(row)
+
+    def result_of(self, identifier: str) -> tuple[Job, str]:
+        row = self._row(identifier)
+        job = self._to_record(row)
+        if job.problem:
+            raise ConflictError(f"The job failed, so it has no result. {job.problem.detail}")
+        if job.status != "succeeded":
+            raise ConflictError(f"The job is {job.status}, so it has no result{'' if job.ended else ' yet'}.")
+        return job, row["result"]
+
+    def cancel(self, identifier: str) -> Job:
+        """A job that has ended stays as it is."""
+        self._end(self._named(identifier) & _ACTIVE, status="cancelled")
+        return self.get(identifier)
+
+    def delete(self, identifier: str) -> None:
+        self.cancel(identifier)
+        result = self._row(identifier)["result"]
+        with self._folders.changing(identifier), self._folders.changing(result) if result else nullcontext():
+            self._change(jobs.delete().where(jobs.c.id == identifier))
+
+    def ended_before(self, moment: float) -> list[str]:
+        return self._ids(jobs.c.finished_at < moment)
+
+    def counts(self) -> dict[str, int]:
+        with self._database.connect() as connection:
+            return dict(connection.execute(sa.select(jobs.c.status, sa.func.count()).group_by(jobs.c.status)).all())
+
+    # For supervisors
+
+    def has_work(self) -> bool:
+        return bool(self._rows(_QUEUED, 1))
+
+    def claim(self, result: str) -> Attempt | None:
+        oldest = sa.select(jobs.c.number).where(_QUEUED).order_by(jobs.c.number).limit(1)
+        chosen = jobs.c.number == oldest.with_for_update(skip_locked=True).correlate(None).scalar_subquery()
+        begun = {"status": "running", "result": result, "attempts": jobs.c.attempts + 1, "started_at": time.time()}
+        self._update(chosen & _QUEUED, **begun, lease_until=self._lease_end)
+        for row in self._rows(_held_by(result)):
+            return Attempt._make(row[name] for name in Attempt._fields)
+        return None
+
+    def renew(self, attempt: Attempt, progress: Progress | None) -> bool:
+        """False once the job is no longer this attempt's."""
+        shown = progress.model_dump() if progress else None
+        return bool(self._update(_held_by(attempt.result), lease_until=self._lease_end, progress=shown))
+
+    def succeed(self, attempt: Attempt, model: str, summary: dict[str, Any]) -> None:
+        ended = {"status": "succeeded", "model": model, "finished_at": time.time()}
+        with self._database.begin() as connection:
+            if connection.execute(jobs.update().where(_held_by(attempt.result)).values(ended)).rowcount:
+                self._models.insert(connection, model, summary)
+        self._free_inputs()
+
+    def fail(self, attempt: Attempt, problem: Problem) -> None:
+        self._end(_held_by(attempt.result), status="failed", problem=problem.model_dump())
+
+    def record_death(self, attempt: Attempt, cause: str) -> None:
+        if attempt.deaths + 1 < MOST_DEATHS:
+            self._update(_held_by(attempt.result), **_BACK_IN_QUEUE, deaths=attempt.deaths + 1)
+        else:
+            died = WorkerDiedError(f"The worker died {MOST_DEATHS} times on this job. The last time it {cause}.")
+            self.fail(attempt, Problem.of(died))
+
+    def settle(self, result: str) -> bool:
+        """Its attempt is over. Hands back the job if it is unfinished, and says whether the result is a job's."""
+        if self._ids(_held_by(result)):
+            self._update(_held_by(result), **_BACK_IN_QUEUE)
+        return bool(self._ids(jobs.c.result == result))
+
+    def recover_lapsed(self) -> None:
+        """For supervisors that hang or are cut off, and so still hold their locks."""
+        lapsed = _RUNNING & (jobs.c.lease_until < time.time())
+        if self._ids(lapsed):
+            self._update(lapsed, **_BACK_IN_QUEUE)
+
+    def _end(self, condition: Condition, **values: Any) -> None:
+        if self._update(condition, **values, result=None, finished_at=time.time()):
+            self._free_inputs()
+
+    def _free_inputs(self) -> None:
+        self._datasets.purge()
+        self._models.purge()
+
+    @property
+    def _lease_end(self) -> float:
+        return time.time() + self._settings.lease_seconds
+
+    @property
+    def _most_queued(self) -> int:
+        return self._settings.max_queued_jobs
+
+
+def _held_by(result: str) -> Condition:
+    return (jobs.c.result == result) & _RUNNING

@@ -1,0 +1,49 @@
+"""The tables as they are today. Every change here needs a revision in `migrations/versions`."""
+
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, String, Table
+
+REVISION = "0001"
+
+metadata = MetaData()
+
+
+def _records(name: str, *columns: Column) -> Table:  # type: ignore[type-arg]
+    return Table(
+        name,
+        metadata,
+        Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),  # the order of arrival
+        Column("id", String(64), nullable=False, unique=True),
+        Column("created_at", Double, nullable=False),  # times are Unix seconds
+        *columns,
+    )
+
+
+def _catalog(name: str, *columns: Column) -> Table:  # type: ignore[type-arg]
+    return _records(
+        name,
+        Column("summary", JSON, nullable=False),
+        Column("deleted", Boolean, nullable=False, index=True),  # its files stay until no job needs them
+        *columns,
+    )
+
+
+datasets = _catalog("datasets", Column("origin", String(64), unique=True))  # names a file of the read-only folder
+models = _catalog("models")
+jobs = _records(
+    "jobs",
+    Column("status", String(16), nullable=False),
+    Column("dataset", String(64)),  # null if the rows came with the request
+    Column("start_from", String(64)),
+    Column("idempotency_key", String(64), unique=True),
+    Column("fingerprint", String(64)),
+    Column("attempts", Integer, nullable=False),
+    Column("deaths", Integer, nullable=False),
+    Column("result", String(64), unique=True),  # new for each attempt, so it also fences out the earlier ones
+    Column("lease_until", Double),
+    Column("progress", JSON(none_as_null=True)),
+    Column("model", String(64)),
+    Column("problem", JSON(none_as_null=True)),
+    Column("started_at", Double),
+    Column("finished_at", Double),
+)
+Index("ix_jobs_status_number", jobs.c.status, jobs.c.number)

@@ -1,0 +1,55 @@
+"""Everything that is stored, behind one object."""
+
+import time
+from contextlib import suppress
+
+from kmeansd.errors import NotFoundError
+from kmeansd.ids import kind_of
+from kmeansd.settings import Settings
+from kmeansd.storage.database import open_database
+from kmeansd.storage.datasets import Datasets
+from kmeansd.storage.folders import Folders, make_data_dir
+from kmeansd.storage.models import Models
+from kmeansd.storage.queue import Queue
+from kmeansd.storage.shelf import Shelf
+
+_DAY_SECONDS = 86_400
+
+
+class Store:
+    def __init__(self, settings: Settings) -> None:
+        make_data_dir(settings.data_dir)
+        self._retention_days = settings.retention_days
+        self._database = open_database(settings)
+        self.folders = Folders(settings.data_dir.resolve(), self._keep)
+        self.datasets = Datasets(self._database, self.folders, Shelf(settings.datasets_dir))
+        self.models = Models(self._database, self.folders)
+        self.jobs = Queue(self._database, self.folders, self.datasets, self.models, settings)
+
+    def tidy(self) -> None:
+        """Finish what dead processes left undone, and apply the retention time. Safe in many processes at once."""
+        self.folders.settle_abandoned()
+        self.jobs.recover_lapsed()
+        if self._retention_days:
+            oldest = time.time() - self._retention_days * _DAY_SECONDS
+            self.datasets.expire(oldest)
+            self.models.expire(oldest)
+            for identifier in self.jobs.ended_before(oldest):
+                with suppress(NotFoundError):
+                    self.jobs.delete(identifier)
+        self.datasets.purge()
+        self.models.purge()
+
+    def close(self) -> None:
+        self._database.dispose()
+
+    def _keep(self, identifier: str) -> bool:
+        match kind_of(identifier):
+            case "result":
+                return self.jobs.settle(identifier)
+            case "dataset":
+                return self.datasets.has_row(identifier)
+            case "model":
+                return self.models.has_row(identifier)
+            case _:
+                return self.jobs.has_row(identifier)

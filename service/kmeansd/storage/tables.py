@@ -1,0 +1,111 @@
+"""What datasets, models and jobs have in common: lookup by id, paging, and deletion that spares running jobs."""
+
+import time
+from typing import Any, ClassVar, Generic
+
+import sqlalchemy as sa
+
+from kmeansd.errors import NotFoundError, quoted
+from kmeansd.ids import Kind, kind_of
+from kmeansd.records import ACTIVE, Page, RecordT
+from kmeansd.storage.folders import Folders
+from kmeansd.storage.schema import jobs
+
+Condition = sa.ColumnElement[bool]
+
+
+class Records(Generic[RecordT]):
+    kind: ClassVar[Kind]
+    table: ClassVar[sa.Table]
+    record: type[RecordT]
+
+    def __init__(self, database: sa.Engine, folders: Folders) -> None:
+        self._database = database
+        self._folders = folders
+
+    def get(self, identifier: str) -> RecordT:
+        return self._to_record(self._row(identifier))
+
+    def page(self, limit: int, cursor: int | None = None) -> Page[RecordT]:
+        older = sa.true() if cursor is None else self.table.c.number < cursor
+        rows = self._rows(self._visible() & older, limit + 1)
+        following = rows[limit - 1]["number"] if len(rows) > limit else None
+        return Page(items=[self._to_record(row) for row in rows[:limit]], next=following)
+
+    def has_row(self, identifier: str) -> bool:
+        return bool(self._ids(self.table.c.id == identifier))
+
+    def _row(self, identifier: str) -> sa.RowMapping:
+        if rows := self._rows(self._named(identifier), 1):
+            return rows[0]
+        raise self._missing(identifier)
+
+    def _rows(self, condition: Condition, limit: int | None = None) -> list[sa.RowMapping]:
+        query = self.table.select().where(condition).order_by(self.table.c.number.desc()).limit(limit)
+        with self._database.connect() as connection:
+            return list(connection.execute(query).mappings())
+
+    def _ids(self, condition: Condition) -> list[str]:
+        with self._database.connect() as connection:
+            return list(connection.scalars(sa.select(self.table.c.id).where(condition)))
+
+    def _change(self, statement: sa.Update | sa.Delete) -> int:
+        with self._database.begin() as connection:
+            return connection.execute(statement).rowcount
+
+    def _update(self, condition: Condition, **values: Any) -> int:
+        return self._change(self.table.update().where(condition).values(values))
+
+    def _named(self, identifier: str) -> Condition:
+        if kind_of(identifier) != self.kind:
+            raise self._missing(identifier)
+        return (self.table.c.id == identifier) & self._visible()
+
+    def _missing(self, identifier: str) -> NotFoundError:
+        return NotFoundError(f"There is no {self.kind} {quoted(identifier)}.")
+
+    def _visible(self) -> Condition:
+        return sa.true()
+
+    def _to_record(self, row: sa.RowMapping) -> RecordT:
+        return self.record.model_validate(dict(row))
+
+
+class Catalog(Records[RecordT]):
+    """Things that jobs read. A deleted one is gone for users at once, and from the disk when its jobs have ended."""
+
+    used_as: ClassVar[str]  # the column of `jobs` that names one
+
+    def insert(self, connection: sa.Connection, identifier: str, summary: dict[str, Any], **columns: Any) -> RecordT:
+        row = {"id": identifier, "created_at": time.time()}
+        connection.execute(self.table.insert().values(**row, **columns, summary=summary, deleted=False))
+        return self.record.model_validate(row | summary)
+
+    def pin(self, connection: sa.Connection, identifier: str) -> None:
+        """Holds off deletion until the transaction ends. An update locks the row in both databases."""
+        if not connection.execute(self.table.update().where(self._named(identifier)).values(deleted=False)).rowcount:
+            raise self._missing(identifier)
+
+    def delete(self, identifier: str) -> None:
+        if not self._update(self._named(identifier), deleted=True):
+            raise self._missing(identifier)
+        self.purge()
+
+    def expire(self, before: float) -> None:
+        for identifier in self._ids(self._expirable() & (self.table.c.created_at < before)):
+            self._update(self.table.c.id == identifier, deleted=True)
+
+    def purge(self) -> None:
+        in_use = sa.exists().where(jobs.c[self.used_as] == self.table.c.id, jobs.c.status.in_(ACTIVE))
+        for identifier in self._ids(self.table.c.deleted & ~in_use):
+            with self._folders.changing(identifier):
+                self._change(self.table.delete().where(self.table.c.id == identifier))
+
+    def _expirable(self) -> Condition:
+        return self._visible()
+
+    def _visible(self) -> Condition:
+        return ~self.table.c.deleted
+
+    def _to_record(self, row: sa.RowMapping) -> RecordT:
+        return self.record.model_validate({**row, **row["summary"]})
