@@ -85,7 +85,7 @@ Positive = Annotated[float, Field(gt=0)]
 Range = Annotated[tuple[float, float], BeforeValidator(split_list)]
 Names = Annotated[tuple[str, ...], Field(fail_fast=True), BeforeValidator(split_list)]
 Extras = Annotated[
-    tuple[Literal["distances", "metrics", "history", "profile"], ...],
+    tuple[Literal["distances", "metrics", "history", "profile", "projection"], ...],
     Field(fail_fast=True),
     BeforeValidator(split_list),
 ]

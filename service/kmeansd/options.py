@@ -64,7 +64,7 @@ class Options(BaseModel):
     start_from: str | None = Field(
         None, description="A model's id: begin at its centres, and keep its cluster numbers and preprocessing."
     )
-    include: Extras = Field((), description="Extra result fields: distances, metrics, history, profile.")
+    include: Extras = Field((), description="Extra result fields: distances, metrics, history, profile, projection.")
     device: Device = Field("auto", description="Where to compute. One that is not there is refused.")
     output: Output = Field("json", description="The form of the answer.")
     save: bool = Field(False, description="Store a model, and add its id to the result.")

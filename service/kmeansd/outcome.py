@@ -20,3 +20,6 @@ class Outcome(Generic[AnswerT]):
     distances: Floats | None  # likewise; there whenever the output or the profile needs them
     history: list[Step] | None = None  # there after a fit whose output is a plot or its steps
     start: Step | None = None  # with `history`: where its first iteration began
+
+
+AnyOutcome = Outcome[Result | Prediction]

@@ -15,6 +15,7 @@ from kmeansd.limits import DEFAULT_LIMITS, Limits
 from kmeansd.model import Model
 from kmeansd.options import Options
 from kmeansd.outcome import Outcome
+from kmeansd.outputs.views import add_views
 from kmeansd.result import KScore, Metrics, Prediction, Result, Step
 from kmeansd_kernels import engine
 from kmeansd_kernels import fit as kernel_fit
@@ -151,18 +152,13 @@ def _describe(fitted: Fit, prepared: Prepared, plan: Plan, options: Options) -> 
         result.start, result.history = start, history
     if "distances" in options.include and fitted.distances is not None:
         result.distances = _for_each_row(fitted.distances, source)
-    if isinstance(source, Picture):
-        _describe_picture(result, fitted, source)
+    if isinstance(source, Picture) and fitted.medoids is not None:
+        result.medoids = source.first_pixels(fitted.medoids)
     model = Model(fitted.centroids, fitted.centers, fitted.cluster_weights, plan.metric, scaling, prepared.recipe)
-    return Outcome(result, prepared, model, fitted.labels, fitted.distances, history, start)
+    outcome = Outcome(result, prepared, model, fitted.labels, fitted.distances, history, start)
+    add_views(outcome, options.include)
+    return outcome
 
 
 def _step(step: kernel_fit.Step) -> Step:
     return Step(centroids=step.centroids, error=step.error)
-
-
-def _describe_picture(result: Result, fitted: Fit, picture: Picture) -> None:
-    """The engine saw distinct colours; the result speaks of pixels."""
-    result.palette = ["#" + color.tobytes().hex() for color in fitted.centroids.round().clip(0, 255).astype(np.uint8)]
-    if fitted.medoids is not None:
-        result.medoids = np.array([np.argmax(picture.inverse == color) for color in fitted.medoids])

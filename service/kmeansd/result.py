@@ -64,6 +64,60 @@ class Step(TypedDict):
     error: float
 
 
+class Trait(TypedDict):
+    """A numeric feature on which a cluster stands out. `deviations` is the gap in overall standard deviations."""
+
+    column: str
+    level: str
+    mean: float
+    overall_mean: float
+    deviations: float
+
+
+class CommonValue(TypedDict):
+    """A cluster's commonest value in a text column, with its share there and among all rows."""
+
+    column: str
+    value: str
+    share: float
+    overall_share: float
+
+
+class Segment(TypedDict):
+    """One cluster's profile. `typical_rows` are nearest its centre, from 0; `examples` are their names or ids."""
+
+    cluster: int
+    name: str
+    summary: str
+    size: int
+    share: float
+    traits: list[Trait]
+    common_values: list[CommonValue]
+    typical_rows: list[int]
+    examples: list[str]
+
+
+class Frame(TypedDict):
+    """The centres after an iteration (0 is the start), and the nearest of them to each projected point."""
+
+    iteration: int
+    error: float
+    centers: Centroids
+    labels: LabelArray
+
+
+class Projection(TypedDict):
+    """A sample of the rows, and the centres, as x and y. There are frames where the history was asked for."""
+
+    axes: list[str]
+    points: Centroids
+    labels: LabelArray
+    centers: Centroids
+    true_centers: Centroids | None
+    colors: list[str]
+    frames: list[Frame]
+
+
 @dataclass(slots=True, kw_only=True, eq=False)
 class Answer:
     def to_dict(self) -> dict[str, Any]:
@@ -109,7 +163,8 @@ class Result(Answer):
     columns: list[Column] | None = None
     k_scores: list[KScore] | None = None
     metrics: Metrics | None = None
-    profile: list[dict[str, Any]] | None = None
+    profile: list[Segment] | None = None
+    projection: Projection | None = None
     start: Step | None = None
     history: list[Step] | None = None
     labels: LabelArray

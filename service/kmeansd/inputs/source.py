@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansd.errors import BadInputError
-from kmeansd_kernels.arrays import Floats, Numbers
+from kmeansd_kernels.arrays import Floats, Indices, Numbers
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True, slots=True)
 class Matrix:
     values: Numbers  # (rows, columns), of any real type; often a view of the body
+    true_centers: Floats | None = None  # of generated blobs
 
     @classmethod
     def of(cls, array: NDArray[Any]) -> Matrix:
@@ -79,6 +80,14 @@ class Picture:
     @property
     def names(self) -> list[str]:
         return ["red", "green", "blue"]
+
+    def first_pixels(self, colors: Indices) -> Indices:
+        """Where each of these rows of `colors` first appears."""
+        is_wanted = np.zeros(len(self.colors), bool)
+        is_wanted[colors] = True
+        pixels = np.flatnonzero(is_wanted[self.inverse])
+        found, first = np.unique(self.inverse.ravel()[pixels], return_index=True)
+        return pixels[first[np.searchsorted(found, colors)]]
 
 
 Source = Matrix | Table | Picture

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from kmeansd.archive import check_version
+from kmeansd.archive import check_version, to_json
 from kmeansd.inputs.body import GZIP_MAGIC, inflate_into, map_file
 from kmeansd.inputs.npy import read_npy
 from kmeansd.inputs.read import Request, format_of, memory_to_read, read_request
@@ -54,7 +54,7 @@ def save_source(source: Source, folder: Path) -> None:
     """Into a folder that exists. Syncing it to the disk is the caller's job."""
     if isinstance(source, Matrix):
         np.save(folder / _VALUES, source.values)
-        _write_manifest(folder, kind="matrix")
+        _write_manifest(folder, kind="matrix", true_centers=source.true_centers)
     elif isinstance(source, Picture):
         for name in _PICTURE_ARRAYS:
             if (array := getattr(source, name)) is not None:
@@ -73,7 +73,8 @@ def open_source(folder: Path) -> Source:
     manifest = orjson.loads((folder / _MANIFEST).read_bytes())
     check_version(manifest, _VERSION, "dataset")
     if manifest["kind"] == "matrix":
-        return read_npy(map_file(folder / _VALUES))
+        centers = manifest.get("true_centers")
+        return Matrix(read_npy(map_file(folder / _VALUES)).values, np.array(centers) if centers else None)
     if manifest["kind"] == "image":
         files = {name: folder / f"{name}.npy" for name in _PICTURE_ARRAYS}
         return Picture(**{name: np.asarray(np.load(file, "r")) for name, file in files.items() if file.exists()})
@@ -84,4 +85,4 @@ def open_source(folder: Path) -> Source:
 
 
 def _write_manifest(folder: Path, **fields: Any) -> None:
-    (folder / _MANIFEST).write_bytes(orjson.dumps({"version": _VERSION, **fields}))
+    (folder / _MANIFEST).write_bytes(to_json({"version": _VERSION, **fields}))

@@ -1,18 +1,19 @@
 """An outcome as the bytes of a reply."""
 
+import io
 from importlib import import_module
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from kmeansd.archive import pack, to_json
 from kmeansd.options import Output
-from kmeansd.outcome import Outcome
+from kmeansd.outcome import AnyOutcome
 from kmeansd.result import Prediction, Result
 
 
 class Format(NamedTuple):
     media_type: str
     suffix: str
-    module: str | None = None  # in this package, with `write(outcome) -> bytes`; None if the result alone will do
+    module: str | None = None  # in this package, with `write(outcome, file)`; None if the result alone will do
 
 
 FORMATS: dict[Output, Format] = {
@@ -26,12 +27,20 @@ FORMATS: dict[Output, Format] = {
 }
 
 
-def write(outcome: Outcome[Result | Prediction], output: Output) -> bytes:
-    module = FORMATS[output].module
-    if module is None:
+def write(outcome: AnyOutcome, output: Output) -> bytes:
+    if FORMATS[output].module is None:
         return write_result(outcome.result, output)
-    content: bytes = import_module(f"{__name__}.{module}").write(outcome)
-    return content
+    file = io.BytesIO()
+    write_to(file, outcome, output)
+    return file.getvalue()
+
+
+def write_to(file: IO[bytes], outcome: AnyOutcome, output: Output) -> None:
+    """Labelled rows go out a batch at a time, so a large table is never in memory twice."""
+    if module := FORMATS[output].module:
+        import_module(f"{__name__}.{module}").write(outcome, file)
+    else:
+        file.write(write_result(outcome.result, output))
 
 
 def write_result(result: Result | Prediction, output: Output) -> bytes:

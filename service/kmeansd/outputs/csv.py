@@ -1,0 +1,90 @@
+"""Labelled rows as CSV. Cells are joined here because Arrow's own writer puts quotes around every string."""
+
+from functools import partial
+from itertools import islice
+from typing import IO, Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kmeansd.inputs.numbers import is_numeric, plain, to_floats
+from kmeansd.inputs.parallel import map_over
+from kmeansd.inputs.source import Source, Table
+from kmeansd.outcome import AnyOutcome
+from kmeansd.outputs.labelled import added_names, labelled_batches
+from kmeansd_kernels.arrays import Numbers
+
+_KEPT_DELIMITERS = (";", "\t", "|")
+_BATCHES_AT_ONCE = 16
+_FORMULA_START = r"^(?:[\t\r]|\s*[-+=@])"
+_MAY_START_FORMULA = np.isin(np.arange(256), list(b"-+=@\t\r\n "))
+
+
+def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
+    source = outcome.prepared.source
+    delimiter = source.delimiter if isinstance(source, Table) and source.delimiter in _KEPT_DELIMITERS else ","
+    has_decimal_commas = delimiter != "," and any(each.decimal == "," for each in outcome.prepared.recipe.ingredients)
+    headings = _quoted(_inert(pa.array(_headings(source) + added_names(source))), delimiter)
+    file.write(f"{delimiter.join(headings.to_pylist())}\n".encode())
+    batches = labelled_batches(outcome)
+    lines_of = partial(_lines, delimiter=delimiter, has_decimal_commas=has_decimal_commas)
+    while some := list(islice(batches, _BATCHES_AT_ONCE)):
+        file.writelines(map_over(lines_of, some, sum(batch.num_rows * batch.num_columns for batch in some)))
+
+
+def _headings(source: Source) -> list[str]:
+    return source.headings if isinstance(source, Table) and source.headings else source.names
+
+
+def _lines(batch: pa.RecordBatch, delimiter: str, has_decimal_commas: bool) -> memoryview:
+    *columns, distances = (_as_text(column, delimiter) for column in batch.columns)
+    if has_decimal_commas:
+        distances = pc.replace_substring(distances, ".", ",")
+    ends = pc.binary_join_element_wise(distances, "", "\n")
+    lines = pc.binary_join_element_wise(*columns, ends, delimiter, null_handling="replace")
+    return _bytes_of(lines)[0].data
+
+
+def _as_text(cells: pa.Array, delimiter: str) -> pa.Array:
+    cells = plain(cells)
+    try:
+        text = cells.cast(pa.string())
+    except pa.ArrowException:  # lists, records and raw bytes
+        text = pa.array(map(_as_json, cells.to_pylist()), pa.string())
+    return text if is_numeric(cells.type) else _quoted(_inert(text), delimiter)
+
+
+def _as_json(cell: Any) -> bytes | None:
+    return None if cell is None else orjson.dumps(cell, default=str)
+
+
+def _bytes_of(text: pa.Array) -> tuple[Numbers, Numbers]:
+    """The cells' bytes end to end, and where each cell starts in them."""
+    _, offsets, content = text.buffers()
+    edges = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
+    return np.frombuffer(content or b"", np.uint8)[edges[0] : edges[-1]], edges[:-1] - edges[0]
+
+
+def _inert(text: pa.Array) -> pa.Array:
+    """Puts ' before what a spreadsheet would run. A signed number, however it is written, is no formula."""
+    content, starts = _bytes_of(text)
+    if not len(content) or not (is_suspect := _MAY_START_FORMULA.take(content.take(starts, mode="clip"))).any():
+        return text
+    suspects = text.filter(is_suspect).fill_null("")
+    is_words = np.isinf(to_floats(suspects, "."))
+    if ord("=") in content:  # ="007" reads as a number
+        is_words |= np.asarray(pc.match_substring(suspects, "="))
+    if not is_words.any():
+        return text
+    is_suspect[is_suspect] = is_words & np.asarray(pc.match_substring_regex(suspects, _FORMULA_START))
+    return pc.if_else(is_suspect, pc.binary_join_element_wise("'", text, ""), text)
+
+
+def _quoted(text: pa.Array, delimiter: str) -> pa.Array:
+    specials, content = f'{delimiter}"\r\n', _bytes_of(text)[0].tobytes()
+    if not any(special in content for special in specials.encode()):
+        return text
+    in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(text, f"[{specials}]"), in_quotes, text)

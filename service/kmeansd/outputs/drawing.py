@@ -1,0 +1,133 @@
+"""What the plot and its steps share. Matplotlib is used without pyplot, so it keeps no figures and opens no window."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import numpy as np
+from matplotlib import font_manager
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import LineCollection
+from matplotlib.colors import to_rgba_array
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+from PIL import Image
+
+from kmeansd.outputs.wording import rounded
+from kmeansd.result import Frame, Projection
+from kmeansd_kernels.arrays import Floats, Labels
+
+INK, MUTED, RULE = "#1d2430", "#5d6878", "#e3e7ee"
+_DPI = 100
+_MOST_NUMBERED = 30
+_WIDE_SCRIPT_FONTS = ("Noto Sans CJK JP", "PingFang SC", "Hiragino Sans", "Microsoft YaHei", "Arial Unicode MS")
+_ONE_AT_A_TIME = threading.Lock()  # Matplotlib shares fonts and caches between figures
+
+
+@contextmanager
+def new_figure(width: int, height: int) -> Iterator[Figure]:
+    with _ONE_AT_A_TIME:
+        figure = Figure((width / _DPI, height / _DPI), _DPI, facecolor="white")
+        FigureCanvasAgg(figure)
+        yield figure
+
+
+def picture_of(figure: Figure) -> Image.Image:
+    """As it was last drawn."""
+    canvas: Any = figure.canvas
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+def as_text(text: str, size: float, color: str = INK) -> dict[str, Any]:
+    """The properties of a Matplotlib text in which $ starts no formula, and a letter that no font has is a ?."""
+    families, letters = _fonts()
+    drawable = "".join(each if ord(each) in letters else "?" for each in text)
+    return {"text": drawable, "fontsize": size, "color": color, "fontfamily": families, "parse_math": False}
+
+
+def write_at(figure: Figure, x: float, y: float, text: str, size: float, color: str = INK, **style: Any) -> Artist:
+    """At pixels from the top left."""
+    written = figure.text(x / figure.bbox.width, 1 - y / figure.bbox.height, "", **style)
+    written.update(as_text(text, size, color))
+    return written
+
+
+@cache
+def _fonts() -> tuple[list[str], frozenset[int]]:
+    installed = font_manager.get_font_names()
+    families = ["DejaVu Sans", *(name for name in _WIDE_SCRIPT_FONTS if name in installed)]
+    fonts = (font_manager.get_font(font_manager.findfont(font_manager.FontProperties([name]))) for name in families)
+    return families, frozenset(letter for font in fonts for letter in font.get_charmap())
+
+
+def add_axes(figure: Figure, box: tuple[int, int, int, int], x_name: str, y_name: str) -> Axes:
+    """`box` is the left, top, right and bottom, in pixels from the top left."""
+    (left, top, right, bottom), (width, height) = box, figure.bbox.size
+    axes = figure.add_axes((left / width, 1 - bottom / height, (right - left) / width, (bottom - top) / height))
+    axes.spines[:].set_color(RULE)
+    axes.tick_params(colors=MUTED, labelsize=9, length=0, pad=6)
+    axes.grid(color=RULE, linewidth=0.7)
+    axes.set_axisbelow(True)
+    for axis, name in ((axes.xaxis, x_name), (axes.yaxis, y_name)):
+        axis.label.update(as_text(name, 10.5))
+        axis.labelpad = 8
+        axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(
+            FuncFormatter(lambda value, _, axis=axis: rounded(value, float(np.ptp(axis.get_view_interval())) / 5))
+        )
+    return axes
+
+
+def add_plane(figure: Figure, box: tuple[int, int, int, int], view: Projection) -> Axes:
+    """Axes that hold the rows and everywhere the centres have been."""
+    axes = add_axes(figure, box, *view["axes"])
+    marks = [view["points"], view["centers"], *(frame["centers"] for frame in view["frames"])]
+    everything = np.concatenate(marks)
+    low, high = everything.min(axis=0), everything.max(axis=0)
+    margin = np.where(high > low, (high - low) * 0.04, np.maximum(np.abs(high) * 0.1, 1))
+    axes.set(xlim=(low[0] - margin[0], high[0] + margin[0]), ylim=(low[1] - margin[1], high[1] + margin[1]))
+    if not view["axes"][1]:
+        axes.set_yticks([])
+    elif max(len(label.get_text()) for label in axes.get_yticklabels()) > 8:
+        axes.tick_params(axis="y", labelrotation=90, labelrotation_mode="ytick")
+        axes.yaxis.set_major_locator(MaxNLocator(4))
+    return axes
+
+
+def draw_rows(axes: Axes, view: Projection, labels: Labels) -> Artist:
+    """The more rows there are, the smaller and fainter."""
+    size, opacity = (np.interp(np.log10(len(labels)), [2, 4.3], span) for span in ([48, 7], [0.85, 0.55]))
+    colors = to_rgba_array(view["colors"], float(opacity))[labels]
+    return axes.scatter(*view["points"].T, s=size, c=colors, linewidths=0)
+
+
+def draw_paths(axes: Axes, frames: list[Frame]) -> list[Artist]:
+    """A search that adds and drops centres has paths only from when their number is settled."""
+    k = len(frames[-1]["centers"])
+    first = max((place + 1 for place, frame in enumerate(frames) if len(frame["centers"]) != k), default=0)
+    paths = np.stack([frame["centers"] for frame in frames[first:]], axis=1)
+    weight = 1 if k <= _MOST_NUMBERED else 0.5
+    lines = LineCollection(list(paths), colors=INK, linewidths=1.1 * weight, alpha=0.7, zorder=2)
+    starts = axes.scatter(*paths[:, 0].T, s=26 * weight**2, c="white", edgecolors=INK, linewidths=weight, zorder=3)
+    return [axes.add_collection(lines, autolim=False), starts]
+
+
+def draw_centers(axes: Axes, view: Projection, centers: Floats) -> list[Artist]:
+    if len(centers) > _MOST_NUMBERED:
+        size = np.interp(len(centers), [_MOST_NUMBERED, 1000], [36, 8])
+        return [axes.scatter(*centers.T, s=size, c=INK, edgecolors="white", linewidths=0.7, zorder=5)]
+    rims = view["colors"][: len(centers)]
+    discs = axes.scatter(*centers.T, s=250, c=INK, edgecolors=rims, linewidths=2, zorder=5)
+    style: dict[str, Any] = {"ha": "center", "va": "center_baseline", "color": "white", "size": 8.5, "weight": "bold"}
+    return [discs, *(axes.text(x, y, str(number), zorder=6, **style) for number, (x, y) in enumerate(centers))]
+
+
+def draw_true_centers(axes: Axes, view: Projection) -> list[Artist]:
+    if (centers := view["true_centers"]) is None:
+        return []
+    size = 1100 if len(centers) <= _MOST_NUMBERED else 180
+    return [axes.scatter(*centers.T, s=size, marker="+", c=INK, linewidths=1.2, zorder=4)]

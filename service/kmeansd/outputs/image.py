@@ -1,0 +1,40 @@
+"""An image in its clusters' colours, as an indexed PNG wherever 256 entries can hold them and their transparency."""
+
+from typing import IO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from kmeansd.inputs.source import Picture
+from kmeansd.outcome import AnyOutcome
+from kmeansd.outputs.palette import palette_of
+
+_MOST_ENTRIES = 256
+_COMPRESSION = 3
+
+
+def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
+    picture = outcome.prepared.source
+    assert isinstance(picture, Picture)
+    palette, entries = palette_of(outcome, picture), outcome.result.labels.reshape(picture.inverse.shape)
+    if picture.alpha is not None:
+        palette, entries = _with_alpha(palette, entries, picture.alpha)
+    if len(palette) <= _MOST_ENTRIES:
+        image = Image.fromarray(entries.astype(np.uint8))
+        image.putpalette(palette.tobytes(), "RGB" if picture.alpha is None else "RGBA")
+    else:
+        image = Image.fromarray(palette[entries])
+    image.save(file, "PNG", compress_level=_COMPRESSION)
+
+
+def _with_alpha(
+    palette: NDArray[np.uint8], labels: NDArray[np.int32], alpha: NDArray[np.uint8]
+) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
+    """An entry for each pair of colour and opacity that occurs. Pixels that cannot be seen share one."""
+    pairs = labels * (alpha > 0) << 8 | alpha
+    is_used = np.zeros(len(palette) << 8, bool)
+    is_used[pairs] = True
+    used = np.flatnonzero(is_used)
+    entry_of = np.cumsum(is_used, dtype=np.int32) - 1
+    return np.column_stack([palette[used >> 8], used & 255]).astype(np.uint8), entry_of[pairs]

@@ -1,0 +1,26 @@
+"""Labelled rows as Parquet. Columns keep their types, so those of a text file stay strings."""
+
+from itertools import chain
+from typing import IO
+
+import pyarrow as pa
+from pyarrow.parquet import ParquetWriter
+
+from kmeansd.outcome import AnyOutcome
+from kmeansd.outputs.labelled import labelled_batches
+
+_ROW_GROUP_BYTES = 64 * 2**20
+
+
+def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
+    batches = labelled_batches(outcome)
+    first = next(batches)
+    with ParquetWriter(file, first.schema) as writer:
+        group, size = [], 0
+        for batch in chain([first], batches):
+            group.append(batch)
+            if (size := size + batch.nbytes) >= _ROW_GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(group))
+                group, size = [], 0
+        if group:
+            writer.write_table(pa.Table.from_batches(group))

@@ -1,0 +1,139 @@
+"""What sets each cluster apart."""
+
+import numpy as np
+
+from kmeansd.inputs.recipe import Prepared
+from kmeansd.inputs.source import Picture, Table
+from kmeansd.outcome import AnyOutcome, Outcome
+from kmeansd.outputs.palette import hex_colors
+from kmeansd.outputs.profile_words import distinct_names, summary_of
+from kmeansd.outputs.wording import feature_names, row_noun
+from kmeansd.result import CommonValue, Result, Segment, Trait
+from kmeansd_kernels.arrays import Floats, Labels, Numbers
+
+_MOST_TRAITS = 5
+_NOTABLE, _EXTREME = 0.3, 1.5  # standard deviations from the overall mean
+_TYPICAL_ROWS = 3
+_CHUNK_VALUES = 2**16
+
+
+def profile_of(outcome: Outcome[Result]) -> list[Segment]:
+    sizes = outcome.result.sizes
+    traits, common, typical = _traits(outcome), _common_values(outcome), _typical_rows(outcome)
+    names, examples = _names(outcome, traits, common), _examples(outcome.prepared, typical)
+    segments = [
+        Segment(
+            cluster=cluster,
+            name=names[cluster] if size else "Empty",
+            summary="",
+            size=size,
+            share=share,
+            traits=traits[cluster],
+            common_values=common[cluster],
+            typical_rows=typical[cluster],
+            examples=examples[cluster],
+        )
+        for cluster, (size, share) in enumerate(zip(sizes.tolist(), (sizes / sizes.sum()).tolist(), strict=True))
+    ]
+    for segment in segments:
+        segment["summary"] = summary_of(segment, row_noun(outcome.prepared))
+    return segments
+
+
+def cluster_names(outcome: AnyOutcome) -> list[str]:
+    return _names(outcome, _traits(outcome), _common_values(outcome))
+
+
+def _names(outcome: AnyOutcome, traits: list[list[Trait]], common: list[list[CommonValue]]) -> list[str]:
+    if isinstance(outcome.prepared.source, Picture):
+        return hex_colors(outcome, outcome.result.k)
+    return distinct_names(traits, common)
+
+
+def _common_values(outcome: AnyOutcome) -> list[list[CommonValue]]:
+    if not isinstance(source := outcome.prepared.source, Table):
+        return [[] for _ in range(outcome.result.k)]
+    from kmeansd.outputs.profile_text import common_values
+
+    return common_values(source, outcome.prepared, outcome.labels, outcome.result.k)
+
+
+def _examples(prepared: Prepared, rows: list[list[int]]) -> list[list[str]]:
+    if not isinstance(prepared.source, Table):
+        return [[] for _ in rows]
+    from kmeansd.outputs.profile_text import row_names
+
+    return row_names(prepared.source, prepared, rows)
+
+
+def _traits(outcome: AnyOutcome) -> list[list[Trait]]:
+    """For each cluster, the numeric features whose means are farthest from the overall ones."""
+    means, overall, spreads = _moments(outcome)
+    names, is_measured = feature_names(outcome.prepared), _is_numeric(outcome.prepared) & (spreads > 0)
+    deviations = np.divide(means - overall, spreads, out=np.zeros_like(means), where=is_measured)
+    strongest = np.argsort(-np.abs(deviations), axis=1, kind="stable")[:, :_MOST_TRAITS]
+    return [
+        [
+            Trait(
+                column=names[place],
+                level=("very " if abs(deviation) >= _EXTREME else "") + ("high" if deviation > 0 else "low"),
+                mean=float(means[cluster, place]),
+                overall_mean=float(overall[place]),
+                deviations=deviation,
+            )
+            for place in places
+            if abs(deviation := float(deviations[cluster, place])) >= _NOTABLE
+        ]
+        for cluster, places in enumerate(strongest.tolist())
+    ]
+
+
+def _is_numeric(prepared: Prepared) -> Numbers:
+    flags = [each.categories is None for each in prepared.recipe.ingredients for _ in each.features]
+    return np.array(flags or [True])
+
+
+def _moments(outcome: AnyOutcome) -> tuple[Floats, Floats, Floats]:
+    """Each cluster's means, and the overall means and standard deviations. Not every method's centroids are means."""
+    values, weights, k = outcome.prepared.values, outcome.prepared.weights, outcome.result.k
+    width, scaling = values.shape[1], outcome.model.scaling
+    origin = values[0 if weights is None else weights.argmax()].astype(np.float64)
+    unit = scaling.scale if scaling else np.ones(width)  # keeps the squares finite
+    sums, squares, step = np.zeros(k * width), np.zeros(width), max(_CHUNK_VALUES // width, 1)
+    for start in range(0, len(values), step):
+        rows = slice(start, start + step)
+        shifted = (values[rows] - origin) / unit
+        weighted = shifted if weights is None else shifted * weights[rows, None]
+        places = outcome.labels[rows, None].astype(np.intp) * width + np.arange(width)
+        np.add.at(sums, places.ravel(), weighted.ravel())
+        squares += np.einsum("rc,rc->c", weighted, shifted)
+    totals, by_cluster = np.bincount(outcome.labels, weights, k)[:, None], sums.reshape(k, width)
+    overall = by_cluster.sum(axis=0) / totals.sum()
+    means = np.divide(by_cluster, totals, out=np.tile(overall, (k, 1)), where=totals > 0)
+    spreads = np.sqrt((squares / totals.sum() - overall**2).clip(0))
+    return means * unit + origin, overall * unit + origin, spreads * unit
+
+
+def _typical_rows(outcome: Outcome[Result]) -> list[list[int]]:
+    """The rows nearest to each centre, among those that count."""
+    assert outcome.distances is not None
+    labels, weights, source = outcome.labels, outcome.prepared.weights, outcome.prepared.source
+    distances = outcome.distances.copy() if weights is None else np.where(weights > 0, outcome.distances, np.inf)
+    typical: list[list[int]] = [[] for _ in range(outcome.result.k)]
+    near = np.flatnonzero(distances <= _cutoffs(labels, distances, len(typical))[labels])
+    near = near[np.lexsort((distances[near], labels[near]))]
+    near = near[np.isfinite(distances[near])]
+    near = near[np.arange(len(near)) - np.searchsorted(labels[near], labels[near]) < _TYPICAL_ROWS]
+    rows = source.first_pixels(near) if isinstance(source, Picture) else near
+    for cluster, row in zip(labels[near].tolist(), rows.tolist(), strict=True):
+        typical[cluster].append(row)
+    return typical
+
+
+def _cutoffs(labels: Labels, distances: Floats, k: int) -> Floats:
+    """A distance that enough of each cluster's rows are within: the largest of the minima of a few slices."""
+    least = np.full((_TYPICAL_ROWS, k), np.inf)
+    for part, minima in enumerate(least):
+        np.minimum.at(minima, labels[part::_TYPICAL_ROWS], distances[part::_TYPICAL_ROWS])
+    cutoffs: Floats = least.max(axis=0)
+    return cutoffs

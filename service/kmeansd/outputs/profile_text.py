@@ -1,0 +1,72 @@
+"""The part of a profile that comes from a table's text: common values, and the names of typical rows."""
+
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kmeansd.inputs.column_roles import DATE, ROW_ID
+from kmeansd.inputs.numbers import is_text, plain, to_words
+from kmeansd.inputs.recipe import Prepared
+from kmeansd.inputs.source import Table
+from kmeansd.outputs.wording import shortened
+from kmeansd.result import CommonValue
+from kmeansd_kernels.arrays import Indices, Labels
+
+_MOST_COLUMNS = 30
+_MOST_VALUES = 5
+_PROBED_ROWS = 5000
+
+
+def common_values(table: Table, prepared: Prepared, labels: Labels, k: int) -> list[list[CommonValue]]:
+    """For each cluster, its commonest value in each column of categories; the most over-represented first."""
+    names = (name for name in _text_columns(table, prepared) if _repeats(table.cells[name]))
+    sizes = np.bincount(labels, minlength=k)
+    common: list[list[CommonValue]] = [[] for _ in sizes]
+    for name in islice(names, _MOST_COLUMNS):
+        words, codes = _encoded(table.cells[name])
+        is_known = codes >= 0
+        pairs, counts = np.unique((labels.astype(np.int64) * len(words) + codes)[is_known], return_counts=True)
+        clusters, values = np.divmod(pairs, max(len(words), 1))
+        overall = np.bincount(values, counts) / len(labels)
+        by_count = np.lexsort((-counts, clusters))
+        for best in by_count[np.unique(clusters[by_count], return_index=True)[1]]:
+            cluster, value = clusters[best], int(values[best])
+            share, overall_share = float(counts[best] / sizes[cluster]), float(overall[value])
+            common[cluster].append(
+                CommonValue(column=name, value=words[value].as_py(), share=share, overall_share=overall_share)
+            )
+    return [sorted(each, key=lambda value: value["overall_share"] - value["share"])[:_MOST_VALUES] for each in common]
+
+
+def row_names(table: Table, prepared: Prepared, rows: list[list[int]]) -> list[list[str]]:
+    """From the first text column that tells rows apart, or else from an id."""
+    texts = (name for name in _text_columns(table, prepared) if not _repeats(table.cells[name]))
+    ids = (each["name"] for each in prepared.columns or [] if each.get("reason") == ROW_ID)
+    if (name := next(texts, None) or next(ids, None)) is None:
+        return [[] for _ in rows]
+    cells = table.cells[name]
+    return [[shortened(str(cells[row].as_py() or ""), 60) for row in each] for each in rows]
+
+
+def _text_columns(table: Table, prepared: Prepared) -> list[str]:
+    """Those that were left out describe a cluster as well as those that made it."""
+    names = [each.name for each in prepared.recipe.ingredients if each.categories and each.name in table.names]
+    for column, kind in zip(prepared.columns or [], table.cells.schema.types, strict=False):
+        is_left_out_text = not column["used"] and "mean" not in column and column["reason"] not in (DATE, ROW_ID)
+        if is_left_out_text and (is_text(kind) or pa.types.is_boolean(kind)):
+            names.append(column["name"])
+    return names
+
+
+def _repeats(cells: pa.ChunkedArray) -> bool:
+    head = plain(cells[:_PROBED_ROWS].combine_chunks())
+    return len(head.unique()) <= max(len(head) // 2, 1)
+
+
+def _encoded(cells: pa.ChunkedArray) -> tuple[pa.Array, Indices]:
+    """The distinct words, and each row's place among them; -1 for a blank."""
+    raw = pc.dictionary_encode(pa.chunked_array(map(plain, cells.chunks)), "encode").combine_chunks()
+    words = to_words(raw.dictionary).dictionary_encode()
+    return words.dictionary, np.asarray(words.indices.fill_null(-1))[np.asarray(raw.indices)]

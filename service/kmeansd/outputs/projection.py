@@ -1,0 +1,129 @@
+"""A clustering on a plane: what the plot, its steps and the web page all draw."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansd.inputs.source import Matrix, Picture
+from kmeansd.model import Model
+from kmeansd.outcome import AnyOutcome
+from kmeansd.outputs.palette import hex_colors
+from kmeansd.outputs.wording import feature_names, percent, spoken
+from kmeansd.result import Frame, Projection, Step
+from kmeansd_kernels import engine
+from kmeansd_kernels.arrays import Floats, Indices, Numbers
+
+_MOST_VALUES = 2_000_000  # in the sample, so that wide data stays quick
+_FEWEST_ROWS = 20  # shown of each cluster, however small its share
+_MOST_FRAMES = 60
+_BINS = 60
+
+
+class _Plane(NamedTuple):
+    axes: list[str]
+    place: Callable[[Numbers], Floats]  # from the data's units
+
+
+def project(outcome: AnyOutcome, most_rows: int, with_frames: bool) -> Projection:
+    """The plane depends on the data alone, so two fits of the same data can be compared."""
+    prepared, model, rng = outcome.prepared, outcome.model, np.random.default_rng(0)
+    most_rows = min(most_rows, max(_MOST_VALUES // prepared.recipe.width, 50))
+    drawn = _draw_rows(outcome, most_rows, rng)
+    plane = _plane(prepared.values[drawn], model, feature_names(prepared))
+    rows = np.concatenate([drawn, _rows_of_small_clusters(outcome, drawn)[:most_rows]])
+    values, source = prepared.values[rows], prepared.source
+    points = plane.place(values)
+    if prepared.recipe.width == 1:
+        points[:, 1] = _heights(points[:, 0], rng)
+    steps = [outcome.start, *outcome.history] if with_frames and outcome.start and outcome.history else []
+    frames = [
+        _frame(int(number), steps[number], plane, values, model)
+        for number in np.linspace(0, len(steps) - 1, min(len(steps), _MOST_FRAMES)).round().astype(int)
+    ]
+    truth = source.true_centers if isinstance(source, Matrix) else None
+    return Projection(
+        axes=plane.axes,
+        points=points,
+        labels=outcome.labels[rows],
+        centers=plane.place(model.centroids),
+        true_centers=None if truth is None else plane.place(truth),
+        colors=hex_colors(outcome, max([len(model.centroids), *(len(each["centers"]) for each in frames)])),
+        frames=frames,
+    )
+
+
+def _draw_rows(outcome: AnyOutcome, most: int, rng: np.random.Generator) -> Indices:
+    """In a random order, so that no cluster is painted over another."""
+    source, count = outcome.prepared.source, len(outcome.labels)
+    if isinstance(source, Picture):
+        return rng.choice(count, min(most, source.rows), p=source.counts / source.counts.sum())
+    return rng.choice(count, min(most, count), replace=False)
+
+
+def _rows_of_small_clusters(outcome: AnyOutcome, drawn: Indices) -> Indices:
+    labels = outcome.labels
+    is_small = np.bincount(labels[drawn], minlength=len(outcome.model.centroids)) < _FEWEST_ROWS // 4
+    is_wanted = is_small[labels]
+    is_wanted[drawn] = False
+    rows = np.flatnonzero(is_wanted)
+    rows = rows[np.argsort(labels[rows], kind="stable")]
+    return rows[np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows]) < _FEWEST_ROWS]
+
+
+def _plane(sample: Numbers, model: Model, names: list[str]) -> _Plane:
+    if len(names) == 1:
+        return _Plane([spoken(names[0], 70), ""], lambda values: np.pad(values.astype(np.float64), [(0, 0), (0, 1)]))
+    if len(names) == 2 and model.metric != "cosine":
+        return _Plane([spoken(name, 70) for name in names], lambda values: values.astype(np.float64))
+    scaled = _as_clustered(sample, model)
+    middle = scaled.mean(axis=0)
+    directions, shares = _principal_directions(scaled - middle)
+    axes = [
+        f"Component {number} ({percent(share)} of variance): {_makeup(direction, names)}"
+        for number, (direction, share) in enumerate(zip(directions.T, shares.tolist(), strict=True), 1)
+    ]
+    return _Plane(axes, lambda values: (_as_clustered(values, model) - middle) @ directions)
+
+
+def _scaled(values: Numbers, model: Model) -> Floats:
+    return (values - model.scaling.offset) / model.scaling.scale if model.scaling else values.astype(np.float64)
+
+
+def _as_clustered(values: Numbers, model: Model) -> Floats:
+    scaled = _scaled(values, model)
+    if model.metric == "cosine":
+        scaled /= np.linalg.norm(scaled, axis=1, keepdims=True).clip(np.finfo(float).tiny)
+    return scaled
+
+
+def _principal_directions(centred: Floats) -> tuple[Floats, Floats]:
+    """The first two, and their shares of the variance, by subspace iteration: no width × width matrix is made."""
+    centred = centred / (np.abs(centred).max() or 1)
+    basis = np.random.default_rng(0).standard_normal((centred.shape[1], min(centred.shape[1], 10)))
+    for _ in range(4):
+        basis = np.linalg.qr(centred.T @ (centred @ basis)).Q
+    reduced = centred @ basis
+    variances, turns = np.linalg.eigh(reduced.T @ reduced)
+    directions = basis @ turns[:, :-3:-1]
+    directions *= np.sign(directions[np.abs(directions).argmax(axis=0), [0, 1]])
+    return directions, variances[:-3:-1].clip(0) / (np.vdot(centred, centred) or 1)
+
+
+def _makeup(direction: Floats, names: list[str]) -> str:
+    sizes = np.abs(direction)
+    leading = [place for place in np.argsort(-sizes)[:2] if sizes[place] >= sizes.max() / 3]
+    return ", ".join(f"{'+' if direction[place] > 0 else '−'} {spoken(names[place], 22)}" for place in leading)
+
+
+def _heights(positions: Floats, rng: np.random.Generator) -> Floats:
+    """Piles one column's rows into the shape of their histogram."""
+    bins = ((positions - positions.min()) / (np.ptp(positions) or 1) * (_BINS - 1)).round().astype(np.intp)
+    counts = np.bincount(bins)
+    return rng.random(len(bins)) * counts[bins] / float(counts.max())
+
+
+def _frame(iteration: int, step: Step, plane: _Plane, values: Numbers, model: Model) -> Frame:
+    centroids = np.asarray(step["centroids"])
+    labels, _ = engine.predict(values, _scaled(centroids, model), model.metric, model.scaling, "cpu")
+    return Frame(iteration=iteration, error=step["error"], centers=plane.place(centroids), labels=labels)

@@ -1,0 +1,48 @@
+"""Users' text and numbers, made fit for a sentence, a plot or a terminal."""
+
+import numpy as np
+
+from kmeansd.inputs.recipe import Prepared
+from kmeansd.inputs.source import Picture
+
+
+def printable(text: str) -> str:
+    """On one line, with control codes and marks that reorder text spelled out."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in " ".join(text.split()))
+
+
+def shortened(text: str, length: int) -> str:
+    """Cut in the middle, since long names often differ only at the end."""
+    if len(text) > length:
+        text = f"{text[: length * 2 // 3 - 1]}…{text[length * 2 // 3 - length :]}"
+    return printable(text)
+
+
+def percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+
+
+def rounded(value: float, spread: float | None = None) -> str:
+    """To three digits, or to as many as show a tenth of the spread: a time near 1.7e9 may differ by seconds."""
+    if spread and abs(value) < spread / 1000:
+        return "0"
+    digits = 3 if not spread else int(np.clip(np.ceil(np.log10(abs(value) / spread)) + 2, 3, 15))
+    if 1000 <= abs(value) < 1e15:
+        decimals = max(digits - len(str(int(abs(value)))), 0)
+        return f"{value:,.{decimals}f}"
+    return f"{value:.{digits}g}"
+
+
+def feature_names(prepared: Prepared) -> list[str]:
+    if isinstance(prepared.source, Picture):
+        return prepared.source.names
+    return prepared.recipe.features or [f"#{place}" for place in range(prepared.recipe.width)]
+
+
+def spoken(name: str, length: int = 32) -> str:
+    """A column's name within a phrase."""
+    return f"column {name}" if name[:1] == "#" and name[1:].isdigit() else shortened(name, length)
+
+
+def row_noun(prepared: Prepared) -> str:
+    return "pixel" if isinstance(prepared.source, Picture) else "row"
