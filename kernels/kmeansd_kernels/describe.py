@@ -3,6 +3,7 @@
 import numpy as np
 
 from kmeansd_kernels.algorithms.job import Job, Solution
+from kmeansd_kernels.algorithms.metrics import metrics_of
 from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.interface import Rows, Totals
 from kmeansd_kernels.fit import Fit, Step
@@ -34,6 +35,7 @@ def describe(job: Job, solution: Solution, scaling: Scaling | None, device: str)
         warnings=job.warnings,
         k_scores=job.k_scores,
         distances=distances_of(rows, plan.metric) if plan.distances else None,
+        metrics=metrics_of(job, labels, len(centers)) if plan.metrics else None,
     )
     if solution.medoids is not None:
         fit.medoids = solution.medoids[order]

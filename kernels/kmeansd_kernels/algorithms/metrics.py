@@ -1,0 +1,132 @@
+"""Scores of a finished clustering, defined as in scikit-learn.
+
+The silhouette is in the job's metric. The other two are Euclidean, about the clusters' means.
+
+Whole weights count repeats, so a score equals that of the repeated rows. Other weights only say how much each row
+matters, and their scale changes nothing. Rows of weight 0, and clusters with no rows, are left out.
+"""
+
+import math
+
+import numpy as np
+
+from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.silhouette import silhouettes
+from kmeansd_kernels.arrays import Floats, Indices, Labels
+from kmeansd_kernels.backends.interface import Totals
+from kmeansd_kernels.fit import Metrics
+from kmeansd_kernels.native.jit import kernel
+from kmeansd_kernels.native.pairs import (
+    BLOCK,
+    EUCLIDEAN,
+    GROUP,
+    block_count,
+    block_distances,
+    distances_by_label,
+    tiled,
+)
+from kmeansd_kernels.native.sums import sums_by_label
+from kmeansd_kernels.native.threads import Parts, first_part, next_part, run_parts
+from kmeansd_kernels.watch import Watch
+
+EXACT_ROWS = 20_000
+EXACT_VALUES = 8_000_000
+_LEAST_EXACT_ROWS = 2_000
+_STEPS_PER_SECOND = 5e9  # of pairs × (columns + 8), on one slow core
+
+
+def metrics_of(job: Job, labels: Labels, k: int) -> Metrics:
+    points, watch = job.rows.points, job.rows.watch
+    watch.report("scoring", 0, 1)
+    sums, weights = sums_by_label(points, labels, k, watch)
+    repeats = points.weights is None or not np.any(points.weights != np.rint(points.weights))
+    rows = points.count if points.weights is None else int(np.count_nonzero(points.weights))
+    count, filled = float(weights.sum()) if repeats else rows, weights > 0
+    if not 1 < np.count_nonzero(filled) < count:
+        return Metrics(None, None, None, sampled=False, sample_size=rows)
+
+    means = sums / np.where(filled, weights, 1)[:, None]
+    distances = distances_by_label(points, labels, means, "euclidean", watch)
+    weighted = distances if points.weights is None else distances * points.weights
+    spreads = np.bincount(labels, weighted, k)[filled] / weights[filled]
+    within = float(np.einsum("i,i", weighted, distances))  # BLAS would sum differently on more threads
+    sampled = rows > (limit := _exact_limit(job))
+    silhouette, size = (
+        _sampled_silhouette(job, labels, weights, limit // 2) if sampled else _silhouette(job, labels, repeats)
+    )
+    return Metrics(
+        silhouette,
+        _davies_bouldin(means[filled], spreads, watch),
+        calinski_harabasz(Totals(sums, weights, 0, 0), within, count),
+        sampled,
+        size,
+    )
+
+
+def calinski_harabasz(totals: Totals, within: float, count: float) -> float | None:
+    """Caliński and Harabasz, 1974, for `count` rows whose squared distances from their means add up to `within`."""
+    filled = totals.weights > 0
+    weights, k = totals.weights[filled, None], int(np.count_nonzero(filled))
+    means = totals.sums[filled] / weights
+    # Where each cluster is one point repeated, all that is left within them is the rounding of their means.
+    rounding = 16 * min(count, 1e6) * float((weights * np.spacing(means) ** 2).sum())
+    if not 1 < k < count or within <= rounding:
+        return None
+    between = float((weights * (means - totals.sums.sum(axis=0) / weights.sum()) ** 2).sum())
+    score = between / within * (count - k) / (k - 1)
+    return score if math.isfinite(score) else None
+
+
+def _exact_limit(job: Job) -> int:
+    width = job.rows.points.width
+    in_time = math.sqrt(max(job.rows.watch.seconds_left, 0) * _STEPS_PER_SECOND / (width + 8))
+    return int(max(_LEAST_EXACT_ROWS, min(EXACT_ROWS, EXACT_VALUES // width, in_time)))
+
+
+def _silhouette(job: Job, labels: Labels, repeats: bool) -> tuple[float | None, int]:
+    points = job.rows.points
+    rows = np.arange(points.count) if points.weights is None else np.flatnonzero(points.weights)
+    return _silhouette_of(job, labels, rows, points.weights_of(rows), np.ones(len(rows)) if repeats else None)
+
+
+def _sampled_silhouette(job: Job, labels: Labels, cluster_weights: Floats, size: int) -> tuple[float | None, int]:
+    """Every cluster is in the sample, at its true weight."""
+    points, k = job.rows.points, len(cluster_weights)
+    drawn = job.rng.choice(points.count, size, replace=False) if points.weights is None else job.random_rows(size)
+    missed = (np.bincount(labels[drawn], minlength=k) == 0) & (cluster_weights > 0)
+    if missed.any():
+        others = np.flatnonzero(missed[labels] if points.weights is None else missed[labels] & (points.weights > 0))
+        drawn = np.append(drawn, others[np.unique(labels[others], return_index=True)[1]])
+    rows, draws = np.unique(drawn, return_counts=True)
+    per_draw = cluster_weights[labels[rows]] / np.bincount(labels[drawn])[labels[rows]]
+    return _silhouette_of(job, labels, rows, draws * per_draw, per_draw)
+
+
+def _silhouette_of(
+    job: Job, labels: Labels, rows: Indices, weights: Floats | None, own: Floats | None
+) -> tuple[float | None, int]:
+    scores = silhouettes(job.rows.take(rows), labels[None, rows], job.plan.metric, job.rows.watch, weights, own)
+    return scores[0], len(rows)
+
+
+def _davies_bouldin(means: Floats, spreads: Floats, watch: Watch) -> float:
+    """Davies and Bouldin, "A cluster separation measure", 1979."""
+    tiles, worst = tiled(means), np.zeros(len(means))
+    cycles = len(means) ** 2 * (means.shape[1] / 6 + 5)
+    run_parts(_worst_overlaps, len(means), block_count(tiles), cycles, watch, tiles, means, EUCLIDEAN, spreads, worst)
+    return float(worst.mean())
+
+
+@kernel
+def _worst_overlaps(parts: Parts, tiles: Floats, means: Floats, kind: int, spreads: Floats, worst: Floats) -> None:
+    distances = np.empty((GROUP, BLOCK))
+    block = first_part(parts)
+    while block >= 0:
+        for first in range(0, len(means), GROUP):
+            block_distances(tiles, block, means, first, kind, distances)
+            for other in range(first, min(first + GROUP, len(means))):
+                for cluster in range(block * BLOCK, min((block + 1) * BLOCK, len(means))):
+                    distance = distances[other - first, cluster - block * BLOCK]
+                    if distance > 0:
+                        worst[cluster] = max(worst[cluster], (spreads[cluster] + spreads[other]) / distance)
+        block = next_part(parts)

@@ -1,0 +1,99 @@
+"""The silhouette. P. J. Rousseeuw, "Silhouettes: a graphical aid to the interpretation of cluster analysis", 1987."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Floats, Indices, Numbers
+from kmeansd_kernels.native.jit import kernel, routine
+from kmeansd_kernels.native.pairs import BLOCK, GROUP, KINDS, block_count, block_distances, tiled
+from kmeansd_kernels.native.threads import Parts, first_part, next_part, run_parts
+from kmeansd_kernels.native.vectors import load, multiply_add, store
+from kmeansd_kernels.plan import Metric
+from kmeansd_kernels.watch import Watch
+
+_LANES = 16
+
+
+class _Labelings(NamedTuple):
+    """The clusters of all labelings are numbered in one sequence."""
+
+    clusters: Indices  # (labelings, rows)
+    starts: Indices  # (labelings + 1,): each labeling's first cluster
+    cluster_weights: Floats
+    weights: Floats  # (rows,)
+    own: Floats  # (rows,)
+
+
+def silhouettes(
+    points: Floats,
+    labelings: Numbers,
+    metric: Metric,
+    watch: Watch,
+    weights: Floats | None = None,
+    own: Floats | None = None,
+) -> list[float | None]:
+    """The mean silhouette under each row of `labelings`; every distance is computed once for them all.
+
+    `own` is the part of each row's weight that is the row itself, by default all of it; the rest are its repeats.
+    A score is None where there is one cluster, or no cluster of two.
+    """
+    count, width = points.shape
+    weights = np.ones(count) if weights is None else np.array(weights, np.float64)
+    own = weights if own is None else np.array(own, np.float64)
+    starts = np.append(0, np.cumsum(labelings.max(axis=1) + 1, dtype=np.int64))
+    clusters = np.ascontiguousarray(labelings + starts[:-1, None], np.int64)
+    cluster_weights = np.bincount(clusters.ravel(), np.tile(weights, len(clusters))).astype(np.float64)
+    tiles, scores = tiled(points), np.zeros(clusters.shape)
+    known = _Labelings(clusters, starts, cluster_weights, weights, own)
+    arguments = tiles, np.array(points, np.float64, order="C"), KINDS[metric], known, scores
+    run_parts(_score_rows, count, block_count(tiles), count**2 * (width + 8 + len(clusters)) / 6, watch, *arguments)
+
+    several = np.add.reduceat(cluster_weights > 0, starts[:-1]) > 1
+    shared = ((cluster_weights[clusters] > own) & (weights > 0)).any(axis=1)
+    means = (scores * weights).sum(axis=1) / weights.sum()
+    return [float(mean) if defined else None for mean, defined in zip(means, several & shared, strict=True)]
+
+
+@kernel
+def _score_rows(parts: Parts, tiles: Floats, points: Floats, kind: int, known: _Labelings, scores: Floats) -> None:
+    sums, distances = np.empty((known.starts[-1], BLOCK)), np.empty((GROUP, BLOCK))
+    block = first_part(parts)
+    while block >= 0:
+        _sum_by_cluster(tiles, block, points, kind, known, distances, sums)
+        _score_block(block, known, sums, scores)
+        block = next_part(parts)
+
+
+@routine
+def _sum_by_cluster(
+    tiles: Floats, block: int, points: Floats, kind: int, known: _Labelings, distances: Floats, sums: Floats
+) -> None:
+    """sums[c, i] is the weighted sum of the distances from row i of the block to the rows of cluster c."""
+    for cluster in range(len(sums)):
+        for lane in range(BLOCK):
+            sums[cluster, lane] = 0
+    for first in range(0, len(points), GROUP):
+        block_distances(tiles, block, points, first, kind, distances)
+        for member in range(min(GROUP, len(points) - first)):
+            weight = known.weights[first + member]
+            for labeling in range(len(known.clusters)):
+                at = known.clusters[labeling, first + member] * BLOCK
+                for lane in range(0, BLOCK, _LANES):
+                    added = load(distances, member * BLOCK + lane, _LANES)
+                    store(sums, at + lane, multiply_add(added, weight, load(sums, at + lane, _LANES)))
+
+
+@routine
+def _score_block(block: int, known: _Labelings, sums: Floats, scores: Floats) -> None:
+    for labeling in range(len(scores)):
+        for row in range(block * BLOCK, min((block + 1) * BLOCK, scores.shape[1])):
+            home, lane, outside = known.clusters[labeling, row], row - block * BLOCK, math.inf
+            for cluster in range(known.starts[labeling], known.starts[labeling + 1]):
+                if cluster != home and known.cluster_weights[cluster] > 0:
+                    outside = min(outside, sums[cluster, lane] / known.cluster_weights[cluster])
+            companions = known.cluster_weights[home] - known.own[row]
+            if companions > 0 and outside < math.inf:
+                inside = sums[home, lane] / companions
+                scores[labeling, row] = (outside - inside) / max(inside, outside) if inside != outside else 0.0
