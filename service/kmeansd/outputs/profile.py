@@ -6,13 +6,13 @@ from kmeansd.inputs.recipe import Prepared
 from kmeansd.inputs.source import Picture, Table
 from kmeansd.outcome import AnyOutcome, Outcome
 from kmeansd.outputs.palette import hex_colors
-from kmeansd.outputs.profile_words import distinct_names, summary_of
+from kmeansd.outputs.profile_words import distinct_names, level_of, summary_of
 from kmeansd.outputs.wording import feature_names, row_noun
 from kmeansd.result import CommonValue, Result, Segment, Trait
 from kmeansd_kernels.arrays import Floats, Labels, Numbers
 
 _MOST_TRAITS = 5
-_NOTABLE, _EXTREME = 0.3, 1.5  # standard deviations from the overall mean
+_NOTABLE = 0.3  # standard deviations from the overall mean
 _TYPICAL_ROWS = 3
 _CHUNK_VALUES = 2**16
 
@@ -76,7 +76,7 @@ def _traits(outcome: AnyOutcome) -> list[list[Trait]]:
         [
             Trait(
                 column=names[place],
-                level=("very " if abs(deviation) >= _EXTREME else "") + ("high" if deviation > 0 else "low"),
+                level=level_of(deviation),
                 mean=float(means[cluster, place]),
                 overall_mean=float(overall[place]),
                 deviations=deviation,

@@ -1,13 +1,20 @@
 """A profile's figures as a name and a sentence for each cluster."""
 
 from collections import Counter
+from operator import itemgetter
 
 from kmeansd.errors import counted
 from kmeansd.outputs.wording import percent, rounded, shortened, spoken
 from kmeansd.result import CommonValue, Segment, Trait
 
 _NAMED_TRAITS = 2
+_CLEAR, _EXTREME = 0.5, 1.5  # standard deviations
 _MOSTLY, _CLEAR_EXCESS = 0.6, 0.2  # shares of a cluster's rows
+
+
+def level_of(deviations: float) -> str:
+    degree = "very " if abs(deviations) >= _EXTREME else "" if abs(deviations) >= _CLEAR else "slightly "
+    return degree + ("high" if deviations > 0 else "low")
 
 
 def distinct_names(traits: list[list[Trait]], common: list[list[CommonValue]]) -> list[str]:
@@ -24,7 +31,7 @@ def distinct_names(traits: list[list[Trait]], common: list[list[CommonValue]]) -
 def _name(traits: list[Trait], common: list[CommonValue], with_means: bool) -> str:
     phrases = [
         f"{each['level']} {spoken(each['column'])}" + (f" ({_figures(each)[0]})" if with_means else "")
-        for each in traits
+        for each in sorted(traits, key=itemgetter("column"))  # so that names can be compared at a glance
     ]
     phrases += [f"mostly {shortened(each['value'], 24)} ({spoken(each['column'])})" for each in _telling(common)[:1]]
     name = ", ".join(phrases) or "near the overall average"

@@ -27,10 +27,9 @@ def rounded(value: float, spread: float | None = None) -> str:
     if spread and abs(value) < spread / 1000:
         return "0"
     digits = 3 if not spread else int(np.clip(np.ceil(np.log10(abs(value) / spread)) + 2, 3, 15))
-    if 1000 <= abs(value) < 1e15:
-        decimals = max(digits - len(str(int(abs(value)))), 0)
-        return f"{value:,.{decimals}f}"
-    return f"{value:.{digits}g}"
+    if 999 <= abs(value) < 1e15:
+        digits = max(digits, len(str(round(abs(value)))))
+    return f"{value:,.{digits}g}"
 
 
 def feature_names(prepared: Prepared) -> list[str]:

@@ -1,0 +1,98 @@
+"""`kmeansd fit`: cluster a file, here or on a server, and say what the segments are."""
+
+import argparse
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any, get_args
+
+from kmeansd.cli.destination import Destination, output_for
+from kmeansd.cli.fitting import Request, fit_here, fit_on_server
+from kmeansd.cli.report import describe
+from kmeansd.cli.status import Status
+from kmeansd.errors import BadInputError, BadOptionError, KmeansdError
+from kmeansd.inputs.body import Buffer, map_file
+from kmeansd.inputs.read import format_of
+from kmeansd.options import FLAG_OPTIONS, Options, collect
+from kmeansd.outputs import write_result
+from kmeansd.outputs.wording import printable
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s FILE [-k N] [-o FILE] [--json] [--server URL] [option ...]"
+    parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="the data; - or none for standard input")
+    parser.add_argument(
+        "-o", dest="path", metavar="FILE", help="write the answer to a .csv, .parquet, .json, .npz, .png or .gif file"
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as JSON, in place of the segments")
+    parser.add_argument("--server", metavar="URL", help="fit on this server, with the key in KMEANSD_API_KEY")
+    parser.add_argument("-q", "--quiet", action="store_true", help="print no progress and no segments")
+    group = parser.add_argument_group("clustering options")
+    for name, field in Options.model_fields.items():
+        flags = dict.fromkeys(["-k"] * (name == "k") + [f"--{name.replace('_', '-')}", f"--{name}"])
+        choices = [each for each in get_args(field.annotation) if isinstance(each, str)]
+        described = f"{field.description} {'One of ' + ', '.join(choices) + '.' if choices else ''}"
+        spelling: dict[str, Any] = {"nargs": "?", "const": "true", "metavar": "BOOL"} if name in FLAG_OPTIONS else {}
+        group.add_argument(*flags, dest=name, action="append", help=described.replace("%", "%%"), **spelling)
+    parser._negative_number_matcher = re.compile(r"-\.?\d")  # argparse takes "-2,2" for a flag
+
+
+def run(arguments: argparse.Namespace) -> int:
+    try:
+        _fit(arguments)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would fail too
+        return 141
+    except (KmeansdError, OSError, MemoryError) as error:
+        raise KmeansdError(printable(_cause(error))) from None
+    return 0
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return "There is not enough memory for this data." if isinstance(error, MemoryError) else str(error)
+
+
+def _fit(arguments: argparse.Namespace) -> None:
+    fields = collect((name, value) for name in Options.model_fields for value in getattr(arguments, name) or ())
+    if not arguments.path and "." in fields.get("output", ""):
+        arguments.path = fields.pop("output")  # many tools take --output FILE
+    asked = Options.parse(fields)
+    if (asked.save or asked.start_from) and not arguments.server:
+        raise BadOptionError("Models live on a server: --save and --start-from need --server.")
+    source = None if arguments.file == "-" else Path(arguments.file)
+    body = _read(source)
+    if arguments.path and "output" not in fields:
+        fields["output"] = output_for(arguments.path, is_image=format_of(body)[0] == "image")
+    destination = Destination(arguments.path, Options.parse(fields).output, source) if "output" in fields else None
+    prints_data = bool(destination and destination.is_standard_output)
+    if arguments.json and prints_data and fields["output"] != "json":
+        raise BadOptionError("--json takes standard output, so name a file for the other output with -o.")
+    request = Request(source, body, fields, wants_profile=not (arguments.json or arguments.quiet))
+    with Status(is_shown=not arguments.quiet) as status:
+        answer = fit_on_server(request, arguments.server, status) if arguments.server else fit_here(request, status)
+        report = describe(answer.result) if request.wants_profile else None
+        if request.wants_profile and "profile" not in asked.include:
+            answer.result.profile = None
+        if prints_data:
+            status.close()
+        if destination:
+            status.show("writing")
+            destination.write(answer.write)
+    if arguments.json and not prints_data:
+        Destination(None, "json", source).write(lambda file: file.write(write_result(answer.result, "json")))
+    for warning in answer.result.warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)
+    if report:
+        stream = sys.stderr if prints_data else sys.stdout
+        print(report.encode(stream.encoding, "replace").decode(stream.encoding), file=stream, flush=True)
+
+
+def _read(path: Path | None) -> Buffer:
+    if path:
+        return map_file(path)
+    if sys.stdin.isatty():
+        raise BadInputError("Name a file, or pipe the data in. See kmeansd fit --help.")
+    return sys.stdin.buffer.read()

@@ -1,0 +1,22 @@
+export const byId = (id) => document.getElementById(id);
+
+/** Strings become text nodes, so users' text is never parsed as markup. */
+export function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+export const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+
+export const percent = (share) => (share > 0 && share < 0.005 ? "<1%" : `${Math.round(share * 100)}%`);
+
+/** To three digits, or to as many as show a tenth of the spread. */
+export function rounded(value, spread = Math.abs(value)) {
+  const size = Math.abs(value);
+  if (size <= spread / 1000) return "0";
+  const needed = Math.ceil(Math.log10(size / spread)) + 2;
+  const notation = size < 1e-4 || size >= 1e15 ? "scientific" : "standard";
+  const whole = notation === "standard" ? Math.ceil(Math.log10(size)) : 0;
+  return value.toLocaleString("en", { notation, maximumSignificantDigits: Math.min(Math.max(3, needed, whole), 15) });
+}
