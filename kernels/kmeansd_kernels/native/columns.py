@@ -6,7 +6,7 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.native.jit import kernel, routine
-from kmeansd_kernels.native.source import Source, padded, read, read_unmasked, source_of, weight_of
+from kmeansd_kernels.native.source import Source, locate, padded, read, read_unmasked, source_of, weight_of
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, part_count, run_parts, span_of
 from kmeansd_kernels.native.vectors import load, maximum, minimum, multiply_add, splat, store, total
 from kmeansd_kernels.points import Points
@@ -76,7 +76,7 @@ def _summarize_block(source: Source, start: int, stop: int, origin: Floats, mome
         low, high = load(summary, _LOW * stride + column, 8), load(summary, _HIGH * stride + column, 8)
         sums = squares = splat(0.0, 8)
         for row in range(start, stop):
-            values = read_unmasked(source, row, column)
+            values = read_unmasked(source, locate(source, row), column)
             if moments:
                 weight = weight_of(source, row)
                 if weight == 0:
@@ -99,9 +99,9 @@ def _measure_rows(parts: Parts, source: Source, lengths: Floats) -> None:
     while part >= 0:
         start, stop = span_of(parts, part)
         for row in range(start, stop):
-            squares = splat(0.0, 8)
+            located, squares = locate(source, row), splat(0.0, 8)
             for column in range(0, source.padded, 8):
-                values = read(source, row, column)
+                values = read(source, located, column)
                 squares += values * values
             lengths[row] = np.sqrt(total(squares))
         part = next_part(parts)

@@ -26,17 +26,22 @@ def kernel(function: Function) -> Function:
 
 def routine(function: Function) -> Function:
     """For other compiled code. It cannot allocate, and in return counts no references, which threads fight over."""
-    return _internal(function)
+    return _internal(function, _nrt=False)
 
 
 def inline(function: Function) -> Function:
     """A `routine` that is small enough to copy into each caller."""
-    return _internal(function, forceinline=True)
+    return _internal(function, _nrt=False, forceinline=True)
+
+
+def allocating(function: Function) -> Function:
+    """For kernels to call, where arrays must be made."""
+    return _internal(function, _nrt=True)
 
 
 def _internal(function: Function, **options: bool) -> Function:
     compiled: Function = numba.njit(
-        function, _nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
+        function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
     )
     return compiled
 

@@ -31,7 +31,7 @@ class Source(NamedTuple):
     rows: int
     width: int
     padded: int  # the width, rounded up to whole reads
-    tail_start: int  # reads from this value on would pass the end, so they go to a padded copy
+    tail_start: int  # reads of the rows from this one on would pass the end, so they go to a padded copy
     tail_address: int
     scaled: bool
     offset: Floats  # (padded,)
@@ -54,9 +54,8 @@ def padded(vector: Floats, dtype: Any = np.float64) -> Numbers:
 
 def source_of(points: Points) -> Source:
     values, size = points.values, points.values.itemsize
-    tail_start = max(0, values.size - 8)
-    tail = np.zeros(16 * size, np.uint8)
-    tail.view(values.dtype)[: values.size - tail_start] = values.reshape(-1)[tail_start:]
+    tail_start = max(0, points.count - 7 // points.width - 1)
+    tail = np.frombuffer(bytearray(values[tail_start:].tobytes() + bytes(8 * size)), np.uint8)
     offset, gain = padded(points.offset), padded(points.gain)
     return Source(
         values.ctypes.data,
@@ -66,7 +65,7 @@ def source_of(points: Points) -> Source:
         points.width,
         len(offset),
         tail_start,
-        tail.ctypes.data - tail_start * size,
+        tail.ctypes.data - tail_start * points.width * size,
         bool(points.row_gain is not None or np.count_nonzero(offset) or np.count_nonzero(points.gain != 1)),
         offset,
         gain,
@@ -129,24 +128,30 @@ def weight_of(source: Source, row: int) -> float:
     return pointer(source.weights, 0)[stored_row(source, row)] if len(source.weights) else 1.0
 
 
-@inline
-def address_of(source: Source, row: int, column: int) -> int:
-    at = stored_row(source, row) * source.width + column
-    return (source.address if at < source.tail_start else source.tail_address) + at * source.itemsize
+class Row(NamedTuple):
+    address: int
+    gain: float
 
 
 @inline
-def read_unmasked(source: Source, row: int, column: int) -> Vector:
+def locate(source: Source, row: int) -> Row:
+    stored = stored_row(source, row)
+    start = source.address if stored < source.tail_start else source.tail_address
+    gain = pointer(source.row_gain, 0)[stored] if len(source.row_gain) else 1.0
+    return Row(start + stored * source.width * source.itemsize, gain)
+
+
+@inline
+def read_unmasked(source: Source, row: Row, column: int) -> Vector:
     """Eight columns of a point; lanes past its width hold other rows' values."""
-    values = _doubles_at(address_of(source, row, column), source.kind)
+    values = _doubles_at(row.address + column * source.itemsize, source.kind)
     if not source.scaled:
         return values
-    values = (values - load_vector(source.offset, column, 8)) * load_vector(source.gain, column, 8)
-    return values * source.row_gain[stored_row(source, row)] if len(source.row_gain) else values
+    return (values - load_vector(source.offset, column, 8)) * load_vector(source.gain, column, 8) * row.gain
 
 
 @inline
-def read(source: Source, row: int, column: int) -> Vector:
+def read(source: Source, row: Row, column: int) -> Vector:
     """Eight columns of a point; lanes past its width are 0."""
     values = read_unmasked(source, row, column)
     return values if source.scaled else values * load_vector(source.gain, column, 8)
@@ -154,5 +159,6 @@ def read(source: Source, row: int, column: int) -> Vector:
 
 @inline
 def read_row(source: Source, row: int, point: Floats) -> None:
+    located = locate(source, row)
     for column in range(0, source.padded, 8):
-        store(point, column, read(source, row, column))
+        store(point, column, read(source, located, column))

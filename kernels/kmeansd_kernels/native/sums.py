@@ -6,7 +6,7 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Labels, Numbers
 from kmeansd_kernels.native.jit import inline, kernel, routine
-from kmeansd_kernels.native.source import Source, read, source_of, weight_of
+from kmeansd_kernels.native.source import Source, locate, read, source_of, weight_of
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, part_count, run_parts, span_of
 from kmeansd_kernels.native.vectors import load, pointer, splat, store, total
 from kmeansd_kernels.points import Points
@@ -74,9 +74,9 @@ def move_row(source: Source, ledger: Ledger, part: int, row: int, old: int, new:
         return
     changes, (_, k, stride) = ledger.changes, ledger.changes.shape
     leaving, joining = (part * k + old) * stride, (part * k + new) * stride
-    mass = splat(0.0, 8)
+    located, mass = locate(source, row), splat(0.0, 8)
     for column in range(0, source.padded, 8):
-        values = read(source, row, column) * weight
+        values = read(source, located, column) * weight
         mass += abs(values)
         store(changes, joining + column, load(changes, joining + column, 8) + values)
         if old >= 0:

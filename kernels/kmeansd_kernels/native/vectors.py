@@ -146,6 +146,7 @@ def _register_operators() -> None:
     for key, relation in ((operator.lt, "<"), (operator.le, "<="), (operator.eq, "=="), (operator.ne, "!=")):
         _register(key, _mask_like, comparison(relation), *mixed)
     _register(operator.and_, _first_vector, lambda call: call.builder.and_(*call.operands()), *mixed)
+    _register(operator.or_, _first_vector, lambda call: call.builder.or_(*call.operands()), *mixed)
     _register(abs, _first_vector, lambda call: call.lanewise("fabs", *call.operands()), (VectorType,))
 
 
@@ -182,6 +183,17 @@ def stack(call: Call) -> Any:
 def pointer(call: Call) -> Any:
     """pointer(memory, at): indexing it skips the test for negative indices that arrays make."""
     return call.pointer(0, call.llvm(call.result.dtype))
+
+
+@operation(lambda pointer: types.int64)
+def address_of(call: Call) -> Any:
+    return call.builder.ptrtoint(call.values[0], ir.IntType(64))
+
+
+@operation(lambda address, element: types.CPointer(element.dtype))
+def pointer_at(call: Call) -> Any:
+    """pointer_at(address, dtype)"""
+    return call.builder.inttoptr(call.values[0], call.llvm(call.result))
 
 
 @operation(_first_vector)
@@ -221,6 +233,12 @@ def convert(call: Call) -> Any:
     if isinstance(call.result.element, types.Float):
         return call.builder.fptrunc(value, target)
     return call.builder.fptosi(call.lanewise("rint", value), target)
+
+
+@operation(lambda vector, element: VectorType(element.dtype, vector.lanes))
+def reinterpret(call: Call) -> Any:
+    """reinterpret(vector, dtype): the same bits, in lanes of the same size."""
+    return call.builder.bitcast(call.values[0], call.llvm(call.result))
 
 
 def _reduce(call: Call, combine: Operation) -> Any:

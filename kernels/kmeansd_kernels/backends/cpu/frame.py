@@ -7,7 +7,7 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Singles
 from kmeansd_kernels.native.jit import inline, kernel
-from kmeansd_kernels.native.source import FLOAT32, Source, address_of, padded, read_unmasked, singles_at
+from kmeansd_kernels.native.source import FLOAT32, Row, Source, padded, read_unmasked, singles_at
 from kmeansd_kernels.native.vectors import Vector, convert, load, store
 from kmeansd_kernels.points import Points
 
@@ -40,10 +40,10 @@ def frame_for(points: Points, source: Source, centers: Floats) -> Frame:
 
 
 @inline
-def read_framed(source: Source, frame: Frame, row: int, column: int) -> Vector:
+def read_framed(source: Source, frame: Frame, row: Row, column: int) -> Vector:
     """Eight columns, each within one rounding of its true value; lanes past the width are 0."""
     if frame.direct:
-        values = singles_at(address_of(source, row, column))
+        values = singles_at(row.address + 4 * column)
         return (values - load(frame.origin32, column, 8)) * load(frame.gain32, column, 8)
     return _framed(read_unmasked(source, row, column), frame, column)
 

@@ -8,7 +8,7 @@ from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.cpu.exact import add_gap, gap_below
 from kmeansd_kernels.backends.small import first_above
 from kmeansd_kernels.native.jit import inline, kernel
-from kmeansd_kernels.native.source import Source, read, read_row, weight_of
+from kmeansd_kernels.native.source import Source, locate, read, read_row, weight_of
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, span_of
 from kmeansd_kernels.native.vectors import load, pointer, splat, total
 
@@ -17,9 +17,9 @@ BLOCK = 64  # rows that share one total of costs; parts are whole blocks
 
 @inline
 def _gap_to(source: Source, row: int, centers: Floats, center: int, norm: int) -> float:
-    gap = splat(0.0, 8)
+    located, gap = locate(source, row), splat(0.0, 8)
     for column in range(0, source.padded, 8):
-        gap = add_gap(gap, read(source, row, column) - load(centers, center * source.padded + column, 8), norm)
+        gap = add_gap(gap, read(source, located, column) - load(centers, center * source.padded + column, 8), norm)
     return total(gap)  # type: ignore[no-any-return]
 
 

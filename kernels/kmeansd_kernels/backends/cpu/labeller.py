@@ -11,7 +11,7 @@ from kmeansd_kernels.backends.interface import Totals
 from kmeansd_kernels.native.jit import inline
 from kmeansd_kernels.native.source import Source
 from kmeansd_kernels.native.sums import Ledger, move_row, new_ledger, recount, settle
-from kmeansd_kernels.native.vectors import pointer
+from kmeansd_kernels.native.vectors import Memory, lowest_bit, pointer
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
 
@@ -35,6 +35,19 @@ def set_label(current: Pass, part: int, row: int, label: int) -> None:
     if slot[0] != label:
         move_row(current.source, current.ledger, part, row, slot[0], label)
         slot[0] = label
+
+
+@inline
+def list_bits(mask: int, first: int, listed: Memory, count: int) -> int:
+    """Append `first` plus the position of each set bit, and return the new count.
+
+    Testing 64 rows and then listing them beats doing both in one loop, where each load waits for the last store.
+    """
+    while mask:
+        listed[count] = first + lowest_bit(mask)
+        count += 1
+        mask &= mask - 1
+    return count
 
 
 class Labeller(ABC):
@@ -61,7 +74,7 @@ class Labeller(ABC):
     def assign(self, source: Source, centers: Floats) -> Totals:
         centers = np.require(centers, np.float64, "CWE")
         if not move_centers(self.centers, centers, self._frame, self._norm):
-            self._frame, self._fresh = frame_for(self._points, source, centers), True
+            self._reframe(frame_for(self._points, source, centers))
             move_centers(self.centers, centers, self._frame, self._norm)
         tied = np.zeros(1, np.uint8)
         self._label(Pass(source, self._frame, self.centers, self._ledger, self.labels, tied, self._norm, self._fresh))
@@ -72,6 +85,9 @@ class Labeller(ABC):
         self._fresh = self._passes > 0 and 2 * moved > source.rows
         self._passes += 1
         return Totals(sums, weights, moved, int(tied[0]))
+
+    def _reframe(self, frame: Frame) -> None:
+        self._frame, self._fresh = frame, True
 
     @abstractmethod
     def _label(self, current: Pass) -> None: ...

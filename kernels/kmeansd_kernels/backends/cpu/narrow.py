@@ -11,9 +11,9 @@ import numpy as np
 from kmeansd_kernels.arrays import Floats, Indices, Labels, Singles
 from kmeansd_kernels.backends.cpu.exact import add_gap, nearest_among
 from kmeansd_kernels.backends.cpu.frame import INFINITY, ROUND_DOWN, ROUND_UP, ROUNDING, TINY, Centers, read_framed
-from kmeansd_kernels.backends.cpu.labeller import Labeller, Pass, set_label
+from kmeansd_kernels.backends.cpu.labeller import Labeller, Pass, list_bits, set_label
 from kmeansd_kernels.native.jit import inline, kernel, routine
-from kmeansd_kernels.native.source import Source, address_of, prefetch, read_row, round_up
+from kmeansd_kernels.native.source import Row, Source, locate, prefetch, read_row, round_up
 from kmeansd_kernels.native.squares import transpose
 from kmeansd_kernels.native.threads import Parts, first_part, halted, next_part, run_parts, span_of
 from kmeansd_kernels.native.vectors import (
@@ -23,11 +23,11 @@ from kmeansd_kernels.native.vectors import (
     maximum,
     minimum,
     pointer,
+    reinterpret,
     splat,
     square_root,
     stack,
     store,
-    where,
 )
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
@@ -42,6 +42,7 @@ class Leads(NamedTuple):
     of_row: Singles
     spent: Singles  # (k,): how much of a lead the moves so far can have used up, for a row of this cluster
     panels: Singles  # (k / 4, width, 4): the centres, padded with infinitely far ones
+    label_bits: int  # a mask that holds any of their numbers
 
 
 class Scratch(NamedTuple):
@@ -56,7 +57,8 @@ class NarrowLabeller(Labeller):
         super().__init__(points, source, centers, norm, watch)
         k, width = centers.shape
         panels = np.full((round_up(k, _CENTERS_AT_ONCE) // _CENTERS_AT_ONCE, width, _CENTERS_AT_ONCE), INFINITY)
-        self._leads = Leads(np.empty(source.rows, np.float32), np.empty(k, np.float32), panels)
+        label_bits = (1 << (len(panels) * _CENTERS_AT_ONCE - 1).bit_length()) - 1
+        self._leads = Leads(np.empty(source.rows, np.float32), np.empty(k, np.float32), panels, label_bits)
         self._cycles = source.rows * (20 + k * (width + 3) / 24)
 
     def _label(self, current: Pass) -> None:
@@ -106,9 +108,11 @@ def _find_active(current: Pass, leads: Leads, start: int, stop: int, active: Ind
     """List the rows whose label may change, then repeat one so that whole tiles can be read."""
     labels, of_row, spent = pointer(current.labels, 0), pointer(leads.of_row, 0), pointer(leads.spent, 0)
     listed, count = pointer(active, 0), 0
-    for row in range(start, stop):
-        listed[count] = row
-        count += current.fresh or of_row[row] <= spent[labels[row]]
+    for first in range(start, stop, 64):
+        mask = 0
+        for row in range(first, min(first + 64, stop)):
+            mask |= int(current.fresh or of_row[row] <= spent[labels[row]]) << row - first
+        count = list_bits(mask, first, listed, count)
     for at in range(count, count + 3 * TILE):
         listed[at] = start
     return count
@@ -116,48 +120,58 @@ def _find_active(current: Pass, leads: Leads, start: int, stop: int, active: Ind
 
 @inline
 def _load_tile(current: Pass, scratch: Scratch, at: int) -> None:
-    source, rows, square = current.source, pointer(scratch.active, at), stack(np.float32, 64)
+    source, rows = current.source, pointer(scratch.active, at)
+    addresses, gains, square = stack(np.int64, 8), stack(np.float64, 8), stack(np.float32, 64)
     for first in range(0, TILE, 8):
+        for lane in range(8):
+            addresses[lane], gains[lane] = locate(source, rows[first + lane])
+            coming = locate(source, rows[first + lane + 2 * TILE]).address
+            prefetch(coming)
+            prefetch(coming + source.width * source.itemsize - 1)
         for column in range(0, source.padded, 8):
             for lane in range(8):
-                prefetch(address_of(source, rows[first + lane + 2 * TILE], column))
-                store(square, 8 * lane, read_framed(source, current.frame, rows[first + lane], column))
+                store(square, 8 * lane, read_framed(source, current.frame, Row(addresses[lane], gains[lane]), column))
             transpose(square, 0, scratch.tile, column * TILE + first, TILE)
 
 
 @inline
-def _two_nearest(tile: Singles, panels: Singles, norm: int) -> tuple[Vector, Vector, Vector, Vector]:
-    """For each row: its nearest centre, its distance to that and to the next, and its own length."""
+def _two_nearest(tile: Singles, panels: Singles, norm: int, label_bits: int) -> tuple[Vector, Vector, Vector, Vector]:
+    """For each row: its nearest centre, its distance to that and to the next, and its own length.
+
+    Positive floats sort as integers do, so a gap carries its centre's number in its last bits through plain minima.
+    """
     count, width, _ = panels.shape
-    label, best, second = splat(np.int32(0), TILE), splat(INFINITY, TILE), splat(INFINITY, TILE)
-    gaps = stack(np.float32, 128)
+    best = second = reinterpret(splat(INFINITY, TILE), np.int32) | label_bits
+    gaps, center = stack(np.float32, 128), splat(np.int32(0), TILE)
     for panel in range(count):
         for slot in range(_CENTERS_AT_ONCE):
             store(gaps, slot * TILE, splat(_ZERO, TILE))
         for column in range(width):
-            values, centers = (
-                load(tile, column * TILE, TILE),
-                pointer(panels, (panel * width + column) * _CENTERS_AT_ONCE),
-            )
+            values = load(tile, column * TILE, TILE)
+            centers = pointer(panels, (panel * width + column) * _CENTERS_AT_ONCE)
             for slot in range(_CENTERS_AT_ONCE):
                 store(gaps, slot * TILE, add_gap(load(gaps, slot * TILE, TILE), values - centers[slot], norm))
         for slot in range(_CENTERS_AT_ONCE):
-            gap = load(gaps, slot * TILE, TILE)
-            label = where(gap < best, panel * _CENTERS_AT_ONCE + slot, label)
-            best, second = minimum(best, gap), minimum(second, maximum(best, gap))
+            gap = reinterpret(load(gaps, slot * TILE, TILE), np.int32) & ~label_bits | center
+            best, second, center = minimum(best, gap), minimum(second, maximum(best, gap)), center + 1
     length = splat(_ZERO, TILE)
     for column in range(width):
         length = add_gap(length, load(tile, column * TILE, TILE), norm)
+    # Setting the bits rounds up, and clearing them rounds down.
+    above, below = reinterpret(best | label_bits, np.float32), reinterpret(second & ~label_bits, np.float32)
     if norm == 1:
-        return label, best, second, length
-    return label, square_root(best), square_root(second), square_root(length)
+        return best & label_bits, above, below, length
+    return best & label_bits, square_root(above), square_root(below), square_root(length)
 
 
 @inline
 def _label_tile(current: Pass, leads: Leads, scratch: Scratch, part: int, at: int, count: int) -> None:
     # Two calls with a constant each, so that neither inner loop tests the norm.
     tile, panels = scratch.tile, leads.panels
-    label, best, second, length = _two_nearest(tile, panels, 1) if current.norm == 1 else _two_nearest(tile, panels, 2)
+    if current.norm == 1:
+        label, best, second, length = _two_nearest(tile, panels, 1, leads.label_bits)
+    else:
+        label, best, second, length = _two_nearest(tile, panels, 2, leads.label_bits)
     # Summing errs in proportion to the distance; framing, to the lengths of the row and of a centre near it.
     error = np.float32((current.source.width + 8) * ROUNDING)
     labels, lead = stack(np.int32, TILE), stack(np.float32, TILE)

@@ -78,9 +78,9 @@ def distance_above(score: float, length: float, error: float) -> float:
 
 
 @inline
-def distances_below(scores: Vector, lengths: Vector, error: float) -> Vector:
-    roots = square_root(maximum(scores - lengths * lengths * _SCORE_ERROR, 0))
-    return maximum(roots * (np.float32(1) - error) - lengths * (np.float32(2) * error), 0)
+def distances_below(scores: Vector, length: float, error: float) -> Vector:
+    roots = square_root(maximum(scores - length * length * _SCORE_ERROR, 0))
+    return maximum(roots * (np.float32(1) - error) - length * (np.float32(2) * error), 0)
 
 
 @inline

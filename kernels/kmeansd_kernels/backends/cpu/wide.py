@@ -2,18 +2,29 @@
 
 A row keeps an upper bound on the distance to its own centre, and a lower bound for each group of the others (Ding et
 al., "Yinyang K-Means", 2015). It meets only the groups whose bound is not above its own. Lower bounds are stored with
-their group's drift added, so those that are passed over are never written.
+their group's drift added, so those of a skipped row are never written.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers, Singles
+from kmeansd_kernels.arrays import Floats, Labels, Singles
+from kmeansd_kernels.backends.cpu.block import (
+    FACTS,
+    LENGTH,
+    OWN_SCORE,
+    SCALE,
+    SQUARE,
+    Block,
+    meet_group,
+    new_block,
+    scores_at,
+)
 from kmeansd_kernels.backends.cpu.exact import nearest_among
-from kmeansd_kernels.backends.cpu.frame import INFINITY, ROUND_DOWN, ROUND_UP, read_framed
+from kmeansd_kernels.backends.cpu.frame import INFINITY, ROUND_DOWN, ROUND_UP, Frame, read_framed
 from kmeansd_kernels.backends.cpu.groups import Groups, follow, new_groups, regroup
-from kmeansd_kernels.backends.cpu.labeller import Labeller, Pass, set_label
+from kmeansd_kernels.backends.cpu.labeller import Labeller, Pass, list_bits, set_label
 from kmeansd_kernels.backends.cpu.quantized import (
     distance_above,
     distances_below,
@@ -23,58 +34,46 @@ from kmeansd_kernels.backends.cpu.quantized import (
     score_margin,
 )
 from kmeansd_kernels.native.jit import inline, kernel, routine
-from kmeansd_kernels.native.source import Source, address_of, prefetch, read_row
-from kmeansd_kernels.native.squares import row_minima
+from kmeansd_kernels.native.source import Source, locate, prefetch, read_row
 from kmeansd_kernels.native.threads import Parts, first_part, halted, next_part, run_parts, span_of
 from kmeansd_kernels.native.vectors import (
     LANES,
+    Memory,
     Vector,
+    address_of,
     bits,
-    convert,
     least,
     load,
     lowest_bit,
     minimum,
-    multiply_add,
-    pair_products,
     pointer,
+    pointer_at,
     splat,
-    stack,
     store,
     where,
 )
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
 
-BOUNDS_BUDGET = 1 << 28  # bytes; beyond it, groups grow
-_BLOCK_BYTES = 1 << 18  # of quantized rows, which should stay in the second-level cache
-_PREFETCH_BYTES = 1024
-_SCALE, _SQUARE, _LENGTH, _OWN_SCORE, _LEAST_SCORE, _OWN_DISTANCE = range(6)
-_FACTS = 8
-_TWO = np.float32(2)
+BOUNDS_BUDGET = 256 << 20  # bytes; beyond it, groups grow
+KEPT_BUDGET = 384 << 20  # beyond it, rows are quantized afresh in each pass
+_PREFETCH_BYTES = 1536
+_NO_RIVAL = np.float32(1e37)  # above any score, but not the infinity that marks a group as not met
 
 
 class Bounds(NamedTuple):
     upper: Singles  # (rows,)
-    lower: Singles  # (rows × groups, and one vector to read past the end)
+    lower: Singles  # (rows × groups, and room for a vector past the end of each run of 64 rows)
     groups: int
     error: float
     longest_center: float
 
 
-class Block(NamedTuple):
-    """One thread's rows that have groups to meet. A row's *place* is its position here."""
+class Kept(NamedTuple):
+    """The first rows' quantized form, filled in as they are needed."""
 
-    waiting: Indices  # rows that the bounds could not skip, not yet in the block
-    rows: Indices  # (places,)
-    pairs: Labels  # (places, pairs)
-    facts: Singles  # (places, _FACTS)
-    needs: Numbers  # (groups / LANES, places): a bit for each group
-    scores: Singles  # (panels, places, LANES)
-    places: Labels  # those that need the group at hand
-    values: Singles
-    point: Floats
-    candidates: Labels
+    pairs: Labels  # (rows, pairs)
+    facts: Singles  # (rows, FACTS); LENGTH is 0 until then
 
 
 class WideLabeller(Labeller):
@@ -83,61 +82,64 @@ class WideLabeller(Labeller):
         k, width = centers.shape
         self._groups = new_groups(k, width, max(1, BOUNDS_BUDGET // (4 * source.rows)))
         groups = len(self._groups.scales) // self._groups.size
-        upper, lower = np.empty(source.rows, np.float32), np.empty(source.rows * groups + LANES, np.float32)
+        upper, lower = (
+            np.empty(source.rows, np.float32),
+            np.empty(source.rows * groups + (source.rows // 64 + 1) * LANES, np.float32),
+        )
         self._bounds = upper, lower, groups, relative_error(width)
         self._cycles = source.rows * (width + k * width / 32)
+        self._keep(0)
+
+    def _keep(self, rows: int) -> None:
+        pairs = self._groups.pairs.shape[1]
+        rows = min(rows, KEPT_BUDGET // (4 * (pairs + FACTS)))
+        self._kept = Kept(np.empty((rows, pairs), np.int32), np.zeros((rows, FACTS), np.float32))
+
+    def _reframe(self, frame: Frame) -> None:
+        super()._reframe(frame)
+        self._kept.facts.fill(0)
 
     def _label(self, current: Pass) -> None:
+        if self._passes < 2:  # rows that are seen only once are not worth keeping
+            self._keep(self._passes * current.source.rows)
         if current.fresh:
             regroup(current.centers, self._groups)
         bounds = Bounds(*self._bounds, np.float32(follow(current.centers, self._groups, current.fresh)))
-        parts = len(current.ledger.changes)
-        run_parts(_label_parts, current.source.rows, parts, self._cycles, self._watch, current, self._groups, bounds)
-
-
-@kernel
-def _label_parts(parts: Parts, current: Pass, groups: Groups, bounds: Bounds) -> None:
-    pairs = groups.pairs.shape[1]
-    places = min(max(_BLOCK_BYTES // (4 * pairs) // 64, 2), 8) * 64
-    block = Block(
-        np.empty(places + 64, np.int64),
-        np.empty(places, np.int64),
-        np.empty((places, pairs | LANES), np.int32),  # an odd number of vectors, so rows use all the cache's sets
-        np.empty((places, _FACTS), np.float32),
-        np.zeros((len(groups.drift) // LANES, places), np.int16),
-        np.empty((len(groups.panels), places + 1, LANES), np.float32),
-        np.empty(places + 8, np.int32),
-        np.zeros(2 * pairs, np.float32),
-        np.empty(current.source.padded),
-        np.empty(len(groups.scales) + 1, np.int32),
-    )
-    _label_claimed(parts, current, groups, bounds, block)
+        state, parts = (current, self._groups, bounds, self._kept), len(current.ledger.changes)
+        run_parts(_label_parts, current.source.rows, parts, self._cycles, self._watch, *state)
 
 
 @inline
-def _label_claimed(parts: Parts, current: Pass, groups: Groups, bounds: Bounds, block: Block) -> None:
+def _lower_at(row: int, groups: int) -> int:
+    """A row's last vector runs on into the next row's bounds, so gaps keep each thread's rows apart."""
+    return row * groups + (row >> 6) * LANES
+
+
+@kernel
+def _label_parts(parts: Parts, current: Pass, groups: Groups, bounds: Bounds, kept: Kept) -> None:
+    _label_claimed(parts, current, groups, bounds, kept, new_block(groups, current.source.padded))
+
+
+@inline
+def _label_claimed(parts: Parts, current: Pass, groups: Groups, bounds: Bounds, kept: Kept, block: Block) -> None:
     part = first_part(parts)
     while part >= 0:
         row, stop = span_of(parts, part)
         while row < stop:
-            count = 0
-            while row < stop and 8 * count <= 7 * len(block.rows):
-                row, waiting = _find_waiting(current, groups, bounds, block, row, stop, len(block.rows) - count)
-                count = _admit(current, groups, bounds, block, waiting, count)
-            for group in range(bounds.groups):
-                _meet_group(groups, bounds, block, group, _places_needing(block, group, count))
+            row, count = _fill_block(current, groups, bounds, block, row, stop)
             for place in range(count):
-                set_label(current, part, block.rows[place], _decide(current, groups, bounds, block, place))
+                _quantize_row(current, kept, block, place)
+                if not current.fresh:
+                    _score_own_center(current, groups, block, place)
+            for place in range(count):
+                _choose_groups(current, groups, bounds, block, place)
+            for group in range(bounds.groups):
+                meet_group(groups, block, group, count)
+            for place in range(count):
+                _decide(current, groups, bounds, block, part, place)
             if halted(parts):
                 return
         part = next_part(parts)
-
-
-@inline
-def _groups_within(groups: Groups, bounds: Bounds, row: int, first: int, distance: float) -> int:
-    """A bit for each of one vector of groups that may hold a centre within this distance."""
-    near = bits(load(bounds.lower, row * bounds.groups + first, LANES) <= load(groups.drift, first, LANES) + distance)
-    return near & _groups_from(bounds, first)  # type: ignore[no-any-return]
 
 
 @inline
@@ -146,172 +148,144 @@ def _groups_from(bounds: Bounds, first: int) -> int:
 
 
 @inline
-def _find_waiting(
-    current: Pass, groups: Groups, bounds: Bounds, block: Block, row: int, stop: int, room: int
-) -> tuple[int, int]:
-    """Go through the rows until `room` of them cannot be skipped. Returns the next row, and how many were found."""
-    waiting, upper, count = pointer(block.waiting, 0), pointer(bounds.upper, 0), 0
+def _groups_within(groups: Groups, bounds: Bounds, row: int, first: int, distance: float) -> int:
+    """A bit for each of one vector of groups that may hold a centre within this distance."""
+    near = bits(
+        load(bounds.lower, _lower_at(row, bounds.groups) + first, LANES) <= load(groups.drift, first, LANES) + distance
+    )
+    return int(near & _groups_from(bounds, first))
+
+
+@inline
+def _fill_block(current: Pass, groups: Groups, bounds: Bounds, block: Block, row: int, stop: int) -> tuple[int, int]:
+    """List rows that the bounds cannot skip. Returns the next row to look at, and how many were listed."""
+    rows, upper, count = pointer(block.rows, 0), pointer(bounds.upper, 0), 0
     labels, steps = pointer(current.labels, 0), pointer(current.centers.steps, 0)
-    while row < stop and count < room:
-        near = 1
-        if not current.fresh:
-            upper[row], near = (upper[row] + steps[labels[row]]) * ROUND_UP, 0
-            for first in range(0, bounds.groups, LANES):
-                near |= _groups_within(groups, bounds, row, first, upper[row])
-        waiting[count] = row
-        count += near != 0
-        row += 1
-    for at in range(count, count + 64):
-        waiting[at] = row - 1
+    while row < stop and count + 64 <= len(block.addresses):
+        mask, end = 0, min(row + 64, stop)
+        for at in range(row, end):
+            near = 1
+            if not current.fresh:
+                distance, near = (upper[at] + steps[labels[at]]) * ROUND_UP, 0
+                for first in range(0, bounds.groups, LANES):
+                    near |= _groups_within(groups, bounds, at, first, distance)
+                upper[at] = distance
+            mask |= int(near != 0) << at - row
+        row, count = end, list_bits(mask, row, rows, count)
+    store(rows, count, splat(row - 1, 16))  # for looking ahead
     return row, count
 
 
 @inline
-def _admit(current: Pass, groups: Groups, bounds: Bounds, block: Block, waiting: int, count: int) -> int:
-    """Quantize the waiting rows and tighten their upper bounds. Those with groups still to meet join the block."""
-    source, rows, pair_count = current.source, pointer(block.waiting, 0), groups.pairs.shape[1]
-    ahead = min(1 + _PREFETCH_BYTES // (source.width * source.itemsize), 16)
-    for index in range(waiting):
-        row, pairs = rows[index], pointer(block.pairs, count * block.pairs.shape[1])
+def _quantize_row(current: Pass, kept: Kept, block: Block, place: int) -> None:
+    source, rows, facts = current.source, pointer(block.rows, place), pointer(block.facts, place * FACTS)
+    pairs = pointer(block.pairs, place * block.pairs.shape[1])
+    if rows[0] < len(kept.facts):
+        pairs, facts = pointer(kept.pairs, rows[0] * kept.pairs.shape[1]), pointer(kept.facts, rows[0] * FACTS)
+    if rows[0] < len(kept.facts) and facts[LENGTH] > 0:
+        size = 4 * kept.pairs.shape[1]
+        coming = rows[min(1 + _PREFETCH_BYTES // size, 16)]
+        prefetch(address_of(pointer(kept.facts, 0)) + coming * FACTS * 4)
+        for byte in range(0, size, 64):
+            prefetch(address_of(pointer(kept.pairs, 0)) + coming * size + byte)
+    else:
+        located = locate(source, rows[0])
+        coming = locate(source, rows[min(1 + _PREFETCH_BYTES // (source.width * source.itemsize), 16)]).address
         for column in range(0, source.padded, 8):
-            prefetch(address_of(source, rows[index + ahead], column))
-            store(block.values, column, read_framed(source, current.frame, row, column))
-        scale, square, length = quantize(block.values, pairs)
-        score = distance = INFINITY
-        if not current.fresh:
-            own = pointer(groups.slot_of, 0)[pointer(current.labels, 0)[row]]
-            product = dot_product(pairs, pointer(groups.pairs, own * pair_count), pair_count)
-            score = square + pointer(groups.squares, 0)[own] - product * pointer(groups.scales, 0)[own] * _TWO * scale
-            pointer(bounds.upper, 0)[row] = distance = distance_above(score, length, bounds.error)
-        needs, near = pointer(block.needs, count), 0
-        for first in range(0, bounds.groups, LANES):
-            mask = (
-                _groups_from(bounds, first) if current.fresh else _groups_within(groups, bounds, row, first, distance)
-            )
-            needs[first // LANES * len(block.rows)] = mask
-            near |= mask
-        facts = pointer(block.facts, count * _FACTS)
-        facts[_SCALE], facts[_SQUARE], facts[_LENGTH] = -_TWO * scale, square, length
-        facts[_OWN_SCORE], facts[_LEAST_SCORE], facts[_OWN_DISTANCE] = score, score, distance
-        pointer(block.rows, 0)[count] = row
-        count += near != 0
-    return count
+            prefetch(coming + column * source.itemsize)
+            store(block.values, column, read_framed(source, current.frame, located, column))
+        scale, facts[SQUARE], facts[LENGTH] = quantize(block.values, pairs)
+        facts[SCALE], facts[OWN_SCORE] = np.float32(-2) * scale, INFINITY
+    pointer(block.addresses, 0)[place] = address_of(pairs)
+    store(block.facts, place * FACTS, load(facts, 0, FACTS))
 
 
 @inline
-def _places_needing(block: Block, group: int, count: int) -> int:
-    """List them, repeating the last to fill a tile of eight."""
-    places, found = pointer(block.places, 0), 0
-    for first in range(0, count, 64):
-        needs = load(block.needs, group // LANES * len(block.rows) + first, 64)
-        mask = bits((needs & (1 << group % LANES)) != 0)
-        if count - first < 64:
-            mask &= (1 << count - first) - 1
-        while mask:
-            places[found] = first + lowest_bit(mask)
-            found += 1
-            mask &= mask - 1
-    if found:
-        store(places, found, splat(places[found - 1], 8))
-    return found
+def _score_own_center(current: Pass, groups: Groups, block: Block, place: int) -> None:
+    own = pointer(groups.slot_of, 0)[pointer(current.labels, 0)[pointer(block.rows, 0)[place]]]
+    pair_count, facts = groups.pairs.shape[1], pointer(block.facts, place * FACTS)
+    pairs = pointer_at(pointer(block.addresses, 0)[place], np.int32)
+    product = dot_product(pairs, pointer(groups.pairs, own * pair_count), pair_count)
+    facts[OWN_SCORE] = product * pointer(groups.scales, 0)[own] * facts[SCALE] + pointer(groups.squares, 0)[own]
 
 
 @inline
-def _meet_group(groups: Groups, bounds: Bounds, block: Block, group: int, found: int) -> None:
-    """Score eight rows at a time against a group, and renew their lower bounds."""
-    minima, lanes = stack(np.float32, 128), stack(np.float32, 16)
-    panels, rows, lower = groups.size // LANES, pointer(block.rows, 0), pointer(bounds.lower, group)
-    for first in range(0, found, 8):
-        places, scores = pointer(block.places, first), splat(INFINITY, 8)
-        for panel in range(group * panels, (group + 1) * panels):
-            _score_tile(groups, block, panel, places, minima)
-            scores = minimum(scores, row_minima(minima, 0, LANES))
-        for lane in range(8):
-            lanes[lane] = pointer(block.facts, places[lane] * _FACTS)[_LENGTH]
-        store(lanes, 0, _stored_lower(groups, bounds, group, scores, load(lanes, 0, 8)))
-        store(lanes, 8, scores)
-        for lane in range(8):
-            facts = pointer(block.facts, places[lane] * _FACTS)
-            facts[_LEAST_SCORE] = lanes[8 + lane] if lanes[8 + lane] < facts[_LEAST_SCORE] else facts[_LEAST_SCORE]
-            lower[rows[places[lane]] * bounds.groups] = lanes[lane]
-
-
-@inline
-def _score_tile(groups: Groups, block: Block, panel: int, places: Labels, tile: Singles) -> None:
-    pair_count, stride = groups.panels.shape[1], block.pairs.shape[1]
-    products = stack(np.int32, 128)
-    for lane in range(8):
-        store(products, lane * LANES, splat(np.int32(0), LANES))
-    for pair in range(pair_count):
-        centers = load(groups.panels, (panel * pair_count + pair) * LANES, LANES)
-        for lane in range(8):
-            row = splat(pointer(block.pairs, places[lane] * stride)[pair], LANES)
-            store(products, lane * LANES, load(products, lane * LANES, LANES) + pair_products(row, centers))
-    scales, squares = load(groups.scales, panel * LANES, LANES), load(groups.squares, panel * LANES, LANES)
-    for lane in range(8):
-        facts = pointer(block.facts, places[lane] * _FACTS)
-        product = convert(load(products, lane * LANES, LANES), np.float32) * scales
-        scores = multiply_add(product, facts[_SCALE], squares + facts[_SQUARE])
-        store(tile, lane * LANES, scores)
-        store(block.scores, (panel * block.scores.shape[1] + places[lane]) * LANES, scores)
-
-
-@inline
-def _stored_lower(groups: Groups, bounds: Bounds, group: int, scores: Vector, lengths: Vector) -> Vector:
-    return (distances_below(scores, lengths, bounds.error) + pointer(groups.drift, 0)[group]) * ROUND_DOWN
-
-
-@inline
-def _scores_at(block: Block, slot: int, place: int) -> Vector:
-    return load(block.scores, (slot // LANES * block.scores.shape[1] + place) * LANES, LANES)
-
-
-@inline
-def _decide(current: Pass, groups: Groups, bounds: Bounds, block: Block, place: int) -> int:
-    """The nearest centre of a row that has met its groups. Leaves the row's bounds true for that centre."""
-    row, facts = pointer(block.rows, 0)[place], pointer(block.facts, place * _FACTS)
-    own, length = -1 if current.fresh else pointer(current.labels, 0)[row], facts[_LENGTH]
-    # Never past the bound that chose the groups, so every group within it has been met.
-    distance = min(distance_above(facts[_LEAST_SCORE], length, bounds.error), facts[_OWN_DISTANCE])
-    cut = facts[_LEAST_SCORE] + score_margin(distance, length, bounds.longest_center, bounds.error)
-    candidates = pointer(block.candidates, 0)
-    candidates[0], count = own, int(facts[_OWN_SCORE] <= cut)
+def _choose_groups(current: Pass, groups: Groups, bounds: Bounds, block: Block, place: int) -> None:
+    row, facts = pointer(block.rows, 0)[place], pointer(block.facts, place * FACTS)
+    distance = distance_above(facts[OWN_SCORE] + facts[SQUARE], facts[LENGTH], bounds.error)
+    pointer(bounds.upper, 0)[row] = distance
     for first in range(0, bounds.groups, LANES):
-        near = _groups_within(groups, bounds, row, first, distance)
+        near = _groups_from(bounds, first) if current.fresh else _groups_within(groups, bounds, row, first, distance)
+        pointer(block.needs, place)[first // LANES * block.needs.shape[1]] = near
+
+
+@inline
+def _decide(current: Pass, groups: Groups, bounds: Bounds, block: Block, part: int, place: int) -> None:
+    """Label a row that has met its groups, and renew its bounds."""
+    row, facts = pointer(block.rows, 0)[place], pointer(block.facts, place * FACTS)
+    minima, met = pointer(block.minima, place * block.minima.shape[1]), splat(INFINITY, LANES)
+    for first in range(0, bounds.groups, LANES):
+        met = minimum(met, load(minima, first, LANES))
+    if least(met) == INFINITY:
+        return
+    own, score = -1 if current.fresh else pointer(current.labels, 0)[row], min(least(met), facts[OWN_SCORE])
+    pointer(bounds.upper, 0)[row] = distance = distance_above(score + facts[SQUARE], facts[LENGTH], bounds.error)
+    cut = score + score_margin(distance, facts[LENGTH], bounds.longest_center, bounds.error)
+    count = _list_candidates(groups, bounds, block, place, own, cut)
+    nearest = block.candidates[0] if count == 1 else _nearest_exactly(current, block, row, count)
+
+    slots, lower = pointer(groups.slot_of, 0), pointer(bounds.lower, _lower_at(row, bounds.groups))
+    group = slots[nearest] // groups.size
+    if minima[group] < INFINITY:
+        minima[group] = _least_rival(groups, block, place, group, nearest)
+    _renew_lower(groups, bounds, lower, minima, facts)
+    if own >= 0 and own != nearest:  # its group's bound has not counted it
+        group = slots[own] // groups.size
+        stored = _stored_lower(bounds, splat(facts[OWN_SCORE], 1), facts, load(groups.drift, group, 1))
+        lower[group] = min(lower[group], least(stored))
+    set_label(current, part, row, nearest)
+
+
+@inline
+def _list_candidates(groups: Groups, bounds: Bounds, block: Block, place: int, own: int, cut: float) -> int:
+    candidates = pointer(block.candidates, 0)
+    candidates[0], count = own, int(pointer(block.facts, place * FACTS)[OWN_SCORE] <= cut)
+    for first in range(0, bounds.groups, LANES):
+        near = bits(load(block.minima, place * block.minima.shape[1] + first, LANES) <= cut)
         while near:
             start = (first + lowest_bit(near)) * groups.size
             near &= near - 1
             for slot in range(start, start + groups.size, LANES):
-                close = bits(_scores_at(block, slot, place) <= cut)
-                while close:
-                    candidates[count] = pointer(groups.center_at, slot)[lowest_bit(close)]
-                    count += candidates[count] != own
-                    close &= close - 1
-    nearest = candidates[0] if count == 1 else _nearest_exactly(current, block, row, count)
-
-    pointer(bounds.upper, 0)[row] = distance
-    lower, slots = pointer(bounds.lower, row * bounds.groups), pointer(groups.slot_of, 0)
-    if own >= 0 and own != nearest:
-        group = slots[own] // groups.size
-        lower[group] = min(lower[group], _lower_from(groups, bounds, group, facts[_OWN_SCORE], length))
-    group = slots[nearest] // groups.size
-    if pointer(block.needs, place)[group // LANES * len(block.rows)] >> group % LANES & 1:
-        lower[group] = _lower_from(groups, bounds, group, _least_rival(groups, block, place, group, nearest), length)
-    return nearest  # type: ignore[no-any-return]
-
-
-@inline
-def _lower_from(groups: Groups, bounds: Bounds, group: int, score: float, length: float) -> float:
-    return least(_stored_lower(groups, bounds, group, splat(score, 1), splat(length, 1)))  # type: ignore[no-any-return]
+                rivals = bits(scores_at(block, slot, place) <= cut) & bits(load(groups.center_at, slot, LANES) != own)
+                while rivals:
+                    candidates[count] = pointer(groups.center_at, slot)[lowest_bit(rivals)]
+                    count += 1
+                    rivals &= rivals - 1
+    return count
 
 
 @inline
 def _least_rival(groups: Groups, block: Block, place: int, group: int, center: int) -> float:
-    scores = splat(INFINITY, LANES)
+    scores = splat(_NO_RIVAL, LANES)
     for slot in range(group * groups.size, (group + 1) * groups.size, LANES):
         is_center = load(groups.center_at, slot, LANES) == center
-        scores = minimum(scores, where(is_center, INFINITY, _scores_at(block, slot, place)))
+        scores = minimum(scores, where(is_center, INFINITY, scores_at(block, slot, place)))
     return least(scores)  # type: ignore[no-any-return]
+
+
+@inline
+def _stored_lower(bounds: Bounds, scores: Vector, facts: Memory, drift: Vector) -> Vector:
+    return (distances_below(scores + facts[SQUARE], facts[LENGTH], bounds.error) + drift) * ROUND_DOWN
+
+
+@inline
+def _renew_lower(groups: Groups, bounds: Bounds, lower: Memory, minima: Memory, facts: Memory) -> None:
+    """Store the bounds of the groups that were met, and leave `minima` ready for the next row."""
+    for first in range(0, bounds.groups, LANES):
+        scores = load(minima, first, LANES)
+        stored = _stored_lower(bounds, scores, facts, load(groups.drift, first, LANES))
+        store(lower, first, where(scores < INFINITY, stored, load(lower, first, LANES)))
+        store(minima, first, splat(INFINITY, LANES))
 
 
 @routine
