@@ -6,7 +6,7 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Labels
 from kmeansd_kernels.native.jit import inline, kernel, routine
-from kmeansd_kernels.native.source import Source, read, round_up, source_of
+from kmeansd_kernels.native.source import Source, locate, read, round_up, source_of
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, part_count, run_parts, span_of
 from kmeansd_kernels.native.vectors import Vector, load, multiply_add, splat, square_root, store, total
 from kmeansd_kernels.plan import Metric
@@ -97,6 +97,6 @@ def _measure_span(
     for row in range(start, stop):
         gaps = splat(0.0, 8)
         for column in range(0, source.padded, 8):
-            step = read(source, row, column) - load(centers, labels[row] * source.padded + column, 8)
+            step = read(source, locate(source, row), column) - load(centers, labels[row] * source.padded + column, 8)
             gaps = add_step(gaps, step, kind)
         out[row] = distance_from(total(gaps), kind)
