@@ -66,12 +66,15 @@ class Command:
         self.process.send_signal(how)
         return self.process.wait(120)
 
+    def close(self):
+        with self._output:
+            self.stop(signal.SIGKILL)
+
     def __enter__(self):
         return self
 
     def __exit__(self, *_):
-        with self._output:
-            self.stop(signal.SIGKILL)
+        self.close()
 
 
 class Server(Command):
@@ -84,9 +87,9 @@ class Server(Command):
             raise
         self.http = httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False)
 
-    def __exit__(self, *_):
+    def close(self):
         self.http.close()
-        super().__exit__()
+        super().close()
 
 
 def is_alive(process):

@@ -50,7 +50,9 @@ class Settings(BaseSettings):
         None, gt=0, description="The largest dataset or job upload. Unset, what the disk has room for."
     )
     max_memory_bytes: ByteSize = Field(
-        default_factory=default_budget, gt=0, description="The memory that all requests in progress may take together."
+        default_factory=lambda: ByteSize(default_budget()),
+        gt=0,
+        description="The memory that all requests in progress may take together.",
     )
     max_requests: int = Field(64, ge=1, description="Fits and uploads in progress at once.")
     max_waiters: int = Field(256, ge=1, description="Long polls and event streams open at once.")

@@ -40,7 +40,8 @@ def describe_invalid(errors: Sequence[Mapping[str, Any]], name_at: int) -> str:
 
 def _header_list(warnings: list[str]) -> str:
     """JSON with everything but printable ASCII escaped."""
-    kept, length = [], 0
+    kept: list[str] = []
+    length = 0
     for warning in warnings:
         if (length := length + len(json.dumps(warning)) + 2) > _LONGEST_WARNINGS:
             kept.append(f"{len(warnings) - len(kept)} more warnings are in output=json.")

@@ -1,6 +1,7 @@
 """The `kmeansd` command. Each subcommand is a module here with `add_arguments` and `run`, imported only if chosen."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -15,6 +16,7 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # it gives freed memory back, and reads CSV faster
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="kmeansd", description="Fast, exact k-means.")
     parser.add_argument("--version", action="store_true", help="show the version and exit")

@@ -36,7 +36,7 @@ Location = Path | ShelfFile  # of a dataset
 
 
 def open_location(location: Location) -> Source:
-    return open_source(location) if isinstance(location, Path) else read_object(location.path(), Options())
+    return open_source(location) if isinstance(location, Path) else read_object(location.path(), Options.parse({}))
 
 
 class Shelf:
@@ -74,7 +74,7 @@ def _summarize_parquet(file: ShelfFile) -> dict[str, Any]:
 
     with ParquetFile(file.path()) as parquet:
         first_row = pa.Table.from_batches([next(parquet.iter_batches(batch_size=1))])
-        return summarize_source(read_object(first_row, Options())) | {"rows": parquet.metadata.num_rows}
+        return summarize_source(read_object(first_row, Options.parse({}))) | {"rows": parquet.metadata.num_rows}
 
 
 def _origin(folder: Path, name: str) -> str | None:

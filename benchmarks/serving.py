@@ -1,0 +1,108 @@
+"""kmeansd beside a plain FastAPI, pydantic and scikit-learn service, over loopback. Needs wrk.
+
+python -m benchmarks.serving [--seconds 5]
+"""
+
+import argparse
+import json
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import httpx
+import numpy as np
+from sklearn.datasets import make_blobs
+
+from tests.servers import eventually, serve
+
+CONNECTIONS = 8
+JSON = {"Content-Type": "application/json"}
+
+
+def body(rows: int, columns: int, k: int, **options: object) -> bytes:
+    data = make_blobs(rows, columns, centers=k, random_state=0)[0]
+    return json.dumps({"data": data.tolist(), "k": k, **options}).encode()
+
+
+def requests_per_second(url: str, content: bytes, seconds: int) -> float:
+    httpx.post(url, content=content, headers=JSON).raise_for_status()
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(folder, "post.lua")
+        script.write_text(
+            f'wrk.method = "POST"\nwrk.headers["Content-Type"] = "application/json"\nwrk.body = [=[{content.decode()}]=]'
+        )
+        command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", str(script), url]
+        report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert "Non-2xx" not in report, report
+    return float(re.findall(r"Requests/sec:\s+([\d.]+)", report)[0])
+
+
+def best_seconds(url: str, content: bytes) -> float:
+    times = []
+    with httpx.Client(timeout=120, headers=JSON) as http:
+        for _ in range(3):
+            began = time.perf_counter()
+            http.post(url, content=content).raise_for_status()
+            times.append(time.perf_counter() - began)
+    return min(times)
+
+
+@contextmanager
+def plain_service() -> Iterator[list[str]]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "uvicorn", "benchmarks.plain_service:app", f"--port={port}", "--log-level=error"]
+
+    def answers() -> bool:
+        with suppress(httpx.ConnectError):
+            return httpx.get(f"http://127.0.0.1:{port}/docs").is_success
+        return False
+
+    with subprocess.Popen(command) as process:
+        try:
+            eventually(answers)
+            yield [f"http://127.0.0.1:{port}/{style}" for style in ("thread", "loop")]
+        finally:
+            process.kill()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, default=5, help="the length of each wrk run")
+    rate = partial(requests_per_second, seconds=parser.parse_args().seconds)
+
+    with serve() as server, plain_service() as plain:
+        cluster = f"{server.url}/v1/cluster"
+        job = server.http.post("/v1/jobs", content=body(1000, 16, 10)).json()  # also waits until the worker is idle
+        model = server.http.get(f"/v1/jobs/{job['id']}?wait=600").json()["model"]
+        print(f"{'':44}{'kmeansd':>10}{'plain':>10}{'ratio':>8}")
+
+        def report(name: str, ours: float, theirs: float, ratio: float) -> None:
+            print(f"{name:44}{ours:10.4g}{theirs:10.4g}{ratio:8.1f}", flush=True)
+
+        theirs = max(rate(f"{url}/cluster", body(200, 2, 3)) for url in plain)
+        for algorithm in ("batch", "auto"):
+            ours = rate(cluster, body(200, 2, 3, algorithm=algorithm))
+            report(f"200 × 2, k=3, {algorithm}: requests/s", ours, theirs, ours / theirs)
+
+        row = json.dumps({"data": np.random.default_rng(1).normal(size=(1, 16)).tolist()}).encode()
+        theirs = max(rate(f"{url}/predict", row) for url in plain)
+        ours = rate(f"{server.url}/v1/models/{model}/predict", row)
+        report("predict one row of 16, k=10: requests/s", ours, theirs, ours / theirs)
+
+        large = body(95_000, 16, 10)
+        theirs = min(best_seconds(f"{url}/cluster", large) for url in plain)
+        for algorithm in ("batch", "auto"):
+            ours = best_seconds(f"{cluster}?algorithm={algorithm}", large)
+            report(f"{len(large) / 1e6:.0f} MB of JSON, k=10, {algorithm}: seconds", ours, theirs, theirs / ours)
+
+
+if __name__ == "__main__":
+    main()
