@@ -1,6 +1,6 @@
 """The peer of `benchmarks.serving`: k-means as one would first write it with FastAPI, pydantic and scikit-learn.
 
-Each route comes twice, on a thread and on the event loop, and the benchmark takes the faster.
+Each route comes twice: as `def`, which runs on a thread, and as `async def`, which blocks the event loop.
 """
 
 import numpy as np

@@ -23,6 +23,7 @@ from sklearn.datasets import make_blobs
 from tests.servers import eventually, serve
 
 CONNECTIONS = 8
+WRK_SCRIPT = 'wrk.method = "POST"\nwrk.headers["Content-Type"] = "application/json"\nwrk.body = [=[%s]=]'
 JSON = {"Content-Type": "application/json"}
 
 
@@ -35,9 +36,7 @@ def requests_per_second(url: str, content: bytes, seconds: int) -> float:
     httpx.post(url, content=content, headers=JSON).raise_for_status()
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder, "post.lua")
-        script.write_text(
-            f'wrk.method = "POST"\nwrk.headers["Content-Type"] = "application/json"\nwrk.body = [=[{content.decode()}]=]'
-        )
+        script.write_text(WRK_SCRIPT % content.decode())
         command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", str(script), url]
         report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert "Non-2xx" not in report, report
@@ -73,6 +72,11 @@ def plain_service() -> Iterator[list[str]]:
             process.kill()
 
 
+def report(name: str, ours: float, theirs: list[float], lower_wins: bool = False) -> None:
+    cells = (f"{each:11.4g} ({each / ours if lower_wins else ours / each:4.1f}×)" for each in theirs)
+    print(f"{name:44}{ours:9.4g}{''.join(cells)}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=int, default=5, help="the length of each wrk run")
@@ -82,26 +86,23 @@ def main() -> None:
         cluster = f"{server.url}/v1/cluster"
         job = server.http.post("/v1/jobs", content=body(1000, 16, 10)).json()  # also waits until the worker is idle
         model = server.http.get(f"/v1/jobs/{job['id']}?wait=600").json()["model"]
-        print(f"{'':44}{'kmeansd':>10}{'plain':>10}{'ratio':>8}")
+        print(f"{'':44}{'kmeansd':>9}{'plain def':>19}{'plain async def':>19}")
 
-        def report(name: str, ours: float, theirs: float, ratio: float) -> None:
-            print(f"{name:44}{ours:10.4g}{theirs:10.4g}{ratio:8.1f}", flush=True)
-
-        theirs = max(rate(f"{url}/cluster", body(200, 2, 3)) for url in plain)
+        theirs = [rate(f"{url}/cluster", body(200, 2, 3)) for url in plain]
         for algorithm in ("batch", "auto"):
-            ours = rate(cluster, body(200, 2, 3, algorithm=algorithm))
-            report(f"200 × 2, k=3, {algorithm}: requests/s", ours, theirs, ours / theirs)
+            report(
+                f"200 × 2, k=3, {algorithm}: requests/s", rate(cluster, body(200, 2, 3, algorithm=algorithm)), theirs
+            )
 
         row = json.dumps({"data": np.random.default_rng(1).normal(size=(1, 16)).tolist()}).encode()
-        theirs = max(rate(f"{url}/predict", row) for url in plain)
-        ours = rate(f"{server.url}/v1/models/{model}/predict", row)
-        report("predict one row of 16, k=10: requests/s", ours, theirs, ours / theirs)
+        theirs = [rate(f"{url}/predict", row) for url in plain]
+        report("predict one row of 16, k=10: requests/s", rate(f"{server.url}/v1/models/{model}/predict", row), theirs)
 
         large = body(95_000, 16, 10)
-        theirs = min(best_seconds(f"{url}/cluster", large) for url in plain)
+        theirs = [best_seconds(f"{url}/cluster", large) for url in plain]
         for algorithm in ("batch", "auto"):
             ours = best_seconds(f"{cluster}?algorithm={algorithm}", large)
-            report(f"{len(large) / 1e6:.0f} MB of JSON, k=10, {algorithm}: seconds", ours, theirs, theirs / ours)
+            report(f"{len(large) / 1e6:.0f} MB of JSON, k=10, {algorithm}: seconds", ours, theirs, lower_wins=True)
 
 
 if __name__ == "__main__":

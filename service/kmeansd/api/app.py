@@ -15,6 +15,7 @@ from kmeansd.api.gate import Gate
 from kmeansd.api.metrics import Metrics
 from kmeansd.api.replies import describe_invalid, problem_reply
 from kmeansd.api.service import Service
+from kmeansd.api.shortcut import Shortcut
 from kmeansd.errors import BadOptionError, NotFoundError
 from kmeansd.records import Problem
 
@@ -24,7 +25,6 @@ def create_app(service: Service, access: Access) -> FastAPI:
         title="kmeansd",
         summary="Fast, exact k-means.",
         version=kmeansd.__version__,
-        # One flat list, busiest first: it is searched in order, and nested routers cost a search each.
         routes=[route for part in (clustering, status, datasets, jobs, models, pages) for route in part.router.routes],
         docs_url=None,
         redoc_url=None,
@@ -33,6 +33,7 @@ def create_app(service: Service, access: Access) -> FastAPI:
     )
     app.state.service = service
     app.state.metrics = Metrics(service)
+    app.add_middleware(Shortcut, router=clustering.router)
     app.add_middleware(Gate, access=access, metrics=app.state.metrics)
     app.openapi = cache(partial(documents.describe, app, has_key=access.key is not None))  # type: ignore[method-assign]
     return app

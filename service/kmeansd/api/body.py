@@ -6,6 +6,7 @@ from typing import Any, Self
 from urllib.parse import parse_qsl
 
 from fastapi import Request
+from starlette.types import Message
 
 from kmeansd.api.form import FormReader
 from kmeansd.errors import BadOptionError, CancelledError, SlowUploadError, TooLargeError, UnsupportedFormatError
@@ -69,11 +70,8 @@ class Body:
     async def _next(self, wanted: int) -> list[bytes]:
         pieces, enough = [], self._received + wanted
         while not self.complete and self._received < enough:
-            try:
-                async with asyncio.timeout(self._timeout):
-                    message = await self._receive()
-            except TimeoutError:
-                raise SlowUploadError(f"Nothing arrived for {self._timeout:g} seconds.") from None
+            # A request holds nothing before its first bytes, so a small one is spared the timer.
+            message = await (self._receive_in_time() if self._received else self._receive())
             if message["type"] == "http.disconnect":
                 raise CancelledError("The caller hung up.")
             pieces.append(message["body"])
@@ -83,6 +81,13 @@ class Body:
         if self.complete and self._ended:
             self._ended.set()
         return pieces
+
+    async def _receive_in_time(self) -> Message:
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await self._receive()
+        except TimeoutError:
+            raise SlowUploadError(f"Nothing arrived for {self._timeout:g} seconds.") from None
 
     def _check_size(self, size: int) -> None:
         if self._limit is not None and size > self._limit:

@@ -1,14 +1,12 @@
 """The two endpoints that answer at once: cluster and predict.
 
 A request that takes about a millisecond runs on the event loop, where it costs half of what it would on a thread.
+Both are reached through `Shortcut`, so they take the request and no other parameter.
 """
 
-from collections.abc import Callable, Coroutine
 from contextlib import nullcontext
-from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from fastapi.routing import APIRoute
 
 from kmeansd import outputs, pipeline
 from kmeansd.api import documents
@@ -29,14 +27,7 @@ _BRIEF_PREDICTION_PRODUCTS = 1_000_000
 _FITTING_OPTIONS = NAMES - PREDICT_OPTIONS
 
 
-class DirectRoute(APIRoute):
-    """Hands its endpoint the request and nothing else. Solving dependencies would be a fifth of a small request."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        return self.endpoint
-
-
-router = APIRouter(route_class=DirectRoute, tags=["Clustering"])
+router = APIRouter(tags=["Clustering"])
 
 
 @router.post("/v1/cluster", summary="Cluster rows", openapi_extra=documents.CLUSTER)

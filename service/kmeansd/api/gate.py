@@ -1,4 +1,4 @@
-"""The one middleware: a request id, the access checks, failures as problems, a log line and metrics."""
+"""What every request passes: a request id, the access checks, failures as problems, a log line and metrics."""
 
 import asyncio
 import random
