@@ -12,12 +12,13 @@ from kmeansd.outputs.palette import hex_colors
 from kmeansd.outputs.wording import feature_names, percent, spoken
 from kmeansd.result import Frame, Projection, Step
 from kmeansd_kernels import engine
-from kmeansd_kernels.arrays import Floats, Indices, Numbers
+from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
 
 _MOST_VALUES = 2_000_000  # in the sample, so that wide data stays quick
 _FEWEST_ROWS = 20  # shown of each cluster, however small its share
 _MOST_FRAMES = 60
 _BINS = 60
+_PULL = 0.8  # of each row to its centre, so that the spread between clusters outweighs that within them
 
 
 class _Plane(NamedTuple):
@@ -25,12 +26,12 @@ class _Plane(NamedTuple):
     place: Callable[[Numbers], Floats]  # from the data's units
 
 
-def project(outcome: AnyOutcome, most_rows: int, with_frames: bool) -> Projection:
-    """The plane depends on the data alone, so two fits of the same data can be compared."""
+def project(outcome: AnyOutcome, most_rows: int, *, with_frames: bool, comparable: bool = False) -> Projection:
+    """The plane is the one that best shows the clusters apart, unless it must be the same for any fit of the data."""
     prepared, model, rng = outcome.prepared, outcome.model, np.random.default_rng(0)
     most_rows = min(most_rows, max(_MOST_VALUES // prepared.recipe.width, 50))
     drawn = _draw_rows(outcome, most_rows, rng)
-    plane = _plane(prepared.values[drawn], model, feature_names(prepared))
+    plane = _plane(prepared.values[drawn], None if comparable else outcome.labels[drawn], model, feature_names(prepared))
     rows = np.concatenate([drawn, _rows_of_small_clusters(outcome, drawn)[:most_rows]])
     values, source = prepared.values[rows], prepared.source
     points = plane.place(values)
@@ -71,16 +72,18 @@ def _rows_of_small_clusters(outcome: AnyOutcome, drawn: Indices) -> Indices:
     return rows[np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows]) < _FEWEST_ROWS]
 
 
-def _plane(sample: Numbers, model: Model, names: list[str]) -> _Plane:
+def _plane(sample: Numbers, labels: Labels | None, model: Model, names: list[str]) -> _Plane:
     if len(names) == 1:
         return _Plane([spoken(names[0], 70), ""], lambda values: np.pad(values.astype(np.float64), [(0, 0), (0, 1)]))
     if len(names) == 2 and model.metric != "cosine":
         return _Plane([spoken(name, 70) for name in names], lambda values: values.astype(np.float64))
     scaled = _as_clustered(sample, model)
     middle = scaled.mean(axis=0)
-    directions, shares = _principal_directions(scaled - middle)
+    gathered = scaled if labels is None else scaled + _PULL * (model.centers[labels] - scaled)
+    directions = _principal_directions(gathered - middle)
+    shares = ((scaled - middle) @ directions).var(axis=0) / (scaled.var(axis=0).sum() or 1)
     axes = [
-        f"Component {number} ({percent(share)} of variance): {_makeup(direction, names)}"
+        f"Axis {number} ({percent(share)} of variance): {_makeup(direction, names)}"
         for number, (direction, share) in enumerate(zip(directions.T, shares.tolist(), strict=True), 1)
     ]
     return _Plane(axes, lambda values: (_as_clustered(values, model) - middle) @ directions)
@@ -97,17 +100,16 @@ def _as_clustered(values: Numbers, model: Model) -> Floats:
     return scaled
 
 
-def _principal_directions(centred: Floats) -> tuple[Floats, Floats]:
-    """The first two, and their shares of the variance, by subspace iteration: no width × width matrix is made."""
+def _principal_directions(centred: Floats) -> Floats:
+    """The first two, by subspace iteration: no width × width matrix is made."""
     centred = centred / (np.abs(centred).max() or 1)
     basis = np.random.default_rng(0).standard_normal((centred.shape[1], min(centred.shape[1], 10)))
     for _ in range(4):
         basis = np.linalg.qr(centred.T @ (centred @ basis)).Q
     reduced = centred @ basis
-    variances, turns = np.linalg.eigh(reduced.T @ reduced)
-    directions = basis @ turns[:, :-3:-1]
+    directions: Floats = basis @ np.linalg.eigh(reduced.T @ reduced).eigenvectors[:, :-3:-1]
     directions *= np.sign(directions[np.abs(directions).argmax(axis=0), [0, 1]])
-    return directions, variances[:-3:-1].clip(0) / (np.vdot(centred, centred) or 1)
+    return directions
 
 
 def _makeup(direction: Floats, names: list[str]) -> str:

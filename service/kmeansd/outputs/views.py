@@ -19,4 +19,5 @@ def add_views(outcome: Outcome[Result], include: Collection[str]) -> None:
     if "profile" in include:
         result.profile = profile_of(outcome)
     if "projection" in include:
-        result.projection = project(outcome, _PROJECTED_ROWS, with_frames="history" in include)
+        has_history = "history" in include  # asked for to set one method's steps beside another's
+        result.projection = project(outcome, _PROJECTED_ROWS, with_frames=has_history, comparable=has_history)

@@ -22,6 +22,7 @@ export function showAnswer(result) {
   const cards = profile.slice(0, MOST_SEGMENTS).map((each) => segmentCard(each, projection.colors[each.cluster], noun));
   if (result.k > MOST_SEGMENTS) cards.push(element("p", {}, `The JSON download describes all ${result.k} clusters.`));
   byId("segments").replaceChildren(...cards);
+  byId("segments-note").hidden = noun !== "row";
 }
 
 function showPlot(projection, rows, noun) {
@@ -39,7 +40,7 @@ function showScores(scores, chosen) {
 }
 
 function segmentCard(segment, color, noun) {
-  const typical = segment.examples.length ? segment.examples : segment.typical_rows.map((row) => `row ${row}`);
+  const typical = segment.examples.length ? segment.examples : segment.typical_rows;
   const card = element(
     "article",
     { className: "card segment", title: segment.summary },
@@ -48,7 +49,7 @@ function segmentCard(segment, color, noun) {
   );
   if (noun === "row") {
     card.append(...segment.traits.slice(0, 4).map(traitRow), ...segment.common_values.slice(0, 2).map(valueRow));
-    card.append(element("p", { className: "muted" }, `Typical: ${typical.join(", ") || "none"}`));
+    card.append(element("p", { className: "muted" }, `Typical rows: ${typical.join(", ") || "none"}`));
   }
   card.style.setProperty("--color", color);
   return card;

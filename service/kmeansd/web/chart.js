@@ -53,7 +53,7 @@ class Chart {
       box.bottom - share(y, bounds[1]) * (box.bottom - box.top),
     ];
     this.drawGrid(bounds, xTicks, yTicks);
-    this.write(this.cut(xName, width - 16), (box.left + box.right) / 2, height - 9, this.ink);
+    this.write(this.cut(xName, box.right - box.left), (box.left + box.right) / 2, height - 9, this.ink);
     this.pen.rotate(-Math.PI / 2);
     this.write(this.cut(yName, box.bottom), -(box.top + box.bottom) / 2, 9, this.ink);
     this.pen.rotate(Math.PI / 2);
