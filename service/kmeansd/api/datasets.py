@@ -15,7 +15,7 @@ from kmeansd.api.parameters import PAGE_SIZE, Cursor, Id, Limit
 from kmeansd.api.replies import describe_invalid
 from kmeansd.api.service import TheService, Work
 from kmeansd.errors import BadInputError, BadOptionError, TooLargeError, kernel_errors_translated
-from kmeansd.inputs.store import store_file
+from kmeansd.inputs.store import save_true_centers, store_file
 from kmeansd.memory import describe_bytes
 from kmeansd.options import READING_OPTIONS
 from kmeansd.records import Dataset, Page
@@ -59,7 +59,7 @@ async def generate_dataset(request: Request, response: Response, service: TheSer
         require_room(service, size)
         work.claim.resize(blobs.center_bytes)
         with service.store.folders.draft("dataset") as folder, kernel_errors_translated():
-            blobs.write(folder / "generated", work.watch.check)
+            save_true_centers(blobs.write(folder / "generated", work.watch.check), folder)
             store_file(folder / "generated", folder, {})
             return service.store.datasets.add(folder)
 

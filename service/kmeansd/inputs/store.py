@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 import orjson
 
-from kmeansd.archive import check_version, to_json
+from kmeansd.archive import check_version
 from kmeansd.inputs.body import GZIP_MAGIC, inflate_into, map_file
 from kmeansd.inputs.npy import read_npy
 from kmeansd.inputs.read import Request, format_of, memory_to_read, read_request
 from kmeansd.inputs.source import Matrix, Picture, Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
+from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.watch import Watch
 
 _VERSION = 1
 _HEAD_BYTES = 1024
 _MANIFEST = "source.json"
 _VALUES = "values.npy"
+_TRUE_CENTERS = "true_centers.npy"
 _CELLS = "cells.arrow"
 _PICTURE_ARRAYS = ("colors", "counts", "inverse", "alpha")
 
@@ -54,7 +56,7 @@ def save_source(source: Source, folder: Path) -> None:
     """Into a folder that exists. Syncing it to the disk is the caller's job."""
     if isinstance(source, Matrix):
         np.save(folder / _VALUES, source.values)
-        _write_manifest(folder, kind="matrix", true_centers=source.true_centers)
+        _write_manifest(folder, kind="matrix")
     elif isinstance(source, Picture):
         for name in _PICTURE_ARRAYS:
             if (array := getattr(source, name)) is not None:
@@ -69,12 +71,16 @@ def save_source(source: Source, folder: Path) -> None:
         _write_manifest(folder, kind="table", **details)
 
 
+def save_true_centers(centers: Floats, folder: Path) -> None:
+    np.save(folder / _TRUE_CENTERS, centers)
+
+
 def open_source(folder: Path) -> Source:
     manifest = orjson.loads((folder / _MANIFEST).read_bytes())
     check_version(manifest, _VERSION, "dataset")
     if manifest["kind"] == "matrix":
-        centers = manifest.get("true_centers")
-        return Matrix(read_npy(map_file(folder / _VALUES)).values, np.array(centers) if centers else None)
+        centers = np.load(folder / _TRUE_CENTERS, "r") if (folder / _TRUE_CENTERS).exists() else None
+        return Matrix(read_npy(map_file(folder / _VALUES)).values, centers)
     if manifest["kind"] == "image":
         files = {name: folder / f"{name}.npy" for name in _PICTURE_ARRAYS}
         return Picture(**{name: np.asarray(np.load(file, "r")) for name, file in files.items() if file.exists()})
@@ -85,4 +91,4 @@ def open_source(folder: Path) -> Source:
 
 
 def _write_manifest(folder: Path, **fields: Any) -> None:
-    (folder / _MANIFEST).write_bytes(to_json({"version": _VERSION, **fields}))
+    (folder / _MANIFEST).write_bytes(orjson.dumps({"version": _VERSION, **fields}))

@@ -31,7 +31,9 @@ def project(outcome: AnyOutcome, most_rows: int, *, with_frames: bool, comparabl
     prepared, model, rng = outcome.prepared, outcome.model, np.random.default_rng(0)
     most_rows = min(most_rows, max(_MOST_VALUES // prepared.recipe.width, 50))
     drawn = _draw_rows(outcome, most_rows, rng)
-    plane = _plane(prepared.values[drawn], None if comparable else outcome.labels[drawn], model, feature_names(prepared))
+    plane = _plane(
+        prepared.values[drawn], None if comparable else outcome.labels[drawn], model, feature_names(prepared)
+    )
     rows = np.concatenate([drawn, _rows_of_small_clusters(outcome, drawn)[:most_rows]])
     values, source = prepared.values[rows], prepared.source
     points = plane.place(values)
@@ -48,7 +50,7 @@ def project(outcome: AnyOutcome, most_rows: int, *, with_frames: bool, comparabl
         points=points,
         labels=outcome.labels[rows],
         centers=plane.place(model.centroids),
-        true_centers=None if truth is None else plane.place(truth),
+        true_centers=None if truth is None else plane.place(np.asarray(truth[:most_rows])),
         colors=hex_colors(outcome, max([len(model.centroids), *(len(each["centers"]) for each in frames)])),
         frames=frames,
     )

@@ -9,6 +9,7 @@ from numpy.lib import format as npy_format
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from kmeansd.limits import DEFAULT_LIMITS
+from kmeansd_kernels.arrays import Floats
 
 _BLOCK_VALUES = 2**20
 
@@ -46,7 +47,8 @@ class Blobs(BaseModel):
         count, width = self.center_shape
         return 8 * count * width
 
-    def write(self, path: Path, check: Callable[[], None]) -> None:
+    def write(self, path: Path, check: Callable[[], None]) -> Floats:
+        """Returns the centres."""
         rng = np.random.default_rng(self.seed)
         count, width = self.center_shape
         centers = rng.uniform(-10, 10, (count, width)) if isinstance(self.centers, int) else np.array(self.centers)
@@ -57,3 +59,4 @@ class Blobs(BaseModel):
                 check()
                 block = centers[np.arange(first, min(first + step, rows)) % count]
                 file.write((block + self.std * rng.standard_normal(block.shape)).astype("<f8", copy=False).data)
+        return centers
