@@ -7,11 +7,29 @@ import numpy as np
 import orjson
 
 from kmeansd.errors import KmeansdError
+from kmeansd_kernels.arrays import Numbers
+
+_SLICE = 100_000  # values written in one call, which holds the GIL
 
 
 def to_json(value: Any) -> bytes:
+    if isinstance(value, dict):
+        value = {name: _in_slices(each) if _is_long(each) else each for name, each in value.items()}
+    return _dumps(value)
+
+
+def _dumps(value: Any) -> bytes:
     # orjson hands the arrays that are not contiguous to `default`.
     return orjson.dumps(value, default=np.ndarray.tolist, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def _is_long(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and len(value) > _SLICE
+
+
+def _in_slices(array: Numbers) -> orjson.Fragment:
+    parts = [_dumps(array[start : start + _SLICE])[1:-1] for start in range(0, len(array), _SLICE)]
+    return orjson.Fragment(b"[%s]" % b",".join(parts))
 
 
 def pack(values: dict[str, Any]) -> bytes:

@@ -36,6 +36,7 @@ def read_parquet(body: Buffer, limits: Limits) -> Table:
             if each.physical_type == "BYTE_ARRAY" and not each.max_repetition_level and each.path == each.name
         ]
         cells = parquet.ParquetFile(pa.BufferReader(body), metadata=about, read_dictionary=texts).read()
+        cells.validate(full=True)
         check_expanded(sum(map(_decoded_size, cells.columns)), limits)
         return typed_table(cells.cast(schema), limits)
     except _DAMAGE:
@@ -73,7 +74,15 @@ def typed_table(cells: pa.Table, limits: Limits) -> Table:
     if not cells.num_rows or not cells.num_columns:
         raise BadInputError("The table has no rows.")
     headings = list(cells.column_names)
+    cells = cells.cast(pa.schema(each.with_type(_without_views(each.type)) for each in cells.schema))
     return Table(cells.rename_columns(column_names(headings)).unify_dictionaries(), headings)
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Polars holds text as views, which few of Arrow's functions take."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
 
 
 def _decoded_size(column: pa.ChunkedArray) -> int:

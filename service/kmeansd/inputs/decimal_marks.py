@@ -5,8 +5,9 @@ from collections import Counter
 from typing import NamedTuple
 
 from kmeansd.errors import BadInputError, quoted
-from kmeansd.inputs.spelling import marks_that_fit
+from kmeansd.inputs.spelling import OTHER_MARK, marks_that_fit
 
+_ENOUGH_VOTES = 7
 _MARK = re.compile(r"\d[.,]\d{3}")
 _THREE_DIGITS = re.compile(r"\D*[1-9]\d\d\D*")
 
@@ -50,7 +51,7 @@ def _weigh(cells: list[str]) -> _Evidence:
             marks = marks_that_fit(cell)
             if len(marks) == 1:
                 votes[marks] += 1
-                if votes[marks] == 10:
+                if votes[marks] == _ENOUGH_VOTES:
                     break
             elif marks and _MARK.search(cell):
                 doubtful = cell.strip()
@@ -60,10 +61,10 @@ def _weigh(cells: list[str]) -> _Evidence:
 def _without_evidence(doubts: dict[str, _Evidence], delimiter: str | None) -> tuple[str, list[str]]:
     name, evidence = max(doubts.items(), key=lambda doubt: doubt[1].has_hundreds)
     cell = str(evidence.doubtful)
-    seen, other = (",", ".") if "," in cell else (".", ",")
+    seen = "," if "," in cell else "."
     doubt = f"In column {quoted(name)}, the {seen!r} of {quoted(cell)} could be a decimal mark or group thousands"
     if evidence.has_hundreds and (seen == "," or delimiter == ";"):
-        mark = other
+        mark = OTHER_MARK[seen]
     elif seen == "." or delimiter in (",", None):
         mark = "."
         if seen == "." and delimiter != ";" and not evidence.has_hundreds:

@@ -22,6 +22,7 @@ from kmeansd.options import Options
 from kmeansd_kernels.watch import Watch
 
 _LINES_NAMED = 5
+_WORTH_TRIMMING_MEMORY = 2**25
 _BYTES_PER_COLUMN_OF_A_BATCH = 4096
 
 
@@ -29,9 +30,9 @@ def read_delimited(body: Buffer, options: Options, limits: Limits, watch: Watch)
     encoding = options.encoding or encoding_of(body)
     blocks = utf8_blocks(body, encoding)
     first = next(blocks, b"")
+    if first.strip() and b"\n" not in first and b"\r" not in first and options.header is not False:
+        raise BadInputError(f"The text is a single line. {CURL_HINT} If it is one row of data, set header=false.")
     lines = list(islice(io.StringIO(first.decode(), newline=""), TOP_ROWS))
-    if len(lines) == 1 and options.header is not False:
-        raise BadInputError(f"The text is one line, so it has no rows under a header. {CURL_HINT}")
     check_width(max((line.count(mark) + 1 for line in lines for mark in "\t;|, "), default=0), limits)
     hint = hinted_delimiter(lines[0]) if lines else None
     skipped = int(hint is not None)
@@ -44,7 +45,10 @@ def read_delimited(body: Buffer, options: Options, limits: Limits, watch: Watch)
     warnings = top.warnings + parser.warnings()
     if not options.encoding and not encoding.startswith("utf"):
         warnings.append(f"The file is not UTF-8, and was read as {encoding}. If its text looks wrong, set 'encoding'.")
-    return tidy(grid, top, warnings, None if delimiter == ONE_COLUMN else delimiter)
+    table = tidy(grid, top, warnings, None if delimiter == ONE_COLUMN else delimiter)
+    if len(body) > _WORTH_TRIMMING_MEMORY:
+        pa.default_memory_pool().release_unused()
+    return table
 
 
 def _top_of(lines: list[str], delimiter: str, header: bool | None) -> tuple[Top, int]:
@@ -135,7 +139,7 @@ class _Parser:
         if has_quotes and grid.num_rows != lines:
             return None
         self.lines_read += lines
-        return grid
+        return grid.combine_chunks()  # also gives back the room that Arrow reserved for each column
 
     def _irregular(self, block: bytes) -> tuple[pa.Table, bytes]:
         """With the lines of a last row whose quote the next block may close."""

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from kmeansd.errors import BadInputError, counted, quoted
 from kmeansd.inputs.column_names import Choice, choose, match_model
 from kmeansd.inputs.decimal_marks import choose_marks, marks_by_evidence
-from kmeansd.inputs.numbers import is_numeric, is_text, to_floats, to_words
-from kmeansd.inputs.parallel import map_over
+from kmeansd.inputs.numbers import column_to_floats, is_numeric, is_text, to_floats, to_words
+from kmeansd.inputs.parallel import map_batches
 from kmeansd.inputs.recipe import Ingredient, Prepared, Recipe
 from kmeansd.inputs.source import Table
 from kmeansd.inputs.survey import is_mostly_numbers, sample_text, survey
@@ -88,11 +88,8 @@ def _follow(table: Table, recipe: Recipe, names: list[str], marks: list[str]) ->
     """A row with nothing but blanks gets no weight."""
     offsets = list(accumulate((len(each.features) for each in recipe.ingredients), initial=0))
     values, is_known = np.empty((table.rows, offsets[-1])), np.zeros(table.rows, bool)
-    batches = table.cells.select(names).to_batches(max(_BATCH_VALUES // offsets[-1], 4096))
-    starts = accumulate((batch.num_rows for batch in batches), initial=0)
 
-    def fill(start_and_batch: tuple[int, pa.RecordBatch]) -> list[tuple[int, Indices]]:
-        start, batch = start_and_batch
+    def fill(start: int, batch: pa.RecordBatch) -> list[tuple[int, Indices]]:
         rows, odd = slice(start, start + batch.num_rows), []
         for place, (ingredient, cells) in enumerate(zip(recipe.ingredients, batch.columns, strict=True)):
             out = values[rows, offsets[place] : offsets[place + 1]]
@@ -107,7 +104,7 @@ def _follow(table: Table, recipe: Recipe, names: list[str], marks: list[str]) ->
         return odd
 
     faults: dict[int, list[Indices]] = {}
-    for odd in map_over(fill, list(zip(starts, batches, strict=False)), values.size):
+    for odd in map_batches(fill, table.cells.select(names), max(_BATCH_VALUES // recipe.width, 4096)):
         for place, rows in odd:
             faults.setdefault(place, []).append(rows)
     prepared = Prepared(table, recipe, values)
@@ -160,7 +157,7 @@ def _weights_from(table: Table, name: str, decimal: str | None) -> Floats:
     if not (is_text(cells.type) or is_numeric(cells.type)):
         raise BadInputError(f"The weights column {quoted(name)} must hold numbers.")
     mark = decimal or choose_marks(sample_text(table, table.names), table.delimiter)[0].get(name, ".")
-    weights = np.concatenate([to_floats(chunk, mark) for chunk in cells.chunks])
+    weights = column_to_floats(cells, mark)
     if len(bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
         raise BadInputError(f"Row {bad[0]} of the weights column {quoted(name)} is blank, negative or not a number.")
     return weights

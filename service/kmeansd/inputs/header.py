@@ -10,6 +10,7 @@ from kmeansd.errors import BadInputError, counted
 from kmeansd.inputs.spelling import is_blank, is_number
 
 TOP_ROWS = 200
+NO_ROWS = "The table has a header but no rows. If that row is data, set header=false."
 _COLUMNS_JUDGED = 60
 _ROWS_JUDGED = 30
 _YEARS = range(1800, 2101)
@@ -33,7 +34,7 @@ def read_top(rows: list[Row], header: bool | None) -> Top:
     judge = _Judge([rows[place] for place in places])
     heading_at, start = judge.split(header)
     if start == len(places):
-        raise BadInputError("The table has a header but no rows. If that row is data, set header=false.")
+        raise BadInputError(NO_ROWS)
     headings = None if heading_at is None else rows[places[heading_at]]
     warnings = []
     if skipped := start - (headings is not None):
@@ -94,12 +95,14 @@ class _Judge:
     def is_title(self, row: Row) -> bool:
         """Such as "Sales report", "Rows:,150" or "# exported, 2024"."""
         first = next(cell for cell in row if cell.strip()).strip()
-        return not is_number(first) and not is_blank(first) and (self.is_narrow(row) or first.endswith(":"))
+        if is_number(first) or is_blank(first) or (len(row) == self.usual == 2 and not row[0]):
+            return False  # the last is pandas' header over an index and one column
+        return self.is_narrow(row) or first.endswith(":")
 
     def is_units(self, row: Row) -> bool:
         """Such as ",cm,kg,-": no number, and nothing in a column of text."""
         cells = [cell.strip() for cell in _pick(row, self.numeric)]
-        has_units = _balance(cells) < 0 or set(cells) == {"-"}
+        has_units = _balance(cells) < 0 or set(cells) - {""} == {"-"}
         return (
             has_units
             and len(cells) > 1

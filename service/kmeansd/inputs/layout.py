@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmeansd.errors import BadInputError, counted, quoted
-from kmeansd.inputs.header import Top
+from kmeansd.inputs.header import NO_ROWS, Top
+from kmeansd.inputs.parallel import map_batches
 from kmeansd.inputs.source import Table
 from kmeansd.inputs.spelling import is_blank, is_number
 from kmeansd_kernels.arrays import Indices, Numbers
@@ -19,6 +20,8 @@ _NAMED = 3
 
 def tidy(grid: pa.Table, top: Top, warnings: list[str], delimiter: str | None = None) -> Table:
     """`grid` holds strings. A row that the reader knows to be blank or a note has a null in its last cell."""
+    if not grid.num_rows:
+        raise BadInputError(NO_ROWS)
     headings = top.headings
     kept = np.ones(grid.num_rows, bool)
     repeats = _repeated_headers(grid, headings) if headings else np.empty(0, np.int64)
@@ -29,11 +32,11 @@ def tidy(grid: pa.Table, top: Top, warnings: list[str], delimiter: str | None = 
         shown = ", ".join(map(quoted, notes[:_NAMED]))
         warnings.append(f"Skipped {counted(len(notes), 'row')} of titles, notes or totals: {shown}.")
     if not kept.any():
-        raise BadInputError("The table has a header but no rows. If that row is data, set header=false.")
+        raise BadInputError(NO_ROWS)
     width = grid.num_columns
     while width > 1 and not (headings and headings[width - 1].strip()) and not _is_filled(grid[width - 1]).any():
         width -= 1
-    cells = _filtered(grid.select(range(width)), kept)
+    cells = take_rows(grid.select(range(width)), np.flatnonzero(kept))
     headings = headings and headings[:width]
     names = column_names(headings or [""] * width)
     return Table(cells.rename_columns(names), headings, delimiter, warnings=tuple(warnings))
@@ -60,18 +63,20 @@ def _is_filled(cells: pa.ChunkedArray) -> Numbers:
     return np.asarray(pc.binary_length(pc.ascii_trim_whitespace(cells)).fill_null(0)) > 0
 
 
-def _rows_where(
-    grid: pa.Table, misses: Callable[[int, pa.ChunkedArray], Numbers], allowed: int
-) -> tuple[Indices, Numbers]:
+def _rows_where(grid: pa.Table, misses: Callable[[int, pa.Array], Numbers], allowed: int) -> tuple[Indices, Numbers]:
     """The rows with at most `allowed` misses, and their misses. Nearly all rows drop out in the first few columns."""
-    rows, missed = np.arange(grid.num_rows), np.zeros(grid.num_rows, np.uint8)
-    for place, column in enumerate(grid.columns):
-        if not len(rows):
-            break
-        missed += misses(place, column if len(rows) == len(column) else column.take(rows))
-        still = missed <= allowed
-        rows, missed = rows[still], missed[still]
-    return rows, missed
+
+    def search(start: int, batch: pa.RecordBatch) -> tuple[Indices, Numbers]:
+        rows, missed = np.arange(batch.num_rows), np.zeros(batch.num_rows, np.uint8)
+        for place in range(batch.num_columns):
+            missed += misses(place, batch[place] if len(rows) == batch.num_rows else batch[place].take(rows))
+            rows, missed = rows[missed <= allowed], missed[missed <= allowed]
+            if not len(rows):
+                break
+        return start + rows, missed
+
+    rows, missed = zip(*map_batches(search, grid), strict=True)
+    return np.concatenate(rows), np.concatenate(missed)
 
 
 def _repeated_headers(grid: pa.Table, headings: list[str]) -> Indices:
@@ -80,7 +85,7 @@ def _repeated_headers(grid: pa.Table, headings: list[str]) -> Indices:
     if not words:
         return np.empty(0, np.int64)
 
-    def differs(place: int, cells: pa.ChunkedArray) -> Numbers:
+    def differs(place: int, cells: pa.Array) -> Numbers:
         trimmed = pc.ascii_lower(pc.utf8_trim(cells, " \t\ufeff")).fill_null("")
         return np.asarray(pc.not_equal(trimmed, pc.ascii_lower(headings[place].strip(" \t"))))
 
@@ -92,7 +97,7 @@ def _drop_notes(grid: pa.Table, kept: Numbers) -> list[str]:
     rows, filled = _rows_where(grid, lambda _, cells: _is_filled(cells), 1 if grid.num_columns > 1 else 0)
     if not len(rows):
         return []
-    sparse = grid.take(rows)
+    sparse = take_rows(grid, rows)
     texts = pc.utf8_trim_whitespace(pc.binary_join_element_wise(*sparse.columns, "", null_handling="replace"))
     is_marked = np.asarray(sparse.columns[-1].is_null())
     has_words = np.asarray(pc.match_substring_regex(texts, r"\pL.*\s|^[#`(]|^[-=_*]{3}"))
@@ -127,11 +132,11 @@ def _drop_total(grid: pa.Table, kept: Numbers) -> list[str]:
     return words[:1]
 
 
-def _filtered(grid: pa.Table, kept: Numbers) -> pa.Table:
-    """Copies only the batches that lose a row."""
-    batches, start = [], 0
-    for batch in grid.to_batches():
-        mask = kept[start : start + batch.num_rows]
-        batches.append(batch if mask.all() else batch.filter(mask))
-        start += batch.num_rows
-    return pa.Table.from_batches(batches, grid.schema)
+def take_rows(cells: pa.Table, rows: Indices) -> pa.Table:
+    """`rows` are in order. Arrow's own `take` would first join each column's chunks, copying the whole table."""
+
+    def take(start: int, batch: pa.RecordBatch) -> pa.RecordBatch:
+        here = rows[slice(*np.searchsorted(rows, [start, start + batch.num_rows]))] - start
+        return batch if len(here) == batch.num_rows else batch.take(here)
+
+    return pa.Table.from_batches(map_batches(take, cells), cells.schema)

@@ -4,25 +4,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmeansd.inputs.spelling import BLANK_NUMBER, BLANK_TEXT, GRAMMARS, UNDRESSING
+from kmeansd.inputs.spelling import BLANK_NUMBER, BLANK_TEXT, COMMON_SYMBOLS, GRAMMARS, OTHER_MARK, UNDRESSING
 from kmeansd_kernels.arrays import Floats
 
 _BLANK_NUMBERS = pa.array(sorted(BLANK_NUMBER))
 _BLANK_TEXTS = pa.array(sorted(BLANK_TEXT))
 _NO_TEXT = pa.scalar(None, pa.string())
 _DAMAGED = pa.scalar(np.inf)
+_TO_FLOAT = pc.CastOptions.unsafe(pa.float64())
 _PROBED = 64
 
 
 def plain(cells: pa.Array) -> pa.Array:
-    """Without the encodings that few of Arrow's functions take."""
-    if pa.types.is_dictionary(cells.type):
-        cells = (
-            cells.dictionary.cast(pa.large_string()).take(cells.indices)
-            if is_text(cells.type)
-            else cells.dictionary_decode()
-        )
-    return cells.cast(pa.large_string()) if pa.types.is_string_view(cells.type) else cells
+    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
 
 
 def value_type(kind: pa.DataType) -> pa.DataType:
@@ -31,7 +25,7 @@ def value_type(kind: pa.DataType) -> pa.DataType:
 
 def is_text(kind: pa.DataType) -> bool:
     kind = value_type(kind)
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
 def is_numeric(kind: pa.DataType) -> bool:
@@ -44,8 +38,17 @@ def is_numeric(kind: pa.DataType) -> bool:
 def to_floats(cells: pa.Array, decimal: str) -> Floats:
     """NaN for a blank, and infinity for a damaged cell: one that is neither blank nor a finite number."""
     cells = plain(cells)
-    numbers = _parsed(cells, decimal) if is_text(cells.type) else cells.cast(pa.float64(), safe=False)
+    numbers = _parsed(cells, decimal) if is_text(cells.type) else _as_float(cells)
     floats: Floats = numbers.to_numpy(zero_copy_only=False)
+    return floats
+
+
+def column_to_floats(cells: pa.ChunkedArray, decimal: str) -> Floats:
+    """Chunk by chunk, so that a few odd cells slow only their own."""
+    floats, start = np.empty(len(cells)), 0
+    for chunk in cells.iterchunks():
+        floats[start : start + len(chunk)] = to_floats(chunk, decimal)
+        start += len(chunk)
     return floats
 
 
@@ -69,10 +72,17 @@ def _parsed(cells: pa.Array, decimal: str) -> pa.Array:
 
 def _cast(cells: pa.Array) -> pa.Array | None:
     try:
-        cells[:_PROBED].cast(pa.float64())  # a cast goes on after a failure, slowly
-        return cells.cast(pa.float64())
+        if len(cells) > _PROBED:
+            _as_float(cells[:_PROBED])  # a cast goes on after a failure, slowly
+        return _as_float(cells)
     except pa.ArrowInvalid:
         return None
+
+
+def _as_float(cells: pa.Array) -> pa.Array:
+    return pc.call_function(
+        "cast", [cells], _TO_FLOAT
+    )  # `cast` takes longer to build its options than a short column to parse
 
 
 def _swap_marks(cells: pa.Array) -> pa.Array:
@@ -81,13 +91,18 @@ def _swap_marks(cells: pa.Array) -> pa.Array:
 
 def _as_people_write(cells: pa.Array, decimal: str) -> pa.Array:
     """A cell that only the other decimal mark fits, such as "2,5" among points, is read by that one."""
-    cells = pc.utf8_normalize(cells, "NFKC")
+    numbers = _by_grammar(pc.utf8_trim(cells, COMMON_SYMBOLS), decimal)
+    if not numbers.null_count:
+        return numbers
+    rest = pc.utf8_normalize(cells.filter(numbers.is_null()), "NFKC")
     for pattern, replacement in UNDRESSING:
-        cells = pc.replace_substring_regex(cells, pattern, replacement)
-    readings = []
-    for mark, thousands in sorted([(".", ","), (",", ".")], key=lambda marks: marks[0] != decimal):
-        digits = pc.if_else(pc.match_substring_regex(cells, GRAMMARS[mark]), cells, _NO_TEXT)
-        for old, new in (("_", ""), (thousands, ""), (mark, ".")):
-            digits = pc.replace_substring(digits, old, new)
-        readings.append(digits.cast(pa.float64()))
-    return pc.coalesce(*readings, _DAMAGED)
+        rest = pc.replace_substring_regex(rest, pattern, replacement)
+    rest = pc.coalesce(_by_grammar(rest, decimal), _by_grammar(rest, OTHER_MARK[decimal]), _DAMAGED)
+    return pc.replace_with_mask(numbers, numbers.is_null(), rest)
+
+
+def _by_grammar(cells: pa.Array, decimal: str) -> pa.Array:
+    digits = pc.if_else(pc.match_substring_regex(cells, GRAMMARS[decimal]), cells, _NO_TEXT)
+    for old, new in (("_", ""), (OTHER_MARK[decimal], ""), (decimal, ".")):
+        digits = pc.replace_substring(digits, old, new) if old != new else digits
+    return _as_float(digits)

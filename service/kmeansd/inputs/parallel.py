@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from typing import TypeVar
 
 import pyarrow as pa
@@ -18,3 +19,11 @@ def map_over(work: Callable[[T], R], items: Sequence[T], cells: int) -> list[R]:
         return list(map(work, items))
     with ThreadPoolExecutor(min(pa.cpu_count(), _MOST_THREADS)) as pool:
         return list(pool.map(work, items))
+
+
+def map_batches(work: Callable[[int, pa.RecordBatch], R], cells: pa.Table, most_rows: int | None = None) -> list[R]:
+    """`work` is given each batch's first row number, and the batch."""
+    batches = cells.to_batches(most_rows)
+    starts = accumulate((batch.num_rows for batch in batches), initial=0)
+    placed = list(zip(starts, batches, strict=False))
+    return map_over(lambda each: work(*each), placed, cells.num_rows * cells.num_columns)

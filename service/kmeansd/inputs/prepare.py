@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kmeansd.errors import BadInputError, BadOptionError
+from kmeansd.errors import BadInputError, BadOptionError, counted
 from kmeansd.inputs.recipe import Prepared, Recipe
 from kmeansd.inputs.source import Matrix, Picture, Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
@@ -57,7 +57,9 @@ def _with_weights(prepared: Prepared, weights: Floats) -> Floats:
     if isinstance(source, Picture):
         raise BadOptionError("Option 'weights' does not apply to an image.")
     if len(weights) != source.rows:
-        raise BadOptionError(f"Option 'weights' has {len(weights):,} numbers, but the data has {source.rows:,} rows.")
+        raise BadOptionError(
+            f"Option 'weights' has {counted(len(weights), 'number')}, but the data has {counted(source.rows, 'row')}."
+        )
     if prepared.weights is None:
         return weights
     if len(bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from kmeansd.errors import BadInputError, quoted
+from kmeansd.errors import BadInputError, counted, quoted
 from kmeansd.inputs.body import check_expanded, check_width
 from kmeansd.inputs.layout import column_names
 from kmeansd.inputs.source import Table
@@ -43,7 +43,9 @@ def from_columns(columns: Mapping[Any, Any], limits: Limits) -> Table:
         raise BadInputError("The table has no rows, or no columns.")
     for name, cells in zip(headings, values, strict=True):
         if len(cells) != len(values[0]):
-            raise BadInputError(f"Column {quoted(name)} has {len(cells)} rows, but the first has {len(values[0])}.")
+            raise BadInputError(
+                f"Column {quoted(name)} has {counted(len(cells), 'row')}, but the first has {len(values[0])}."
+            )
     return Table(pa.table(list(map(column_of, values)), column_names(headings)), headings)
 
 

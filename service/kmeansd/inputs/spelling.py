@@ -17,6 +17,7 @@ BLANK_NUMBER = BLANK_TEXT | _in_any_case("none")  # among words, "None" is an an
 _SPACE = " \t\u00a0\u2009\u202f"
 _CURRENCY = "(?:US|NZ|HK|[ACRS])?\\$|[¢£¥\u20a0-\u20bf]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\\.?|kr\\.?|zł|Kč|円|元"
 _UNIT = f"[{_SPACE}]*(?:{_CURRENCY}|%)[{_SPACE}]*"
+COMMON_SYMBOLS = "$€£% "  # trimming these is enough for most cells, and far quicker
 
 # Applied in order, these leave a sign, digits and their marks: "($1,200.50)" becomes "-1,200.50".
 UNDRESSING = (
@@ -35,13 +36,13 @@ def _grammar(decimal: str, thousands: str) -> str:
     return f"^[-+]?(?:(?:{whole})(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?$"
 
 
-GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}  # by decimal mark
+OTHER_MARK = {".": ",", ",": "."}
+GRAMMARS = {decimal: _grammar(decimal, thousands) for decimal, thousands in OTHER_MARK.items()}  # by decimal mark
 
 _STEPS = [(re.compile(pattern), replacement) for pattern, replacement in UNDRESSING]
-_GRAMMARS = {mark: re.compile(pattern) for mark, pattern in GRAMMARS.items()}
-_PLAIN = re.compile(r"[-+0-9.,]*")
+_WITH_POINT, _WITH_COMMA = re.compile(GRAMMARS["."]), re.compile(GRAMMARS[","])
 _DIGIT = re.compile("[0-9]")
-LONGEST_NUMBER = 80
+_LONGEST_NUMBER = 80
 
 
 def is_blank(cell: str) -> bool:
@@ -54,12 +55,15 @@ def is_number(cell: str) -> bool:
 
 def marks_that_fit(cell: str) -> str:
     """The decimal marks under which the cell is a number: both for "12" and "1,234", one for "1,5", none for text."""
-    return _marks_that_fit(cell) if len(cell := cell.strip()) <= LONGEST_NUMBER and _DIGIT.search(cell) else ""
+    cell = cell.strip()
+    if marks := _bare_marks(cell):
+        return marks
+    if len(cell) > _LONGEST_NUMBER or not _DIGIT.search(cell):
+        return ""
+    for pattern, replacement in _STEPS:
+        cell = pattern.sub(replacement, cell)
+    return _bare_marks(cell)
 
 
-@lru_cache(maxsize=1024)
-def _marks_that_fit(cell: str) -> str:
-    if not _PLAIN.fullmatch(cell) or cell.endswith("-"):
-        for pattern, replacement in _STEPS:
-            cell = pattern.sub(replacement, cell)
-    return "".join(mark for mark, grammar in _GRAMMARS.items() if grammar.match(cell))
+def _bare_marks(cell: str) -> str:
+    return ("." if _WITH_POINT.match(cell) else "") + ("," if _WITH_COMMA.match(cell) else "")

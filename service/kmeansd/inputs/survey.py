@@ -10,7 +10,8 @@ from kmeansd.errors import BadInputError, TooLargeError, quoted
 from kmeansd.inputs import column_roles
 from kmeansd.inputs.column_names import Choice
 from kmeansd.inputs.decimal_marks import choose_marks
-from kmeansd.inputs.numbers import is_numeric, is_text, plain, to_floats, to_words, value_type
+from kmeansd.inputs.layout import take_rows
+from kmeansd.inputs.numbers import column_to_floats, is_numeric, is_text, to_words, value_type
 from kmeansd.inputs.parallel import map_over
 from kmeansd.inputs.recipe import Ingredient, Recipe
 from kmeansd.inputs.source import Table
@@ -54,7 +55,7 @@ def survey(table: Table, choice: Choice, decimal: str | None, limits: Limits) ->
 
     findings = map_over(examine, list(enumerate(table.names)), table.rows * len(table.names))
     if not any(each.column["used"] for each in findings):
-        _use_last_resort(findings)
+        _use_last_resort(findings, table.rows)
     ingredients = tuple(each.ingredient for each in findings if each.ingredient and each.column["used"])
     width = sum(len(each.features) for each in ingredients)
     warnings += [each.warning for each in findings if each.warning]
@@ -63,17 +64,13 @@ def survey(table: Table, choice: Choice, decimal: str | None, limits: Limits) ->
 
 def sample_text(table: Table, names: list[str]) -> dict[str, list[str]]:
     """Non-blank cells from all over each text column."""
-    count = min(table.rows, _SAMPLED_ROWS, max(20, _SAMPLED_CELLS // max(len(names), 1)))
-    rows = np.sort(np.random.default_rng(0).choice(table.rows, count, replace=False))
-    cells = table.cells.select([each.name for each in table.cells.select(names).schema if is_text(each.type)])
-    samples: dict[str, list[str]] = {name: [] for name in cells.column_names}
-    start = 0
-    for batch in cells.to_batches():  # `take` on a whole table would first join its chunks
-        here = pa.array(rows[slice(*np.searchsorted(rows, [start, start + batch.num_rows]))] - start)
-        for sample, column in zip(samples.values(), batch.columns if len(here) else (), strict=False):
-            sample += (cell for cell in plain(column).take(here).to_pylist() if cell and not is_blank(cell))
-        start += batch.num_rows
-    return samples
+    texts = [name for name in names if is_text(table.cells[name].type)]
+    if not texts:
+        return {}
+    sampled, count = table.cells.select(texts), min(_SAMPLED_ROWS, max(20, _SAMPLED_CELLS // len(texts)))
+    if table.rows > count:
+        sampled = take_rows(sampled, np.sort(np.random.default_rng(0).choice(table.rows, count, replace=False)))
+    return {name: [cell for cell in sampled[name].to_pylist() if cell and not is_blank(cell)] for name in texts}
 
 
 def is_mostly_numbers(cells: list[str]) -> bool:
@@ -82,13 +79,11 @@ def is_mostly_numbers(cells: list[str]) -> bool:
     return 2 * sum(map(is_number, some)) >= len(some)
 
 
-def _use_last_resort(findings: list[_Finding]) -> None:
-    """A table of one row, or of one counting column, has nothing else to go by."""
+def _use_last_resort(findings: list[_Finding], rows: int) -> None:
+    """In a single row every number is constant; and where all columns are alike, there is nothing else to go by."""
     usable = [each for each in findings if each.ingredient]
-    usable = [each for each in usable if each.column["reason"] == "constant"] if len(findings) > 1 else usable
-    if not usable or (
-        any(each.column["reason"] in ("text", "mixed numbers and text") for each in findings) and len(usable) < 2
-    ):
+    are_alike = len(usable) == len(findings) and len({each.column["reason"] for each in findings}) == 1
+    if not usable or not (rows == 1 or are_alike):
         reasons = "; ".join(
             f"{quoted(each.column['name'])}: {each.column['reason']}" for each in findings[:_REASONS_NAMED]
         )
@@ -115,7 +110,7 @@ class _Column:
         return self.table.cells.column(self.place)
 
     def as_numbers(self, decimal: str) -> _Finding:
-        parsed = np.concatenate([to_floats(chunk, decimal) for chunk in self.cells.chunks])
+        parsed = column_to_floats(self.cells, decimal)
         is_finite = np.isfinite(parsed)
         values = parsed if is_finite.all() else parsed[is_finite]
         damaged = int(np.isinf(parsed).sum()) if len(values) < len(parsed) else 0

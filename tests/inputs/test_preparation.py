@@ -1,0 +1,136 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.preprocessing import StandardScaler
+
+from kmeansd import BadInputError, BadOptionError, TooLargeError
+from kmeansd.limits import Limits
+from tests.inputs.reading import NUMBERS, fitted, joined, lines, predicted, prepared, text
+
+N = 40
+SPREAD = np.random.default_rng(1).permutation(9000)[:N] + 1000
+
+
+def beside_a_measure(name, cells):
+    return pd.DataFrame({name: cells, "measure": NUMBERS[:, 2]}).to_csv(index=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "reason"),
+    [
+        ("CustomerID", SPREAD, "row id"),
+        ("store_id", SPREAD % 5, "row id"),
+        ("userid", SPREAD, "row id"),
+        ("Invoice No.", SPREAD, "row id"),
+        ("", SPREAD, "row id"),
+        ("anything", np.arange(N)[::-1] + 1, "row id"),
+        ("zip", SPREAD * 9, "code"),
+        ("branch", [f"{n:05}" for n in SPREAD], "code"),
+        ("tenth", [0.1] * N, "constant"),
+        ("joined", [f"2024-01-{n % 28 + 1:02}" for n in SPREAD], "date"),
+        ("joined", [f"{n % 28 + 1:02}.03.2024" for n in SPREAD], "date"),
+        ("joined", 20240101 + SPREAD % 28, "date"),
+        ("city", ["Oslo", "Lima"] * 20, "text"),
+        ("nothing", [""] * N, "empty"),
+        ("ticket", [f"A/{n}" if i % 3 == 0 else n for i, n in enumerate(SPREAD)], "mixed numbers and text"),
+        ("mass", [f"{n} kg" for n in SPREAD], "numbers with units"),
+        ("amount_paid", SPREAD, None),
+        ("number of visits", SPREAD, None),
+        ("year", np.arange(N) + 1980, None),
+        ("month", [f"{n % 12 + 1:02}" for n in SPREAD], None),
+        ("time", SPREAD + 1_700_000_000, None),
+        ("distance", SPREAD, None),
+    ],
+)
+def test_each_column_is_used_or_has_a_reason(name, cells, reason):
+    column = prepared(beside_a_measure(name, cells)).columns[0]
+    assert (column["used"], column.get("reason")) == (reason is None, reason)
+
+
+def test_our_own_output_is_left_out_when_it_comes_back():
+    again = joined([lines()[0] + ",cluster,distance", *(f"{row},{i % 3},0.{i}" for i, row in enumerate(lines()[1:]))])
+    assert_array_equal(prepared(again).values, NUMBERS)
+
+
+def test_blanks_and_damaged_cells_take_the_mean():
+    table = prepared("a,b\n1,5\nNA,6\n3,n/a\n#DIV/0!,7\n8,\n4,2\n")
+    assert_array_equal(table.values, [[1, 5], [4, 6], [3, 5], [4, 7], [8, 5], [4, 2]])
+    assert table.columns[0] == {"name": "a", "used": True, "count": 4, "mean": 4}
+    assert table.warnings == [
+        "Column 'a' has 1 cell with no valid number, read as blank: '#DIV/0!' in row 3 (counted from 0)."
+    ]
+
+
+def test_tables_are_standardised_and_centroids_keep_their_units():
+    result = fitted(text(), k=3, tol=0).result
+    scaler = StandardScaler().fit(NUMBERS)
+    assert result.features == ["age", "income", "score"]
+    assert_allclose(result.scaling["offset"], scaler.mean_)
+    assert_allclose(result.scaling["scale"], scaler.scale_)
+    assert_allclose(result.centroids, [NUMBERS[result.labels == label].mean(0) for label in range(3)])
+    assert fitted(text(), k=3, metric="cosine").result.scaling is None
+
+
+@pytest.mark.parametrize("blank", [",", "NA,NA"])
+def test_a_row_of_blanks_is_labelled_and_moves_no_centre(blank):
+    result = fitted(f"x,y\n0,0\n1,1\n{blank}\n10,10\n11,11\n", k=2).result
+    assert len(result.labels) == 5
+    assert_allclose(np.sort(result.centroids[:, 0]), [0.5, 10.5])
+    assert "row 2" in result.warnings[0]
+
+
+def test_a_named_text_column_is_one_hot_encoded():
+    table = prepared("x,city\n1,Lomé\n2, Oslo \n3,NA\n4,Lome\u0301\n5,Oslo\n", columns="X,city")
+    assert table.recipe.features == ["x", "city=Lomé", "city=Oslo"]
+    assert_array_equal(table.values[:, 1:], [[1, 0], [0, 1], [0.5, 0.5], [1, 0], [0, 1]])
+    with pytest.raises(TooLargeError, match="26 distinct values"):
+        prepared(text(), Limits(categories=5), columns="name")
+
+
+def test_columns_are_chosen_by_name_or_position():
+    body = text(header=["name", "age", '"income, net"', "score"])
+    assert prepared(body, columns="income, net,#1").recipe.features == ["age", "income, net"]
+    assert prepared(body, exclude=["age"]).columns[1]["reason"] == "excluded"
+    with pytest.raises(BadOptionError, match="Did you mean 'score'"):
+        prepared(body, columns="scroe")
+
+
+def test_a_column_gives_the_weights():
+    result = fitted("x,w\n0,3\n4,1\n", k=1, weights="w").result
+    assert (result.features, result.centroids.tolist()) == (["x"], [[1.0]])
+    with pytest.raises(BadInputError, match="Row 1 of the weights column 'w'"):
+        prepared("x,w\n0,3\n4,\n", weights="w")
+
+
+def test_predict_matches_columns_by_name_and_repeats_the_labels():
+    outcome = fitted(text(), k=4)
+    reordered = pd.DataFrame(NUMBERS[:, ::-1], columns=["Score", "income", "age"]).assign(extra=1)
+    for body in (text(), reordered.to_csv(), reordered.to_json(orient="records"), str(NUMBERS.tolist())):
+        assert_array_equal(predicted(outcome.model, body).labels, outcome.result.labels)
+    with pytest.raises(BadInputError, match="needs a column 'income'"):
+        predicted(outcome.model, "age,score\n1,2\n")
+    with pytest.raises(BadInputError, match="3 features, but the data has 2"):
+        predicted(outcome.model, "[[1, 2]]")
+
+
+def test_predict_prepares_one_row_as_the_model_did():
+    model = fitted("x;city\n1,5;a\n2,5;a\n9,5;b\n10,5;b\n", k=2, columns="x,city", scale="none").model
+    assert_allclose(predicted(model, "x;city\n2,000;a\n").distances, [0])
+    assert_allclose(predicted(model, "x;city\n;a\n").distances, [4])
+    assert "'c' in row 0" in predicted(model, "x;city\n2;c\n").warnings[0]
+
+
+def test_a_matrix_model_takes_a_table_of_as_many_numbers():
+    outcome = fitted(str(NUMBERS.tolist()), k=3)
+    for body in (text(), joined(lines()[:2]), "a,b,c\n" + ",".join(map(str, NUMBERS[0])) + "\n"):
+        assert predicted(outcome.model, body).labels[0] == outcome.result.labels[0]
+
+
+def test_start_from_keeps_cluster_numbers_and_preprocessing():
+    first = fitted(text(), k=4)
+    again = fitted(joined(lines() + lines()[1:4]), start=first.model, start_from="id").result
+    assert_array_equal(again.scaling["scale"], first.result.scaling["scale"])
+    assert np.mean(again.labels[:N] == first.result.labels) > 0.8
+    with pytest.raises(BadOptionError, match="has 4 centres"):
+        fitted(text(), start=first.model, start_from="id", k=2)

@@ -1,0 +1,211 @@
+import csv
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from kmeansd import BadInputError, KmeansdError, TooLargeError
+from kmeansd.limits import Limits
+from tests.inputs.reading import HEADER, NUMBERS, ROWS, joined, lines, prepared, read, text
+
+
+def continental(number):
+    return f"{number:,}".translate(str.maketrans(",.", ".,"))
+
+
+def quoted(spell):
+    return lambda number: f'"{spell(number)}"'
+
+
+def with_lines(place, *extra):
+    return joined([*lines()[:place], *extra, *lines()[place:]])
+
+
+QUIET = {
+    "semicolons": text(delimiter=";"),
+    "tabs": text(delimiter="\t"),
+    "pipes": text(delimiter="|"),
+    "padded": text(delimiter=" , "),
+    "space before quotes": text(delimiter=", ", spell=quoted("{:,}".format)),
+    "aligned by spaces": text([row[1:] for row in ROWS], HEADER[1:], " ", "{:>12}".format),
+    "savetxt": text([row[1:] for row in ROWS], ["#", *HEADER[1:]], " ", "{:.18e}".format),
+    "crlf": text().replace("\n", "\r\n"),
+    "cr": text().replace("\n", "\r"),
+    "no last line end": text().rstrip(),
+    "no header": text(header=None),
+    "bom": text().encode("utf-8-sig"),
+    "utf-16": text(delimiter="\t").encode("utf-16"),
+    "excel hint": "sep=;\n" + text(delimiter=";"),
+    "decimal commas": text(delimiter=";", spell=continental),
+    "decimal commas, no header": text(header=None, delimiter=";", spell=lambda n: str(n).replace(".", ",")),
+    "quoted decimal commas": text(spell=quoted(continental)),
+    "thousands spaces": text(delimiter=";", spell=lambda n: continental(n).replace(".", "\u202f")),
+    "thousands apostrophes": text(spell=lambda n: f"{n:,}".replace(",", "'")),
+    "dollars": text(spell=quoted(lambda n: f"-${-n:,}" if n < 0 else f"${n:,}")),
+    "accounting": text(spell=quoted(lambda n: f"(${-n:,})" if n < 0 else f" $ {n:,} ")),
+    "euros": text(delimiter=";", spell=lambda n: f"{continental(n)} €"),
+    "percent": text(spell="{}%".format),
+    "true minus": text(spell=lambda n: str(n).replace("-", "\u2212")),
+    "blank lines": with_lines(9, "", "   ") + "\n\n",
+    "empty rows at the end": text() + ",,,\n,,,\n",
+    "empty columns at the end": text().replace("\n", ",,\n"),
+    "rows end in a delimiter": joined([lines()[0], *(line + "," for line in lines()[1:])]),
+    "row names from R": text([[f"r{i}", *row[1:]] for i, row in enumerate(ROWS)], HEADER[1:]),
+    "line break in a cell": text().replace("Person C", '"Person\n""C"", Jr"'),
+    "inch mark": text().replace("Person C", 'Person 5" C'),
+}
+WARNED = {
+    "title": ("Sales report,,,\n,,,\n" + text(), "Skipped 1 row"),
+    "title, no header": ("Sales report\n\n" + text(header=None), "Skipped 1 row"),
+    "comments": ("# exported, by a, b, c, d\n# rows: 40\n" + text(), "Skipped 2 rows"),
+    "metadata": ("Rows:,40\nSource:,CRM\n\n" + text(), "Skipped 2 rows"),
+    "group names": ("Who,Values,,\n" + text(), "Skipped 1 row"),
+    "units": (with_lines(1, ",years,USD,-"), "Skipped 1 row"),
+    "repeated header": (with_lines(20, lines()[0].upper()), "1 repeat of the header"),
+    "second section": (with_lines(20, ",,,", "North region,,,", lines()[0]), "'North region'"),
+    "footer": (text() + "\nSource: the CRM\n", "'Source: the CRM'"),
+    "padded footer": (text() + ",,,\nSource: the CRM,,,\n", "'Source: the CRM'"),
+    "total": (text() + "Total,1900,1800000,3\n", "'Total'"),
+    "doubled tabs": (text(delimiter="\t").replace("Person C\t", "Person C\t\t"), "doubled delimiters"),
+    "pandas' numbered header": (
+        text([row[1:] for row in ROWS], ["0", "1", "2"], spell="{:.2f}".format),
+        "header=false",
+    ),
+    "years as names": (text(header=["country", "2019", "2020", "2021"]), "header=false"),
+}
+
+
+@pytest.mark.parametrize("name", QUIET)
+def test_a_table_reads_the_same_however_it_is_saved(name):
+    table = prepared(QUIET[name])
+    assert_array_equal(table.values, NUMBERS)
+    assert table.warnings == []
+
+
+@pytest.mark.parametrize("name", WARNED)
+def test_rows_that_are_no_data_are_skipped_and_named(name):
+    body, warning = WARNED[name]
+    table = prepared(body)
+    assert_array_equal(table.values, NUMBERS)
+    assert warning in " ".join(table.warnings)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [("cp1252", "Größe in £"), ("cp932", "年齢と収入"), ("gbk", "年龄和收入"), ("utf-8", "возраст")],
+)
+def test_usual_encodings_are_recognised(encoding, word):
+    assert prepared(text().replace("age", word).encode(encoding)).recipe.features[0] == word
+
+
+def test_options_settle_the_reading():
+    body = text(header=["имя", "возраст", "a", "b"], delimiter=":").encode("cp1251")
+    assert prepared(body, encoding="cp1251", delimiter=":").recipe.features[0] == "возраст"
+    assert read("1,2\n3,4\n5,7\n", header=True).source.names == ["1", "2"]
+    assert read("1,2\n3,4\n5,7\n").source.rows == 3
+    with pytest.raises(BadInputError, match="'encoding'"):
+        read(body, encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("body", "values"),
+    [
+        ("x\n1\n2.5\n9\n", [[1], [2.5], [9]]),
+        ("1\n2.5\n9", [[1], [2.5], [9]]),
+        ("net weight\n1,5\n2,25\n9\n", [[1.5], [2.25], [9]]),
+        ("1,5\n2,25\n", [[1, 5], [2, 25]]),
+        ("x,y\n1,5\n2,25\n", [[1, 5], [2, 25]]),
+        ("100 200\n300 450\n", [[100, 200], [300, 450]]),
+        ("x,y\n1,5\n", [[1, 5]]),
+    ],
+)
+def test_tiny_tables(body, values):
+    assert_array_equal(prepared(body).values, values)
+
+
+def test_an_ambiguous_mark_is_refused_or_named():
+    body = "a\tb\n1,234\t7\n2,500\t9\n"
+    with pytest.raises(BadInputError, match=r"'a'.*'decimal'"):
+        prepared(body)
+    assert prepared(body, decimal=",").values[0, 0] == 1.234
+    assert prepared(body, decimal=".").values[0, 0] == 1234
+    grouped = prepared("a;b\n1.234;7\n987;9\n")
+    assert grouped.values[0, 0] == 1234
+    assert "'decimal'" in grouped.warnings[0]
+
+
+def test_other_columns_settle_an_ambiguous_mark():
+    table = prepared("a;b\n1,234;7,5\n2,500;9\n")
+    assert (table.values[0, 0], table.warnings) == (1.234, [])
+
+
+def test_cells_stay_as_they_were_written():
+    source = read('id, =1+1 ,<script>\n007, 1.50 ,"a,""b"""\n008,2,c\n').source
+    assert source.headings[2] == "<script>"
+    assert source.cells.to_pylist()[0] == {"id": "007", "=1+1": " 1.50 ", "<script>": 'a,"b"'}
+
+
+def test_a_short_row_is_padded_and_named():
+    table = prepared(with_lines(3, "Zoe,30,1000"))
+    assert table.values[2, :2].tolist() == [30, 1000]
+    assert "line 4" in table.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        ("", "empty"),
+        (" \n\n", "empty"),
+        ("a,b,c\n", "no rows"),
+        (text().replace("\n", ""), "--data-binary"),
+        (text()[:-14], "truncated"),
+        (with_lines(3, "Doe, Jane,30,1000,2"), "Line 4 has 5 cells"),
+        (with_lines(3, '"Jane,30,1000,2'), "Line 4 opens a quote"),
+        ('a,b\n1,x\n2,"y\n3,z\n4,"w\n5,v\n', "Line 3 opens a quote"),
+        ("a,b\nx,y\nz,w\n", "no numeric column"),
+    ],
+)
+def test_what_cannot_be_read_is_refused_with_its_cause(body, cause):
+    with pytest.raises(BadInputError, match=cause):
+        prepared(body)
+
+
+def test_limits_on_width_and_padding():
+    with pytest.raises(TooLargeError, match="columns"):
+        read(text(), Limits(columns=3))
+    with pytest.raises(TooLargeError):
+        read(",".join(f"c{i}" for i in range(500)) + "\n" + "1,2\n" * 5000, Limits(body_bytes=100_000))
+
+
+def test_a_file_of_many_blocks_keeps_its_rows_in_order():
+    count = 130_000
+    rows = [f'{i % 977}.5,"note {i}\n{"x" * 40}",{i * 3}' for i in range(count)]
+    rows[99_999] = 'oops,"",299997'
+    rows.insert(70_000, "a,note,b")
+    table = prepared(joined(["a,note,b", *rows]))
+    assert_array_equal(table.values[:, 1], np.arange(count) * 3)
+    assert "'oops' in row 99999" in table.warnings[-1]
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.lists(st.text('ab ,;"\n\t|é', max_size=6), min_size=8, max_size=8), st.sampled_from(",;\t"))
+def test_whatever_a_csv_writer_writes_is_read_back(notes, delimiter):
+    file = io.StringIO()
+    writer = csv.writer(file, delimiter=delimiter)
+    writer.writerows([["x", "note", "y"], *([i + 0.25, f"n{note}", i * 7.5] for i, note in enumerate(notes))])
+    assert read(file.getvalue()).source.cells["note"].to_pylist() == [f"n{note}" for note in notes]
+
+
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(st.lists(st.sampled_from([*'12,,;"\n\n\r\t .-a#é\0', "NA", "Total", "1e999"]), max_size=40).map("".join))
+def test_any_text_gives_finite_features_or_a_refusal(body):
+    try:
+        table = prepared(body)
+    except KmeansdError as error:
+        assert error.status in (415, 422)  # noqa: PT017
+    else:
+        assert table.values.size
+        assert np.isfinite(table.values).all()
