@@ -25,49 +25,66 @@ class Options(BaseModel):
         extra="forbid", frozen=True, allow_inf_nan=False, arbitrary_types_allowed=True, coerce_numbers_to_str=True
     )
 
-    k: Count | Literal["auto"] = Field("auto", description="The number of clusters, or auto to search for it.")
-    k_min: Count | None = Field(None, description="The lowest k that auto tries. Unset, it may answer 1.")
+    k: Count | Literal["auto"] = Field(default="auto", description="The number of clusters, or auto to search for it.")
+    k_min: Count | None = Field(default=None, description="The lowest k that auto tries. Unset, it may answer 1.")
     k_max: Count | None = Field(
-        None, description="The highest k that auto tries. Unset, 20, and further while the scores still rise."
+        default=None, description="The highest k that auto tries. Unset, 20, and further while the scores still rise."
     )
-    algorithm: Algorithm = Field("auto", description="The method; auto gives the best result for the time.")
+    algorithm: Algorithm = Field(default="auto", description="The method; auto gives the best result for the time.")
     metric: Metric | None = Field(
-        None, description="The distance. Unset, euclidean, or manhattan for medians. Medoids takes any."
+        default=None, description="The distance. Unset, euclidean, or manhattan for medians. Medoids takes any."
     )
-    init: Init = Field("k-means++", description="How to pick the first centres, or a matrix in the data's units.")
-    init_range: Range | None = Field(None, description="[low, high] for init=uniform. Unset, each column's range.")
-    seed: int = Field(0, ge=0, le=2**63 - 1, description="The same seed and request give the same answer.")
-    n_init: Count = Field(1, description="Restarts, of which the best is kept.")
-    max_iter: Count | None = Field(None, description="The most iterations. Unset, 300, or 50 for sampled.")
+    init: Init = Field(
+        default="k-means++", description="How to pick the first centres, or a matrix in the data's units."
+    )
+    init_range: Range | None = Field(
+        default=None, description="[low, high] for init=uniform. Unset, each column's range."
+    )
+    seed: int = Field(default=0, ge=0, le=2**63 - 1, description="The same seed and request give the same answer.")
+    n_init: Count = Field(default=1, description="Restarts, of which the best is kept.")
+    max_iter: Count | None = Field(default=None, description="The most iterations. Unset, 300, or 50 for sampled.")
     tol: float = Field(
-        1e-5,
+        default=1e-5,
         ge=0,
         description="Stop once the centres' weighted squared movement is below this share of the inertia; "
         "0 runs until no label changes.",
     )
-    time_limit: Positive | None = Field(None, description="Seconds, after which the best result so far is returned.")
+    time_limit: Positive | None = Field(
+        default=None, description="Seconds, after which the best result so far is returned."
+    )
     sample_rate: Positive | None = Field(
-        None, le=100, description="The share of rows that sampled draws each iteration. Unset, 0.1, more on small data."
+        default=None,
+        le=100,
+        description="The share of rows that sampled draws each iteration. Unset, 0.1, more on small data.",
     )
-    empty: EmptyPolicy = Field("reseed", description="What becomes of a cluster with no rows.")
-    weights: Weights | None = Field(None, description="One number for each row, or a column's name.")
+    empty: EmptyPolicy = Field(default="reseed", description="What becomes of a cluster with no rows.")
+    weights: Weights | None = Field(default=None, description="One number for each row, or a column's name.")
     scale: Literal["auto", "none", "standard", "minmax"] = Field(
-        "auto", description="How to scale columns; auto is standard for tables, none for matrices and under cosine."
+        default="auto",
+        description="How to scale columns; auto is standard for tables, none for matrices and under cosine.",
     )
-    columns: Names | None = Field(None, description="Use only these columns. A text column is one-hot encoded.")
-    exclude: Names = Field((), description="Leave these columns out.")
-    delimiter: Delimiter | None = Field(None, description="What separates cells. Unset, it is read from the file.")
-    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark. Unset, it is read from the file.")
-    header: bool | None = Field(None, description="Whether a row names the columns. Unset, it is read from the file.")
-    encoding: Encoding | None = Field(None, description="The text encoding. Unset, it is read from the file.")
-    sheet: str | None = Field(None, description="The workbook's sheet, by name or by number from 1.")
+    columns: Names | None = Field(default=None, description="Use only these columns. A text column is one-hot encoded.")
+    exclude: Names = Field(default=(), description="Leave these columns out.")
+    delimiter: Delimiter | None = Field(
+        default=None, description="What separates cells. Unset, it is read from the file."
+    )
+    decimal: Literal[".", ","] | None = Field(
+        default=None, description="The decimal mark. Unset, it is read from the file."
+    )
+    header: bool | None = Field(
+        default=None, description="Whether a row names the columns. Unset, it is read from the file."
+    )
+    encoding: Encoding | None = Field(default=None, description="The text encoding. Unset, it is read from the file.")
+    sheet: str | None = Field(default=None, description="The workbook's sheet, by name or by number from 1.")
     start_from: str | None = Field(
-        None, description="A model's id: begin at its centres, and keep its cluster numbers and preprocessing."
+        default=None, description="A model's id: begin at its centres, and keep its cluster numbers and preprocessing."
     )
-    include: Extras = Field((), description="Extra result fields: distances, metrics, history, profile, projection.")
-    device: Device = Field("auto", description="Where to compute. One that is not there is refused.")
-    output: Output = Field("json", description="The form of the answer.")
-    save: bool = Field(False, description="Store a model, and add its id to the result.")
+    include: Extras = Field(
+        default=(), description="Extra result fields: distances, metrics, history, profile, projection."
+    )
+    device: Device = Field(default="auto", description="Where to compute. One that is not there is refused.")
+    output: Output = Field(default="json", description="The form of the answer.")
+    save: bool = Field(default=False, description="Store a model, and add its id to the result.")
 
     @classmethod
     def parse(cls, fields: Mapping[str, Any]) -> Self:

@@ -80,6 +80,13 @@ def test_a_row_of_blanks_is_labelled_and_moves_no_centre(blank):
     assert "row 2" in result.warnings[0]
 
 
+@pytest.mark.parametrize("write", [str, lambda times: joined(["time", *map(str, times)])], ids=["json", "csv"])
+def test_unix_times_keep_their_precision(write):
+    times = [1_700_000_000 + 20 * group + jitter for group in range(3) for jitter in (0, 0.5, 1)]
+    centroids = fitted(write(times), k=3).result.centroids
+    assert_allclose(np.sort(centroids.ravel()) - 1_700_000_000, [0.5, 20.5, 40.5], atol=1e-5)
+
+
 def test_a_named_text_column_is_one_hot_encoded():
     table = prepared("x,city\n1,Lomé\n2, Oslo \n3,NA\n4,Lome\u0301\n5,Oslo\n", columns="X,city")
     assert table.recipe.features == ["x", "city=Lomé", "city=Oslo"]

@@ -1,7 +1,6 @@
 """How people write a number or a blank. The patterns hold for both Python's `re` and Arrow's RE2."""
 
 import re
-from functools import lru_cache
 
 _BLANK_WORDS = ("NA", "N/A", "N.A.", "#N/A", "<NA>", "NaN", "-NaN", "NaT", "null", "(null)", "nil", "missing", "\\N")
 _BLANK_MARKS = ("", "-", "--", "\u2013", "\u2014", "?", ".", "..", "...")

@@ -65,7 +65,7 @@ def _named_sheet(book: CalamineWorkbook, wanted: str) -> CalamineSheet:
     known = {str(place + 1): name for place, name in enumerate(names)} | {name.casefold(): name for name in names}
     if wanted.casefold() not in known:
         raise BadOptionError(f"The workbook has no sheet {quoted(wanted)}.{suggestion(wanted, names, cutoff=0)}")
-    return book.get_sheet_by_name(known[wanted.casefold()])
+    return book.get_sheet_by_name(known[wanted.casefold()], load_merged_cells=False)
 
 
 def _first_sheet_of_numbers(book: CalamineWorkbook) -> CalamineSheet:
@@ -73,7 +73,7 @@ def _first_sheet_of_numbers(book: CalamineWorkbook) -> CalamineSheet:
     best, most_rows = None, -1
     for about in book.sheets_metadata:
         if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible:
-            sheet = book.get_sheet_by_name(about.name)
+            sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
             rows = sum(any(is_number(_text(cell)) for cell in row) for row in sheet.to_python(nrows=TOP_ROWS))
             if rows >= 5 and rows * 2 >= min(sheet.height, TOP_ROWS):
                 return sheet
