@@ -9,6 +9,7 @@ from kmeansd_kernels.algorithms.job import Job
 from kmeansd_kernels.algorithms.solve import solve
 from kmeansd_kernels.arrays import Floats, Labels, Numbers
 from kmeansd_kernels.backends import devices
+from kmeansd_kernels.backends.interface import Backend
 from kmeansd_kernels.describe import describe, distances_of
 from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.fit import Fit
@@ -27,10 +28,13 @@ def cluster(values: Numbers, plan: Plan, weights: Numbers | None = None, watch: 
     watch = watch or Watch()
     points, scaling = survey_points(values, weights, plan.scale, plan.metric == "cosine", watch)
     _check_against(points, plan)
-    backend = devices.choose_backend(plan.device, points.count, points.width, plan.likely_k)
-    with closing(backend.load(points, _norm_of(plan.metric), watch)) as rows:
-        job = Job(rows, plan, np.random.default_rng(plan.seed))
-        return describe(job, solve(job), scaling, backend.device)
+
+    def fit(backend: Backend) -> Fit:
+        with closing(backend.load(points, _norm_of(plan.metric), watch)) as rows:
+            job = Job(rows, plan, np.random.default_rng(plan.seed))
+            return describe(job, solve(job), scaling, backend.device)
+
+    return devices.run(plan.device, devices.Workload(points.count, points.width, plan.likely_k), fit)
 
 
 def predict(
@@ -46,10 +50,13 @@ def predict(
     if values.ndim == 2 and values.shape[1] != centers.shape[1]:
         raise BadDataError(f"The model has {centers.shape[1]} columns, but the data has {values.shape[1]}.")
     points, _ = survey_points(values, None, scaling or "none", metric == "cosine", watch)
-    backend = devices.choose_backend(device, points.count, points.width, len(centers))
-    with closing(backend.load(points, _norm_of(metric), watch)) as rows:
-        rows.assign(centers)
-        return rows.labels(), distances_of(rows, metric)
+
+    def label(backend: Backend) -> tuple[Labels, Floats]:
+        with closing(backend.load(points, _norm_of(metric), watch)) as rows:
+            rows.assign(centers)
+            return rows.labels(), distances_of(rows, metric)
+
+    return devices.run(device, devices.Workload(points.count, points.width, len(centers), fitting=False), label)
 
 
 def memory_needed(count: int, width: int, plan: Plan) -> int:
@@ -61,6 +68,7 @@ def warm_up(announce: Callable[[str], None]) -> None:
     """Load or compile every kernel."""
     cluster(np.arange(40.0).reshape(20, 2), Plan(k=2, scale="standard", metric="cosine", init="partition"))
     cluster(np.arange(40.0).reshape(20, 2), Plan(k=2))
+    devices.warm_up(announce)
 
 
 def _norm_of(metric: Metric) -> int:

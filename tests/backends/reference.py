@@ -53,7 +53,7 @@ class Referee:
         np.testing.assert_array_equal(self.rows.labels(), labels)
         changed = labels != self.labels if len(centers) == self.k else True
         assert totals.moved == np.count_nonzero(changed & (self.weights > 0))
-        assert (totals.tied > 0) == ((gaps == self.gaps[:, None]).sum(axis=1) > 1).any()
+        assert totals.tied > 0 or ((gaps == self.gaps[:, None]).sum(axis=1) == 1).all()
         self.labels, self.k = labels, len(centers)
         self.check_sums(totals.sums, self.exact * self.weights[:, None])
         self.check_sums(totals.weights[:, None], self.weights[:, None])

@@ -1,19 +1,109 @@
 """The plain back end: whole-array float64 arithmetic on NumPy or CuPy. It is the reference for the tuned ones."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Iterator
+from functools import cached_property
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from kmeansd_kernels.arrays import Floats, Indices, Labels
+from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
 from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Totals
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
 
 DeviceArray = Any
 CHUNK_VALUES = 1 << 22
+
+
+def spans(count: int, values_per_row: int, watch: Watch) -> Iterator[slice]:
+    step = max(1, CHUNK_VALUES // values_per_row)
+    for start in range(0, count, step):
+        watch.check()
+        yield slice(start, start + step)
+
+
+def upload(xp: ModuleType, array: Numbers, watch: Watch, dtype: DTypeLike = np.float64) -> DeviceArray:
+    """In pieces, because `cupy.asarray` would take page-locked host memory for the whole array, and keep it."""
+    if xp is np:
+        return array
+    placed = xp.empty(array.shape, dtype)
+    for span in spans(len(array), array[0].size, watch):
+        placed[span].set(np.asarray(array[span], dtype))
+    return placed
+
+
+def stored_type(points: Points) -> np.dtype[Any]:
+    """The narrowest float that converts to float64 just as the values do."""
+    return np.promote_types(points.values.dtype, np.float16)
+
+
+class ArrayGaps(Rows):
+    """Whatever follows from each row's gap and weight, once a subclass can work out gaps."""
+
+    def __init__(self, points: Points, norm: int, watch: Watch, xp: ModuleType, weights: DeviceArray | None) -> None:
+        super().__init__(points, norm, watch)
+        self.xp = xp
+        self._weights = xp.broadcast_to(xp.ones(1), (points.count,)) if weights is None else weights
+
+    @abstractmethod
+    def assigned_gaps(self) -> DeviceArray:
+        """From each row to its centre in the last assignment, in a new array."""
+
+    @abstractmethod
+    def gaps_to(self, center: Floats) -> DeviceArray: ...
+
+    @cached_property
+    def gaps(self) -> DeviceArray:
+        return self.xp.full(self.points.count, math.inf)
+
+    def distances(self) -> Floats:
+        gaps = self.assigned_gaps()
+        distances: Floats = self._host(gaps if self.norm == 1 else self.xp.sqrt(gaps))
+        return distances
+
+    def reset_gaps(self, assigned: bool) -> float:
+        self.gaps = self.assigned_gaps() if assigned else self.xp.full(self.points.count, math.inf)
+        return self._total_cost() if assigned else math.inf
+
+    def add_center(self, center: Floats) -> float:
+        self.gaps = self.xp.minimum(self.gaps_to(center), self.gaps)
+        return self._total_cost()
+
+    def draw(self, fractions: Floats) -> Indices:
+        # A parallel running sum is not monotonic to the last bit, so rows of no cost are left out first.
+        costs = self.gaps * self._weights
+        costly = self.xp.flatnonzero(costs)
+        running = self.xp.cumsum(costs[costly])
+        places = self.xp.searchsorted(running, self.xp.asarray(fractions) * running[-1], side="right")
+        drawn: Indices = self._host(costly[self.xp.minimum(places, len(costly) - 1)])
+        return drawn
+
+    def gaps_at(self, indices: Indices) -> Floats:
+        gaps: Floats = self._host(self.gaps[self.xp.asarray(indices)])
+        return gaps
+
+    def farthest(self) -> tuple[int, float]:
+        row = int(self.xp.where(self._weights > 0, self.gaps, -1.0).argmax())
+        return row, float(self.gaps[row])
+
+    def _total_cost(self) -> float:
+        return float((self.gaps * self._weights).sum())
+
+    def _distance_powers(self) -> tuple[DeviceArray, DeviceArray]:
+        gaps = self.assigned_gaps()
+        return (gaps, gaps * gaps) if self.norm == 1 else (self.xp.sqrt(gaps), gaps)
+
+    def _costs_on_host(self, k: int) -> Costs:
+        labels = self.labels()
+        costs = (np.bincount(labels, self._host(power * self._weights), k) for power in self._distance_powers())
+        return Costs(*(np.asarray(cost, np.float64) for cost in costs))
+
+    def _host(self, array: DeviceArray) -> Any:
+        return array if self.xp is np else array.get()
 
 
 class ArrayBackend(Backend):
@@ -25,111 +115,65 @@ class ArrayBackend(Backend):
         return ArrayRows(points, norm, watch, self.xp)
 
 
-class ArrayRows(Rows):
+class ArrayRows(ArrayGaps):
     def __init__(self, points: Points, norm: int, watch: Watch, xp: ModuleType = np) -> None:
-        super().__init__(points, norm, watch)
-        self.xp = xp
-        self._values = xp.asarray(points.values)
+        super().__init__(points, norm, watch, xp, None if points.weights is None else upload(xp, points.weights, watch))
+        self._values = upload(xp, points.values, watch, stored_type(points))
         self._offset, self._gain = xp.asarray(points.offset), xp.asarray(points.gain)
-        self._row_gain = None if points.row_gain is None else xp.asarray(points.row_gain)
-        self._weights = xp.ones(points.count) if points.weights is None else xp.asarray(points.weights)
-        self._centers = xp.zeros((0, points.width))
+        self._row_gain = None if points.row_gain is None else upload(xp, points.row_gain, watch)
+        self._k = 0
         self._labels = xp.zeros(points.count, np.int32)
         self._assigned_gaps = xp.zeros(points.count)
-        self._gaps = xp.full(points.count, math.inf)
 
     def assign(self, centers: Floats) -> Totals:
         xp, k = self.xp, len(centers)
-        if k != len(self._centers):
-            self._labels[:] = -1
-        self._centers = xp.asarray(centers.copy())
+        if k != self._k:
+            self._labels.fill(-1)
+        self._k, placed = k, xp.asarray(centers)
         sums, weights = xp.zeros(centers.shape), xp.zeros(k)
         moved = tied = xp.zeros((), np.int64)
         for span, chunk in self._chunks(k):
-            gaps = self._gaps_between(chunk, self._centers)
+            gaps = self._gaps_between(chunk, placed)
             labels, least = gaps.argmin(axis=1), gaps.min(axis=1)
             moved = moved + ((labels != self._labels[span]) & (self._weights[span] > 0)).sum()
             tied = tied + ((gaps == least[:, None]).sum(axis=1) > 1).sum()
             self._labels[span], self._assigned_gaps[span] = labels, least
-            membership = self._membership(span)
+            # A product sums in a fixed order, which atomic scatter-adds do not.
+            membership = (xp.arange(k)[:, None] == labels[None, :]) * self._weights[span]
             sums += membership @ chunk
             weights += membership.sum(axis=1)
         return Totals(self._host(sums), self._host(weights), int(moved), int(tied))
 
     def measure(self) -> Costs:
-        distances = self._distances()
-        powers = self.xp.stack([distances, distances * distances if self.norm == 1 else self._assigned_gaps], axis=1)
-        costs = self.xp.zeros((len(self._centers), 2))
-        for span in self._spans(len(self._centers)):
-            costs += self._membership(span) @ powers[span]
-        return Costs(*self._host(costs).T.copy())
+        return self._costs_on_host(self._k)
 
     def labels(self) -> Labels:
         labels: Labels = self._host(self._labels)
         return labels
 
-    def distances(self) -> Floats:
-        distances: Floats = self._host(self._distances())
-        return distances
+    def assigned_gaps(self) -> DeviceArray:
+        return self._assigned_gaps.copy()
 
-    def reset_gaps(self, assigned: bool) -> float:
-        self._gaps[:] = self._assigned_gaps if assigned else math.inf
-        return float(self._gaps @ self._weights) if assigned else math.inf
+    def gaps_to(self, center: Floats) -> DeviceArray:
+        placed = self.xp.asarray(center[None])
+        return self.xp.concatenate([self._gaps_between(chunk, placed)[:, 0] for _, chunk in self._chunks(1)])
 
     def trial_costs(self, candidates: Floats) -> Floats:
         trials, totals = self.xp.asarray(candidates), self.xp.zeros(len(candidates))
         for span, chunk in self._chunks(len(candidates)):
-            totals += self._weights[span] @ self.xp.minimum(self._gaps_between(chunk, trials), self._gaps[span, None])
+            lowered = self.xp.minimum(self._gaps_between(chunk, trials), self.gaps[span, None])
+            totals += (lowered * self._weights[span, None]).sum(axis=0)
         costs: Floats = self._host(totals)
         return costs
-
-    def add_center(self, center: Floats) -> float:
-        added = self.xp.asarray(center[None])
-        for span, chunk in self._chunks(1):
-            self._gaps[span] = self.xp.minimum(self._gaps_between(chunk, added)[:, 0], self._gaps[span])
-        return float(self._gaps @ self._weights)
-
-    def draw(self, fractions: Floats) -> Indices:
-        # A parallel running sum is not monotonic to the last bit, so rows of no cost are left out first.
-        costs = self._gaps * self._weights
-        costly = self.xp.flatnonzero(costs)
-        running = self.xp.cumsum(costs[costly])
-        places = self.xp.searchsorted(running, self.xp.asarray(fractions) * running[-1], side="right")
-        drawn: Indices = self._host(costly[self.xp.minimum(places, len(costly) - 1)])
-        return drawn
-
-    def gaps_at(self, indices: Indices) -> Floats:
-        gaps: Floats = self._host(self._gaps[self.xp.asarray(indices)])
-        return gaps
-
-    def farthest(self) -> tuple[int, float]:
-        row = int(self.xp.where(self._weights > 0, self._gaps, -1.0).argmax())
-        return row, float(self._gaps[row])
 
     def subset(self, indices: Indices, weights: Floats | None) -> Rows:
         return ArrayRows(self.points.subset(indices, weights), self.norm, self.watch, self.xp)
 
-    def _spans(self, values_per_row: int) -> Iterator[slice]:
-        step = max(1, CHUNK_VALUES // values_per_row)
-        for start in range(0, self.points.count, step):
-            self.watch.check()
-            yield slice(start, start + step)
-
     def _chunks(self, k: int) -> Iterator[tuple[slice, DeviceArray]]:
-        for span in self._spans(k * self.points.width):
+        for span in spans(self.points.count, k * self.points.width, self.watch):
             chunk = (self._values[span].astype(np.float64) - self._offset) * self._gain
             yield span, chunk if self._row_gain is None else chunk * self._row_gain[span, None]
 
     def _gaps_between(self, chunk: DeviceArray, centers: DeviceArray) -> DeviceArray:
         differences = chunk[:, None, :] - centers[None, :, :]
         return (self.xp.abs(differences) if self.norm == 1 else differences * differences).sum(axis=2)
-
-    def _membership(self, span: slice) -> DeviceArray:
-        """(k, rows) of weights. A product with it sums in a fixed order, which atomic scatter-adds do not."""
-        return (self.xp.arange(len(self._centers))[:, None] == self._labels[None, span]) * self._weights[span]
-
-    def _distances(self) -> DeviceArray:
-        return self._assigned_gaps.copy() if self.norm == 1 else self.xp.sqrt(self._assigned_gaps)
-
-    def _host(self, array: DeviceArray) -> Any:
-        return array if self.xp is np else array.get()

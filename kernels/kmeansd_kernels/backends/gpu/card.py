@@ -1,0 +1,106 @@
+"""One GPU: its limits, copies to and from it, and Triton kernels launched through CuPy.
+
+Triton's own launcher needs PyTorch and a C compiler. This one hands the compiled binary to CuPy, and so depends on
+the calling convention of the pinned Triton version.
+"""
+
+import threading
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.backends.array import DeviceArray
+
+PROGRAMS_PER_PROCESSOR = 16
+MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # the driver's name and number for this attribute of a function
+SCRATCH_POINTERS = (None, None)  # Triton adds two parameters to every kernel
+SCALAR_TYPES = {int: np.int32, float: np.float64, np.float32: np.float32}
+
+
+class Tile(NamedTuple):
+    """What one program takes at a time. A kernel gets those of ROWS, COLUMNS and CENTERS that it asks for."""
+
+    rows: int
+    columns: int = 0
+    centers: int = 0
+    warps: int = 4
+    stages: int = 1
+
+
+class Card:
+    def __init__(self, cupy: ModuleType) -> None:
+        self.xp = cupy
+        properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
+        self.capability: int = 10 * properties["major"] + properties["minor"]
+        self.processors: int = properties["multiProcessorCount"]
+        self._loaded: dict[tuple[Any, ...], tuple[Any, Any]] = {}
+        self._loading = threading.Lock()
+
+    def free_bytes(self) -> int:
+        return int(self.xp.cuda.runtime.memGetInfo()[0] + self.xp.get_default_memory_pool().free_bytes())
+
+    def download(self, array: DeviceArray) -> Floats:
+        """Through page-locked memory, which the device writes several times as fast as any other."""
+        pinned = np.frombuffer(self.xp.cuda.alloc_pinned_memory(array.nbytes), np.float64, array.size)
+        array.get(out=pinned)
+        return pinned
+
+    def programs_for(self, rows: int, tile: Tile) -> int:
+        return min(-(-rows // tile.rows), self.processors * PROGRAMS_PER_PROCESSOR)
+
+    def launch(self, kernel: Any, tile: Tile, rows: int, *arguments: Any, **constants: int) -> None:
+        """Queue a kernel for up to `rows` rows. Arguments are 16-byte aligned arrays, scalars, or tuples of those."""
+        leaves = [leaf for _, leaf in _leaves(arguments)]
+        key = (kernel.fn, tile, *constants.values(), *(leaf.dtype for leaf in leaves))
+        if key not in self._loaded:
+            with self._loading:
+                self._loaded[key] = self._load(self._compile(kernel, tile, arguments, constants))
+        function, metadata = self._loaded[key]
+        threads = 32 * metadata.num_warps
+        function((self.programs_for(rows, tile),), (threads,), (*leaves, *SCRATCH_POINTERS), metadata.shared)
+
+    def _compile(self, kernel: Any, tile: Tile, arguments: tuple[Any, ...], constants: dict[str, int]) -> Any:
+        sizes = {"ROWS": tile.rows, "COLUMNS": tile.columns, "CENTERS": tile.centers}
+        constants = constants | {name: size for name, size in sizes.items() if name in kernel.arg_names}
+        variables = [name for name in kernel.arg_names if name not in constants]
+        signature = dict(zip(variables, map(_type_of, arguments), strict=True)) | dict.fromkeys(constants, "constexpr")
+        aligned = {path: [["tt.divisibility", 16]] for path, leaf in _leaves(arguments) if leaf.ndim}
+        return triton.compile(
+            ASTSource(kernel, signature, constants, aligned),
+            target=GPUTarget("cuda", self.capability, 32),
+            # Points must round as they do on the host, so kernels fuse a product with a sum only by asking.
+            options={"num_warps": tile.warps, "num_stages": tile.stages, "enable_fp_fusion": False},
+        )
+
+    def _load(self, compiled: Any) -> tuple[Any, Any]:
+        module = self.xp.cuda.Module()
+        module.load(compiled.asm["cubin"])
+        function = module.get_function(compiled.metadata.name)
+        self.xp.cuda.driver.funcSetAttribute(function.ptr, MAX_DYNAMIC_SHARED_SIZE_BYTES, compiled.metadata.shared)
+        return function, compiled.metadata
+
+
+def _leaves(arguments: tuple[Any, ...], path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
+    for position, argument in enumerate(arguments):
+        if isinstance(argument, tuple):
+            yield from _leaves(argument, (*path, position))
+        else:
+            yield (*path, position), _sized(argument)
+
+
+def _sized(argument: Any) -> Any:
+    scalar_type = SCALAR_TYPES.get(type(argument))
+    return argument if scalar_type is None else scalar_type(argument)
+
+
+def _type_of(argument: Any) -> Any:
+    if isinstance(argument, tuple):
+        return type(argument)(*map(_type_of, argument))
+    sized = _sized(argument)
+    return ("*" if sized.ndim else "") + sized.dtype.name.replace("float", "fp").replace("int", "i")

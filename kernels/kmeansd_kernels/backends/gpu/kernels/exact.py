@@ -1,0 +1,132 @@
+"""Gaps by direct float64 differences: the last word on every label that a filter leaves in doubt."""
+
+import triton
+import triton.language as tl
+
+from kmeansd_kernels.backends.gpu.kernels.access import DevicePoints, RowList, listed_rows, load_points, load_weights
+
+
+@triton.jit
+def powered(difference: tl.tensor, norm: tl.tensor) -> tl.tensor:
+    return tl.where(norm == 2, difference * difference, tl.abs(difference))
+
+
+@triton.jit
+def distance_of(gap: tl.tensor, norm: tl.tensor) -> tl.tensor:
+    return tl.where(norm == 2, tl.sqrt(gap), gap)
+
+
+@triton.jit
+def paired_gaps(
+    points: DevicePoints, row: tl.tensor, live: tl.tensor, centers: tl.tensor, center: tl.tensor, norm: tl.tensor,
+    COLUMNS: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """From each row to a centre of its own."""
+    gaps = tl.zeros((row.shape[0], COLUMNS), tl.float64)
+    starts = centers + center[:, None].to(tl.int64) * points.width
+    for first in range(0, points.width, COLUMNS):
+        column = first + tl.arange(0, COLUMNS)[None, :]
+        theirs = tl.load(starts + column, live[:, None] & (column < points.width), 0.0)
+        gaps += powered(load_points(points, row[:, None], column, live[:, None]) - theirs, norm)
+    return tl.sum(gaps, 1)
+
+
+@triton.jit
+def crossed_gaps(
+    points: DevicePoints, row: tl.tensor, live: tl.tensor, by_column: tl.tensor, center: tl.tensor, k: tl.tensor,
+    norm: tl.tensor,
+) -> tl.tensor:  # fmt: skip
+    """From every row to every centre. `by_column` holds the centres as (width, k)."""
+    gaps = tl.zeros((row.shape[0], center.shape[0]), tl.float64)
+    theirs = by_column + center
+    for column in range(points.width):
+        ours = load_points(points, row, column, live)
+        gaps += powered(ours[:, None] - tl.load(theirs, center < k, 0.0)[None, :], norm)
+        theirs += k
+    return tl.where(center[None, :] < k, gaps, float("inf"))
+
+
+@triton.jit
+def own_gaps(
+    points: DevicePoints, centers: tl.tensor, labels: tl.tensor, labelled: tl.tensor, norm: tl.tensor, gaps: tl.tensor,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
+    """Each row's gap to the centre that it is labelled with, or else to the first."""
+    for start in range(tl.program_id(0) * ROWS, points.length, tl.num_programs(0) * ROWS):
+        row = start + tl.arange(0, ROWS)
+        live = row < points.length
+        center = tl.load(labels + row, live & (labelled != 0), 0)
+        tl.store(gaps + row, paired_gaps(points, row, live, centers, center, norm, COLUMNS), live)
+
+
+@triton.jit
+def trial_costs(
+    points: DevicePoints, by_column: tl.tensor, k: tl.tensor, gaps: tl.tensor, norm: tl.tensor, costs: tl.tensor,
+    ROWS: tl.constexpr, CENTERS: tl.constexpr,
+) -> None:  # fmt: skip
+    """Each program's share of the cost with each candidate added, into `costs`: (programs, CENTERS)."""
+    center = tl.arange(0, CENTERS)
+    total = tl.zeros((CENTERS,), tl.float64)
+    for start in range(tl.program_id(0) * ROWS, points.length, tl.num_programs(0) * ROWS):
+        row = start + tl.arange(0, ROWS)
+        live = row < points.length
+        trials = crossed_gaps(points, row, live, by_column, center, k, norm)
+        lowered = tl.where(center[None, :] < k, tl.minimum(trials, tl.load(gaps + row, live, 0.0)[:, None]), 0.0)
+        total += tl.sum(lowered * load_weights(points, row, live)[:, None], 0)
+    tl.store(costs + tl.program_id(0) * CENTERS + center, total)
+
+
+@triton.jit
+def note_ties(tied: tl.tensor, ties: tl.tensor) -> None:
+    tl.atomic_or(tied, tl.max(ties.to(tl.int32)), sem="relaxed")
+
+
+@triton.jit
+def settle_shortlists(
+    points: DevicePoints, doubtful: RowList, shortlists: tl.tensor, lengths: tl.tensor, centers: tl.tensor,
+    labels: tl.tensor, tied: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr, PLACES: tl.constexpr,
+) -> None:  # fmt: skip
+    """Label each doubtful row with the nearest centre on its shortlist, unless that is empty."""
+    count = tl.load(doubtful.length)
+    for start in range(tl.program_id(0) * ROWS, count, tl.num_programs(0) * ROWS):
+        slot = start + tl.arange(0, ROWS)
+        row, live = listed_rows(doubtful, slot, count)
+        length = tl.load(lengths + slot, live, 0)
+        best = tl.full((ROWS,), float("inf"), tl.float64)
+        second = best
+        label = tl.zeros((ROWS,), tl.int32)
+        for place in range(tl.max(length)):
+            named = place < length
+            center = tl.load(shortlists + slot.to(tl.int64) * PLACES + place, named, 0)
+            gap = tl.where(named, paired_gaps(points, row, named, centers, center, 2, COLUMNS), float("inf"))
+            label = tl.where((gap < best) | ((gap == best) & (center < label)), center, label)
+            second = tl.minimum(second, tl.maximum(best, gap))
+            best = tl.minimum(best, gap)
+        tl.store(labels + row, label, length > 0)
+        note_ties(tied, (length > 0) & (second == best))
+
+
+@triton.jit
+def scan_centers(
+    points: DevicePoints, undecided: RowList, by_column: tl.tensor, k: tl.tensor, norm: tl.tensor, scale: tl.tensor,
+    labels: tl.tensor, margins: tl.tensor, tied: tl.tensor, ROWS: tl.constexpr, CENTERS: tl.constexpr,
+) -> None:  # fmt: skip
+    """Label each undecided row by its gap to every centre, and set its margin."""
+    count = tl.load(undecided.length)
+    lane = tl.arange(0, CENTERS)
+    for start in range(tl.program_id(0) * ROWS, count, tl.num_programs(0) * ROWS):
+        row, live = listed_rows(undecided, start + tl.arange(0, ROWS), count)
+        best = tl.full((ROWS,), float("inf"), tl.float64)
+        second = best
+        label = tl.zeros((ROWS,), tl.int32)
+        for first in range(0, k, CENTERS):
+            gaps = crossed_gaps(points, row, live, by_column, first + lane, k, norm)
+            least, nearest = tl.min(gaps, 1, return_indices=True)
+            runner_up = tl.min(tl.where(lane[None, :] == nearest[:, None], float("inf"), gaps), 1)
+            label = tl.where(least < best, first + nearest, label)
+            second = tl.minimum(tl.minimum(second, runner_up), tl.maximum(best, least))
+            best = tl.minimum(best, least)
+        margin = (distance_of(second, norm) * (1 - 2**-20) - distance_of(best, norm)) * scale
+        tl.store(labels + row, label, live)
+        tl.store(margins + row, tl.minimum(margin, 1e30).to(tl.float32), live)
+        note_ties(tied, live & (second == best))

@@ -1,0 +1,79 @@
+"""Rows that do not fit on the device. Their labels and gaps stay on the host, and their values visit for each pass."""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Floats, Labels
+from kmeansd_kernels.backends.array import ArrayGaps, upload
+from kmeansd_kernels.backends.gpu.card import Card
+from kmeansd_kernels.backends.gpu.rows import GpuRows
+from kmeansd_kernels.backends.interface import Costs, Rows, Totals
+from kmeansd_kernels.backends.sharded import Answer
+from kmeansd_kernels.points import Points
+from kmeansd_kernels.watch import Watch
+
+LANES = 2
+
+
+class Lanes:
+    """Threads with a stream each, so that one chunk is copied while another is worked on."""
+
+    def __init__(self, card: Card) -> None:
+        self._cuda = card.xp.cuda
+        self._own = threading.local()
+        self._threads = ThreadPoolExecutor(LANES, "gpu-lane", self._open_stream)
+
+    def __call__(self, task: Callable[[Rows], Answer], shards: Sequence[Rows]) -> Iterable[Answer]:
+        def run(shard: Rows) -> Answer:
+            answer = task(shard)
+            self._own.stream.synchronize()  # the shard's next task may take the other lane
+            return answer
+
+        return self._threads.map(run, shards)
+
+    def _open_stream(self) -> None:
+        self._own.stream = self._cuda.Stream()
+        self._own.stream.use()
+
+
+class VisitingRows(ArrayGaps):
+    def __init__(self, card: Card, points: Points, norm: int, watch: Watch) -> None:
+        super().__init__(points, norm, watch, np, points.weights)
+        self._card = card
+        self._centers: Floats = np.empty((0, points.width))
+        self._labels: Labels = np.empty(0, np.int32)
+
+    def assign(self, centers: Floats) -> Totals:
+        visit = self._visit()
+        totals, labels = visit.assign(centers), visit.labels()
+        if len(centers) == len(self._centers):
+            totals = totals._replace(moved=int(np.count_nonzero((labels != self._labels) & (self._weights > 0))))
+        self._centers, self._labels = centers.copy(), labels
+        return totals
+
+    def measure(self) -> Costs:
+        return self._costs_on_host(len(self._centers))
+
+    def labels(self) -> Labels:
+        return self._labels
+
+    def assigned_gaps(self) -> Floats:
+        xp = self._card.xp
+        labels = upload(xp, self._labels, self.watch, np.int32)
+        gaps: Floats = self._visit().own_gaps(xp.asarray(self._centers, order="C"), labels).get()
+        return gaps
+
+    def gaps_to(self, center: Floats) -> Floats:
+        gaps: Floats = self._visit().gaps_to(center).get()
+        return gaps
+
+    def trial_costs(self, candidates: Floats) -> Floats:
+        visit = self._visit()
+        visit.gaps = upload(self._card.xp, self.gaps, self.watch)
+        return visit.trial_costs(candidates)
+
+    def _visit(self) -> GpuRows:
+        return GpuRows.upload(self._card, self.points, self.norm, self.watch)

@@ -1,0 +1,99 @@
+"""Several sets of rows that answer as one, by adding up their summaries in a fixed order."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
+from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Totals
+from kmeansd_kernels.points import Points
+
+Answer = TypeVar("Answer")
+BELOW_ONE = np.nextafter(1.0, 0.0)
+
+
+class Dispatch(Protocol):
+    """Like `map`, but free to call `task` on several shards at once."""
+
+    def __call__(self, task: Callable[[Rows], Answer], shards: Sequence[Rows], /) -> Iterable[Answer]: ...
+
+
+class ShardedRows(Rows):
+    """`shards` hold consecutive runs of `points`. Subsets, being small, are loaded afresh by `for_subsets`."""
+
+    def __init__(self, points: Points, shards: Sequence[Rows], dispatch: Dispatch, for_subsets: Backend) -> None:
+        super().__init__(points, shards[0].norm, shards[0].watch)
+        self._shards, self._dispatch, self._for_subsets = shards, dispatch, for_subsets
+        self._starts = np.cumsum([0] + [shard.points.count for shard in shards[:-1]])
+        self._costs = np.full(len(shards), np.inf)
+
+    def assign(self, centers: Floats) -> Totals:
+        sums, weights, moved, tied = np.zeros(centers.shape), np.zeros(len(centers)), 0, 0
+        for totals in self._ask(lambda shard: shard.assign(centers)):
+            sums += totals.sums
+            weights += totals.weights
+            moved, tied = moved + totals.moved, tied + totals.tied
+        return Totals(sums, weights, moved, tied)
+
+    def measure(self) -> Costs:
+        return Costs(*np.sum(list(self._ask(lambda shard: shard.measure())), axis=0))
+
+    def labels(self) -> Labels:
+        return np.concatenate(list(self._ask(lambda shard: shard.labels())))
+
+    def distances(self) -> Floats:
+        return np.concatenate(list(self._ask(lambda shard: shard.distances())))
+
+    def reset_gaps(self, assigned: bool) -> float:
+        return self._note_costs(lambda shard: shard.reset_gaps(assigned))
+
+    def trial_costs(self, candidates: Floats) -> Floats:
+        return sum(self._ask(lambda shard: shard.trial_costs(candidates)), np.zeros(len(candidates)))
+
+    def add_center(self, center: Floats) -> float:
+        return self._note_costs(lambda shard: shard.add_center(center))
+
+    def draw(self, fractions: Floats) -> Indices:
+        costly = np.flatnonzero(self._costs)
+        ends = np.cumsum(self._costs[costly])
+        targets = fractions * ends[-1]
+        places = np.minimum(np.searchsorted(ends, targets, side="right"), len(costly) - 1)
+        owners = costly[places]
+        within = np.clip((targets - np.append(0, ends)[places]) / self._costs[owners], 0, BELOW_ONE)
+        drawn: Indices = self._starts[owners] + self._route(owners, lambda shard, own: shard.draw(within[own]))
+        return drawn
+
+    def gaps_at(self, indices: Indices) -> Floats:
+        owners = np.searchsorted(self._starts, indices, side="right") - 1
+        within = indices - self._starts[owners]
+        gaps: Floats = self._route(owners, lambda shard, own: shard.gaps_at(within[own]))
+        return gaps
+
+    def farthest(self) -> tuple[int, float]:
+        weights = self.points.weights
+        answers = zip(self._starts, self._ask(lambda shard: shard.farthest()), strict=True)
+        found = [(int(start) + row, gap) for start, (row, gap) in answers]
+        return max(found, key=lambda each: each[1] if weights is None or weights[each[0]] > 0 else -1)
+
+    def subset(self, indices: Indices, weights: Floats | None) -> Rows:
+        return self._for_subsets.load(self.points.subset(indices, weights), self.norm, self.watch)
+
+    def close(self) -> None:
+        for shard in self._shards:
+            shard.close()
+
+    def _ask(self, task: Callable[[Rows], Answer]) -> Iterable[Answer]:
+        return self._dispatch(task, self._shards)
+
+    def _note_costs(self, task: Callable[[Rows], float]) -> float:
+        self._costs = np.array(list(self._ask(task)))
+        return float(self._costs.sum())
+
+    def _route(self, owners: Indices, task: Callable[[Rows, Indices], Numbers]) -> Numbers:
+        """Gives each shard the positions of the questions that it owns, and puts the answers back in order."""
+        if not len(owners):
+            return np.empty(0, np.int64)
+        own = {self._shards[owner]: np.flatnonzero(owners == owner) for owner in np.unique(owners)}
+        answers = np.concatenate(list(self._dispatch(lambda shard: task(shard, own[shard]), list(own))))
+        return answers[np.argsort(np.concatenate(list(own.values())))]

@@ -1,0 +1,182 @@
+"""A stand-in for CuPy, over NumPy, that refuses whatever real CuPy refuses or gets silently wrong.
+
+Device and host arrays never mix or convert by themselves. A name or keyword is allowed only if the installed CuPy has
+it. Fresh memory holds junk, memory is limited, and every wait for the device is counted.
+"""
+
+import inspect
+import re
+import threading
+import weakref
+from types import ModuleType, SimpleNamespace
+
+import cupy as real
+import numpy as np
+
+from tests.gpu.interpreter import Module
+
+# Compute capability: multiprocessors are few so that programs must stride; shared memory is the card's own.
+SHARED_BYTES = {75: 65536, 80: 166912, 89: 101376, 90: 232448}
+PROCESSORS = 1
+WAITING = {"flatnonzero", "bincount", "nonzero", "unique"}
+
+
+def check_keywords(function, keywords):
+    try:
+        allowed = inspect.signature(function).parameters
+    except ValueError:  # compiled, with its signature as its docstring's first line
+        allowed = re.findall(r"(\w+)=", function.__doc__.splitlines()[0])
+    if unknown := set(keywords) - set(allowed):
+        raise TypeError(f"CuPy's {function.__name__} takes no {unknown}")
+
+
+def unwrap(value):
+    if isinstance(value, DeviceArray):
+        return value.host
+    if isinstance(value, np.ndarray):
+        raise TypeError("A host array was mixed with device arrays")
+    return type(value)(map(unwrap, value)) if isinstance(value, list | tuple) else value
+
+
+class DeviceArray:
+    __array_ufunc__ = None
+
+    def __init__(self, device, host):
+        self.device, self.host = device, np.asarray(host)
+        if self.host.base is None:
+            device.charge(self.host)
+
+    def __array__(self, *arguments, **keywords):
+        raise TypeError("A device array was converted to a host array implicitly")
+
+    def __getattr__(self, name):
+        model = getattr(real.ndarray, name)
+        if name in {"shape", "dtype", "ndim", "size", "nbytes"}:
+            return getattr(self.host, name)
+        if name == "T":
+            return DeviceArray(self.device, self.host.T)
+        return self.device.lift(getattr(self.host, name), model)
+
+    def __len__(self):
+        return len(self.host)
+
+    def __iter__(self):
+        return (self[position] for position in range(len(self)))
+
+    def __getitem__(self, index):
+        return DeviceArray(self.device, self.host[unwrap(index)])
+
+    def __setitem__(self, index, value):
+        self.host[unwrap(index)] = unwrap(value)
+
+    def get(self, out=None):
+        self.device.waits += 1
+        if out is None:
+            return self.host.copy()
+        assert (out.shape, out.dtype) == (self.shape, self.dtype)
+        out[...] = self.host
+        return out
+
+    def set(self, array):
+        assert (type(array), array.shape, array.dtype) == (np.ndarray, self.shape, self.dtype)
+        assert self.host.flags.c_contiguous
+        self.device.uploaded += array.nbytes
+        self.host[...] = array
+
+
+def _forward(name):
+    def method(self, *others):
+        return DeviceArray(self.device, getattr(self.host, name)(*unwrap(others)))
+
+    def in_place(self, other):
+        getattr(self.host, name)(unwrap(other))
+        return self
+
+    setattr(DeviceArray, name, in_place if name == "__iadd__" else method)
+
+
+for _name in ["add", "iadd", "sub", "mul", "rmul", "truediv", "matmul", "and", "eq", "ne", "lt", "gt", "le", "ge"]:
+    _forward(f"__{_name}__")
+for _kind in [int, float, bool]:
+    setattr(DeviceArray, f"__{_kind.__name__}__", lambda self, kind=_kind: kind(self.get()[()]))
+
+
+class Stream:
+    def use(self):
+        return self
+
+    def synchronize(self):
+        pass
+
+
+class StrictCupy(ModuleType):
+    def __init__(self, capability=90, memory=1 << 32, dry=False):
+        """A `dry` device compiles and checks each launch but runs nothing, and its fresh memory holds ones."""
+        super().__init__("cupy")
+        self.capability, self.memory, self.dry = capability, memory, dry
+        self.used = self.waits = self.uploaded = 0
+        self.kernels = []  # every one that has been loaded
+        self._accounts = threading.RLock()
+        self.cuda = _like(
+            real.cuda,
+            Module=lambda: Module(self),
+            Stream=Stream,
+            alloc_pinned_memory=lambda size: bytearray(b"\xa5" * (size + 512)),
+            driver=_like(real.cuda.driver, funcSetAttribute=self._set_attribute),
+            runtime=_like(
+                real.cuda.runtime,
+                getDevice=lambda: 0,
+                getDeviceCount=lambda: 1,
+                getDeviceProperties=self._properties,
+                memGetInfo=lambda: (self.memory - self.used, self.memory),
+            ),
+        )
+
+    def __getattr__(self, name):
+        return self.lift(getattr(np, name), getattr(real, name))
+
+    def lift(self, function, model):
+        def lifted(*arguments, **keywords):
+            check_keywords(model, keywords)
+            self.waits += function.__name__ in WAITING
+            result = function(*unwrap(arguments), **{name: unwrap(value) for name, value in keywords.items()})
+            return None if result is None else DeviceArray(self, result)
+
+        return lifted
+
+    def asarray(self, array, dtype=None, order="K"):
+        assert isinstance(array, np.ndarray)
+        self.uploaded += array.nbytes
+        return DeviceArray(self, np.array(array, dtype, order=order))
+
+    def empty(self, shape, dtype=np.float64):
+        junk = np.nan if np.dtype(dtype).kind == "f" else 0x5A5A5A5A
+        return DeviceArray(self, np.full(shape, 1 if self.dry else junk, dtype))
+
+    def get_default_memory_pool(self):
+        return _like(real.cuda.MemoryPool, free_bytes=lambda: 0, free_all_blocks=lambda: None)
+
+    def charge(self, host):
+        with self._accounts:
+            if self.used + host.nbytes > self.memory:
+                raise real.cuda.memory.OutOfMemoryError(host.nbytes, self.used)
+            self.used += host.nbytes
+        weakref.finalize(host, self._refund, host.nbytes)
+
+    def _refund(self, size):
+        with self._accounts:
+            self.used -= size
+
+    def _properties(self, device):
+        major, minor = divmod(self.capability, 10)
+        return {"name": b"Emulated GPU", "major": major, "minor": minor, "multiProcessorCount": PROCESSORS}
+
+    def _set_attribute(self, function, attribute, value):
+        assert attribute == real.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        assert value <= SHARED_BYTES[self.capability], f"{function.name} needs more shared memory than the card has"
+        function.shared_limit = value
+
+
+def _like(model, **members):
+    assert all(hasattr(model, name) for name in members)
+    return SimpleNamespace(**members)
