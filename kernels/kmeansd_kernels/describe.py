@@ -37,6 +37,8 @@ def describe(job: Job, solution: Solution, scaling: Scaling | None, device: str)
         distances=distances_of(rows, plan.metric) if plan.distances else None,
         metrics=metrics_of(job, labels, len(centers)) if plan.metrics else None,
     )
+    if plan.init_weights is not None:
+        fit.cluster_weights = cluster_weights + plan.init_weights
     if solution.medoids is not None:
         fit.medoids = solution.medoids[order]
         if not job.spherical:

@@ -68,6 +68,9 @@ def warm_up(announce: Callable[[str], None]) -> None:
     """Load or compile every kernel."""
     cluster(np.arange(40.0).reshape(20, 2), Plan(k=2, scale="standard", metric="cosine", init="partition"))
     cluster(np.arange(40.0).reshape(20, 2), Plan(k=2))
+    cluster(np.arange(40.0).reshape(20, 2), Plan(k=2, algorithm="online", metrics=True))
+    cluster(np.arange(40.0).reshape(20, 2), Plan(k=2, algorithm="medians", metric="manhattan"))
+    cluster(np.arange(40.0).reshape(20, 2), Plan(k=2, algorithm="medoids"))
     devices.warm_up(announce)
 
 

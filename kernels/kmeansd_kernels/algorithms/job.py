@@ -33,7 +33,8 @@ class Job:
     def cost(self) -> float:
         """What the last assignment leaves to be minimised."""
         costs = self.rows.measure()
-        return float((costs.distance if self.rows.norm == 1 else costs.squared).sum())
+        unsquared = self.rows.norm == 1 or (self.plan.algorithm == "medoids" and not self.spherical)
+        return float((costs.distance if unsquared else costs.squared).sum())
 
     def random_rows(self, count: int) -> Indices:
         """With replacement, in proportion to weight."""

@@ -12,7 +12,8 @@ from kmeansd_kernels.backends.interface import Totals
 from kmeansd_kernels.fit import Stop
 from kmeansd_kernels.native.jit import kernel
 
-# From the centres and their assignment, to new centres and their weighted squared movement.
+# From the centres and their assignment, to new centres and their movement, in the units of the job's cost: for means,
+# weighted and squared. It is infinite if time ran out midway.
 Update = Callable[[Job, Floats, Totals], tuple[Floats, float]]
 
 
@@ -59,9 +60,9 @@ def lloyd(job: Job, centers: Floats, update: Update = to_means, done: int = 0) -
 
 
 class _Tolerance:
-    """Whether a movement is below `tol` times the inertia, which takes a pass to measure.
+    """Whether a movement is below `tol` times the job's cost, which takes a pass to measure.
 
-    Inertia only falls, so an earlier value rules most movements out.
+    The cost only falls, so an earlier value rules most movements out.
     """
 
     def __init__(self, job: Job) -> None:
@@ -70,5 +71,5 @@ class _Tolerance:
 
     def __call__(self, movement: float) -> bool:
         if movement < self._limit:
-            self._limit = self._job.plan.tol * float(self._job.rows.measure().squared.sum())
+            self._limit = self._job.plan.tol * self._job.cost()
         return movement < self._limit

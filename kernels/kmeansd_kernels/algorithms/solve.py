@@ -5,6 +5,9 @@ from collections.abc import Callable
 
 from kmeansd_kernels.algorithms.job import Job, Solution
 from kmeansd_kernels.algorithms.lloyd import lloyd
+from kmeansd_kernels.algorithms.medians import k_medians
+from kmeansd_kernels.algorithms.medoids import k_medoids
+from kmeansd_kernels.algorithms.online import online_kmeans
 from kmeansd_kernels.algorithms.sampled import sampled_kmeans
 from kmeansd_kernels.algorithms.seeding import starting_centers
 from kmeansd_kernels.arrays import Floats
@@ -14,6 +17,9 @@ _METHODS: dict[Algorithm, Callable[[Job, Floats], Solution]] = {
     "auto": lloyd,
     "batch": lloyd,
     "sampled": sampled_kmeans,
+    "online": online_kmeans,
+    "medians": k_medians,
+    "medoids": k_medoids,
 }
 
 

@@ -1,0 +1,107 @@
+"""k-medians. Bradley, Mangasarian and Street, "Clustering via concave minimization", 1997."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansd_kernels.algorithms.job import Job, Solution
+from kmeansd_kernels.algorithms.lloyd import lloyd
+from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
+from kmeansd_kernels.backends.interface import Totals
+from kmeansd_kernels.native.jit import kernel, routine
+from kmeansd_kernels.native.selection import PADDING, weighted_median
+from kmeansd_kernels.native.source import Source, locate, prefetch, read_unmasked, source_of, weight_of
+from kmeansd_kernels.native.threads import Parts, first_part, next_part, run_parts
+from kmeansd_kernels.native.vectors import stack, store
+
+_SCRATCH_VALUES = 1 << 21  # for each thread, unless one column of a cluster is more
+_MOST_COLUMNS = 32
+_ROWS_AHEAD = 16
+
+
+def k_medians(job: Job, centers: Floats) -> Solution:
+    return lloyd(job, centers, ToMedians())
+
+
+class ToMedians:
+    """An update rule for `lloyd`. It passes over clusters that are as it left them."""
+
+    _medians: Floats = np.empty(0)
+    _labels: Labels
+
+    def __call__(self, job: Job, centers: Floats, totals: Totals) -> tuple[Floats, float]:
+        labels, stale = job.rows.labels(), np.ones(len(centers), np.bool_)
+        if self._medians.shape == centers.shape:
+            stale, changed = (centers != self._medians).any(axis=1), np.flatnonzero(labels != self._labels)
+            stale[labels[changed]] = stale[self._labels[changed]] = True
+        self._labels = labels.copy()
+        self._medians = _medians_of(job, self._labels, stale, centers)
+        # Unsquared, like the cost that `tol` compares it with: one outlier would outweigh all else in a square.
+        return self._medians, float((totals.weights * np.abs(self._medians - centers).sum(axis=1)).sum())
+
+
+class _Groups(NamedTuple):
+    rows: Indices  # cluster by cluster
+    starts: Indices  # (k + 1,)
+    clusters: Indices  # those with rows here, largest first
+    sweep: int  # columns gathered at a time: a power of two
+
+
+def _medians_of(job: Job, labels: Labels, wanted: Numbers, centers: Floats) -> Floats:
+    """The centres, with each wanted one that has rows replaced by their median in every column."""
+    source, medians = source_of(job.rows.points), np.array(centers, order="C")
+    rows, starts = _grouped(labels, source.weights, wanted)
+    if len(rows):
+        sizes = np.diff(starts)
+        sweep = 1 << min(_MOST_COLUMNS, max(1, _SCRATCH_VALUES // int(sizes.max()))).bit_length() - 1
+        groups = _Groups(rows, starts, np.argsort(-sizes)[: np.count_nonzero(sizes)], sweep)
+        tasks, cycles = len(groups.clusters) * -(-source.width // sweep), len(rows) * source.width * 8
+        run_parts(_find_medians, len(rows), tasks, cycles, job.rows.watch, source, groups, medians)
+    return medians
+
+
+@kernel
+def _grouped(labels: Labels, weights: Floats, wanted: Numbers) -> tuple[Indices, Indices]:
+    """A counting sort of the rows of positive weight in the wanted clusters."""
+    starts = np.zeros(len(wanted) + 2, np.int64)
+    for row in range(len(labels)):
+        starts[labels[row] + 2] += wanted[labels[row]] and (len(weights) == 0 or weights[row] > 0)
+    for cluster in range(2, len(starts)):
+        starts[cluster] += starts[cluster - 1]
+    rows = np.empty(starts[-1], np.int64)
+    for row in range(len(labels)):
+        if wanted[labels[row]] and (len(weights) == 0 or weights[row] > 0):
+            rows[starts[labels[row] + 1]] = row
+            starts[labels[row] + 1] += 1
+    return rows, starts[:-1]
+
+
+@kernel
+def _find_medians(parts: Parts, source: Source, groups: _Groups, medians: Floats) -> None:
+    largest, sweeps = groups.clusters[0], parts.total // len(groups.clusters)
+    longest = groups.starts[largest + 1] - groups.starts[largest] + PADDING
+    columns, weights = np.empty((min(groups.sweep, source.width), longest)), np.empty((2, longest))
+    task = first_part(parts)
+    while task >= 0:
+        cluster, first = groups.clusters[task // sweeps], task % sweeps * groups.sweep
+        rows = groups.rows[groups.starts[cluster] : groups.starts[cluster + 1]]
+        _sweep(source, rows, first, columns[: source.width - first], weights, medians[cluster])
+        task = next_part(parts)
+
+
+@routine
+def _sweep(source: Source, rows: Indices, first: int, columns: Floats, weights: Floats, median: Floats) -> None:
+    """Gather some columns of a cluster's rows, from `first` on, and set those columns of its median."""
+    eight, skip, whole = stack(np.float64, 8), first % 8, 0.0
+    for index in range(len(rows)):
+        prefetch(locate(source, rows[min(index + _ROWS_AHEAD, len(rows) - 1)]).address + first * source.itemsize)
+        row = locate(source, rows[index])
+        weights[0, index] = weight_of(source, rows[index])
+        whole += weights[0, index]
+        for start in range(0, len(columns), 8):
+            store(eight, 0, read_unmasked(source, row, first - skip + start))
+            for lane in range(min(8, len(columns) - start)):
+                columns[np.uintp(start + lane), index] = eight[skip + lane]
+    for column in range(len(columns)):
+        guess = median[first + column]
+        median[first + column] = weighted_median(columns[column], weights[0], weights[1], len(rows), whole, guess)

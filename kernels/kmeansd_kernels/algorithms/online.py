@@ -1,0 +1,158 @@
+"""Online k-means. J. MacQueen, "Some methods for classification and analysis of multivariate observations", 1967."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansd_kernels.algorithms.job import Job, Solution
+from kmeansd_kernels.algorithms.lloyd import cluster_means, lloyd
+from kmeansd_kernels.algorithms.members import nearest_members
+from kmeansd_kernels.arrays import Floats, Indices, Labels
+from kmeansd_kernels.backends.interface import Totals
+from kmeansd_kernels.backends.small import is_small
+from kmeansd_kernels.native.jit import inline, kernel, routine
+from kmeansd_kernels.native.pairs import tiled, zero_padded
+from kmeansd_kernels.native.source import Source, read_row, source_of, weight_of
+from kmeansd_kernels.native.vectors import bits, least, load, lowest_bit, multiply_add, splat, store, total
+
+_LANES = 16
+_WORK_BETWEEN_CHECKS = 1 << 26
+_NO_CLUSTER = -1
+_UNIT_ROUNDING = 1e-14  # how far a row of unit length moves when it is brought to unit length again
+
+
+def online_kmeans(job: Job, centers: Floats) -> Solution:
+    """An iteration is a pass over the rows, in order, in which centres follow each row at once."""
+    if job.plan.init_weights is not None:  # a model's cluster still has its old rows, so it is never empty
+        job = replace(job, plan=replace(job.plan, empty="keep"))
+    return lloyd(job, centers, _Passes())
+
+
+class _Clusters(NamedTuple):
+    members: Labels  # (rows,): the cluster in whose sums each row is counted
+    sums: Floats  # (k, padded width)
+    weights: Floats  # (k,)
+    spherical: bool
+
+
+class _Passes:
+    """The update rule of `lloyd`, whose assignment shows which rows a pass has to visit."""
+
+    _clusters: _Clusters
+    _old: Totals  # what a model brings
+    _centers: Floats | None = None
+
+    def __call__(self, job: Job, centers: Floats, totals: Totals) -> tuple[Floats, float]:
+        if self._centers is None:
+            moved, finished = _visit(job, self._begin(job, centers), centers, self._unplaced())
+        elif np.array_equal(centers, self._centers):
+            moved, finished = _visit(job, self._clusters, centers, self._misplaced(job))
+        else:  # the `empty` policy has replaced some
+            moved, finished = 0, True
+        if finished and not moved:
+            self._adopt(job, totals)
+        sums = np.ascontiguousarray(self._clusters.sums[:, : centers.shape[1]])
+        self._centers, movement = cluster_means(centers, Totals(sums, self._clusters.weights, 0, 0), job.spherical)
+        if not finished:
+            return self._centers, math.inf
+        only_rounding = np.abs(self._centers - centers) <= 1e-15 * np.abs(centers).max(axis=1, keepdims=True)
+        return self._centers, 0.0 if not moved and only_rounding.all() else movement
+
+    def _begin(self, job: Job, centers: Floats) -> _Clusters:
+        rows, old_weights = job.rows, job.plan.init_weights
+        members = np.full(rows.points.count, _NO_CLUSTER, np.int32)
+        weights = np.zeros(len(centers)) if old_weights is None else np.array(old_weights, np.float64)
+        self._old = Totals(centers * weights[:, None], weights.copy(), 0, 0)
+        if old_weights is None:  # a row that served as a centre is a member already
+            labels, distances = rows.labels(), rows.distances()
+            nearest = nearest_members(labels, distances, rows.points.weights)
+            served = nearest[distances[nearest] <= (_UNIT_ROUNDING if job.spherical else 0)]
+            members[served] = labels[served]
+            weights[labels[served]] = 1 if rows.points.weights is None else rows.points.weights[served]
+        self._clusters = _Clusters(members, zero_padded(centers * weights[:, None], columns=8), weights, job.spherical)
+        return self._clusters
+
+    def _unplaced(self) -> Indices:
+        return np.flatnonzero(self._clusters.members == _NO_CLUSTER)
+
+    def _misplaced(self, job: Job) -> Indices:
+        """On large inputs, a row that comes nearer another centre only during this pass waits for the next."""
+        points = job.rows.points
+        if is_small(points.count, points.width, len(self._clusters.weights)):
+            return np.arange(points.count)
+        differs = job.rows.labels() != self._clusters.members
+        return np.flatnonzero(differs if points.weights is None else differs & (points.weights > 0))
+
+    def _adopt(self, job: Job, totals: Totals) -> None:
+        """Take the back end's sums, which have none of the rounding that rows leave as they come and go."""
+        sums, weights = totals.sums, totals.weights.copy()
+        if job.plan.init_weights is not None:
+            sums, weights = sums + self._old.sums, weights + self._old.weights
+        self._clusters = _Clusters(job.rows.labels().copy(), zero_padded(sums, columns=8), weights, job.spherical)
+
+
+def _visit(job: Job, clusters: _Clusters, centers: Floats, rows: Indices) -> tuple[int, bool]:
+    """How many of these rows moved, and whether there was time for them all."""
+    source, tiles = source_of(job.rows.points), tiled(centers, _LANES, _LANES)
+    tiles[-1, :, (len(centers) - 1) % _LANES + 1 :] = math.inf
+    step, moved = max(1, _WORK_BETWEEN_CHECKS // (tiles.size + 256)), 0
+    for start in range(0, len(rows), step):
+        if start and not job.rows.has_time():
+            return moved, False
+        moved += _move_rows(source, clusters, tiles, rows[start : start + step], np.empty(source.padded))
+    return moved, True
+
+
+@kernel
+def _move_rows(source: Source, clusters: _Clusters, tiles: Floats, rows: Indices, point: Floats) -> int:
+    return _move_each(source, clusters, tiles, rows, point)
+
+
+@routine
+def _move_each(source: Source, clusters: _Clusters, tiles: Floats, rows: Indices, point: Floats) -> int:
+    moved = 0
+    for row in rows:
+        weight, old = weight_of(source, row), clusters.members[row]
+        # A cluster's last row is its centre, and only rounding could make it leave.
+        if weight == 0 or (old != _NO_CLUSTER and weight >= clusters.weights[old] * (1 - 1e-9)):
+            continue
+        read_row(source, row, point)
+        new = _nearest(tiles, point)
+        if new != old:
+            if old != _NO_CLUSTER:
+                _take_in(clusters, tiles, old, point, -weight)
+            _take_in(clusters, tiles, new, point, weight)
+            clusters.members[row] = new
+            moved += 1
+    return moved
+
+
+@inline
+def _nearest(tiles: Floats, point: Floats) -> int:
+    nearest, best, width = 0, math.inf, tiles.shape[1]
+    for tile in range(len(tiles)):
+        gaps = splat(0.0, _LANES)
+        for column in range(width):
+            step = load(tiles, (tile * width + column) * _LANES, _LANES) - point[column]
+            gaps = multiply_add(step, step, gaps)
+        gap = least(gaps)
+        if gap < best:
+            nearest, best = tile * _LANES + lowest_bit(bits(gaps == gap)), gap
+    return nearest
+
+
+@inline
+def _take_in(clusters: _Clusters, tiles: Floats, cluster: int, point: Floats, weight: float) -> None:
+    sums, squares = clusters.sums[cluster], splat(0.0, 8)
+    for column in range(0, len(sums), 8):
+        added = load(sums, column, 8) + load(point, column, 8) * weight
+        store(sums, column, added)
+        squares = multiply_add(added, added, squares)
+    clusters.weights[cluster] += weight
+    divisor = math.sqrt(total(squares)) if clusters.spherical else clusters.weights[cluster]
+    if divisor > clusters.weights[cluster] * 1e-12:  # else the directions cancel, and the centre stays
+        center, share = tiles[cluster // _LANES, :, cluster % _LANES], 1 / divisor
+        for column in range(len(center)):
+            center[column] = sums[column] * share

@@ -1,0 +1,192 @@
+"""FasterPAM. E. Schubert and P. J. Rousseeuw, "Fast and eager k-medoids clustering", 2021.
+
+One sweep over the rows prices a candidate against all k medoids, and a swap that helps is made at once. Distances are
+computed as needed, never stored. Threads price a batch of candidates together; those that promise a gain are then
+tried one by one, so the answer does not depend on the threads.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.arrays import Floats, Indices
+from kmeansd_kernels.backends.interface import Totals
+from kmeansd_kernels.native.jit import inline, kernel, routine
+from kmeansd_kernels.native.pairs import (
+    BLOCK,
+    GROUP,
+    KINDS,
+    add_step,
+    block_count,
+    block_distances,
+    distance_from,
+    tiled,
+    zero_padded,
+)
+from kmeansd_kernels.native.threads import Parts, first_part, next_part, run_parts, span_of
+from kmeansd_kernels.native.vectors import Vector, load, maximum, minimum, multiply_add, splat, store, total
+
+_BATCH = 8 * BLOCK
+_MOST_REFUSALS = 8  # in a row, after which a batch's prices count as out of date
+_SHORTLIST_SHARE = 16
+_LEAST_GAIN = 1e-12  # of the loss: less may be rounding
+_LANES = 8
+
+
+class _State(NamedTuple):
+    points: Floats  # (rows, width rounded up to 4)
+    weights: Floats
+    kind: int
+    medoids: Indices
+    ranked: Indices  # (rows, 2): each row's nearest medoid and the next, as places in `medoids`
+    distances: Floats  # (rows, 2): to those two
+
+
+class Swaps:
+    """An update rule for `lloyd`: one pass over the candidates. Its movement is the fall in the loss."""
+
+    def __init__(self, job: Job, points: Floats, weights: Floats, medoids: Indices) -> None:
+        count, self._width = points.shape
+        ranked, distances = np.empty((count, 2), np.int64), np.empty((count, 2))
+        self._state = _State(
+            zero_padded(points, columns=4), weights, KINDS[job.plan.metric], medoids, ranked, distances
+        )
+        self._order = job.rng.permutation(count)  # in sorted data, early swaps would crowd one corner
+        self._prices = np.zeros(count)
+        cycles = count * len(medoids) * (self._width + 16) / 2
+        run_parts(_rank_rows, count, -(-count // BLOCK), cycles, job.rows.watch, self._state)
+
+    def __call__(self, job: Job, centers: Floats, totals: Totals) -> tuple[Floats, float]:
+        gain = latest = self._try_all(job, self._order)
+        # Most later swaps come from candidates that nearly paid, and settling those first saves whole passes.
+        shortlist = self._prices.argsort(kind="stable")[: len(self._order) // _SHORTLIST_SHARE]
+        while 0 < latest < math.inf:
+            latest = self._try_all(job, shortlist)
+            gain += latest
+        return self._state.points[self._state.medoids, : self._width].copy(), gain
+
+    def _try_all(self, job: Job, candidates: Indices) -> float:
+        """The gain, or infinity if time ran out."""
+        gain = 0.0
+        for start in range(0, len(candidates), _BATCH):
+            batch = candidates[start : start + _BATCH]
+            self._prices[batch] = prices = self._priced(job, batch)
+            refusals = 0
+            for candidate in batch[prices.argsort(kind="stable")[: np.count_nonzero(prices < 0)]]:
+                saved = _swap_in(self._state, candidate)
+                gain, refusals = gain + saved, 0 if saved else refusals + 1
+                if refusals == _MOST_REFUSALS or not job.rows.has_time():
+                    break
+            if not job.rows.has_time():
+                return math.inf
+        return gain
+
+    def _priced(self, job: Job, batch: Indices) -> Floats:
+        """How the loss would change if each candidate replaced the medoid that suits it best."""
+        tiles = tiled(self._state.points[batch, : self._width])
+        prices, cycles = np.empty(block_count(tiles) * BLOCK), len(batch) * len(self._order) * (self._width + 16) / 6
+        run_parts(_price_blocks, len(batch), block_count(tiles), cycles, job.rows.watch, self._state, tiles, prices)
+        return prices[: len(batch)]
+
+
+@inline
+def _distance(state: _State, row: int, other: int) -> float:
+    gaps, width = splat(0.0, 4), state.points.shape[1]
+    for column in range(0, width, 4):
+        step = load(state.points, row * width + column, 4) - load(state.points, other * width + column, 4)
+        gaps = add_step(gaps, step, state.kind)
+    return distance_from(total(gaps), state.kind)
+
+
+@inline
+def _offer(state: _State, row: int, place: int, distance: float) -> None:
+    if distance < state.distances[row, 0]:
+        state.ranked[row, 1], state.distances[row, 1] = state.ranked[row, 0], state.distances[row, 0]
+        state.ranked[row, 0], state.distances[row, 0] = place, distance
+    elif distance < state.distances[row, 1]:
+        state.ranked[row, 1], state.distances[row, 1] = place, distance
+
+
+@routine
+def _rank(state: _State, row: int) -> None:
+    state.distances[row, 0] = state.distances[row, 1] = math.inf
+    for place in range(len(state.medoids)):
+        _offer(state, row, place, _distance(state, row, state.medoids[place]))
+
+
+@kernel
+def _rank_rows(parts: Parts, state: _State) -> None:
+    part = first_part(parts)
+    while part >= 0:
+        start, stop = span_of(parts, part)
+        for row in range(start, stop):
+            _rank(state, row)
+        part = next_part(parts)
+
+
+@kernel
+def _swap_in(state: _State, candidate: int) -> float:
+    """Swap it for the medoid that is missed least, if that lowers the loss. Returns the gain."""
+    return _try_swap(state, candidate, np.empty(len(state.points)), np.zeros(len(state.medoids)))
+
+
+@routine
+def _try_swap(state: _State, candidate: int, distances: Floats, losses: Floats) -> float:
+    gain = loss = 0.0
+    for row in range(len(distances)):
+        distances[row] = distance = _distance(state, row, candidate)
+        weight, nearest, second = state.weights[row], state.distances[row, 0], state.distances[row, 1]
+        loss += weight * nearest
+        gain += weight * max(nearest - distance, 0.0)
+        losses[state.ranked[row, 0]] += weight * max(min(distance, second) - nearest, 0.0)
+    place = 0
+    for other in range(len(losses)):
+        if losses[other] < losses[place]:
+            place = other
+    if gain - losses[place] <= loss * _LEAST_GAIN:
+        return 0.0
+    state.medoids[place] = candidate
+    for row in range(len(distances)):
+        if state.ranked[row, 0] == place or state.ranked[row, 1] == place:
+            _rank(state, row)
+        else:
+            _offer(state, row, place, distances[row])
+    return float(gain - losses[place])
+
+
+@kernel
+def _price_blocks(parts: Parts, state: _State, tiles: Floats, prices: Floats) -> None:
+    distances, changes = np.empty((GROUP, BLOCK)), np.empty((len(state.medoids) + 1, BLOCK))
+    block = first_part(parts)
+    while block >= 0:
+        _price_block(state, tiles, block, distances, changes, prices)
+        block = next_part(parts)
+
+
+@routine
+def _price_block(state: _State, tiles: Floats, block: int, distances: Floats, changes: Floats, prices: Floats) -> None:
+    """`_try_swap`'s sums with a candidate in each lane: a row of `changes` for each medoid's loss, then the gains."""
+    gains = len(state.medoids) * BLOCK
+    for at in range(0, gains + BLOCK, _LANES):
+        store(changes, at, splat(0.0, _LANES))
+    for first in range(0, len(state.points), GROUP):
+        block_distances(tiles, block, state.points, first, state.kind, distances)
+        for row in range(first, min(first + GROUP, len(state.points))):
+            weight, nearest, second = state.weights[row], state.distances[row, 0], state.distances[row, 1]
+            losses = state.ranked[row, 0] * BLOCK
+            for lane in range(0, BLOCK, _LANES):
+                change = minimum(load(distances, (row - first) * BLOCK + lane, _LANES), second) - nearest
+                _add(changes, losses + lane, maximum(change, 0.0), weight)
+                _add(changes, gains + lane, minimum(change, 0.0), weight)
+    for lane in range(0, BLOCK, _LANES):
+        loss = splat(math.inf, _LANES)
+        for at in range(lane, gains, BLOCK):
+            loss = minimum(loss, load(changes, at, _LANES))
+        store(prices, block * BLOCK + lane, loss + load(changes, gains + lane, _LANES))
+
+
+@inline
+def _add(sums: Floats, at: int, values: Vector, weight: float) -> None:
+    store(sums, at, multiply_add(values, weight, load(sums, at, _LANES)))
