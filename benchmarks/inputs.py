@@ -1,16 +1,15 @@
-"""Whole requests, from a file's bytes to the answer's, beside pydantic, pandas, scikit-learn and Pillow.
+"""From a file's bytes to the matrix that is clustered, beside pydantic and pandas.
 
-    python -m benchmarks.inputs [json] [csv] [photo] [npy] [--data FOLDER]
+    python -m benchmarks.inputs [--data FOLDER]
 
-Each side runs in a process of its own, so that its peak memory can be read. Imports and compiled kernels are loaded
-on a small input first, and are not timed. FOLDER may hold `photo.jpg`; what it lacks is generated and kept there.
+What FOLDER lacks is generated and kept there. `benchmarks.command` times whole runs on these files and peers.
 """
 
 import argparse
 import io
 import json
 import multiprocessing
-import re
+import os
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -22,10 +21,10 @@ K = 8
 COLORS = 16
 
 
-def blobs(rows, columns, dtype=np.float64):
+def blobs(rows, columns):
     rng = np.random.default_rng(0)
-    values = rng.standard_normal((rows, columns), dtype)
-    values += rng.normal(0, 4, (K, columns)).astype(dtype)[rng.integers(K, size=rows)]
+    values = rng.standard_normal((rows, columns))
+    values += rng.normal(0, 4, (K, columns))[rng.integers(K, size=rows)]
     return values
 
 
@@ -54,29 +53,24 @@ def make_photo(path, share):
     Image.fromarray((scene + grain).clip(0, 255).astype(np.uint8)).save(path, "JPEG", quality=92)
 
 
-def make_npy(path, share):
-    with path.open("wb") as file:
-        np.save(file, blobs(int(7_800_000 * share), 32, np.float32))
-
-
-def ours(path, **fields):
-    from kmeansd import outputs, pipeline
+def read_by_us(path):
+    from kmeansd.inputs.prepare import prepare
     from kmeansd.inputs.read import read_request
 
-    source, options = read_request(path, fields)
-    outcome = pipeline.run(source, options)
-    outputs.write(outcome, options.output)
-    return outcome.result.inertia / source.rows
+    return prepare(*read_request(path, {})).values
 
 
-def json_peer(path):
-    from pydantic import create_model
-    from sklearn.cluster import KMeans
+def read_by_pydantic(path):
+    from pydantic import TypeAdapter
 
-    request = create_model("Request", data=list[list[float]], k=int).model_validate(json.loads(path.read_bytes()))
-    model = KMeans(request.k, random_state=0).fit(np.array(request.data))
-    json.dumps({"labels": model.labels_.tolist(), "centroids": model.cluster_centers_.tolist()})
-    return model.inertia_ / len(request.data)
+    return np.array(TypeAdapter(list[list[float]]).validate_python(json.loads(path.read_bytes())["data"]))
+
+
+def read_by_pandas(path):
+    import pandas as pd
+
+    measures = pd.read_csv(path).filter(like="measure")
+    return measures.fillna(measures.mean()).to_numpy()
 
 
 def csv_peer(path):
@@ -114,55 +108,39 @@ def photo_pillow(path):
     return sum(rms**2 for rms in ImageStat.Stat(ImageChops.difference(image, indexed.convert("RGB"))).rms)
 
 
-CASES = {  # name: file, how to make it, our options, peers
-    "json": ("body.json", make_json, {}, {"pydantic + scikit-learn": json_peer}),
-    "csv": ("table.csv", make_csv, {"k": K, "output": "csv"}, {"pandas + scikit-learn": csv_peer}),
-    "photo": (
-        "photo.jpg",
-        make_photo,
-        {"k": COLORS, "output": "image"},
-        {"scikit-learn": photo_peer, "Pillow quantize": photo_pillow},
-    ),
-    "npy": ("matrix.npy", make_npy, {"k": K}, {}),
-}
-
-
-def measure(work, small, path, fields):
-    work(small, **fields)
-    began = time.perf_counter()
-    error = work(path, **fields)
-    seconds = time.perf_counter() - began
-    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
-    return seconds, peak, error
-
-
 def apart(function, *arguments):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
 
-def compare(case, folder):
-    name, make, fields, peers = CASES[case]
-    path, small = folder / name, folder / f"small-{name}"
-    for file, share in ((path, 1), (small, 0.01)):
-        if not file.exists():
-            apart(make, file, share)
-    print(f"{case}: {path.stat().st_size / 1e6:.0f} MB")
-    our_seconds = None
-    for side, work in {"kmeansd": ours, **peers}.items():
-        seconds, peak, error = apart(measure, work, small, path, fields if work is ours else {})
-        our_seconds = our_seconds or seconds
-        print(f"  {side:24} {seconds:6.2f} s {seconds / our_seconds:5.1f}x {peak / 1e6:6.0f} MB  error {error:.4g}")
+def best_time(read, path, rounds=3):
+    """The first round also pays for the imports."""
+    times = []
+    for _ in range(rounds):
+        began = time.perf_counter()
+        values = read(path)
+        times.append(time.perf_counter() - began)
+    return min(times), values
+
+
+def compare(path, make, peer):
+    if not path.exists():
+        apart(make, path, 1)
+    (ours, values), (theirs, expected) = best_time(read_by_us, path), best_time(peer, path)
+    np.testing.assert_allclose(values, expected)
+    size = path.stat().st_size / 1e6
+    print(f"{path.name}, {size:.0f} MB: {ours:.2f} s; {peer.__name__} {theirs:.2f} s; {theirs / ours:.1f}x")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--data", type=Path)
-    arguments = parser.parse_args()
+    given = parser.parse_args().data
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # as the `kmeansd` command sets it
     with tempfile.TemporaryDirectory() as scratch:
-        for case in arguments.cases:
-            compare(case, arguments.data or Path(scratch))
+        folder = given or Path(scratch)
+        compare(folder / "body.json", make_json, read_by_pydantic)
+        compare(folder / "table.csv", make_csv, read_by_pandas)
 
 
 if __name__ == "__main__":

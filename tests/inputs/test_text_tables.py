@@ -55,6 +55,7 @@ QUIET = {
     "rows end in a delimiter": joined([lines()[0], *(line + "," for line in lines()[1:])]),
     "row names from R": text([[f"r{i}", *row[1:]] for i, row in enumerate(ROWS)], HEADER[1:]),
     "line break in a cell": text().replace("Person C", '"Person\n""C"", Jr"'),
+    "prose with numbers": text().replace("Person", "Paid 12 for 3 of the 100 and 45 to"),
     "inch mark": text().replace("Person C", 'Person 5" C'),
 }
 WARNED = {
@@ -62,6 +63,8 @@ WARNED = {
     "title, no header": ("Sales report\n\n" + text(header=None), "Skipped 1 row"),
     "comments": ("# exported, by a, b, c, d\n# rows: 40\n" + text(), "Skipped 2 rows"),
     "metadata": ("Rows:,40\nSource:,CRM\n\n" + text(), "Skipped 2 rows"),
+    "title with a year": ("Report,2024,Q1\n" + text(), "Skipped 1 row"),
+    "rule of dashes": (with_lines(1, "---,---,---,---"), "Skipped 1 row"),
     "group names": ("Who,Values,,\n" + text(), "Skipped 1 row"),
     "units": (with_lines(1, ",years,USD,-"), "Skipped 1 row"),
     "repeated header": (with_lines(20, lines()[0].upper()), "1 repeat of the header"),
@@ -165,6 +168,7 @@ def test_a_short_row_is_padded_and_named():
         (with_lines(3, "Doe, Jane,30,1000,2"), "Line 4 has 5 cells"),
         (with_lines(3, '"Jane,30,1000,2'), "Line 4 opens a quote"),
         ('a,b\n1,x\n2,"y\n3,z\n4,"w\n5,v\n', "Line 3 opens a quote"),
+        ("a,b\n1,5,2,5\n3,1,4,2\n5,9,2,2\n", "decimal commas"),
         ("a,b\nx,y\nz,w\n", "no numeric column"),
     ],
 )

@@ -15,6 +15,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*|#")
 _ID_WORDS = frozenset({"id", "ids", "uid", "uuid", "guid", "identifier"})
 _ID_IF_UNIQUE = frozenset({"no", "nr", "num", "number", "code", "key", "serial", "#", "sku", "account", "customer"})
 _ID_NAMES = frozenset({"index", "idx", "row", "rownames", "unnamed", "index level", "sno", "obs"})
+_MEASURES = frozenset({"x", "y", "z", "t", "age", "time", "hour", "day", "week", "month", "year"})
 _CODE_NAME = re.compile(r"(?:^| )(?:zip|zip ?code|post(?:al)? ?code|plz|(?:tele)?phone(?: number| no)?)$")
 _ENDS_IN_ID_BY_CHANCE = re.compile(r"(?:pa|val|ac|gr|^b|flu|liqu|sol|lip|hum|cov|^m|vo|rap|^k|^a|hybr|ra|ro)id$")
 _OUR_CLUSTER = re.compile(r"cluster(?:_\d+)?")
@@ -86,11 +87,9 @@ def _is_nearly_unique(values: Floats) -> bool:
 def _is_running_count(values: Floats, place: int, words: list[str]) -> bool:
     """Consecutive numbers in any order: from 0 or 1, or in the first column from anywhere but a year."""
     low, high = values.min(), values.max()
-    if len(values) < _SHORTEST_COUNT or high - low + 1 != len(values):
+    if len(values) < _SHORTEST_COUNT or high - low + 1 != len(values) or _MEASURES.intersection(words):
         return False
-    may_count = low in (0, 1) or (
-        place == 0 and not (int(low) in _YEARS and int(high) in _YEARS) and "age" not in words
-    )
+    may_count = low in (0, 1) or (place == 0 and not (int(low) in _YEARS and int(high) in _YEARS))
     return may_count and bool(np.bincount((values - low).astype(np.intp)).all())
 
 

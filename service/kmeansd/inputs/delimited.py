@@ -64,7 +64,22 @@ def _top_of(lines: list[str], delimiter: str, header: bool | None) -> tuple[Top,
     for start, end in pairwise(ends[: top.start + 1]):
         if end - start > 1 and not _is_closed(lines[start:end], delimiter):
             raise _unclosed_quote(start + 1)
+    if delimiter == "," and header is None and top.start:
+        _refuse_split_decimals(rows[top.start - 1], top, rows[top.start :])
     return top, ends[top.start]
+
+
+def _refuse_split_decimals(above: list[str], top: Top, data: list[list[str]]) -> None:
+    """Unquoted decimal commas leave rows of whole numbers that are longer than their header."""
+    is_short_header = 1 < len(above) < top.width and all(above) and not any(map(is_number, above))
+    if not is_short_header or top.headings == ["", *above]:
+        return
+    has_points = any("." in cell and is_number(cell) for row in data for cell in row)
+    if not has_points and any(row[-1].isdigit() for row in data if len(row) == top.width):
+        raise BadInputError(
+            f"The header has {len(above)} names, but the rows have {top.width} cells. If their numbers have "
+            "decimal commas, save the file with another delimiter; if not, set 'header'."
+        )
 
 
 def _is_closed(lines: list[str], delimiter: str) -> bool:

@@ -57,6 +57,7 @@ def _score(lines: list[str], delimiter: str) -> float:
         return 0
     even = list(islice((row for row in reversed(rows) if len(row) == width), _ROWS_SCORED))
     cells = [cell.strip() for row in even for cell in row[:_CELLS_SCORED]]
-    digits_in_a_row = sum(len(cell) for cell in cells if is_number(cell)) * width / len(cells)
-    score = lengths[width] / lengths.total() * (0.1 + digits_in_a_row)
-    return score / 3 if delimiter == " " else score  # spaces also occur within dates, names and units
+    numbers = [cell for cell in cells if is_number(cell)]
+    score = lengths[width] / lengths.total() * (0.1 + sum(map(len, numbers)) * width / len(cells))
+    # Spaces also occur within prose, dates and units, so they count only where they part little but numbers.
+    return score * (0.01 + (len(numbers) / len(cells)) ** 3) / 3 if delimiter == " " else score

@@ -1,5 +1,6 @@
 """The top of a table: what is a title, which row names the columns, and where the data starts."""
 
+import math
 import re
 from collections import Counter
 from itertools import pairwise
@@ -13,8 +14,10 @@ TOP_ROWS = 200
 NO_ROWS = "The table has a header but no rows. If that row is data, set header=false."
 _COLUMNS_JUDGED = 60
 _ROWS_JUDGED = 30
-_YEARS = range(1800, 2101)
-_WHOLE = re.compile(r"\d{1,9}")
+_TITLE_ROWS = 10
+_YEARS = frozenset(range(1800, 2101))
+_RULE = re.compile(r"[-:= ]{2,}")
+_PLAIN = re.compile(r"-?[0-9]{1,15}(?:\.[0-9]+)?")
 
 Row = list[str]
 
@@ -61,13 +64,11 @@ def _filled(row: Row) -> int:
 
 
 def _has_row_names(headings: Row, data: list[Row]) -> bool:
-    """R writes no heading over its row names."""
-    longer = all(len(row) == len(headings) + 1 for row in data) and any(row[-1].strip() for row in data)
-    return (
-        longer
-        and len({row[0] for row in data}) == len(data) > 2
-        and not any("." in row[0] and is_number(row[0]) for row in data)
-    )
+    """R writes no heading over its row names, which are distinct words or count up from 1."""
+    if any(len(row) != len(headings) + 1 for row in data) or not any(row[-1].strip() for row in data):
+        return False
+    names = [row[0] for row in data]
+    return len(set(names)) == len(names) > 2 and (names[:3] == ["1", "2", "3"] or not any(map(is_number, names)))
 
 
 class _Judge:
@@ -100,9 +101,11 @@ class _Judge:
         return self.is_narrow(row) or first.endswith(":")
 
     def is_units(self, row: Row) -> bool:
-        """Such as ",cm,kg,-": no number, and nothing in a column of text."""
+        """Such as ",cm,kg,-": no number, and nothing in a column of text. Or a rule of dashes."""
         cells = [cell.strip() for cell in _pick(row, self.numeric)]
-        has_units = _balance(cells) < 0 or set(cells) - {""} == {"-"}
+        if _RULE.fullmatch("".join(row)):
+            return True
+        has_units = _balance(cells) < 0
         return (
             has_units
             and len(cells) > 1
@@ -118,14 +121,21 @@ class _Judge:
             return None, top
         first_data = next((place for place, row in enumerate(rows) if self.is_data(row)), top + 1)
         named = [place for place in range(top, first_data) if self._can_name(rows[place])]
-        if named:
-            heading_at = max(named, key=lambda place: self._fit_as_names(rows[place]))
+        if named := named or self._under_numeric_titles():
+            heading_at = max(named, key=lambda place: self._fit_as_names(rows[place])) if self.usual > 1 else named[-1]
         elif header or not self.numeric or self._is_series(rows[top]):
             heading_at = top
         else:
             return None, top
         start = heading_at + 1
         return heading_at, start + (start < first_data < len(rows) and self.is_units(rows[start]))
+
+    def _under_numeric_titles(self) -> list[int]:
+        """A title such as "Report,2024" passes for data, but is shorter than the header below it."""
+        for place, row in enumerate(self.rows[:_TITLE_ROWS]):
+            if _filled(row) >= self.usual:
+                return [place] if self._can_name(row) and not any(map(is_number, row)) else []
+        return []
 
     def _can_name(self, row: Row) -> bool:
         """It has a word over a numeric column. With R's row names, every heading is one place to the left."""
@@ -137,26 +147,26 @@ class _Judge:
         return not row[0].startswith("# "), len({cell.strip() for cell in row if not is_blank(cell)})
 
     def _is_series(self, row: Row) -> bool:
-        """Numbers as names: years, pandas' 0, 1, 2, or evenly spaced steps, over cells of another kind."""
-        places = [place for place in self.numeric if place < len(row) and is_number(row[place])]
-        if len(places) < 2 or len(self.rows) < 2 or not all(_WHOLE.fullmatch(row[place].strip()) for place in places):
+        places = [place for place in self.numeric if place < len(row) and _PLAIN.fullmatch(row[place].strip())]
+        if len(places) < max(2, len(self.numeric) - 1) or len(self.rows) < 2:
             return False
-        names = [int(row[place]) for place in places]
-        below = [cell for place in places for cell in self.column(place) if not is_blank(cell)]
-        whole = [int(cell) for cell in below if _WHOLE.fullmatch(cell)]
-        if all(name in _YEARS for name in names) and len(set(names)) == len(names):
-            return sum(value in _YEARS for value in whole) < len(below) / 2
-        step = _even_step(names, places)
-        if (names[0], step) == (0, 1) and len(whole) < 0.1 * len(below):
-            return True
-        second = _pick(self.lower[-1], places)
-        is_alike = all(_WHOLE.fullmatch(cell.strip()) for cell in second) and len(self.rows) < 20
-        return bool(step) and len(names) > 3 and not is_alike
+        below = [float(cell) for place in places for cell in self.column(place) if _PLAIN.fullmatch(cell)]
+        cells = sum(not is_blank(cell) for place in places for cell in self.column(place))
+        return _are_names([float(row[place]) for place in places], below, cells, len(self.rows))
 
 
-def _even_step(names: list[int], places: list[int]) -> float | None:
-    steps = {(after - before) / (to - at) for (before, at), (after, to) in pairwise(zip(names, places, strict=True))}
-    return steps.pop() if len(steps) == 1 else None
+def _are_names(names: list[float], below: list[float], cells: int, rows: int) -> bool:
+    """Whether numbers name columns, as years, pandas' 0, 1, 2 and wavelengths do: in order, and unlike those below."""
+    if all(name in _YEARS for name in names) and len(set(names)) == len(names):
+        return sum(value in _YEARS for value in below) < cells / 2
+    steps = {after - before for before, after in pairwise(names)}
+    counts_over_fractions = steps == {1} and names[0] % 1 == 0 and sum(value % 1 == 0 for value in below) < cells / 4
+    if names[0] == 0 and counts_over_fractions:
+        return True
+    if rows < 10 or len(names) < 3 or min(steps) <= 0 <= max(steps):
+        return False
+    counts_columns = steps == {1} and (len(names) > 7 or (names[0] == 0 and not set(names).intersection(below)))
+    return counts_over_fractions or counts_columns or min(names) > 3 * max(below, default=math.inf)
 
 
 def _pick(row: Row, places: list[int]) -> Row:
