@@ -14,6 +14,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from PIL import Image
 
@@ -60,7 +61,7 @@ def write_at(figure: Figure, x: float, y: float, text: str, size: float, color: 
 def _fonts() -> tuple[list[str], frozenset[int]]:
     installed = font_manager.get_font_names()
     families = ["DejaVu Sans", *(name for name in _WIDE_SCRIPT_FONTS if name in installed)]
-    fonts = (font_manager.get_font(font_manager.findfont(font_manager.FontProperties([name]))) for name in families)
+    fonts = (font_manager.get_font(font_manager.findfont(FontProperties(family=[name]))) for name in families)
     return families, frozenset(letter for font in fonts for letter in font.get_charmap())
 
 

@@ -6,13 +6,12 @@ from kmeansd.inputs.recipe import Prepared
 from kmeansd.inputs.source import Picture, Table
 from kmeansd.outcome import AnyOutcome, Outcome
 from kmeansd.outputs.palette import hex_colors
-from kmeansd.outputs.profile_words import distinct_names, level_of, summary_of
+from kmeansd.outputs.profile_words import distinct_names, level_of, notable, summary_of
 from kmeansd.outputs.wording import feature_names, row_noun
 from kmeansd.result import CommonValue, Result, Segment, Trait
 from kmeansd_kernels.arrays import Floats, Labels, Numbers
 
 _MOST_TRAITS = 5
-_NOTABLE = 0.3  # standard deviations from the overall mean
 _TYPICAL_ROWS = 3
 _CHUNK_VALUES = 2**16
 
@@ -28,7 +27,7 @@ def profile_of(outcome: Outcome[Result]) -> list[Segment]:
             summary="",
             size=size,
             share=share,
-            traits=traits[cluster],
+            traits=notable(traits[cluster]),
             common_values=common[cluster],
             typical_rows=typical[cluster],
             examples=examples[cluster],
@@ -82,7 +81,7 @@ def _traits(outcome: AnyOutcome) -> list[list[Trait]]:
                 deviations=deviation,
             )
             for place in places
-            if abs(deviation := float(deviations[cluster, place])) >= _NOTABLE
+            if (deviation := float(deviations[cluster, place]))
         ]
         for cluster, places in enumerate(strongest.tolist())
     ]
@@ -96,13 +95,12 @@ def _is_numeric(prepared: Prepared) -> Numbers:
 def _moments(outcome: AnyOutcome) -> tuple[Floats, Floats, Floats]:
     """Each cluster's means, and the overall means and standard deviations. Not every method's centroids are means."""
     values, weights, k = outcome.prepared.values, outcome.prepared.weights, outcome.result.k
-    width, scaling = values.shape[1], outcome.model.scaling
+    width = values.shape[1]
     origin = values[0 if weights is None else weights.argmax()].astype(np.float64)
-    unit = scaling.scale if scaling else np.ones(width)  # keeps the squares finite
     sums, squares, step = np.zeros(k * width), np.zeros(width), max(_CHUNK_VALUES // width, 1)
     for start in range(0, len(values), step):
         rows = slice(start, start + step)
-        shifted = (values[rows] - origin) / unit
+        shifted = values[rows] - origin
         weighted = shifted if weights is None else shifted * weights[rows, None]
         places = outcome.labels[rows, None].astype(np.intp) * width + np.arange(width)
         np.add.at(sums, places.ravel(), weighted.ravel())
@@ -111,7 +109,7 @@ def _moments(outcome: AnyOutcome) -> tuple[Floats, Floats, Floats]:
     overall = by_cluster.sum(axis=0) / totals.sum()
     means = np.divide(by_cluster, totals, out=np.tile(overall, (k, 1)), where=totals > 0)
     spreads = np.sqrt((squares / totals.sum() - overall**2).clip(0))
-    return means * unit + origin, overall * unit + origin, spreads * unit
+    return means + origin, overall + origin, spreads
 
 
 def _typical_rows(outcome: Outcome[Result]) -> list[list[int]]:

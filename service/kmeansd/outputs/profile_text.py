@@ -17,6 +17,7 @@ from kmeansd_kernels.arrays import Indices, Labels
 _MOST_COLUMNS = 30
 _MOST_VALUES = 5
 _PROBED_ROWS = 5000
+_MOST_DISTINCT = 0.7  # of the probed cells; with more, a column holds names rather than categories
 
 
 def common_values(table: Table, prepared: Prepared, labels: Labels, k: int) -> list[list[CommonValue]]:
@@ -62,7 +63,7 @@ def _text_columns(table: Table, prepared: Prepared) -> list[str]:
 
 def _repeats(cells: pa.ChunkedArray) -> bool:
     head = plain(cells[:_PROBED_ROWS].combine_chunks())
-    return len(head.unique()) <= max(len(head) // 2, 1)
+    return len(head.unique()) <= max(_MOST_DISTINCT * len(head), 1)
 
 
 def _encoded(cells: pa.ChunkedArray) -> tuple[pa.Array, Indices]:

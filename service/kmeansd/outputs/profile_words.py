@@ -8,13 +8,19 @@ from kmeansd.outputs.wording import percent, rounded, shortened, spoken
 from kmeansd.result import CommonValue, Segment, Trait
 
 _NAMED_TRAITS = 2
-_CLEAR, _EXTREME = 0.5, 1.5  # standard deviations
+_NOTABLE, _CLEAR, _EXTREME = 0.3, 0.5, 1.5  # standard deviations
 _MOSTLY, _CLEAR_EXCESS = 0.6, 0.2  # shares of a cluster's rows
 
 
 def level_of(deviations: float) -> str:
+    if abs(deviations) < _NOTABLE:
+        return "average"
     degree = "very " if abs(deviations) >= _EXTREME else "" if abs(deviations) >= _CLEAR else "slightly "
     return degree + ("high" if deviations > 0 else "low")
+
+
+def notable(traits: list[Trait]) -> list[Trait]:
+    return [each for each in traits if abs(each["deviations"]) >= _NOTABLE]
 
 
 def distinct_names(traits: list[list[Trait]], common: list[list[CommonValue]]) -> list[str]:
@@ -24,7 +30,8 @@ def distinct_names(traits: list[list[Trait]], common: list[list[CommonValue]]) -
         uses = Counter(names)
         for cluster, name in enumerate(names):
             if not name or uses[name] > 1:
-                names[cluster] = _name(traits[cluster][:count], common[cluster], with_means)
+                named = traits[cluster] if with_means else notable(traits[cluster])
+                names[cluster] = _name(named[:count], common[cluster], with_means)
     return names
 
 
