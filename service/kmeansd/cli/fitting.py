@@ -1,9 +1,10 @@
 """The two places where `kmeansd fit` can work. Each imports only what it needs, so a client never loads Numba."""
 
 import os
+import signal
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
@@ -53,6 +54,18 @@ class _NoPandas:
             raise ImportError(name)
 
 
+@contextmanager
+def _killable() -> Iterator[None]:
+    """Nothing needs tidying yet, and Python's own handlers would wait for a kernel or the compiler to return."""
+    handlers = {each: signal.signal(each, signal.SIG_DFL) for each in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for each, handler in handlers.items():
+            signal.signal(each, handler)
+
+
+@_killable()
 def fit_here(request: Request, status: Status) -> Answer:
     sys.meta_path.insert(0, _NoPandas)
     status.show("reading")

@@ -103,7 +103,7 @@ def draw_rows(axes: Axes, view: Projection, labels: Labels) -> Artist:
     """The more rows there are, the smaller and fainter."""
     size, opacity = (np.interp(np.log10(len(labels)), [2, 4.3], span) for span in ([48, 7], [0.85, 0.55]))
     colors = to_rgba_array(view["colors"], float(opacity))[labels]
-    return axes.scatter(*view["points"].T, s=size, c=colors, linewidths=0)
+    return _dots(axes, view["points"], s=size, c=colors, linewidths=0)
 
 
 def draw_paths(axes: Axes, frames: list[Frame]) -> list[Artist]:
@@ -113,16 +113,16 @@ def draw_paths(axes: Axes, frames: list[Frame]) -> list[Artist]:
     paths = np.stack([frame["centers"] for frame in frames[first:]], axis=1)
     weight = 1 if k <= _MOST_NUMBERED else 0.5
     lines = LineCollection(list(paths), colors=INK, linewidths=1.1 * weight, alpha=0.7, zorder=2)
-    starts = axes.scatter(*paths[:, 0].T, s=26 * weight**2, c="white", edgecolors=INK, linewidths=weight, zorder=3)
+    starts = _dots(axes, paths[:, 0], s=26 * weight**2, c="white", edgecolors=INK, linewidths=weight, zorder=3)
     return [axes.add_collection(lines, autolim=False), starts]
 
 
 def draw_centers(axes: Axes, view: Projection, centers: Floats) -> list[Artist]:
     if len(centers) > _MOST_NUMBERED:
         size = np.interp(len(centers), [_MOST_NUMBERED, 1000], [36, 8])
-        return [axes.scatter(*centers.T, s=size, c=INK, edgecolors="white", linewidths=0.7, zorder=5)]
+        return [_dots(axes, centers, s=size, c=INK, edgecolors="white", linewidths=0.7, zorder=5)]
     rims = view["colors"][: len(centers)]
-    discs = axes.scatter(*centers.T, s=250, c=INK, edgecolors=rims, linewidths=2, zorder=5)
+    discs = _dots(axes, centers, s=250, c=INK, edgecolors=rims, linewidths=2, zorder=5)
     style: dict[str, Any] = {"ha": "center", "va": "center_baseline", "color": "white", "size": 8.5, "weight": "bold"}
     return [discs, *(axes.text(x, y, str(number), zorder=6, **style) for number, (x, y) in enumerate(centers))]
 
@@ -131,4 +131,8 @@ def draw_true_centers(axes: Axes, view: Projection) -> list[Artist]:
     if (centers := view["true_centers"]) is None:
         return []
     size = 1100 if len(centers) <= _MOST_NUMBERED else 180
-    return [axes.scatter(*centers.T, s=size, marker="+", c=INK, linewidths=1.2, zorder=4)]
+    return [_dots(axes, centers, s=size, marker="+", c=INK, linewidths=1.2, zorder=4)]
+
+
+def _dots(axes: Axes, points: Floats, **style: Any) -> Artist:
+    return axes.scatter(points[:, 0], points[:, 1], **style)

@@ -124,7 +124,8 @@ def _heights(positions: Floats, rng: np.random.Generator) -> Floats:
     """Piles one column's rows into the shape of their histogram."""
     bins = ((positions - positions.min()) / (np.ptp(positions) or 1) * (_BINS - 1)).round().astype(np.intp)
     counts = np.bincount(bins)
-    return rng.random(len(bins)) * counts[bins] / float(counts.max())
+    heights: Floats = rng.random(len(bins)) * counts[bins] / counts.max()
+    return heights
 
 
 def _frame(iteration: int, step: Step, plane: _Plane, values: Numbers, model: Model) -> Frame:

@@ -1,0 +1,146 @@
+import contextlib
+import io
+import json
+import os
+import pty
+import re
+import resource
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import kmeansd
+from kmeansd.options import Options
+from tests.answers import as_csv, as_png, customers, hostile_csv, rendered
+from tests.servers import ROOT, serve
+
+TABLE = as_csv(customers())
+COMMAND = [sys.executable, "-m", "kmeansd", "fit"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(str(ROOT / part) for part in ("service", "kernels")))
+    (tmp_path / "in.csv").write_bytes(TABLE)
+    return tmp_path
+
+
+def fit(line, stdin=b"", **process):
+    return subprocess.run(COMMAND + line.split(), input=stdin, capture_output=True, **process)
+
+
+def on_terminal(line):
+    ours, theirs = pty.openpty()
+    with subprocess.Popen(COMMAND + line.split(), stdout=theirs, stderr=theirs), contextlib.suppress(OSError):
+        os.close(theirs)
+        shown = b""
+        while piece := os.read(ours, 4096):
+            shown += piece
+    os.close(ours)
+    return shown.decode()
+
+
+def cause_of(failure):
+    assert (failure.returncode, failure.stdout) == (1, b"")
+    [line] = [line for line in failure.stderr.decode().splitlines() if not line.startswith("[")]
+    return line
+
+
+def test_it_writes_labelled_rows_and_prints_the_segments(folder):
+    printed = fit("in.csv -k 4 -o out.csv", check=True).stdout.decode()
+    assert (folder / "out.csv").read_bytes() == rendered(TABLE, "csv", k=4)
+    assert "200 rows in 4 clusters" in printed
+    assert "customer_id (row id)" in printed
+    assert printed.splitlines()[-1].split()[:6] == ["3", "20", "10%", "Very", "high", "age,"]
+
+
+def test_options_reach_the_fit_from_standard_input():
+    line = "-k 3 --algorithm batch --max-iter 1 --init uniform --init-range -2,90 --columns age --columns visits --json"
+    result = json.loads(fit(line, TABLE, check=True).stdout)
+    expected = kmeansd.fit(
+        TABLE, k=3, algorithm="batch", max_iter=1, init="uniform", init_range=[-2, 90], columns=["age", "visits"]
+    )
+    assert result["centroids"] == expected.centroids.tolist()
+    assert "profile" not in result
+
+
+def test_help_lists_every_option():
+    described = fit("--help", check=True).stdout.decode()
+    assert all(f"--{name.replace('_', '-')} " in described for name in Options.model_fields)
+
+
+def test_rows_on_standard_output_leave_the_segments_to_standard_error():
+    done = fit("- -k 4 -o -", TABLE, check=True)
+    assert len(pd.read_csv(io.BytesIO(done.stdout))) == 200
+    assert b"mostly student" in done.stderr
+
+
+def test_png_is_a_plot_for_a_table_and_the_image_for_an_image(folder):
+    (folder / "in.png").write_bytes(as_png(Image.fromarray(np.arange(60, dtype=np.uint8).reshape(4, 5, 3))))
+    fit("in.csv -k 2 --output plot.PNG", check=True)
+    assert b"20 pixels in 2 clusters" in fit("in.png -k 2 -o small.png", check=True).stdout
+    assert Image.open("plot.PNG").width >= 1000
+    assert Image.open("small.png").size == (5, 4)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("missing.csv -o out.csv", "missing.csv: No such file"),
+        ("in.csv -k 999 -o out.csv", "only 200 rows"),
+        ("in.csv --algorithm fast -o out.csv", "'algorithm' must be"),
+        ("in.csv -o in.csv", "is the input"),
+        ("in.csv -o nowhere/out.csv", "no folder nowhere"),
+        ("in.csv -o out.xlsx", "tells no format"),
+        ("in.csv --save", "need --server"),
+        ("in.csv --json --output csv", "--json takes standard output"),
+    ],
+)
+def test_a_failure_is_one_line_and_changes_no_file(folder, line, cause):
+    (folder / "out.csv").write_bytes(b"earlier")
+    assert cause in cause_of(fit(line))
+    assert {each.name: each.read_bytes() for each in folder.iterdir()} == {"in.csv": TABLE, "out.csv": b"earlier"}
+
+
+def test_a_write_that_fails_halfway_leaves_the_earlier_file(folder):
+    (folder / "out.csv").write_bytes(b"earlier")
+    failure = fit("in.csv -k 4 -o out.csv", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999)))
+    assert "too large" in cause_of(failure)
+    assert {each.name: each.read_bytes() for each in folder.iterdir()} == {"in.csv": TABLE, "out.csv": b"earlier"}
+
+
+@pytest.mark.parametrize("line", ["", "--json", "--output csv"])
+def test_no_control_code_of_the_users_reaches_a_terminal(folder, line):
+    (folder / "in.csv").write_bytes(hostile_csv())
+    shown = on_terminal(f"in.csv -k 4 {line}").replace("\r\x1b[K", "")
+    assert "<script>" in shown
+    assert shown.replace("\r\n", "").isprintable()
+
+
+def test_long_work_shows_progress_and_an_interrupt_writes_nothing(folder):
+    np.save("in.npy", np.random.default_rng(0).random((5000, 4)))
+    line = "in.npy -k 20 --algorithm batch --n-init 100000000 -o out.csv"
+    with subprocess.Popen(COMMAND + line.split(), stderr=subprocess.PIPE, text=True) as process:
+        progress = process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+    assert re.match(r"\[\d+ s\] \w+", progress)
+    assert process.returncode == -signal.SIGINT
+    assert sorted(each.name for each in folder.iterdir()) == ["in.csv", "in.npy"]
+
+
+def test_a_server_gives_the_same_answers_and_keeps_only_what_is_saved(folder, monkeypatch):
+    with serve(api_key="a-key-for-this-test") as server, kmeansd.Client(server.url, "a-key-for-this-test") as client:
+        assert "API key" in cause_of(fit(f"in.csv --server {server.url}"))
+        monkeypatch.setenv("KMEANSD_API_KEY", "a-key-for-this-test")
+        remote = fit(f"-k 4 -o out.csv --server {server.url}", TABLE, check=True)
+        assert remote.stdout == fit("in.csv -k 4").stdout
+        assert (folder / "out.csv").read_bytes() == rendered(TABLE, "csv", k=4)
+        assert "only 200 rows" in cause_of(fit(f"in.csv -k 999 -o out.csv --server {server.url}"))
+        saved = json.loads(fit(f"in.csv -k 4 --save --json --server {server.url}", check=True).stdout)
+        assert [each.id for each in (*client.jobs(), *client.datasets(), *client.models())] == [saved["model"]]
