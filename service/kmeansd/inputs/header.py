@@ -165,7 +165,7 @@ def _are_names(names: list[float], below: list[float], cells: int, rows: int) ->
         return True
     if rows < 10 or len(names) < 3 or min(steps) <= 0 <= max(steps):
         return False
-    counts_columns = steps == {1} and (len(names) > 7 or (names[0] == 0 and not set(names).intersection(below)))
+    counts_columns = steps == {1} and (len(names) > 7 or (names[0] == 0 and sum(map(names.count, below)) < cells / 10))
     return counts_over_fractions or counts_columns or min(names) > 3 * max(below, default=math.inf)
 
 
