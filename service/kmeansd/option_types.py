@@ -1,6 +1,7 @@
 """How an option's value may be spelled: as itself in JSON and Python, or as text in a query, form or command."""
 
 import codecs
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ from kmeansd_kernels.plan import Start
 
 STARTS = ("k-means++", "rows", "uniform", "partition", "farthest")
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+_NOT_FOR_FILES = ("idna", "punycode")  # their time grows with the square of the length
 _NUMBERS_SCHEMA = {"type": "array", "items": {"type": "number"}}
 
 
@@ -69,11 +71,11 @@ def _delimiter(value: str) -> str:
 
 
 def _encoding(value: str) -> str:
-    try:
-        "a".encode(value)
-    except (LookupError, ValueError):
-        raise ValueError("must name a text encoding, such as utf-8, cp1252 or shift_jis") from None
-    return codecs.lookup(value).name
+    with suppress(LookupError, ValueError):
+        "a".encode(value)  # refuses the codecs that are not for text
+        if (name := codecs.lookup(value).name) not in _NOT_FOR_FILES:
+            return name
+    raise ValueError("must name a text encoding, such as utf-8, cp1252 or shift_jis")
 
 
 def _plain(value: Any) -> Any:

@@ -184,4 +184,4 @@ def _explain(error: ValidationError) -> str:
     if name == "init_range":
         return "Option 'init_range' must be two finite numbers, [low, high]."
     cause = first["msg"].removeprefix("Value error, ").replace("Input should", "must").partition(", unable to")[0]
-    return f"Option '{name}' {cause}."
+    return f"Option '{name}' {cause}." if cause.startswith("must") else f"Option '{name}' is not valid: {cause}."

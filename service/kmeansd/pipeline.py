@@ -105,7 +105,8 @@ def _plan(options: Options, is_table: bool, start: Model | None) -> Plan:
         raise BadOptionError(f"k is {options.k}, but the model in 'start_from' has {len(start.centers)} centres.")
     if options.scale != "auto":
         raise BadOptionError("Option 'scale' cannot go with 'start_from': the model sets it.")
-    plan = Options.parse(dict(options) | {"start_from": None, "metric": options.metric or start.metric}).plan(is_table)
+    metric = options.metric or (None if options.algorithm == "medians" else start.metric)
+    plan = Options.parse(dict(options) | {"start_from": None, "metric": metric}).plan(is_table)
     counts = start.counts if plan.algorithm == "online" else None
     return replace(plan, init=start.centroids, init_weights=counts, scale=start.scaling or "none")
 

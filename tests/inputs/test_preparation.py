@@ -34,7 +34,7 @@ def beside_a_measure(name, cells):
         ("city", ["Oslo", "Lima"] * 20, "text"),
         ("nothing", [""] * N, "empty"),
         ("ticket", [f"A/{n}" if i % 3 == 0 else n for i, n in enumerate(SPREAD)], "mixed numbers and text"),
-        ("mass", [f"{n} kg" for n in SPREAD], "numbers with units"),
+        ("mass", [f"{n} {'kg' if n % 2 else 'g'}" for n in SPREAD], "mixed units"),
         ("amount_paid", SPREAD, None),
         ("number of visits", SPREAD, None),
         ("year", np.arange(N) + 1980, None),
@@ -97,7 +97,7 @@ def test_a_named_text_column_is_one_hot_encoded():
 
 def test_columns_are_chosen_by_name_or_position():
     body = text(header=["name", "age", '"income, net"', "score"])
-    assert prepared(body, columns="income, net,#1").recipe.features == ["age", "income, net"]
+    assert prepared(body, columns="income, net,#1").recipe.features == ["income, net", "age"]
     assert prepared(body, exclude=["age"]).columns[1]["reason"] == "excluded"
     with pytest.raises(BadOptionError, match="Did you mean 'score'"):
         prepared(body, columns="scroe")
@@ -139,5 +139,6 @@ def test_start_from_keeps_cluster_numbers_and_preprocessing():
     again = fitted(joined(lines() + lines()[1:4]), start=first.model, start_from="id").result
     assert_array_equal(again.scaling["scale"], first.result.scaling["scale"])
     assert np.mean(again.labels[:N] == first.result.labels) > 0.8
+    assert fitted(text(), start=first.model, start_from="id", algorithm="medians").model.metric == "manhattan"
     with pytest.raises(BadOptionError, match="has 4 centres"):
         fitted(text(), start=first.model, start_from="id", k=2)

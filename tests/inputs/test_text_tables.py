@@ -47,6 +47,7 @@ QUIET = {
     "dollars": text(spell=quoted(lambda n: f"-${-n:,}" if n < 0 else f"${n:,}")),
     "accounting": text(spell=quoted(lambda n: f"(${-n:,})" if n < 0 else f" $ {n:,} ")),
     "euros": text(delimiter=";", spell=lambda n: f"{continental(n)} €"),
+    "a unit": text().replace("\n", " km/h\n"),
     "percent": text(spell="{}%".format),
     "true minus": text(spell=lambda n: str(n).replace("-", "\u2212")),
     "blank lines": with_lines(9, "", "   ") + "\n\n",

@@ -5,6 +5,7 @@ import io
 import mmap
 import tempfile
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -20,6 +21,7 @@ SUPPORTED = "CSV and its kin, XLSX, Parquet, Arrow, NPY, JSON, JSON Lines, PNG o
 CURL_HINT = "With curl, send a file by --data-binary; -d strips its line ends."
 _INFLATED_IN_MEMORY = 32 * 2**20
 _STEP = 2**20
+_SUSPICIOUS_RATIO = 20
 
 
 class MappedFile(mmap.mmap):
@@ -53,15 +55,22 @@ class _SliceReader(io.RawIOBase):
 
 
 def inflate_into(file: IO[bytes], body: Buffer, limits: Limits, watch: Watch) -> None:
+    for content in _inflated(body, limits, watch):
+        if file.tell() <= _SUSPICIOUS_RATIO * len(body) < file.tell() + len(content):
+            deque(_inflated(body, limits, watch), 0)  # measuring a bomb is far quicker than writing it out
+        file.write(content)
+    file.flush()
+
+
+def _inflated(body: Buffer, limits: Limits, watch: Watch) -> Iterator[bytes]:
     try:
         with gzip.GzipFile(fileobj=_SliceReader(body)) as stream:
             while content := stream.read(_STEP):
                 watch.check()
                 check_expanded(stream.tell(), limits)
-                file.write(content)
+                yield content
     except (EOFError, gzip.BadGzipFile, zlib.error):
         raise BadInputError(f"The gzip data is truncated or damaged. {CURL_HINT}") from None
-    file.flush()
 
 
 def inflate(body: Buffer, limits: Limits, watch: Watch) -> Buffer:

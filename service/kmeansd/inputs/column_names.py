@@ -16,7 +16,7 @@ _MOST_COMMAS_IN_A_NAME = 5
 class Choice(NamedTuple):
     """The options that name columns, in the table's own spelling."""
 
-    columns: frozenset[str] | None
+    columns: dict[str, None] | None  # an ordered set
     exclude: frozenset[str]
     weights: str | None
 
@@ -63,7 +63,7 @@ def choose(table: Table, options: Options) -> Choice:
         return Choice(None, frozenset(), None)
     finder = Finder(table.names)
     return Choice(
-        frozenset(finder.find_all(options.columns, "columns")) if options.columns else None,
+        dict.fromkeys(finder.find_all(options.columns, "columns")) if options.columns else None,
         frozenset(finder.find_all(options.exclude, "exclude")),
         finder.find_all([options.weights], "weights")[0] if isinstance(options.weights, str) else None,
     )

@@ -5,11 +5,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from kmeansd.inputs.spelling import is_number
 from kmeansd_kernels.arrays import Floats
 
 ROW_ID = "row id"
 DATE = "date"
-WITH_UNITS = "numbers with units"
+MIXED_UNITS = "mixed units"
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*|#")
 _ID_WORDS = frozenset({"id", "ids", "uid", "uuid", "guid", "identifier"})
@@ -24,7 +25,7 @@ _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     rf"\d{{1,4}}([-/.])\d{{1,2}}\1\d{{1,4}}|\d{{4}}-\d\d$|\d\d?:\d\d|\d\d?[- ]{_MONTH}[- ,]|{_MONTH}[- ]\d", re.I
 )
-_QUANTITY = re.compile(r"-?\d[\d.,]* ?(?!st|nd|rd|th)(?:[^\W\d]|[°/]){1,8}$")
+_QUANTITY = re.compile(r"-?\d[\d.,]* ?(?!st|nd|rd|th)((?:[^\W\d]|[°/]){1,8})$")
 _SHORTEST_COUNT = 20  # fewer consecutive numbers may well be data
 _YEARS = range(1500, 2200)
 
@@ -35,10 +36,19 @@ def earlier_results(names: list[str]) -> set[str]:
     return ours | {name for before, name in pairwise(names) if before in ours and _OUR_DISTANCE.fullmatch(name)}
 
 
+def shared_unit(sample: list[str]) -> str:
+    """The "kg" of "12 kg", if most cells have it and none has another."""
+    if not any(_QUANTITY.match(cell.strip()) for cell in sample[:3]):
+        return ""
+    units = [match[1] for cell in sample if (match := _QUANTITY.match(cell.strip()))]
+    is_shared = len(set(units)) == 1 and len(units) > 0.8 * len(sample)
+    return units[0] if is_shared and not any(map(is_number, sample)) else ""  # "1.2k" beside "900" is no unit
+
+
 def why_not_text(name: str, sample: list[str]) -> str:
     if _is_named_id(_words(name)):
         return ROW_ID
-    for reason, pattern in ((DATE, _DATE), (WITH_UNITS, _QUANTITY)):
+    for reason, pattern in ((DATE, _DATE), (MIXED_UNITS, _QUANTITY)):
         if sum(bool(pattern.match(cell.strip())) for cell in sample) > 0.8 * len(sample):
             return reason
     return "text"

@@ -63,7 +63,7 @@ def most_features(table: Table, options: Options, recipe: Recipe | None, limits:
 def _every_numeric_column(table: Table, recipe: Recipe, choice: Choice, decimal: str | None, limits: Limits) -> Recipe:
     """A matrix's model knows no names. New rows may be few, so that a column is constant or counts up by chance."""
     if choice.columns is None and len(table.names) == recipe.width:
-        choice = choice._replace(columns=frozenset(table.names))
+        choice = choice._replace(columns=dict.fromkeys(table.names))
     return survey(table, choice, decimal, limits)[0]
 
 
@@ -125,7 +125,7 @@ def _numeric(cells: pa.Array, ingredient: Ingredient, mark: str, out: Floats) ->
     """Writes the feature. Returns which cells have a value, and which are damaged."""
     if not (is_text(cells.type) or is_numeric(cells.type)):
         raise BadInputError(f"Column {quoted(ingredient.name)} must hold numbers, not {str(cells.type)[:40]}.")
-    parsed = to_floats(cells, mark)
+    parsed = to_floats(cells, mark, ingredient.unit)
     known = np.isfinite(parsed)
     if known.all():
         out[:, 0] = parsed

@@ -35,19 +35,21 @@ def is_numeric(kind: pa.DataType) -> bool:
     )
 
 
-def to_floats(cells: pa.Array, decimal: str) -> Floats:
+def to_floats(cells: pa.Array, decimal: str, unit: str = "") -> Floats:
     """NaN for a blank, and infinity for a damaged cell: one that is neither blank nor a finite number."""
     cells = plain(cells)
+    if unit and is_text(cells.type):
+        cells = pc.replace_substring_regex(cells, rf"(\d)\s*\Q{unit}\E\s*$", r"\1")
     numbers = _parsed(cells, decimal) if is_text(cells.type) else _as_float(cells)
     floats: Floats = numbers.to_numpy(zero_copy_only=False)
     return floats
 
 
-def column_to_floats(cells: pa.ChunkedArray, decimal: str) -> Floats:
+def column_to_floats(cells: pa.ChunkedArray, decimal: str, unit: str = "") -> Floats:
     """Chunk by chunk, so that a few odd cells slow only their own."""
     floats, start = np.empty(len(cells)), 0
     for chunk in cells.iterchunks():
-        floats[start : start + len(chunk)] = to_floats(chunk, decimal)
+        floats[start : start + len(chunk)] = to_floats(chunk, decimal, unit)
         start += len(chunk)
     return floats
 

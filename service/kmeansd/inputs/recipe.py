@@ -15,6 +15,7 @@ class Ingredient:
     name: str
     fill: float = 0.0  # stands in for a blank number
     decimal: str = "."  # settles numbers such as 1,234 where new rows cannot
+    unit: str = ""  # typed after each number
     categories: list[str] | None = None
     shares: list[float] | None = None  # of the rows in each category; they stand in for a blank
 

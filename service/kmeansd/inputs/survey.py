@@ -38,6 +38,8 @@ class _Finding:
 
 def survey(table: Table, choice: Choice, decimal: str | None, limits: Limits) -> tuple[Recipe, list[Column], list[str]]:
     samples = sample_text(table, table.names)
+    units = {name: unit for name, cells in samples.items() if (unit := column_roles.shared_unit(cells))}
+    samples |= {name: [cell.strip().removesuffix(unit) for cell in samples[name]] for name, unit in units.items()}
     numeric = {name: cells for name, cells in samples.items() if is_mostly_numbers(cells)}
     wanted = {
         name: cells for name, cells in numeric.items() if not choice.reason_against(name) or name == choice.weights
@@ -49,14 +51,17 @@ def survey(table: Table, choice: Choice, decimal: str | None, limits: Limits) ->
         place, name = place_and_name
         column = _Column(table, place, name, samples.get(name, []), name in (choice.columns or ()), limits)
         is_numbers = name in numeric or is_numeric(column.cells.type)
-        finding = column.as_numbers(marks.get(name, decimal or ".")) if is_numbers else column.as_text()
+        finding = (
+            column.as_numbers(marks.get(name, decimal or "."), units.get(name, "")) if is_numbers else column.as_text()
+        )
         reason = choice.reason_against(name) or ("earlier result" if name in ours and not column.is_named else None)
         return _Finding(finding.column).left_out(reason) if reason else finding
 
     findings = map_over(examine, list(enumerate(table.names)), table.rows * len(table.names))
     if not any(each.column["used"] for each in findings):
         _use_last_resort(findings, table.rows)
-    ingredients = tuple(each.ingredient for each in findings if each.ingredient and each.column["used"])
+    used = {each.ingredient.name: each.ingredient for each in findings if each.ingredient and each.column["used"]}
+    ingredients = tuple(used[name] for name in choice.columns or used if name in used)
     width = sum(len(each.features) for each in ingredients)
     warnings += [each.warning for each in findings if each.warning]
     return Recipe("table", width, ingredients), [each.column for each in findings], warnings
@@ -109,8 +114,8 @@ class _Column:
     def cells(self) -> pa.ChunkedArray:
         return self.table.cells.column(self.place)
 
-    def as_numbers(self, decimal: str) -> _Finding:
-        parsed = column_to_floats(self.cells, decimal)
+    def as_numbers(self, decimal: str, unit: str) -> _Finding:
+        parsed = column_to_floats(self.cells, decimal, unit)
         is_finite = np.isfinite(parsed)
         values = parsed if is_finite.all() else parsed[is_finite]
         damaged = int(np.isinf(parsed).sum()) if len(values) < len(parsed) else 0
@@ -130,7 +135,7 @@ class _Column:
         low, high = values.min(), values.max()
         mean = float(low if low == high else values.mean() if max(-low, high) < 1e290 else (values / len(values)).sum())
         finding.column["count"], finding.column["mean"] = len(values), mean
-        finding.ingredient = Ingredient(self.name, mean, decimal)
+        finding.ingredient = Ingredient(self.name, mean, decimal, unit)
         if self.is_named:
             return finding
         if self._is_side_note(len(values)):
@@ -151,10 +156,8 @@ class _Column:
             finding.ingredient = self._one_hot()
             return finding
         reason = column_roles.DATE if is_temporal else column_roles.why_not_text(self.name, self.sample)
-        if reason == column_roles.WITH_UNITS:
-            finding.warning = (
-                f"Column {quoted(self.name)} was left out, since its cells hold units, as in {quoted(self.sample[0])}."
-            )
+        if reason == column_roles.MIXED_UNITS:
+            finding.warning = f"Column {quoted(self.name)} was left out: its numbers are in several units."
         return finding.left_out(reason)
 
     def _one_hot(self) -> Ingredient:
