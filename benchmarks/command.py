@@ -89,6 +89,9 @@ def main():
     parser.add_argument("--data", type=Path)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # both sides run from bytecode, however they were installed
+        os.environ["PYTHONPYCACHEPREFIX"] = scratch
+        run("-c", "import benchmarks.inputs, pandas, PIL.Image, sklearn.cluster")
         for case in arguments.cases:
             cases[case](arguments.data or Path(scratch), Path(scratch))
 

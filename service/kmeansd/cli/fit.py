@@ -1,6 +1,8 @@
 """`kmeansd fit`: cluster a file, here or on a server, and say what the segments are."""
 
 import argparse
+import atexit
+import gc
 import os
 import re
 import signal
@@ -18,6 +20,8 @@ from kmeansd.inputs.read import format_of
 from kmeansd.options import FLAG_OPTIONS, Options, collect
 from kmeansd.outputs import write_result
 from kmeansd.outputs.wording import printable
+
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000  # imports make many, and no garbage
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,6 +45,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a draft or a job is removed
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # searching every loaded module for garbage would delay the exit
     try:
         _fit(arguments)
     except BrokenPipeError:

@@ -45,12 +45,12 @@ class Answer(NamedTuple):
     write: Callable[[IO[bytes]], object]  # in the output that was asked for
 
 
-class _NoPandas:
-    """PyArrow imports pandas wherever it is installed, which takes longer than a small fit."""
+class _SkipUnneeded:
+    """PyArrow imports pandas, and Numba SciPy, wherever they are installed. That takes longer than a small fit."""
 
     @staticmethod
     def find_spec(name: str, *_: object) -> None:
-        if name == "pandas":
+        if name in ("pandas", "scipy"):
             raise ImportError(name)
 
 
@@ -67,7 +67,7 @@ def _killable() -> Iterator[None]:
 
 @_killable()
 def fit_here(request: Request, status: Status) -> Answer:
-    sys.meta_path.insert(0, _NoPandas)
+    sys.meta_path.insert(0, _SkipUnneeded)
     status.show("reading")
     limits = Limits.for_own_file(len(request.body))
     source, read_options = read_request(request.body, request.fields, limits)
