@@ -98,6 +98,8 @@ def test_png_is_a_plot_for_a_table_and_the_image_for_an_image(folder):
         ("in.csv -o in.csv", "is the input"),
         ("in.csv -o nowhere/out.csv", "no folder nowhere"),
         ("in.csv -o out.xlsx", "tells no format"),
+        ("in.csv --n-clusters 3", "Did you mean 'k'"),
+        ("in.csv out.csv", "Unexpected argument 'out.csv'"),
         ("in.csv --save", "need --server"),
         ("in.csv --json --output csv", "--json takes standard output"),
     ],

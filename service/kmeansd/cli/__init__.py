@@ -27,7 +27,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = import_module(f"{__name__}.{name}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
-    arguments = parser.parse_args(words)
+    arguments, unknown = parser.parse_known_args(words)
+    if unknown and "unknown" not in arguments:  # a command that declares it explains them itself
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    arguments.unknown = unknown
     if "run" not in arguments:
         print(f"kmeansd {kmeansd.__version__}" if arguments.version else parser.format_help().rstrip())
         return 0 if arguments.version else 2

@@ -14,7 +14,7 @@ from kmeansd.cli.destination import Destination, output_for
 from kmeansd.cli.fitting import Request, fit_here, fit_on_server
 from kmeansd.cli.report import describe
 from kmeansd.cli.status import Status
-from kmeansd.errors import BadInputError, BadOptionError, KmeansdError
+from kmeansd.errors import BadInputError, BadOptionError, KmeansdError, quoted
 from kmeansd.inputs.body import Buffer, map_file
 from kmeansd.inputs.read import format_of
 from kmeansd.options import FLAG_OPTIONS, Options, collect
@@ -33,14 +33,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON, in place of the segments")
     parser.add_argument("--server", metavar="URL", help="fit on this server, with the key in KMEANSD_API_KEY")
     parser.add_argument("-q", "--quiet", action="store_true", help="print no progress and no segments")
+    _add_options(parser)
+    parser.set_defaults(unknown=[])
+    parser._negative_number_matcher = re.compile(r"-\.?\d")  # argparse takes "-2,2" for a flag
+
+
+def _add_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("clustering options")
     for name, field in Options.model_fields.items():
-        flags = dict.fromkeys(["-k"] * (name == "k") + [f"--{name.replace('_', '-')}", f"--{name}"])
+        flags = ["-k", "--k"] if name == "k" else [f"--{name.replace('_', '-')}"]
         choices = [each for each in get_args(field.annotation) if isinstance(each, str)]
-        described = f"{field.description} {'One of ' + ', '.join(choices) + '.' if choices else ''}"
+        described = f"{field.description} One of {', '.join(choices)}." if choices else str(field.description)
         spelling: dict[str, Any] = {"nargs": "?", "const": "true", "metavar": "BOOL"} if name in FLAG_OPTIONS else {}
-        group.add_argument(*flags, dest=name, action="append", help=described.replace("%", "%%"), **spelling)
-    parser._negative_number_matcher = re.compile(r"-\.?\d")  # argparse takes "-2,2" for a flag
+        group.add_argument(*flags, action="append", help=described.replace("%", "%%"), **spelling)
+        if "_" in name:
+            group.add_argument(f"--{name}", action="append", help=argparse.SUPPRESS)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -64,25 +71,12 @@ def _cause(error: Exception) -> str:
 
 
 def _fit(arguments: argparse.Namespace) -> None:
-    fields = collect((name, value) for name in Options.model_fields for value in getattr(arguments, name) or ())
-    if not arguments.path and "." in fields.get("output", ""):
-        arguments.path = fields.pop("output")  # many tools take --output FILE
-    asked = Options.parse(fields)
-    if (asked.save or asked.start_from) and not arguments.server:
-        raise BadOptionError("Models live on a server: --save and --start-from need --server.")
-    source = None if arguments.file == "-" else Path(arguments.file)
-    body = _read(source)
-    if arguments.path and "output" not in fields:
-        fields["output"] = output_for(arguments.path, is_image=format_of(body)[0] == "image")
-    destination = Destination(arguments.path, Options.parse(fields).output, source) if "output" in fields else None
-    prints_data = bool(destination and destination.is_standard_output)
-    if arguments.json and prints_data and fields["output"] != "json":
-        raise BadOptionError("--json takes standard output, so name a file for the other output with -o.")
-    request = Request(source, body, fields, wants_profile=not (arguments.json or arguments.quiet))
+    request, destination = _understand(arguments)
+    prints_data = destination is not None and destination.is_standard_output
     with Status(is_shown=not arguments.quiet) as status:
         answer = fit_on_server(request, arguments.server, status) if arguments.server else fit_here(request, status)
-        report = describe(answer.result) if request.wants_profile else None
-        if request.wants_profile and "profile" not in asked.include:
+        report = describe(answer.result) if request.shows_segments else None
+        if request.shows_segments and "profile" not in request.fields.get("include", ""):
             answer.result.profile = None
         if prints_data:
             status.close()
@@ -90,12 +84,44 @@ def _fit(arguments: argparse.Namespace) -> None:
             status.show("writing")
             destination.write(answer.write)
     if arguments.json and not prints_data:
-        Destination(None, "json", source).write(lambda file: file.write(write_result(answer.result, "json")))
+        Destination(None, "json", request.path).write(lambda file: file.write(write_result(answer.result, "json")))
     for warning in answer.result.warnings:
         print(f"warning: {printable(warning)}", file=sys.stderr)
     if report:
         stream = sys.stderr if prints_data else sys.stdout
         print(report.encode(stream.encoding, "replace").decode(stream.encoding), file=stream, flush=True)
+
+
+def _understand(arguments: argparse.Namespace) -> tuple[Request, Destination | None]:
+    """Refuses all that can be refused before any work is done."""
+    _refuse(arguments.unknown)
+    fields = collect((name, value) for name in Options.model_fields for value in getattr(arguments, name) or ())
+    path = arguments.path
+    if not path and "." in fields.get("output", ""):
+        path = fields.pop("output")  # many tools take --output FILE
+    asked = Options.parse(fields)
+    if (asked.save or asked.start_from) and not arguments.server:
+        raise BadOptionError("Models live on a server: --save and --start-from need --server.")
+    source = None if arguments.file == "-" else Path(arguments.file)
+    request = Request(source, _read(source), fields, shows_segments=not (arguments.json or arguments.quiet))
+    if "output" in fields:
+        output = asked.output
+    elif path:
+        output = fields["output"] = output_for(path, is_image=format_of(request.body)[0] == "image")
+    else:
+        return request, None
+    destination = Destination(path, output, source)
+    if arguments.json and destination.is_standard_output and output != "json":
+        raise BadOptionError("--json takes standard output, so name a file for the other output with -o.")
+    return request, destination
+
+
+def _refuse(unknown: list[str]) -> None:
+    if not unknown:
+        return
+    if unknown[0].startswith("-"):
+        Options.parse({unknown[0].lstrip("-").partition("=")[0].replace("-", "_"): None})  # names the nearest
+    raise BadOptionError(f"Unexpected argument {quoted(unknown[0])}. Give one file, and options as --name VALUE.")
 
 
 def _read(path: Path | None) -> Buffer:

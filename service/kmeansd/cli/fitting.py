@@ -31,12 +31,12 @@ class Request:
     path: Path | None
     body: Buffer
     fields: dict[str, Any]
-    wants_profile: bool
+    shows_segments: bool
 
     def options(self, from_file: dict[str, Any]) -> Options:
         """The command line overrides the options that a JSON file holds."""
         options = Options.parse(from_file | self.fields)
-        include = dict.fromkeys(options.include + ("profile",) * self.wants_profile)
+        include = dict.fromkeys(options.include + ("profile",) * self.shows_segments)
         return Options.parse(options.given() | {"include": list(include)})
 
 

@@ -25,11 +25,11 @@ _MAY_START_FORMULA = np.isin(np.arange(256), list(b"-+=@\t\r\n "))
 def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
     source = outcome.prepared.source
     delimiter = source.delimiter if isinstance(source, Table) and source.delimiter in _KEPT_DELIMITERS else ","
-    has_decimal_commas = delimiter != "," and any(each.decimal == "," for each in outcome.prepared.recipe.ingredients)
-    headings = _quoted(_inert(pa.array(_headings(source) + added_names(source))), delimiter)
+    decimal = "," if any(each.decimal == "," for each in outcome.prepared.recipe.ingredients) else "."
+    headings = _as_text(pa.array(_headings(source) + added_names(source)), delimiter, decimal)
     file.write(f"{delimiter.join(headings.to_pylist())}\n".encode())
     batches = labelled_batches(outcome)
-    lines_of = partial(_lines, delimiter=delimiter, has_decimal_commas=has_decimal_commas)
+    lines_of = partial(_lines, delimiter=delimiter, decimal=decimal)
     while some := list(islice(batches, _BATCHES_AT_ONCE)):
         file.writelines(map_over(lines_of, some, sum(batch.num_rows * batch.num_columns for batch in some)))
 
@@ -38,22 +38,22 @@ def _headings(source: Source) -> list[str]:
     return source.headings if isinstance(source, Table) and source.headings else source.names
 
 
-def _lines(batch: pa.RecordBatch, delimiter: str, has_decimal_commas: bool) -> memoryview:
-    *columns, distances = (_as_text(column, delimiter) for column in batch.columns)
-    if has_decimal_commas:
+def _lines(batch: pa.RecordBatch, delimiter: str, decimal: str) -> memoryview:
+    *columns, distances = (_as_text(column, delimiter, decimal) for column in batch.columns)
+    if decimal == "," and delimiter != ",":
         distances = pc.replace_substring(distances, ".", ",")
     ends = pc.binary_join_element_wise(distances, "", "\n")
     lines = pc.binary_join_element_wise(*columns, ends, delimiter, null_handling="replace")
     return _bytes_of(lines)[0].data
 
 
-def _as_text(cells: pa.Array, delimiter: str) -> pa.Array:
+def _as_text(cells: pa.Array, delimiter: str, decimal: str) -> pa.Array:
     cells = plain(cells)
     try:
         text = cells.cast(pa.string())
     except pa.ArrowException:  # lists, records and raw bytes
         text = pa.array(map(_as_json, cells.to_pylist()), pa.string())
-    return text if is_numeric(cells.type) else _quoted(_inert(text), delimiter)
+    return text if is_numeric(cells.type) else _quoted(_inert(text, decimal), delimiter)
 
 
 def _as_json(cell: Any) -> bytes | None:
@@ -67,13 +67,13 @@ def _bytes_of(text: pa.Array) -> tuple[Numbers, Numbers]:
     return np.frombuffer(content or b"", np.uint8)[edges[0] : edges[-1]], edges[:-1] - edges[0]
 
 
-def _inert(text: pa.Array) -> pa.Array:
+def _inert(text: pa.Array, decimal: str) -> pa.Array:
     """Puts ' before what a spreadsheet would run. A signed number, however it is written, is no formula."""
     content, starts = _bytes_of(text)
     if not len(content) or not (is_suspect := _MAY_START_FORMULA.take(content.take(starts, mode="clip"))).any():
         return text
     suspects = text.filter(is_suspect).fill_null("")
-    is_words = np.isinf(to_floats(suspects, "."))
+    is_words = np.isinf(to_floats(suspects, decimal))
     if ord("=") in content:  # ="007" reads as a number
         is_words |= np.asarray(pc.match_substring(suspects, "="))
     if not is_words.any():

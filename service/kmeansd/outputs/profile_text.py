@@ -48,7 +48,7 @@ def row_names(table: Table, prepared: Prepared, rows: list[list[int]]) -> list[l
     if (name := next(texts, None) or next(ids, None)) is None:
         return [[] for _ in rows]
     cells = table.cells[name]
-    return [[shortened(str(cells[row].as_py() or ""), 60) for row in each] for each in rows]
+    return [[shortened(str(cells[row]), 60) for row in each if cells[row].is_valid] for each in rows]
 
 
 def _text_columns(table: Table, prepared: Prepared) -> list[str]:
