@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from PIL import Image, ImageColor
+from PIL import ExifTags, Image, ImageCms, ImageColor
 from sklearn.datasets import load_sample_image
 from sklearn.decomposition import PCA
 
@@ -106,6 +106,14 @@ def test_transparency_is_exact(levels, mode):
     assert image.mode == mode
     assert np.array_equal(pixels[..., 3], alpha)
     assert len(np.unique(pixels[alpha > 0][:, :3], axis=0)) == 8
+
+
+def test_a_phone_photo_comes_back_upright_with_its_colour_profile():
+    exif, profile = Image.Exif(), ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    exif[ExifTags.Base.Orientation] = 6
+    PHOTO.save(file := io.BytesIO(), "JPEG", exif=exif, icc_profile=profile)
+    image = opened(rendered(file.getvalue(), "image", k=4))
+    assert (image.size, image.info["icc_profile"], dict(image.getexif())) == (PHOTO.size[::-1], profile, {})
 
 
 def test_more_colours_than_an_index_holds_are_all_kept():

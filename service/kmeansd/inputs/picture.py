@@ -2,6 +2,7 @@
 
 import io
 import struct
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +34,13 @@ def read_picture(body: Buffer, limits: Limits) -> Picture:
         raise BadInputError(f"The image is truncated or damaged. {CURL_HINT}") from None
     if alpha is not None and not alpha.any():
         raise BadInputError("Every pixel of the image is transparent.")
-    return _folded(pixels, alpha)
+    return replace(_folded(pixels, alpha), icc_profile=_rgb_profile(image))
+
+
+def _rgb_profile(image: Image.Image) -> NDArray[np.uint8] | None:
+    """A profile for grey or CMYK does not fit the colours once they are RGB."""
+    profile = image.info.get("icc_profile") or b""
+    return np.frombuffer(profile, np.uint8) if profile[16:20] == b"RGB " else None
 
 
 def _pixels(image: Image.Image) -> tuple[NDArray[np.int32], NDArray[np.uint8] | None]:

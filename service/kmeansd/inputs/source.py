@@ -72,6 +72,7 @@ class Picture:
     counts: Floats  # (distinct colours,): the pixels that show each; fully transparent ones count for nothing
     inverse: NDArray[np.int32]  # (height, width): each pixel's row in `colors`
     alpha: NDArray[np.uint8] | None = None  # (height, width); None if every pixel is opaque
+    icc_profile: NDArray[np.uint8] | None = None  # what the colours mean, where the file says
 
     @property
     def rows(self) -> int:

@@ -22,7 +22,7 @@ _MANIFEST = "source.json"
 _VALUES = "values.npy"
 _TRUE_CENTERS = "true_centers.npy"
 _CELLS = "cells.arrow"
-_PICTURE_ARRAYS = ("colors", "counts", "inverse", "alpha")
+_PICTURE_ARRAYS = ("colors", "counts", "inverse", "alpha", "icc_profile")
 
 
 def store_file(

@@ -25,7 +25,8 @@ def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
         image.putpalette(palette.tobytes(), "RGB" if picture.alpha is None else "RGBA")
     else:
         image = Image.fromarray(palette[entries])
-    image.save(file, "PNG", compress_level=_COMPRESSION)
+    profile = None if picture.icc_profile is None else picture.icc_profile.tobytes()
+    image.save(file, "PNG", compress_level=_COMPRESSION, icc_profile=profile)
 
 
 def _with_alpha(

@@ -34,7 +34,7 @@ function showPlot(projection, rows, noun) {
 }
 
 function showScores(scores, chosen) {
-  const curve = scores.filter((each) => each.calinski_harabasz !== null).map((each) => [each.k, each.calinski_harabasz]);
+  const curve = scores.map((each) => [each.k, each.calinski_harabasz]).filter(([, score]) => score !== null);
   byId("scores-figure").hidden = curve.length < 2;
   if (curve.length > 1) drawScores(byId("scores"), curve.sort(([one], [other]) => one - other), chosen);
 }

@@ -62,6 +62,7 @@ async function fit(signal) {
   showComparison(false);
   showColumns(result.columns);
   showAnswer(result);
+  byId("plot").scrollIntoView({ block: "nearest" });
   offerOutputs(Boolean(result.palette));
   await showQuantised(Boolean(result.palette), signal);
 }

@@ -128,6 +128,7 @@ export function drawClusters(canvas, projection, bounds, frames = []) {
 export function drawScores(canvas, curve, chosen) {
   keepPainted(canvas, boundsOf(curve), ["k", "Calinski-Harabasz score"], (chart) => {
     chart.line(curve, chart.muted);
-    for (const point of curve) chart.dot(point, point[0] === chosen ? 6 : 2.5, point[0] === chosen ? "#dc4b55" : chart.ink);
+    for (const point of curve) chart.dot(point, 2.5, chart.ink);
+    for (const point of curve.filter(([k]) => k === chosen)) chart.dot(point, 6, "#dc4b55");
   });
 }

@@ -54,7 +54,8 @@ function pause() {
 function play() {
   if (slider.value === slider.max) goTo(0);
   byId("play").textContent = "Pause";
-  player = setInterval(() => (slider.value === slider.max ? pause() : goTo(slider.valueAsNumber + 1)), STEP_MILLISECONDS);
+  const advance = () => (slider.value === slider.max ? pause() : goTo(slider.valueAsNumber + 1));
+  player = setInterval(advance, STEP_MILLISECONDS);
 }
 
 function stepBy(count) {
