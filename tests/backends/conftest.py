@@ -1,13 +1,12 @@
 """Every test here runs on every back end. With a GPU present, the real one takes the place of the emulated ones."""
 
+import sys
 from functools import cache
 
-import cupy
 import pytest
 
 from kmeansd_kernels.backends.array import ArrayBackend
 from kmeansd_kernels.backends.cpu import CpuBackend
-from kmeansd_kernels.backends.gpu.backend import GpuBackend
 from kmeansd_kernels.backends.small import SmallBackend
 from kmeansd_kernels.watch import Watch
 from tests.backends.reference import Referee, make_points
@@ -15,6 +14,10 @@ from tests.backends.reference import Referee, make_points
 
 @cache
 def gpu_arrays():
+    if sys.platform != "linux":
+        pytest.skip("Triton is built for Linux alone")
+    import cupy
+
     if cupy.cuda.is_available():
         return cupy
     from tests.gpu.strict_cupy import StrictCupy
@@ -22,11 +25,15 @@ def gpu_arrays():
     return StrictCupy()
 
 
-class CrampedBackend(GpuBackend):
-    """Streams the second half of whatever it is given."""
+@cache
+def tuned_gpu(streaming):
+    arrays = gpu_arrays()
+    from kmeansd_kernels.backends.gpu.backend import GpuBackend
 
-    def cuts_for(self, points):
-        return [points.count // 2] if points.count > 1 else []
+    backend = GpuBackend(arrays)
+    if streaming:  # the second half of whatever it is given
+        backend.cuts_for = lambda points: [points.count // 2] if points.count > 1 else []
+    return backend
 
 
 BACKENDS = {
@@ -34,8 +41,8 @@ BACKENDS = {
     "small": SmallBackend,
     "cpu": CpuBackend,
     "cupy": lambda: ArrayBackend(gpu_arrays()),
-    "triton": cache(lambda: GpuBackend(gpu_arrays())),
-    "streamed": cache(lambda: CrampedBackend(gpu_arrays())),
+    "triton": lambda: tuned_gpu(streaming=False),
+    "streamed": lambda: tuned_gpu(streaming=True),
 }
 
 

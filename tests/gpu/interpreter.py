@@ -45,13 +45,13 @@ class Module:
 
     def get_function(self, name):
         assert name == self.compiled.name
-        self.device.kernels.append(Function(self.compiled, self.device.dry))
+        self.device.kernels.append(Function(self.compiled, self.device))
         return self.device.kernels[-1]
 
 
 class Function:
-    def __init__(self, compiled, dry):
-        self.dry = dry
+    def __init__(self, compiled, device):
+        self.device = device
         self.compiled, self.name, self.ptr = compiled, compiled.name, self
         self.shared_limit = 48 * 1024
         self.parameters = re.findall(rf"\.param \.\w(\d+)( \.ptr)?[^\n]* {self.name}_param_\d+", compiled.asm["ptx"])
@@ -69,9 +69,9 @@ class Function:
         leaves = iter(arguments)
         named = {name: _bind(kind, leaves) for name, kind in source.signature.items() if kind != "constexpr"}
         named |= {source.fn.arg_names[position]: value for (position,), value in source.constants.items()}
-        if self.dry:
+        if self.device.dry:
             return
-        with INTERPRETING, _emulation([each.host for each in arguments if hasattr(each, "host")]):
+        with INTERPRETING, _emulation(self.device, [each.host for each in arguments if getattr(each, "ndim", 0)]):
             BUILDER.set_grid_dim(grid[0], 1, 1)
             for program in reversed(range(grid[0])):  # no kernel may count on an order
                 BUILDER.set_grid_idx(program, 0, 0)
@@ -104,14 +104,14 @@ def _rewritten(function):
 
 
 @contextmanager
-def _emulation(arrays):
+def _emulation(device, arrays):
     scope = interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core}))
     scope.set_attr(tl.tensor, "__index__", lambda self: int(self.handle.data.item()))
     scope.set_attr(triton.JITFunction, "__call__", lambda self, *given, **named: _rewritten(self.fn)(*given, **named))
     scope.set_attr(BUILDER, "create_dot", _tensor_core_dot)
     scope.set_attr(tl.tensor, "__init__", _make_tensor)
     scope.set_attr(tl.block_type, "__init__", _make_block_type)
-    _check_bounds(scope, arrays)
+    _check_bounds(scope, device, arrays)
     try:
         with np.errstate(over="ignore", under="ignore", invalid="raise"):
             yield
@@ -135,7 +135,7 @@ def _make_tensor(self, handle, kind, make=tl.tensor.__init__):
     self.__dict__ = _SHAPED[kind.name] | {"handle": handle}
 
 
-def _check_bounds(scope, arrays):
+def _check_bounds(scope, device, arrays):
     """A pointer remembers nothing of its array, so all that one access touches must lie in a single argument."""
     extents = [(array.ctypes.data, array.ctypes.data + array.nbytes) for array in arrays]
 
@@ -143,6 +143,7 @@ def _check_bounds(scope, arrays):
         def access(*arguments):
             pointers, mask = np.broadcast_arrays(arguments[pointers_at].data, arguments[mask_at].data)
             touched = pointers[mask.astype(bool)]
+            device.accesses += touched.size
             if touched.size:
                 low, high = int(touched.min()), int(touched.max())
                 if not any(start <= low and high < end for start, end in extents):

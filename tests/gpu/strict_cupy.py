@@ -114,7 +114,7 @@ class StrictCupy(ModuleType):
         """A `dry` device compiles and checks each launch but runs nothing, and its fresh memory holds ones."""
         super().__init__("cupy")
         self.capability, self.memory, self.dry = capability, memory, dry
-        self.used = self.waits = self.uploaded = 0
+        self.used = self.waits = self.uploaded = self.accesses = 0
         self.kernels = []  # every one that has been loaded
         self._accounts = threading.RLock()
         self.cuda = _like(

@@ -48,7 +48,8 @@ class Tally:
         self._cells = k * (points.width + 1)
         bits = 62 - points.length.bit_length()  # so that a digit from every row fits in one counter
         digits = math.ceil((values.span + weights.span + FLOAT64_BITS) / bits)
-        copies = min(max(UNCROWDED_COUNTERS // self._cells, 1), MOST_COPIES)
+        programs = card.programs_for(points.length, tiles.for_matrix(points.width))
+        copies = min(max(UNCROWDED_COUNTERS // self._cells, 1), programs, MOST_COPIES)
         counters = card.xp.zeros((copies, digits, self._cells), np.int64)
         scales = (2.0 ** min(-top, 1022) for top in (values.top + weights.top, weights.top))
         self._ledger = Ledger(counters, copies, digits, k, 2.0**bits, *scales)

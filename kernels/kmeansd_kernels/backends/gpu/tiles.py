@@ -4,18 +4,18 @@ from kmeansd_kernels.backends.gpu.card import Card, Tile
 
 MOST_DIRECT_COLUMNS = 8
 
-PER_ROW = Tile(1024)
-NARROW = Tile(256, 4)
-WIDE = Tile(64, 32, warps=8)
-SCAN = Tile(16, centers=128)
-TRIALS = Tile(64, centers=16)
-TOTALS = Tile(128)
+PER_ROW = Tile(1024, warps=8)
+NARROW = Tile(256, 4, warps=8)
+WIDE = Tile(32, 32, warps=8)
+SCAN = Tile(8, centers=128)
+TRIALS = Tile(64, centers=16, warps=8)
+TOTALS = Tile(64, warps=8)
 
 DIRECT = [Tile(512, columns) for columns in (2, 3, 4, MOST_DIRECT_COLUMNS)]
 ONE_STEP = [Tile(128, 32, 64, stages=3), Tile(128, 64, 64, stages=3), Tile(128, 128, 64, stages=3)]
 STEPPED = Tile(128, 64, 128, warps=8, stages=3)
 STEPPED_ON_HOPPER = Tile(128, 64, 256, warps=8, stages=3)
-SHORTLIST = Tile(64, 64, 64, stages=3)  # its centres must divide those of the others
+SHORTLIST = Tile(128, 64, 64, warps=8, stages=3)  # its centres must divide those of the others
 
 
 def for_matrix(width: int) -> Tile:

@@ -1,0 +1,232 @@
+"""Everything to run on a machine with a GPU: the back-end suite, then times beside peers, then a sweep of tile sizes.
+
+    PYTHONPATH=kernels python -m benchmarks.gpu [tests] [peers] [tiles] [--minutes 7.5]
+
+It needs NumPy, Numba, CuPy, Triton and pytest. PyTorch and flash-kmeans are timed where they are installed. Every
+side starts with its rows on the device and makes 25 iterations from one start; flash-kmeans gets float16, its fastest.
+Work that has not begun when the minutes run out is skipped, and named.
+"""
+
+import argparse
+import functools
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+from kmeansd_kernels.algorithms.lloyd import cluster_means
+from kmeansd_kernels.backends import devices
+from kmeansd_kernels.backends.gpu import tiles
+from kmeansd_kernels.backends.gpu.card import Tile
+from kmeansd_kernels.survey import survey_points
+from kmeansd_kernels.watch import Watch
+
+SHAPES = [(10_000_000, 3, 256), (10_000_000, 32, 64), (1_000_000, 128, 1024), (2_000_000, 768, 4096)]
+SPREADS = {"mixture": 2.0, "noise": 0.0}  # on noise, bounds skip next to nothing
+ITERATIONS = 25
+STAGES = ["tests", "peers", "tiles"]
+
+
+def generate(count, width, k, spread):
+    values = np.empty((count, width), np.float32)
+    middles = np.random.default_rng(0).normal(0, spread, (k, width)).astype(np.float32)
+
+    def fill(part, rng):
+        rng.standard_normal(dtype=np.float32, out=part)
+        part += middles[rng.integers(k, size=len(part))]
+
+    with ThreadPoolExecutor() as threads:
+        list(threads.map(fill, np.array_split(values, 64), np.random.default_rng(1).spawn(64)))
+    return survey_points(values, None, "none", False, Watch())[0]
+
+
+def best_of(run, prepare=lambda: None, runs=3):
+    """The least time and the last answer. The first run compiles; each must wait for the device before it returns."""
+    times = []
+    for _ in range(runs):
+        prepared = prepare()
+        began = time.perf_counter()
+        answer = run(prepared)
+        times.append(time.perf_counter() - began)
+    return min(times), answer
+
+
+def measure_ceilings(xp, side=8192):
+    """Bytes a second in a copy, and operations a second in cuBLAS, for float32 and for float16."""
+
+    def rate(amount, operation):
+        def run(_):
+            for _ in range(5):
+                result = operation()
+            result[:1, :1].get()
+
+        return 5 * amount / best_of(run)[0]
+
+    singles = xp.asarray(np.random.default_rng(0).standard_normal((side, side), np.float32))
+    halves = singles.astype(np.float16)
+    products = [rate(2 * side**3, lambda each=each: each.dot(each)) for each in (singles, halves)]
+    return rate(2 * singles.nbytes, singles.copy), *products
+
+
+def least_seconds(ceilings, count, width, k):
+    """For one pass over every row, if only the card's memory or arithmetic limited it."""
+    bandwidth, singles, halves = ceilings
+    if width <= tiles.MOST_DIRECT_COLUMNS:
+        return max(count * width * 4 / bandwidth, 4 * count * width * k / singles)  # a subtraction costs as an FMA does
+    return max(count * width * 2 / bandwidth, 2 * count * width * k / halves)
+
+
+def iterate(rows, centers):
+    for _ in range(ITERATIONS):
+        centers, _ = cluster_means(centers, rows.assign(centers), False)
+    return centers
+
+
+def full_pass_seconds(rows, centers):
+    """A far centre swings from side to side, which moves no row but leaves none settled."""
+    swings = [np.vstack([centers[:-1], np.full_like(centers[:1], side)]) for side in (-30, 30)]
+    return best_of(lambda _: [rows.assign(each) for each in swings])[0] / 2
+
+
+def by_pytorch(values, start, device="cuda"):
+    import torch
+
+    torch.backends.cuda.matmul.allow_tf32 = True
+    rows, first = torch.from_numpy(values).to(device), torch.from_numpy(start).float().to(device)
+
+    def run(_):
+        centers = first
+        for _ in range(ITERATIONS):
+            squares = centers.square().sum(1)
+            chunks = rows.split((1 << 28) // len(centers))
+            labels = torch.cat([torch.addmm(squares, chunk, centers.T, alpha=-2).argmin(1) for chunk in chunks])
+            sizes = torch.bincount(labels, minlength=len(centers))[:, None]
+            centers = torch.where(sizes > 0, torch.zeros_like(centers).index_add_(0, labels, rows) / sizes, centers)
+        return centers.double().cpu().numpy()
+
+    return best_of(run, runs=2)
+
+
+def by_flash_kmeans(values, start):
+    import torch
+    from flash_kmeans import batch_kmeans_Euclid
+
+    rows, first = (torch.from_numpy(each).cuda().half()[None] for each in (values, start))
+
+    def run(_):
+        _, centers, _ = batch_kmeans_Euclid(rows, len(start), ITERATIONS, tol=0.0, init_centroids=first.clone())
+        return centers[0].double().cpu().numpy()
+
+    return best_of(run, runs=2)
+
+
+PEERS = {"torch": by_pytorch, "flash_kmeans": by_flash_kmeans}
+
+
+def compare(backend, ceilings, shape, data):
+    points = generate(*shape, SPREADS[data])
+    start = points.take(slice(shape[2]))
+    loading, rows = best_of(lambda _: backend.load(points, 2, Watch()), runs=1)
+
+    def inertia_of(centers):
+        rows.assign(centers)
+        return rows.measure().squared.sum()
+
+    seconds, centers = best_of(lambda fresh: iterate(fresh, start), lambda: backend.load(points, 2, Watch()))
+    inertia, full_pass = inertia_of(centers), full_pass_seconds(rows, centers)
+    print(f"{describe(shape)}, {data}: {seconds:.4f} s, after {loading:.3f} s to upload")
+    print(f"  a full pass: {full_pass * 1e3:.2f} ms, {least_seconds(ceilings, *shape) / full_pass:.0%} of the ceiling")
+    for name, peer in PEERS.items():
+        if find_spec(name) is None:
+            print(f"  {name}: not installed")
+            continue
+        try:
+            theirs, centers = peer(points.values, start)
+        except Exception as error:
+            print(f"  {name}: failed, {error!r:.150}")
+        else:
+            print(
+                f"  {name}: {theirs:.4f} s, {theirs / seconds:.2f}× ours, inertia {inertia_of(centers) / inertia:.4f}×"
+            )
+        sys.modules["torch"].cuda.empty_cache()
+
+
+def other_tiles(shipped, width):
+    if not shipped.centers:
+        return [shipped._replace(rows=rows, warps=warps) for rows, warps in [(256, 4), (1024, 4), (1024, 8)]]
+    sizes = [(64, 64, 4), (64, 128, 4), (128, 64, 4), (128, 128, 4), (128, 128, 8), (128, 256, 8), (256, 128, 8)]
+    depths = [2, 3] if width <= shipped.columns else [3, 4]
+    found = [Tile(rows, shipped.columns, centers, warps, depth) for rows, centers, warps in sizes for depth in depths]
+    return [tile for tile in found if tile != shipped]
+
+
+def sweep(backend, shape, has_time):
+    points = generate(*shape, SPREADS["mixture"])
+    centers, shipped = points.take(slice(shape[2])), tiles.for_filter(backend.card, points.width)
+    whole, everything = backend.load(points, 2, Watch()), np.arange(min(points.count, (1 << 27) // points.width))
+    print(f"{describe(shape)}: a full pass over {len(everything):,} rows, the shipped tile first")
+    expected = None
+    for tile in [shipped, *other_tiles(shipped, points.width)]:
+        if not has_time(tile):
+            continue
+        with mock.patch.object(tiles, "for_filter", return_value=tile):
+            try:
+                rows = whole.subset(everything, None)
+                rows.assign(centers)
+            except Exception as error:  # most often, too much shared memory
+                print(f"  {tile}: failed, {error!r:.100}")
+                continue
+        expected = rows.labels() if expected is None else expected
+        right = np.array_equal(rows.labels(), expected)
+        print(f"  {tile}:", f"{full_pass_seconds(rows, centers) * 1e3:.3f} ms" if right else "WRONG LABELS")
+
+
+def describe(shape):
+    return "{:,} × {}, k={:,}".format(*shape)
+
+
+def run_suite():
+    suite = Path(__file__).parents[1] / "tests" / "backends"
+    options = ["-q", "--tb=short", "--maxfail=10", f"--confcutdir={suite}", "-k", "cupy or triton or streamed"]
+    return subprocess.run([sys.executable, "-m", "pytest", *options, suite]).returncode
+
+
+def before(deadline, work):
+    if time.monotonic() >= deadline:
+        print(f"  {work}: skipped, out of time")
+    return time.monotonic() < deadline
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("stages", nargs="*", default=STAGES, help="all three, unless some are named")
+    parser.add_argument("--minutes", type=float, default=7.5)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.stages) - set(STAGES):
+        parser.error(f"no stage is called {unknown.pop()}")
+    has_time = functools.partial(before, time.monotonic() + 60 * arguments.minutes)
+    sys.stdout.reconfigure(line_buffering=True)
+    found = devices.finding()
+    print(found.reason)
+    status = run_suite() if found.backend and "tests" in arguments.stages else 0
+    if found.name != "triton":
+        return 1
+    if "peers" in arguments.stages:
+        ceilings = measure_ceilings(found.cupy)
+        print("Ceilings: {:.2f} TB/s; TFLOP/s: {:.0f} in float32, {:.0f} in float16".format(*np.divide(ceilings, 1e12)))
+        for data, shape in ((data, shape) for data in SPREADS for shape in SHAPES):
+            if has_time(f"{describe(shape)}, {data}"):
+                compare(found.backend, ceilings, shape, data)
+    for shape in SHAPES if "tiles" in arguments.stages else []:
+        if has_time(f"tiles for {describe(shape)}"):
+            sweep(found.backend, shape, has_time)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

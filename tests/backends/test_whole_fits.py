@@ -1,0 +1,43 @@
+"""Every algorithm is written once, so a seed means the same fit on every back end."""
+
+import numpy as np
+import pytest
+
+from kmeansd_kernels import engine
+from kmeansd_kernels.backends import devices
+from kmeansd_kernels.backends.array import ArrayBackend
+from kmeansd_kernels.plan import Plan
+from tests.backends.reference import blobs, gaps_between
+
+PLANS = {
+    "batch": Plan(k=3, algorithm="batch", scale="standard", max_iter=3, distances=True),
+    "sampled": Plan(k=3, algorithm="sampled", metric="cosine", init="rows", sample_rate=0.5, max_iter=3),
+    "an empty cluster": Plan(algorithm="batch", init=np.outer([-1, 1, 500], np.ones(10)), max_iter=3),
+}
+
+
+@pytest.fixture
+def use(monkeypatch):
+    return lambda backend: monkeypatch.setattr(devices, "run", lambda device, load, job: job(backend))
+
+
+@pytest.mark.parametrize("name", PLANS)
+def test_a_fit_is_the_same_as_on_the_plain_back_end(backend, use, name):
+    values, weights = blobs(120, 10, 3).astype(np.float32), np.linspace(0, 2, 120)
+    use(ArrayBackend())
+    expected = engine.cluster(values, PLANS[name], weights)
+    use(backend)
+    found = engine.cluster(values, PLANS[name], weights)
+    assert found.device == backend.device
+    np.testing.assert_array_equal(found.labels, expected.labels)
+    np.testing.assert_allclose(found.centers, expected.centers, rtol=1e-9)
+    assert found.inertia == pytest.approx(expected.inertia, rel=1e-9)
+
+
+def test_predict(backend, use):
+    values, centers = blobs(120, 10, 3), blobs(4, 10, 3)
+    use(backend)
+    labels, distances = engine.predict(values, centers, "euclidean", None)
+    gaps = gaps_between(values, centers, 2)
+    np.testing.assert_array_equal(labels, gaps.argmin(axis=1))
+    np.testing.assert_allclose(distances**2, gaps.min(axis=1), rtol=1e-11)

@@ -1,0 +1,123 @@
+"""How the tuned back end uses a device, as the stand-in counts it: waits, copies, memory and work."""
+
+import numpy as np
+import pytest
+
+from kmeansd_kernels.backends.gpu import tiles
+from kmeansd_kernels.backends.gpu.backend import GpuBackend
+from kmeansd_kernels.backends.gpu.card import Card
+from kmeansd_kernels.backends.gpu.kernels.access import RowList
+from kmeansd_kernels.backends.gpu.kernels.exact import scan_centers
+from kmeansd_kernels.backends.gpu.kernels.nearest import nearest_by_differences, nearest_by_products
+from kmeansd_kernels.backends.gpu.kernels.sketch import Scores, Sketch
+from kmeansd_kernels.backends.gpu.transfer import unscaled_points
+from kmeansd_kernels.watch import Watch
+from tests.backends.reference import Referee, blobs, make_points
+from tests.gpu.strict_cupy import DeviceArray, StrictCupy
+
+either_width = pytest.mark.parametrize("width", [3, 40])
+
+
+def load(device, values):
+    points, exact = make_points(values)
+    return Referee(GpuBackend(device).load(points, 2, Watch()), exact)
+
+
+def counted(device, action):
+    """Waits, bytes uploaded, and values that kernels read or wrote."""
+    before = np.array([device.waits, device.uploaded, device.accesses])
+    action()
+    return np.array([device.waits, device.uploaded, device.accesses]) - before
+
+
+@either_width
+def test_an_iteration_waits_once_and_uploads_only_its_centres(width):
+    device = StrictCupy()
+    referee = load(device, blobs(300, width, 4))
+    rows, centers, sample = referee.rows, referee.exact[:4], np.arange(50)
+    for each in [centers, centers + 0.1]:
+        assert list(counted(device, lambda each=each: rows.assign(each))[:2]) == [1, centers.nbytes]
+    sampling = counted(device, lambda: rows.sample_totals(sample, centers))
+    assert list(sampling[:2]) == [1, centers.nbytes + sample.nbytes]
+    assert counted(device, lambda: rows.subset(sample, None))[1] == sample.nbytes
+
+
+@either_width
+def test_settled_rows_are_not_read(width):
+    device = StrictCupy()
+    referee = load(device, blobs(1000, width, 3, spread=0.01))
+    centers = np.random.default_rng(0).normal(scale=3, size=(3, width))
+    referee.assign(centers)
+    creeping, swapped = (counted(device, lambda at=at: referee.assign(at))[2] for at in [centers + 1e-3, centers[::-1]])
+    assert creeping < swapped - 2 * referee.exact.size
+
+
+def test_near_ties_are_rechecked_against_a_shortlist_and_not_every_centre():
+    device = StrictCupy()
+    centers = blobs(120, 40, 120)
+    clear, halfway = (load(device, centers[:60] + share * (centers[60:] - centers[:60])) for share in (0.1, 0.500001))
+    costs = [counted(device, lambda each=each: each.assign(centers))[2] for each in (clear, halfway)]
+    assert costs[0] < costs[1] < costs[0] + 60 // tiles.SCAN.rows * centers.size
+
+
+def test_programs_stride_when_there_are_more_tiles_than_programs():
+    referee = load(StrictCupy(), blobs(17_000, 2, 3).astype(np.float32))
+    referee.lloyd(referee.exact[:3], 2)
+
+
+def test_the_tiles_for_cards_before_hopper():
+    referee = load(StrictCupy(89), blobs(200, 130, 5))
+    referee.lloyd(referee.exact[:140], 2)
+
+
+def test_rows_beyond_the_devices_memory_are_streamed():
+    values = blobs(1000, 120, 3)
+    device = StrictCupy(memory=values.nbytes * 9 // 10)
+    referee = load(device, values)
+    referee.assign(referee.exact[:3])
+    uploaded = counted(device, lambda: referee.assign(referee.exact[3:6]))[1]
+    assert values.nbytes / 2 < uploaded < values.nbytes  # what fits stays
+
+
+def test_memory_is_given_back_without_the_garbage_collector():
+    device = StrictCupy()
+    referee = load(device, blobs(100, 40, 3))
+    referee.assign(referee.exact[:3])
+    del referee
+    assert device.used == 0
+
+
+class TestOffsetsPast32Bits:
+    """One listed row at the far end of more than 2^31 values. The pages before it are never touched."""
+
+    @staticmethod
+    def far_row(width, dtype):
+        device = StrictCupy(memory=1 << 40)
+        count = (1 << 31) // width + 2
+        matrix = np.zeros((count, width), dtype)
+        matrix[-1] = 1
+        listed = RowList(*(device.asarray(np.array([each], np.int32)) for each in (count - 1, 1)))
+        return device, DeviceArray(device, matrix), listed, device.zeros(count, np.int32)
+
+    def test_in_the_points(self):
+        device, matrix, listed, labels = self.far_row(16, np.float16)
+        card, by_column = Card(device), device.asarray(np.tile([0.0, 1.0], (16, 1)))
+        state = labels, device.zeros(len(matrix), np.float32), device.zeros(1, np.int32)
+        card.launch(scan_centers, tiles.SCAN, 1, unscaled_points(card, matrix), listed, by_column, 2, 2, 1.0, *state)
+        assert int(labels[-1]) == 1
+
+    @pytest.mark.parametrize(("width", "dtype"), [(8, np.float32), (64, np.float16)])
+    def test_in_the_sketch(self, width, dtype):
+        device, matrix, listed, labels = self.far_row(width, dtype)
+        card, spare = Card(device), device.zeros(4, np.float32)
+        cells = np.arange(64, dtype=dtype)[:, None] / 4 * np.ones(width, dtype)
+        squares = (cells.astype(np.float32) ** 2).sum(axis=1)
+        rows = Sketch(matrix, device.zeros(len(matrix), np.float32), spare, spare, len(matrix))
+        rows.squares[-1] = width
+        centers = Sketch(device.asarray(cells), device.asarray(squares), spare, spare, 64)
+        tile, given, results = tiles.for_filter(card, width), (listed, rows, centers, 8), (labels, Scores(spare, spare))
+        if dtype is np.float32:
+            card.launch(nearest_by_differences, tile, 1, *given, *results, STRIDE=width)
+        else:
+            card.launch(nearest_by_products, tile, 1, *given, 1, *results, ONE_STEP=True)
+        assert int(labels[-1]) == 4
