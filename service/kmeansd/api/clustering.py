@@ -59,6 +59,7 @@ async def predict(request: Request) -> Response:
 
     def label(work: Work) -> Response:
         asked = read or read_into_memory(service, body, work)
+        refuse_options(asked.options, _FITTING_OPTIONS, "belongs to a fit, not to predict")
         source, held = rows_of(service, asked)
         work.claim.resize(held + pipeline.memory_needed(source, asked.options, model))  # as a refit, or less
         return _predict(service, identifier, model, source, asked.options, work.watch)
@@ -78,7 +79,6 @@ def _fit(service: Service, source: Source, held: int, options: Options, work: Wo
 def _predict(
     service: Service, identifier: str, model: Model, source: Source, options: Options, watch: Watch | None
 ) -> Response:
-    refuse_options(options, _FITTING_OPTIONS, "belongs to a fit, not to predict")
     outcome = pipeline.predict(source, model, options, watch=watch, limits=service.limits)
     outcome.result.model = identifier
     return _reply(outcome, options)
@@ -100,5 +100,8 @@ def _is_brief(matrix: Matrix, options: Options) -> bool:
 
 
 def _is_brief_prediction(source: Source, model: Model, options: Options) -> bool:
-    small = source.rows * model.centers.size <= _BRIEF_PREDICTION_PRODUCTS
-    return small and options.output in ("json", "npz") and options.device != "gpu"
+    return (
+        source.rows * model.centers.size <= _BRIEF_PREDICTION_PRODUCTS
+        and options.output in ("json", "npz")
+        and options.model_fields_set <= {"output"}
+    )

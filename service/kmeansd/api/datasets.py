@@ -24,7 +24,7 @@ from kmeansd.storage.blobs import Blobs
 if TYPE_CHECKING:
     from kmeansd.storage.store import Store
 
-_LONGEST_RECIPE_BYTES = 2**22
+_LONGEST_RECIPE_BYTES = 2**20
 
 router = APIRouter(prefix="/v1/datasets", tags=["Datasets"])
 

@@ -21,7 +21,7 @@ class Blobs(BaseModel):
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    centers: Annotated[int, Field(ge=1)] | list[list[Coordinate]] = Field(
+    centers: Annotated[int, Field(ge=1, le=2**31)] | list[list[Coordinate]] = Field(
         3, description="A matrix, or how many to draw between -10 and 10."
     )
     columns: int = Field(2, ge=1, le=DEFAULT_LIMITS.columns, description="The length of the centres that are drawn.")

@@ -1,0 +1,118 @@
+"""The store by itself, on both databases."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import numpy as np
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+import kmeansd
+from kmeansd.ids import new_id
+from kmeansd.inputs.source import Matrix
+from kmeansd.inputs.store import save_source
+from kmeansd.settings import Settings
+from kmeansd.storage import schema
+from kmeansd.storage.database import open_database
+from kmeansd.storage.store import Store
+
+SUMMARY = {"kind": "matrix", "k": 1, "columns": 1, "metric": "euclidean"}
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def settings(request, tmp_path):
+    url = request.getfixturevalue("postgres_url") if request.param == "postgresql" else None
+    return Settings.load(data_dir=tmp_path, database_url=url)
+
+
+@pytest.fixture
+def store(settings):
+    with closing(Store(settings)) as opened:
+        yield opened
+
+
+@pytest.fixture
+def days_later(monkeypatch):
+    now = time.time()
+    return lambda days: monkeypatch.setattr(time, "time", lambda: now + days * 86_400)
+
+
+def add_dataset(store):
+    with store.folders.draft("dataset") as folder:
+        save_source(Matrix(np.ones((3, 2))), folder)
+        return store.datasets.add(folder).id
+
+
+def add_job(store, dataset=None):
+    with store.folders.draft("job") as folder:
+        return store.jobs.submit(folder.name, dataset, None, None).id
+
+
+def test_the_migrations_give_the_declared_schema(settings):
+    database = open_database(settings)
+    with database.connect() as connection:
+        context = MigrationContext.configure(connection)
+        assert context.get_current_revision() == schema.REVISION
+        assert compare_metadata(context, schema.metadata) == []
+    database.dispose()
+
+
+def test_a_later_versions_database_is_refused(settings):
+    database = open_database(settings)
+    with database.begin() as connection:
+        connection.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
+    database.dispose()
+    with pytest.raises(kmeansd.KmeansdError, match="later version"):
+        Store(settings)
+
+
+def test_racing_claims_take_each_job_once(store):
+    jobs = [add_job(store) for _ in range(30)]
+    with ThreadPoolExecutor(6) as pool:
+        attempts = list(pool.map(lambda _: store.jobs.claim(new_id("result")), range(40)))
+    assert sorted(attempt.id for attempt in attempts if attempt) == sorted(jobs)
+
+
+def test_an_attempt_whose_lease_lapsed_can_write_nothing(store, days_later):
+    job, stale = add_job(store), store.jobs.claim(new_id("result"))
+    store.tidy()
+    assert store.jobs.renew(stale, None)
+    days_later(1)
+    store.tidy()
+    fresh, model = store.jobs.claim(new_id("result")), new_id("model")
+    assert not store.jobs.renew(stale, None)
+    store.jobs.succeed(stale, new_id("model"), SUMMARY)
+    store.jobs.succeed(fresh, model, SUMMARY)
+    store.jobs.record_death(stale, "exited")
+    assert (store.jobs.get(job).status, store.jobs.get(job).model) == ("succeeded", model)
+    assert [each.id for each in store.models.page(10).items] == [model]
+
+
+def test_tidying_removes_only_what_a_dead_process_left_unfinished(store, settings):
+    committed, unfinished, unknown = add_dataset(store), new_id("dataset"), new_id("dataset")
+    for identifier in (unfinished, unknown):
+        store.folders.path(identifier).mkdir()
+    for identifier in (committed, unfinished):
+        (settings.data_dir / "pending" / identifier).touch()
+    with store.folders.draft("dataset") as in_progress:
+        store.tidy()
+        assert {path.name for path in in_progress.parent.iterdir()} == {committed, unknown, in_progress.name}
+    assert not in_progress.exists()
+
+
+def test_nothing_expires_without_a_retention_time_and_no_waiting_job_with_one(store, settings, days_later):
+    unused, needed = add_dataset(store), add_dataset(store)
+    ended, waiting = add_job(store), add_job(store, needed)
+    store.jobs.cancel(ended)
+
+    def left_after(days, retention_days):
+        days_later(days)
+        with closing(Store(settings.model_copy(update={"retention_days": retention_days}))) as tidier:
+            tidier.tidy()
+        return {path.name for path in settings.data_dir.glob("*/*")}
+
+    assert left_after(1000, None) == left_after(6, 7) == {unused, needed, ended, waiting}
+    assert left_after(8, 7) == {needed, waiting}
