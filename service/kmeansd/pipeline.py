@@ -90,7 +90,10 @@ def predict(
 def memory_needed(source: Source, options: Options, start: Model | None = None, limits: Limits = DEFAULT_LIMITS) -> int:
     """About the bytes that `run` and writing its output take, beyond the source itself."""
     rows, width = shape_of(source, options, start.recipe if start else None, limits)
-    needed = engine.memory_needed(rows, width, _plan(options, False, start)) + source.rows * _REPLY_BYTES_PER_ROW
+    plan = _plan(options, False, start)
+    if plan.k and plan.k > rows:  # the fit says so, which tells more than a refusal for memory
+        plan = replace(plan, k=rows)
+    needed = engine.memory_needed(rows, width, plan) + source.rows * _REPLY_BYTES_PER_ROW
     if isinstance(source, Table):
         needed += 8 * rows * width
     if options.output in ("csv", "parquet"):

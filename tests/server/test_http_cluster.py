@@ -68,6 +68,7 @@ def test_nothing_is_stored_unless_asked(http):
     [
         ("/v1/cluster?k=2", {}, 422, "empty"),
         ("/v1/cluster?k=9", {"json": POINTS}, 422, "5 rows"),
+        ("/v1/cluster?k=2000000000", {"json": POINTS}, 422, "5 rows"),
         ("/v1/cluster?k=2&sead=1", {"json": POINTS}, 422, "'seed'"),
         ("/v1/cluster?k=2&columns=%ff", {"json": POINTS}, 422, "UTF-8"),
         ("/v1/cluster?k=2", {"content": b"[[1,2],[3,NaN]]"}, 422, "row 1"),

@@ -47,6 +47,12 @@ def test_a_failure_names_its_cause(http, client):
         client.result(job)
 
 
+def test_a_result_comes_in_any_output_that_suits_its_rows(http, client):
+    job = client.wait(client.submit(POINTS, k=2))
+    assert client.render_result(job, "plot").content.startswith(b"\x89PNG")
+    assert "image" in problem(http.get(f"/v1/jobs/{job.id}/result?output=image"), 422)
+
+
 def test_bad_requests_are_refused_at_once(http):
     problem(http.post("/v1/jobs?k=0", json=POINTS), 422)
     problem(http.post("/v1/jobs", json={"dataset": "dataset_" + "0" * 32}), 404)

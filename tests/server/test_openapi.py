@@ -35,9 +35,10 @@ def test_the_docs_page_loads_everything_from_this_server(http):
 
 
 def test_schemathesis_finds_no_fault_and_no_mismatch(tmp_path):
-    # No schema can say that k is at most the number of rows, or that a number may also be sent as text.
+    # No schema can say that k is at most the number of rows, or that the content overrules the Content-Type.
+    # Events are left out because a generated job may never end.
     unknowable = "positive_data_acceptance,negative_data_rejection"
-    with serve(max_dataset_bytes="1MiB", workers=0) as server:
+    with serve(max_dataset_bytes="1MiB") as server:
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json", "--seed=1"]
         command += ["--max-examples=10", "--phases=examples,fuzzing", f"--exclude-checks={unknowable}"]
         command += ["--exclude-path-regex=events", "--suppress-health-check=all", "--request-timeout=300"]

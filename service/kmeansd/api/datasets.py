@@ -97,8 +97,8 @@ def _created(dataset: Dataset, response: Response) -> Dataset:
 def _read_blobs(body: Body) -> Blobs:
     try:
         inside = orjson.loads(b"".join(body.content()) or b"{}")
-        return Blobs.model_validate(body.fields() | inside)
+        return Blobs.model_validate({name: orjson.loads(text) for name, text in body.fields().items()} | inside)
     except (orjson.JSONDecodeError, TypeError):
-        raise BadInputError("The body must be a JSON object.") from None
+        raise BadInputError("The body must be a JSON object, and each value in the query a number or matrix.") from None
     except ValidationError as error:
         raise BadOptionError(describe_invalid(error.errors(include_input=False), 0)) from None

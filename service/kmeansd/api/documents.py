@@ -22,7 +22,7 @@ _DATA = {
     "description": "A matrix as nested or flat lists, or a table as a list of records or an object of columns.",
     "anyOf": [{"type": "array", "items": _NUMBERS}, _NUMBERS, {"type": "array"}, {"type": "object"}],
 }
-_DATASET = {"type": "string", "description": "A stored dataset's id, in place of `data`."}
+_DATASET = {"type": ["string", "null"], "description": "A stored dataset's id, in place of `data`."}
 _POINTS = [[1, 1], [1.5, 2], [5, 7], [4.5, 5]]
 _PEOPLE = [{"age": 23, "income": 30}, {"age": 25, "income": 34}, {"age": 58, "income": 91}, {"age": 61, "income": 88}]
 _CSV = "age,income\n23,30\n25,34\n58,91\n61,88\n"
@@ -87,6 +87,7 @@ _OPTIONS = {
     name: {key: value for key, value in schema.items() if key not in ("default", "title")}
     for name, schema in Options.model_json_schema()["properties"].items()
 }
+_OPTIONS["sheet"]["anyOf"].append({"type": "integer"})
 _MODEL_ID = {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}
 
 CLUSTER = _takes_rows(NAMES, _FITS) | _answers("Result")
@@ -94,7 +95,9 @@ SUBMIT = _takes_rows(NAMES, _FITS)
 PREDICT = _takes_rows(PREDICT_OPTIONS, {"matrix": {"data": [[1, 2]]}}, path=[_MODEL_ID]) | _answers("Prediction")
 UPLOAD = _takes_rows(READING_OPTIONS, {"matrix": {"data": _POINTS}, "table": {"data": _PEOPLE}}, stored=False)
 RESULT = _answers("Result")
-EVENTS = {"responses": {"200": {"content": {"text/event-stream": {"schema": {"type": "string"}}}}}}
+_JOB_AS_TEXT = {"type": "string", "contentMediaType": "application/json", "contentSchema": _schema("Job")}
+_EVENT = {"type": "object", "properties": {"data": _JOB_AS_TEXT}, "required": ["data"]}
+EVENTS = {"responses": {"200": {"content": {"text/event-stream": {"itemSchema": _EVENT}}}}}
 _BLOBS = {"schema": _schema("Blobs"), "example": {"centers": [[0, 0], [8, 8]], "rows_per_center": 100, "std": 1}}
 GENERATE = {"requestBody": {"content": {"application/json": _BLOBS}}}
 

@@ -33,9 +33,9 @@ def problem_reply(problem: Problem, headers: Mapping[str, str] | None = None) ->
 
 
 def describe_invalid(errors: Sequence[Mapping[str, Any]], name_at: int) -> str:
-    """The first of pydantic's complaints, without the value. `name_at` is the field's place in its location."""
-    first = errors[0]
-    return f"{quoted(str(first['loc'][name_at]))}: {first['msg'].removeprefix('Value error, ')}."
+    """Pydantic's most specific complaint, without the value. `name_at` is the field's place in its location."""
+    error = max(errors, key=lambda each: len(each["loc"]))
+    return f"{quoted(str(error['loc'][name_at]))}: {error['msg'].removeprefix('Value error, ')}."
 
 
 def _header_list(warnings: list[str]) -> str:

@@ -51,7 +51,8 @@ def _write(store: Store, job: Job, folder: Path, output: Output | None, claim: C
         claim.resize(held + (folder / files.OUTPUT).stat().st_size)
         return Written(load_result(stored), output, (folder / files.OUTPUT).read_bytes())
     source, model = _source(store, job), files.read_model(folder)
-    claim.resize(held + pipeline.memory_needed(source, options.model_copy(update={"output": output})))
+    options = options.model_copy(update={"output": output})
+    claim.resize(held + pipeline.memory_needed(source, options))
     outcome = load_outcome(stored, model, source, options)
     return Written(outcome.result, output, outputs.write(outcome, output))
 

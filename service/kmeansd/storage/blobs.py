@@ -13,15 +13,15 @@ from kmeansd_kernels.arrays import Floats
 
 _BLOCK_VALUES = 2**20
 
-Coordinate = Annotated[float, Field(ge=-1e100, le=1e100)]
+Center = Annotated[list[Annotated[float, Field(ge=-1e100, le=1e100)]], Field(min_length=1)]
 
 
 class Blobs(BaseModel):
     """Gaussian blobs."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, strict=True)
 
-    centers: Annotated[int, Field(ge=1, le=2**31)] | list[list[Coordinate]] = Field(
+    centers: Annotated[int, Field(ge=1, le=2**31)] | Annotated[list[Center], Field(min_length=1)] = Field(
         3, description="A matrix, or how many to draw between -10 and 10."
     )
     columns: int = Field(2, ge=1, le=DEFAULT_LIMITS.columns, description="The length of the centres that are drawn.")
@@ -32,8 +32,8 @@ class Blobs(BaseModel):
     @field_validator("centers")
     @classmethod
     def _rectangular(cls, centers: int | list[list[float]]) -> int | list[list[float]]:
-        if isinstance(centers, list) and not (centers and centers[0] and len(set(map(len, centers))) == 1):
-            raise ValueError("must have at least one row, and rows of one length")
+        if isinstance(centers, list) and len(set(map(len, centers))) > 1:
+            raise ValueError("must have rows of one length")
         return centers
 
     @property
