@@ -5,6 +5,7 @@ from urllib.parse import urlencode
 
 import httpx
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -108,6 +109,13 @@ def test_small_requests_pass_large_ones_and_hanging_up_stops_those(server, http)
         caller.close()
     eventually(lambda: metric(server, "kmeansd_requests_in_progress") == 0)
     assert metric(server, "kmeansd_memory_claimed_bytes") == 0
+
+
+def test_a_refused_body_is_let_go_at_once(server, http):
+    body, process = npy(np.zeros((2**21, 8))), psutil.Process(server.process.pid)
+    before = process.memory_info().rss
+    problem(http.post("/v1/cluster?k=2000000000", content=body), 422)
+    assert process.memory_info().rss < before + len(body) / 2
 
 
 def test_logs_follow_a_request_by_its_id_and_hold_none_of_its_data(server, http):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import gc
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -127,7 +128,11 @@ class Service:
 
     def _run(self, task: Callable[[Work], T], watch: Watch) -> T:
         with self.budget.claim() as claim:
-            return task(Work(watch, claim))
+            try:
+                return task(Work(watch, claim))
+            except Exception as error:
+                _release_locals(error)
+                raise
 
     def _start_crew(self) -> Crew:
         from kmeansd.jobs.crew import Crew  # SQLAlchemy would be a fifth of the time to readiness
@@ -151,6 +156,13 @@ async def service_of(request: Request) -> Service:
 
 
 TheService = Annotated[Service, Depends(service_of)]
+
+
+def _release_locals(error: BaseException | None) -> None:
+    """A traceback would keep the request's body until the next collection, long after its claim has ended."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 async def _on_daemon_thread(task: Callable[[], object]) -> None:
