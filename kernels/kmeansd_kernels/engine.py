@@ -6,6 +6,7 @@ from contextlib import closing
 import numpy as np
 
 from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.memory import method_memory
 from kmeansd_kernels.algorithms.solve import solve
 from kmeansd_kernels.arrays import Floats, Labels, Numbers
 from kmeansd_kernels.backends import devices
@@ -61,7 +62,7 @@ def predict(
 
 def memory_needed(count: int, width: int, plan: Plan) -> int:
     """Bytes that a fit may take, beyond the values themselves."""
-    return count * 32 + plan.likely_k * width * 64
+    return count * 32 + plan.likely_k * width * 64 + method_memory(count, width, plan)
 
 
 def warm_up(announce: Callable[[str], None]) -> None:

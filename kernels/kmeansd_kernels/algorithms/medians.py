@@ -100,8 +100,10 @@ def _sweep(source: Source, rows: Indices, first: int, columns: Floats, weights: 
         whole += weights[0, index]
         for start in range(0, len(columns), 8):
             store(eight, 0, read_unmasked(source, row, first - skip + start))
-            for lane in range(min(8, len(columns) - start)):
-                columns[np.uintp(start + lane), index] = eight[skip + lane]
-    for column in range(len(columns)):
-        guess = median[first + column]
-        median[first + column] = weighted_median(columns[column], weights[0], weights[1], len(rows), whole, guess)
+            for lane in range(8):
+                column = np.uintp(start + lane - skip)  # wraps round before the first
+                if column < np.uintp(len(columns)):
+                    columns[column, index] = eight[lane]
+    for at in range(len(columns)):
+        guess = median[first + at]
+        median[first + at] = weighted_median(columns[at], weights[0], weights[1], len(rows), whole, guess)

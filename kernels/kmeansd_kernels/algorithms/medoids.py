@@ -18,7 +18,7 @@ from kmeansd_kernels.native.pairs import distances_by_label
 from kmeansd_kernels.native.sums import sums_by_label
 
 _SAMPLE_ROWS = 10_000  # inputs of up to twice the sample are searched whole
-_SAMPLE_WORK = 2.4e9  # pairs × (columns + 8), which makes the sample smaller beyond 16 columns
+_SAMPLE_WORK = 8e9  # pairs × (columns + 8), which makes the sample smaller beyond 72 columns
 _LEAST_ROWS_PER_MEDOID = 8
 
 
@@ -27,8 +27,7 @@ def k_medoids(job: Job, centers: Floats) -> Solution:
         job = replace(job, plan=replace(job.plan, empty="reseed"))
     assign_all(job, centers)
     medoids = _central_rows(job.rows)
-    size = min(_SAMPLE_ROWS, math.isqrt(int(_SAMPLE_WORK / (centers.shape[1] + 8))))
-    sample = stand_in(job, max(size, _LEAST_ROWS_PER_MEDOID * len(medoids)), len(medoids))
+    sample = stand_in(job, sample_size(len(medoids), centers.shape[1]), len(medoids))
     solution = lloyd(job, job.rows.take(medoids), _swaps_among(sample, job, medoids))
     if sample is not job and solution.stopped != "time_limit":
         if solution.iterations < job.plan.iteration_limit:
@@ -37,6 +36,10 @@ def k_medoids(job: Job, centers: Floats) -> Solution:
             solution.stopped = "max_iter"
     solution.medoids = _central_rows(job.rows)
     return solution
+
+
+def sample_size(k: int, width: int) -> int:
+    return max(min(_SAMPLE_ROWS, math.isqrt(int(_SAMPLE_WORK / (width + 8)))), _LEAST_ROWS_PER_MEDOID * k)
 
 
 def _central_rows(rows: Rows) -> Indices:

@@ -29,8 +29,8 @@ from kmeansd_kernels.native.sums import sums_by_label
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, run_parts
 from kmeansd_kernels.watch import Watch
 
-EXACT_ROWS = 20_000
-EXACT_VALUES = 8_000_000
+_EXACT_ROWS = 20_000
+_EXACT_VALUES = 8_000_000
 _LEAST_EXACT_ROWS = 2_000
 _STEPS_PER_SECOND = 5e9  # of pairs × (columns + 8), on one slow core
 
@@ -50,7 +50,7 @@ def metrics_of(job: Job, labels: Labels, k: int) -> Metrics:
     weighted = distances if points.weights is None else distances * points.weights
     spreads = np.bincount(labels, weighted, k)[filled] / weights[filled]
     within = float(np.einsum("i,i", weighted, distances))  # BLAS would sum differently on more threads
-    sampled = rows > (limit := _exact_limit(job))
+    sampled = rows > (limit := exact_limit(points.width, watch.seconds_left))
     silhouette, size = (
         _sampled_silhouette(job, labels, weights, limit // 2) if sampled else _silhouette(job, labels, repeats)
     )
@@ -77,10 +77,10 @@ def calinski_harabasz(totals: Totals, within: float, count: float) -> float | No
     return score if math.isfinite(score) else None
 
 
-def _exact_limit(job: Job) -> int:
-    width = job.rows.points.width
-    in_time = math.sqrt(max(job.rows.watch.seconds_left, 0) * _STEPS_PER_SECOND / (width + 8))
-    return int(max(_LEAST_EXACT_ROWS, min(EXACT_ROWS, EXACT_VALUES // width, in_time)))
+def exact_limit(width: int, seconds: float = math.inf) -> int:
+    """The most rows whose silhouette is exact. Of more, half this many are sampled."""
+    in_time = math.sqrt(max(seconds, 0) * _STEPS_PER_SECOND / (width + 8))
+    return int(max(_LEAST_EXACT_ROWS, min(_EXACT_ROWS, _EXACT_VALUES // width, in_time)))
 
 
 def _silhouette(job: Job, labels: Labels, repeats: bool) -> tuple[float | None, int]:

@@ -1,4 +1,4 @@
-"""The weighted median, by a quickselect whose loops have no branches to mispredict."""
+"""The weighted median, by a quickselect that weighs in vectors and moves values only once few are left."""
 
 import math
 
@@ -6,9 +6,11 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.native.jit import inline, routine
-from kmeansd_kernels.native.vectors import least, load, minimum, splat, store, total, where
+from kmeansd_kernels.native.vectors import bits, least, load, lowest_bit, minimum, splat, store, total, where
 
-PADDING = 8  # spare entries that every array needs after its last
+PADDING = 32  # spare entries that every array needs after its last
+_LANES = 8
+_DRAWS = 16
 
 
 @routine
@@ -17,31 +19,37 @@ def weighted_median(values: Floats, weights: Floats, spare: Floats, count: int, 
 
     Where exactly half the weight lies on each side of a gap, it is the gap's middle, so a weight equals a repeat.
     """
-    slack = whole * 1e-13
-    wanted, ceiling, pivot = whole / 2, math.inf, guess
+    wanted, slack, pivot = whole / 2, whole * 1e-13, guess
+    low, high, to_low, to_high = -math.inf, math.inf, 0.0, whole  # it lies between these; the weight up to each
+    ceiling = math.inf  # the least value from `high` on
+    store(values, count, splat(math.inf, PADDING))
     while True:
         below, equal, above = _split(values, weights, count, pivot)
         if below >= wanted - slack:
-            side, whole, ceiling = -1.0, below, min(ceiling, pivot if equal else above)
+            high, to_high, ceiling = pivot, below, min(ceiling, pivot if equal else above)
         elif below + equal > wanted + slack:
             return pivot
         elif below + equal >= wanted - slack:
             return (pivot + min(ceiling, above)) / 2
         else:
-            side, whole, wanted = 1.0, whole - below - equal, wanted - below - equal
-        count, weights = _keep_side(values, weights, spare, count, pivot, side), spare
-        if count == 0:  # rounding of the weights
-            return pivot
-        pivot = _pivot_near(values, count, wanted / whole)
+            low, to_low = pivot, below + equal
+        share = (wanted - to_low) / (to_high - to_low)
+        between, drawn = _pivot_between(values, count, low, high, share)
+        if between <= _DRAWS // 4:
+            count, weights = _keep_between(values, weights, spare, count, low, high), spare
+            wanted, to_low, to_high = wanted - to_low, 0.0, to_high - to_low
+            if count == 0:  # rounding of the weights
+                return pivot
+            between, drawn = _pivot_between(values, count, low, high, share)
+        pivot = drawn
 
 
 @inline
 def _split(values: Floats, weights: Floats, count: int, pivot: float) -> tuple[float, float, float]:
     """The weight below the pivot, the weight equal to it, and the least value above it."""
-    below, equal, above = splat(0.0, PADDING), splat(0.0, PADDING), splat(math.inf, PADDING)
-    store(values, count, above)
-    for at in range(0, count, PADDING):
-        some, shares = load(values, at, PADDING), load(weights, at, PADDING)
+    below, equal, above = splat(0.0, _LANES), splat(0.0, _LANES), splat(math.inf, _LANES)
+    for at in range(0, count, _LANES):
+        some, shares = load(values, at, _LANES), load(weights, at, _LANES)
         below += where(some < pivot, shares, 0.0)
         equal += where(some == pivot, shares, 0.0)
         above = minimum(above, where(pivot < some, some, math.inf))
@@ -49,28 +57,32 @@ def _split(values: Floats, weights: Floats, count: int, pivot: float) -> tuple[f
 
 
 @inline
-def _keep_side(values: Floats, weights: Floats, kept_weights: Floats, count: int, pivot: float, side: float) -> int:
+def _keep_between(values: Floats, weights: Floats, kept_weights: Floats, count: int, low: float, high: float) -> int:
     kept = 0
-    for at in range(count):
-        value = values[at]
-        values[np.uintp(kept)], kept_weights[np.uintp(kept)] = value, weights[at]
-        kept += value * side > pivot * side
+    for start in range(0, count, PADDING):
+        some = load(values, start, PADDING)
+        marks = bits(low < some) & bits(some < high)
+        while marks:
+            at = np.uintp(start + lowest_bit(marks))
+            values[np.uintp(kept)], kept_weights[np.uintp(kept)] = values[at], weights[at]
+            kept, marks = kept + 1, marks & (marks - 1)
+    store(values, kept, splat(math.inf, PADDING))
     return kept
 
 
 @inline
-def _pivot_near(values: Floats, count: int, share: float) -> float:
-    """The last median is a good guess, which leaves the new one near an end: then an extreme of a few cuts the most."""
-    first, second, third = _scattered(values, count, 1), _scattered(values, count, 2), _scattered(values, count, 3)
-    if 0.15 < share < 0.85:
-        return max(min(first, second), min(max(first, second), third))
-    for draw in range(2, 12):
-        other = _scattered(values, count, draw)
-        first = min(first, other) if share < 0.5 else max(first, other)
-    return first
+def _pivot_between(values: Floats, count: int, low: float, high: float, share: float) -> tuple[int, float]:
+    """How many of a few scattered values lie between the bounds, and a pivot about this share of the way along them.
 
-
-@inline
-def _scattered(values: Floats, count: int, draw: int) -> float:
-    """Places that depend on the count, so that no ordinary order of the values makes every pivot a bad one."""
-    return float(values[((count + draw * 7919) * 40503 & 0xFFFF) * count >> 16])
+    The last median is a good guess, which leaves the new one near a bound: then an extreme cuts off the most.
+    """
+    between, smallest, largest, summed = 0, math.inf, -math.inf, 0.0
+    for draw in range(_DRAWS):
+        value = values[np.uintp(((count + draw) * 40503 & 0xFFFF) * count >> 16)]  # steps of the golden ratio
+        inside = (low < value) & (value < high)
+        between += inside
+        smallest, largest = min(smallest, value if inside else math.inf), max(largest, value if inside else -math.inf)
+        summed += value if inside else 0.0
+    if not 0.15 < share < 0.85:
+        return between, smallest if share < 0.5 else largest
+    return between, min(max(summed / between, smallest), largest)
