@@ -1,6 +1,5 @@
 import io
 import os
-import shutil
 import subprocess
 
 import pandas as pd
@@ -9,21 +8,21 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from tests.answers import HOSTILE_NAMES, as_csv, as_png, customers, hostile_csv, rendered
+from tests.programs import require_program
 from tests.servers import serve
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 KEY = "a-key-for-this-test"
 TABLE = as_csv(customers())
 PATIENCE_MILLISECONDS = 120_000
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
 expect.set_options(timeout=PATIENCE_MILLISECONDS)
 
 
 @pytest.fixture(scope="module")
 def site():
+    chromium = require_program("chromium")
     with serve(api_key=KEY) as server, sync_playwright() as playwright:
-        yield server.url, playwright.chromium.launch(executable_path=CHROMIUM)
+        yield server.url, playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture
