@@ -112,7 +112,7 @@ def compare_metrics(name, values, k):
     ours, fit = best_time(
         lambda: kmeansd.fit(values, algorithm="batch", init=start, max_iter=1, include="metrics"), 0.5
     )
-    size = fit.metrics.sample_size if fit.metrics.sampled else None
+    size = fit.metrics["sample_size"] if fit.metrics["sampled"] else None
 
     def peer():
         return (
@@ -122,7 +122,7 @@ def compare_metrics(name, values, k):
         )
 
     theirs, expected = best_time(peer, 0.5)
-    found = fit.metrics.silhouette, fit.metrics.davies_bouldin, fit.metrics.calinski_harabasz
+    found = [fit.metrics[score] for score in ("silhouette", "davies_bouldin", "calinski_harabasz")]
     agreement = f"differ by {np.abs(np.divide(found, expected) - 1).max():.0e}" + (" (sampled)" if size else "")
     report(f"metrics, k={k}, {name}", values, ours, "scikit-learn", theirs, agreement)
 

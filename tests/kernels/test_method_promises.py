@@ -134,7 +134,7 @@ def test_the_plain_back_end_agrees_on_a_read_only_file(cluster, monkeypatch, tmp
     np.save(tmp_path / "rows.npy", noise(30_000, 5).astype(np.float32))
     values = np.load(tmp_path / "rows.npy", mmap_mode="r")
     tuned = cluster(values, k=6, max_iter=6, scale="minmax")
-    monkeypatch.setattr(devices, "choose_backend", lambda *job: ArrayBackend())
+    monkeypatch.setattr(devices, "run", lambda device, load, job: job(ArrayBackend()))
     plain = cluster(values, k=6, max_iter=6, scale="minmax")
     assert_array_equal(tuned.labels, plain.labels)
     assert_allclose(tuned.centroids, plain.centroids)
