@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ByteSize, DirectoryPath, Field, SecretStr, ValidationError
+from pydantic import BeforeValidator, ByteSize, DirectoryPath, Field, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from kmeansd.errors import BadOptionError
@@ -60,6 +60,12 @@ class Settings(BaseSettings):
     body_timeout_seconds: float = Field(60, gt=0, description="How long an upload may stay silent.")
 
     log_level: Literal["info", "warning", "error"] = Field("info", description="Requests are logged at info.")
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _not_a_service_link(cls, port: object) -> object:
+        """Kubernetes sets KMEANSD_PORT=tcp://... in every pod beside a service named kmeansd."""
+        return cls.model_fields["port"].default if str(port).startswith("tcp://") else port
 
     @classmethod
     def load(cls, **overrides: Any) -> Self:

@@ -20,6 +20,11 @@ def test_flags_come_before_variables(monkeypatch):
     assert (settings.port, settings.host, settings.limits.body_bytes) == (2, "127.0.0.1", 2 * 2**20)
 
 
+def test_a_kubernetes_service_link_is_not_taken_for_the_port(monkeypatch):
+    monkeypatch.setenv("KMEANSD_PORT", "tcp://192.0.2.1:80")
+    assert Settings.load().port == 8000
+
+
 @pytest.mark.parametrize("mistake", ["KMEANSD_THREADS", "Cannot listen", "data folder"])
 def test_a_server_that_cannot_start_says_why_in_one_line(tmp_path, mistake):
     (tmp_path / "file").touch()

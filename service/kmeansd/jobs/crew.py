@@ -36,6 +36,7 @@ class Crew:
         self._news.set()
         for thread in self._threads:
             thread.join()
+        self.store.close()
 
     def _supervise(self) -> None:
         with closing(Supervisor(self.store, self._settings, self._stopping)) as supervisor:
