@@ -125,7 +125,7 @@ class Queue(Records[Job]):
         return bool(self._update(_held_by(attempt.result), lease_until=self._lease_end, progress=shown))
 
     def succeed(self, attempt: Attempt, model: str, summary: dict[str, Any]) -> None:
-        ended = {"status": "succeeded", "model": model, "finished_at": time.time()}
+        ended = {"status": "succeeded", "model": model, "progress": None, "finished_at": time.time()}
         with self._database.begin() as connection:
             if connection.execute(jobs.update().where(_held_by(attempt.result)).values(ended)).rowcount:
                 self._models.insert(connection, model, summary)
