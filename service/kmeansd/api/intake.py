@@ -15,11 +15,13 @@ from kmeansd.options import READING_OPTIONS, Options
 from kmeansd.storage.folders import room_in
 
 _ROOM_CHECK_BYTES = 2**22
+_FEW_RECORDS = 32
+_FEW_STRINGS = 128
 
 
 def read_if_trivial(service: Service, body: Body) -> Request | None:
     """For a small body that cannot unpack to anything larger, which costs less to read than a change of thread."""
-    if body.is_small and not body.form and format_of(body.head)[0] in ("json", "npy"):
+    if body.is_small and not body.form and _is_plain(body.head):
         return read_request(body.head, body.fields(), service.limits)
     return None
 
@@ -73,6 +75,13 @@ def rows_of(service: Service, request: Request) -> tuple[Source, int]:
 def refuse_options(options: Options, names: Set[str], reason: str) -> None:
     if given := options.model_fields_set & names:
         raise BadOptionError(f"Option '{min(given)}' {reason}.")
+
+
+def _is_plain(content: bytes) -> bool:
+    """JSON records make a table of all their rows by all their names, which can be vast though the text is short."""
+    kind = format_of(content)[0]
+    few_cells = content.count(b"{") <= _FEW_RECORDS and content.count(b'"') <= 2 * _FEW_STRINGS
+    return kind == "npy" or (kind == "json" and few_cells)
 
 
 def _without_late_options(request: Request) -> Request:
