@@ -6,7 +6,7 @@ from typing import Generic, Literal, Self, TypeVar, get_args
 
 from pydantic import BaseModel, Field
 
-from kmeansd.errors import DiskFullError, KmeansdError, TooLargeError
+from kmeansd.errors import DiskFullError, KmeansdError, OverloadedError
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 SourceKind = Literal["matrix", "table", "image"]
@@ -46,7 +46,7 @@ def explain(error: BaseException) -> KmeansdError | None:
         return error
     code = error.errno if isinstance(error, OSError) else None
     if isinstance(error, MemoryError) or code == errno.ENOMEM:
-        return TooLargeError("The server ran out of memory on this request.")
+        return OverloadedError("The server ran out of memory on this request.")
     if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return DiskFullError("The server's disk is full, so nothing new was stored. Delete datasets or jobs.")
     return None
