@@ -114,6 +114,18 @@ def test_near_ties_are_decided_in_float64(load, width):
         referee.assign(centers + nudge * across)
 
 
+@pytest.mark.parametrize(("width", "apart"), [(2, 1e-3), (16, 0.2), (16, 0.05)])
+def test_near_ties_where_every_column_rounds_the_same_way(load, width, apart):
+    """With equal columns, rounding errors add up to their bound, where in other data they mostly cancel."""
+    rng = np.random.default_rng(9)
+    middles = rng.uniform(1, 1.1, 8) * 1.5 ** np.arange(8) * (-1) ** np.arange(8)
+    line = np.repeat(middles, 40) * (1 + apart * rng.choice([-1, 1], 320) * 10 ** rng.uniform(-6, -2, 320))
+    referee = load(np.append(line, np.zeros(20))[:, None] * np.ones(width))
+    for _ in range(3):
+        halves = middles * apart * rng.uniform(0.5, 1, 8)
+        referee.assign(np.append(middles - halves, middles + halves)[:, None] * np.ones(width))
+
+
 HARD = {
     "float32 offset by 1e6": lambda base: (base + 1e6).astype(np.float32),
     "unix times": lambda base: base * 7 + 1.7e9,
