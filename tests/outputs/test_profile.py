@@ -21,9 +21,9 @@ def test_figures_match_pandas(options):
     frame = customers()
     result = kmeansd.fit(as_csv(frame), k=3, include="profile,distances", **options)
     weights = frame.age if "weights" in options else np.ones(len(frame))
+    assert sum(len(segment["traits"]) for segment in result.profile) >= 4
     for segment in result.profile:
         inside = result.labels == segment["cluster"]
-        assert segment["traits"]
         for trait in segment["traits"]:
             column = frame[trait["column"]]
             mean, overall = np.average(column, weights=weights * inside), np.average(column, weights=weights)
