@@ -1,8 +1,10 @@
 """The one line between a running fit and its caller: progress out, deadline and cancellation in."""
 
 import math
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -24,10 +26,26 @@ class Watch:
 
     def start_clock(self, time_limit: float | None) -> None:
         self._deadline = math.inf if time_limit is None else time.monotonic() + time_limit
+        self.ran_out = False  # some work has been left undone for want of time
 
     @property
     def seconds_left(self) -> float:
         return self._deadline - time.monotonic()
+
+    def has_time(self, seconds: float = 0) -> bool:
+        self.check()
+        enough = self.seconds_left > seconds
+        self.ran_out |= not enough
+        return enough
+
+    @contextmanager
+    def reserving(self, seconds: float) -> Iterator[None]:
+        """Bring the deadline forward, to leave time for what must follow."""
+        deadline, self._deadline = self._deadline, self._deadline - min(seconds, sys.float_info.max)
+        try:
+            yield
+        finally:
+            self._deadline = deadline
 
     def cancel(self) -> None:
         """Safe from any thread."""

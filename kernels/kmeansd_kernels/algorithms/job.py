@@ -30,6 +30,10 @@ class Job:
             self.path.append(centers.copy())
         self.rows.watch.report("iterating", iteration, self.plan.iteration_limit)
 
+    def pass_work(self, k: int) -> int:
+        """A measure of one unpruned pass that, unlike its time, is the same on every machine."""
+        return self.rows.points.count * (k + 4) * (self.rows.points.width + 2)
+
     def cost(self) -> float:
         """What the last assignment leaves to be minimised."""
         costs = self.rows.measure()

@@ -1,6 +1,7 @@
 """Batch k-means. S. Lloyd, "Least squares quantization in PCM", 1982."""
 
 import math
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -15,6 +16,7 @@ from kmeansd_kernels.native.jit import kernel
 # From the centres and their assignment, to new centres and their movement, in the units of the job's cost: for means,
 # weighted and squared. It is infinite if time ran out midway.
 Update = Callable[[Job, Floats, Totals], tuple[Floats, float]]
+_MARGIN = 1.25
 
 
 @kernel
@@ -41,9 +43,14 @@ def lloyd(job: Job, centers: Floats, update: Update = to_means, done: int = 0) -
     """Iterate until a stop rule holds. `done` counts iterations that another method has already made."""
     settled = _Tolerance(job)
     stopped: Stop | None = None
+    began = time.monotonic()
     centers, totals = assign_all(job, centers)
     while not stopped:
         moved_to, movement = update(job, centers, totals)
+        # The rows must end up assigned to the centres returned, so a move needs the time for another pass.
+        if movement and not job.rows.watch.has_time(_MARGIN * (time.monotonic() - began)):
+            return Solution(centers, totals, done, "time_limit")
+        began = time.monotonic()
         done += 1
         if movement == 0:
             stopped = "centroids_unchanged" if totals.moved else "labels_unchanged"
@@ -52,8 +59,6 @@ def lloyd(job: Job, centers: Floats, update: Update = to_means, done: int = 0) -
                 stopped = "centroids_unchanged"
             elif done >= job.plan.iteration_limit:
                 stopped = "max_iter"
-            elif not job.rows.has_time():
-                stopped = "time_limit"
             centers, totals = assign_all(job, moved_to)
         job.passed(done, centers)
     return Solution(centers, totals, done, stopped)

@@ -32,7 +32,7 @@ def covering_sample(job: Job, rough_centers: Floats, size: int, k: int) -> Rows:
     if cost == 0:
         return subset_for(rows, np.unique(rows.labels(), return_index=True)[1], None, k)
     by_cost = size // 4
-    drawn = np.append(_by_weight(job, size - by_cost), rows.draw(_strata(job, by_cost)))
+    drawn = np.append(_by_weight(job, size - by_cost), rows_by_cost(job, by_cost))
     indices, repeats = np.unique(drawn, return_counts=True)
     draws_per_weight = (size - by_cost) / weight + by_cost * rows.gaps_at(indices) / cost
     return subset_for(rows, indices, repeats / draws_per_weight, k)
@@ -41,6 +41,10 @@ def covering_sample(job: Job, rough_centers: Floats, size: int, k: int) -> Rows:
 def _strata(job: Job, count: int) -> Floats:
     """One fraction from each of `count` equal spans, which repeats fewer rows than free draws do."""
     return np.minimum((np.arange(count) + job.rng.random(count)) / count, np.nextafter(1, 0))
+
+
+def rows_by_cost(job: Job, count: int) -> Indices:
+    return job.rows.draw(_strata(job, count))
 
 
 def _by_weight(job: Job, count: int) -> Indices:

@@ -66,9 +66,9 @@ def add_greedily(rows: Rows, centers: Floats, cost: float, fractions: Floats) ->
     """
     grown = np.empty((len(centers) + len(fractions), centers.shape[1]))
     count = put_rows(grown, 0, centers)
-    while count < len(grown) and cost > 0:
+    while count < len(grown) and cost > 0 and rows.has_time():
         candidates = rows.take(rows.draw(fractions[count - len(centers)]))
-        best = _first_least(rows.trial_costs(candidates))
+        best = _first_least(rows.trial_costs(candidates)) if len(candidates) > 1 else 0
         count = put_rows(grown, count, candidates[best : best + 1])
         cost = rows.add_center(candidates[best])
     return grown[:count]
@@ -106,17 +106,19 @@ def _only_center(rows: Rows, center: Floats) -> float:
     return rows.add_center(center)
 
 
-def _topped_up(job: Job, centers: Floats, k: int) -> Floats:
-    """A sample can run out of distinct rows before the data does."""
-    if len(centers) == k:
-        return centers
-    job.rows.assign(centers)
-    return add_greedily(job.rows, centers, job.rows.reset_gaps(True), job.rng.random((k - len(centers), 1)))
+def topped_up(job: Job, centers: Floats, k: int) -> Floats:
+    """A sample can run out of distinct rows before the data does, and seeding can run out of time."""
+    if len(centers) < k and job.rows.has_time():
+        job.rows.assign(centers)
+        centers = add_greedily(job.rows, centers, job.rows.reset_gaps(True), job.rng.random((k - len(centers), 1)))
+    if len(centers) < k and not job.rows.has_time():
+        return np.vstack([centers, job.rows.take(job.random_rows(k - len(centers)))])
+    return centers
 
 
 def _sampled_plus_plus(job: Job, k: int) -> Floats:
     sample = stand_in(job, max(_LEAST_SAMPLE, _SAMPLE_ROWS_PER_CENTER * k), k)
-    return _topped_up(job, plus_plus(sample, k), k)
+    return topped_up(job, plus_plus(sample, k), k)
 
 
 def _distinct_rows(job: Job, k: int) -> Floats:
@@ -124,7 +126,7 @@ def _distinct_rows(job: Job, k: int) -> Floats:
     pool = points.count if points.weights is None else np.flatnonzero(points.weights)
     centers = points.take(job.rng.choice(pool, min(k, pool if isinstance(pool, int) else len(pool)), replace=False))
     firsts = {(center + 0.0).tobytes(): center for center in centers}  # adding 0 turns -0 into 0
-    return _topped_up(job, np.array(list(firsts.values())), k)
+    return topped_up(job, np.array(list(firsts.values())), k)
 
 
 def _uniform(job: Job, k: int) -> Floats:

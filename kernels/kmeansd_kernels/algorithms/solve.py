@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from kmeansd_kernels.algorithms.auto import auto_kmeans
 from kmeansd_kernels.algorithms.job import Job, Solution
 from kmeansd_kernels.algorithms.lloyd import lloyd
 from kmeansd_kernels.algorithms.medians import k_medians
@@ -14,7 +15,6 @@ from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.plan import Algorithm
 
 _METHODS: dict[Algorithm, Callable[[Job, Floats], Solution]] = {
-    "auto": lloyd,
     "batch": lloyd,
     "sampled": sampled_kmeans,
     "online": online_kmeans,
@@ -51,6 +51,8 @@ def _best_of_restarts(job: Job, k: int) -> Solution:
 
 def _run(job: Job, k: int) -> Solution:
     job.path = []
+    if job.plan.algorithm == "auto":
+        return auto_kmeans(job, k)
     centers = starting_centers(job, k)
     job.passed(0, centers)
     return _METHODS[job.plan.algorithm](job, centers)

@@ -85,8 +85,7 @@ class Rows(ABC):
         return self.points.take(indices)
 
     def has_time(self) -> bool:
-        self.watch.check()
-        return self.watch.seconds_left > 0
+        return self.watch.has_time()
 
     def subset(self, indices: Indices, weights: Floats | None) -> "Rows":
         """These rows (repeats allowed) with new weights and fresh state, on the same device."""

@@ -16,12 +16,28 @@ from numba.extending import overload, overload_method
 from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Totals
 from kmeansd_kernels.native.jit import Function, inline, kernel
-from kmeansd_kernels.native.vectors import Vector, convert, load, minimum, splat, stack, store, total, where
+from kmeansd_kernels.native.sums import MOST_CANCELLATION
+from kmeansd_kernels.native.vectors import (
+    Vector,
+    bits,
+    convert,
+    load,
+    lowest_bit,
+    minimum,
+    multiply_add,
+    pointer,
+    splat,
+    stack,
+    store,
+    total,
+    where,
+)
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
 
 TILE = 16
-MOST_WORK = 1_500_000  # rows × centres × (columns + 2): a pass then takes about a tenth of a millisecond
+MOST_WORK = 2_000_000  # rows × centres × (columns + 2): a pass then takes about a tenth of a millisecond
+_KEPT_SUMS = 64  # with more centres, adding up afresh is a small part of the work
 _WEIGHT, _ASSIGNED, _GAP = range(3)
 
 
@@ -35,7 +51,9 @@ class Tiles(NamedTuple):
     rows: int
     norm: int
     values: Floats  # (tiles, width, TILE)
-    addends: Floats  # (rows, width + 1 rounded up to 4): the weighted point, then its weight
+    addends: Floats  # (rows, width + 2 rounded up to 4): the weighted point, its weight, and its absolute sum
+    sums: Floats  # (_KEPT_SUMS, the same): of the addends, for each cluster
+    peaks: Floats  # (_KEPT_SUMS, 2): the most that each cluster's last two sums have been
     per_row: Floats  # (3, tiles * TILE): weight, gap to the assigned centre, gap
     tile_costs: Floats  # (tiles,): running totals
     label_of: Labels  # (tiles * TILE + 1,); the last entry is k
@@ -117,27 +135,44 @@ def _method(function: Function) -> Function:
 
 
 @kernel
-def _lay_out(points: Floats, weights: Floats) -> tuple[Floats, Floats, Floats, Floats, Labels]:
+def _lay_out(points: Floats, weights: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats, Floats, Labels]:
     count, width = points.shape
-    tiles = -(-count // TILE)
-    values, addends = np.zeros((tiles, width, TILE)), np.zeros((count, width // 4 * 4 + 4))
+    tiles, stride = -(-count // TILE), (width + 5) // 4 * 4
+    values, addends = np.zeros((tiles, width, TILE)), np.zeros((count, stride))
     per_row = np.zeros((3, tiles * TILE))
     for row in range(count):
         per_row[_WEIGHT, row] = addends[row, width] = weights[row]
+        point, weight, mass = pointer(points, row * width), weights[row], 0.0
+        lane, addend = pointer(values, row // TILE * width * TILE + row % TILE), pointer(addends, row * stride)
         for column in range(width):
-            values[row // TILE, column, row % TILE] = points[row, column]
-            addends[row, column] = points[row, column] * weights[row]
-    return values, addends, per_row, np.zeros(tiles), np.zeros(tiles * TILE + 1, np.int32)
+            lane[column * TILE], addend[column] = point[column], point[column] * weight
+            mass += abs(point[column])
+        addend[width + 1] = mass * weight
+    sums, peaks = np.empty((_KEPT_SUMS, stride)), np.empty((_KEPT_SUMS, 2))
+    return values, addends, sums, peaks, per_row, np.zeros(tiles), np.zeros(tiles * TILE + 1, np.int32)
 
 
 @inline
-def _gaps(rows: Tiles, tile: int, centers: Floats, center: int) -> Vector:
+def add_step(gap: Vector, step: Vector, norm: int, width: int) -> Vector:
+    """How a gap that decides a label is summed, column by column, on either CPU back end.
+
+    With few columns this rounds exactly as NumPy does. With more, NumPy's order differs anyway, and fusing is faster.
+    """
+    if norm == 1:
+        return gap + abs(step)
+    return gap + step * step if width < 8 else multiply_add(step, step, gap)
+
+
+@inline
+def _gaps(rows: Tiles, tile: int, centers: Floats, first: int, second: int) -> tuple[Vector, Vector]:
+    """To two centres at once, which keeps enough sums in flight. The compiler drops one that goes unused."""
     width = rows.values.shape[1]
-    gaps = splat(0.0, TILE)
+    to_first = to_second = splat(0.0, TILE)
     for column in range(width):
-        step = load(rows.values, (tile * width + column) * TILE, TILE) - centers[center, column]
-        gaps += abs(step) if rows.norm == 1 else step * step
-    return gaps
+        values = load(rows.values, (tile * width + column) * TILE, TILE)
+        to_first = add_step(to_first, values - pointer(centers, first * width)[column], rows.norm, width)
+        to_second = add_step(to_second, values - pointer(centers, second * width)[column], rows.norm, width)
+    return to_first, to_second
 
 
 @inline
@@ -146,32 +181,71 @@ def _at(rows: Tiles, field: int, tile: int) -> int:
 
 
 @inline
-def _label_rows(rows: Tiles, centers: Floats, sums: Floats) -> int:
-    labels, stride, moved = stack(np.int32, TILE), sums.shape[1], 0
-    renewed = rows.label_of[-1] != len(centers)
-    rows.label_of[-1] = len(centers)
+def _label_rows(rows: Tiles, centers: Floats, sums: Floats, renewed: bool) -> int:
+    """Unless `renewed`, `sums` are kept up to date."""
+    old, moved = stack(np.int32, TILE), 0
     for tile in range(len(rows.values)):
-        best, label = _gaps(rows, tile, centers, 0), splat(0.0, TILE)
-        for center in range(1, len(centers)):
-            gaps = _gaps(rows, tile, centers, center)
-            label, best = where(gaps < best, center, label), minimum(gaps, best)
+        best, label = splat(math.inf, TILE), splat(0.0, TILE)
+        for center in range(0, len(centers), 2):
+            first, second = _gaps(rows, tile, centers, center, min(center + 1, len(centers) - 1))
+            nearer = where(second < first, center + 1, splat(float(center), TILE))
+            gaps = minimum(first, second)
+            label, best = where(gaps < best, nearer, label), minimum(gaps, best)
         store(rows.per_row, _at(rows, _ASSIGNED, tile), best)
-        store(labels, 0, convert(label, np.int32))
-        for lane in range(min(TILE, rows.rows - tile * TILE)):
-            row = np.uintp(tile * TILE + lane)
-            moved += (renewed | (labels[lane] != rows.label_of[row])) & (rows.per_row[_WEIGHT, row] > 0)
-            rows.label_of[row] = labels[lane]
-            for column in range(0, stride, 4):
-                at = labels[lane] * stride + column
-                store(sums, at, load(sums, at, 4) + load(rows.addends, (tile * TILE + lane) * stride + column, 4))
+        store(old, 0, load(rows.label_of, tile * TILE, TILE))
+        store(rows.label_of, tile * TILE, convert(label, np.int32))
+        weighty = bits(load(rows.per_row, _at(rows, _WEIGHT, tile), TILE) != 0)
+        changed = 0 if renewed else weighty & bits(convert(label, np.int32) != load(old, 0, TILE))
+        while changed:
+            lane = lowest_bit(changed)
+            _add_row(rows, tile * TILE + lane, sums, old[lane], -1.0)
+            _add_row(rows, tile * TILE + lane, sums, rows.label_of[tile * TILE + lane], 1.0)
+            moved, changed = moved + 1, changed & changed - 1
+    return moved
+
+
+@inline
+def _add_row(rows: Tiles, row: int, sums: Floats, cluster: int, sign: float) -> None:
+    stride = sums.shape[1]
+    for column in range(0, stride, 4):
+        at = cluster * stride + column
+        store(sums, at, load(sums, at, 4) + load(rows.addends, row * stride + column, 4) * sign)
+
+
+@inline
+def _spoiled(rows: Tiles, k: int) -> bool:
+    """Whether a sum has shrunk so far that rounding has taken its low digits."""
+    spoiled = False
+    for cluster in range(k):
+        for field in range(2):
+            amount = rows.sums[cluster, rows.values.shape[1] + field]
+            spoiled |= amount * MOST_CANCELLATION < rows.peaks[cluster, field]
+            rows.peaks[cluster, field] = max(rows.peaks[cluster, field], amount)
+    return spoiled
+
+
+@inline
+def _update(rows: Tiles, centers: Floats, sums: Floats) -> int:
+    k, renewed = len(centers), rows.label_of[-1] != len(centers)
+    rows.label_of[-1] = k
+    moved = _label_rows(rows, centers, sums, renewed)
+    if renewed or k > _KEPT_SUMS or _spoiled(rows, k):
+        for at in range(0, k * sums.shape[1], 4):
+            store(sums, at, splat(0.0, 4))
+        for row in range(rows.rows):
+            _add_row(rows, row, sums, pointer(rows.label_of, 0)[row], 1.0)
+            moved += renewed & (pointer(rows.per_row, 0)[row] > 0)
+        for cluster in range(min(k, _KEPT_SUMS)):
+            store(rows.peaks, 2 * cluster, load(sums, cluster * sums.shape[1] + centers.shape[1], 2))
     return moved
 
 
 @_method
 def assign(rows: Tiles, centers: Floats) -> Totals:
     k, width = centers.shape
-    padded, sums, weights = np.zeros((k, rows.addends.shape[1])), np.empty((k, width)), np.empty(k)
-    moved = _label_rows(rows, centers, padded)
+    padded = rows.sums if k <= _KEPT_SUMS else np.zeros((k, rows.sums.shape[1]))
+    moved = _update(rows, centers, padded)
+    sums, weights = np.empty((k, width)), np.empty(k)
     for center in range(k):
         weights[center] = padded[center, width]
         for column in range(width):
@@ -207,18 +281,22 @@ def reset_gaps(rows: Tiles, assigned: bool) -> float:
 
 
 @inline
-def _lowered(rows: Tiles, tile: int, centers: Floats, center: int) -> Vector:
-    return minimum(_gaps(rows, tile, centers, center), load(rows.per_row, _at(rows, _GAP, tile), TILE))
+def _lowered(rows: Tiles, tile: int, gaps: Vector) -> Vector:
+    return minimum(gaps, load(rows.per_row, _at(rows, _GAP, tile), TILE))
 
 
 @_method
 def trial_costs(rows: Tiles, candidates: Floats) -> Floats:
     costs = np.empty(len(candidates))
-    for candidate in range(len(candidates)):
-        cost = splat(0.0, TILE)
+    for first in range(0, len(candidates), 2):
+        second = min(first + 1, len(candidates) - 1)
+        first_cost = second_cost = splat(0.0, TILE)
         for tile in range(len(rows.values)):
-            cost += _lowered(rows, tile, candidates, candidate) * load(rows.per_row, _at(rows, _WEIGHT, tile), TILE)
-        costs[candidate] = total(cost)
+            to_first, to_second = _gaps(rows, tile, candidates, first, second)
+            weights = load(rows.per_row, _at(rows, _WEIGHT, tile), TILE)
+            first_cost += _lowered(rows, tile, to_first) * weights
+            second_cost += _lowered(rows, tile, to_second) * weights
+        costs[first], costs[second] = total(first_cost), total(second_cost)
     return costs
 
 
@@ -226,7 +304,7 @@ def trial_costs(rows: Tiles, candidates: Floats) -> Floats:
 def add_center(rows: Tiles, center: Floats) -> float:
     added, cost = center.reshape(1, len(center)), 0.0
     for tile in range(len(rows.values)):
-        cost = _set_gaps(rows, tile, _lowered(rows, tile, added, 0), cost)
+        cost = _set_gaps(rows, tile, _lowered(rows, tile, _gaps(rows, tile, added, 0, 0)[0]), cost)
     return cost
 
 

@@ -9,12 +9,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.core import caching
+from numba.core import caching, serialize
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent.parent
 _OWN_IMPORT = re.compile(r"^from kmeansd_kernels\.([\w.]+) import", re.MULTILINE)
+
+# Numba calls this for each array or named tuple that it returns, and crashes if Ctrl-C interrupts it. Behind a cache
+# that is written in C, no Python runs there.
+serialize._numba_unpickle = functools.cache(serialize._numba_unpickle)
 
 
 def kernel(function: Function) -> Function:

@@ -16,7 +16,7 @@ from kmeansd_kernels.watch import Watch
 _WEIGHT, _MEMBERS, _MASS, _ARRIVALS = range(4)
 _EXTRAS = 8
 _LEAST_BUDGET = 1 << 26
-_MOST_CANCELLATION = 4096
+MOST_CANCELLATION = 4096
 
 
 class Ledger(NamedTuple):
@@ -122,7 +122,7 @@ def settle(ledger: Ledger, width: int) -> tuple[Floats, Floats, int, bool]:
             balance[cluster], ledger.peaks[cluster] = 0.0, 0.0
         for peak, field in enumerate((_WEIGHT, _MASS)):
             amount = balance[cluster, extras + field]
-            spoiled |= amount * _MOST_CANCELLATION < ledger.peaks[cluster, peak]
+            spoiled |= amount * MOST_CANCELLATION < ledger.peaks[cluster, peak]
             ledger.peaks[cluster, peak] = max(ledger.peaks[cluster, peak], amount)
         weights[cluster] = balance[cluster, extras + _WEIGHT]
         for column in range(width):

@@ -2,8 +2,11 @@
 
 import math
 
-from kmeansd_kernels.arrays import Floats, Labels, Numbers
+from kmeansd_kernels.arrays import Floats, Labels
+from kmeansd_kernels.backends.cpu.labeller import Pass
+from kmeansd_kernels.backends.small import add_step
 from kmeansd_kernels.native.jit import inline, routine
+from kmeansd_kernels.native.source import read_row
 from kmeansd_kernels.native.vectors import Vector, load, multiply_add, splat, total
 
 _ORDER_MATTERS = 1 + 1e-11  # gaps this close may swap places when summed in another order
@@ -34,8 +37,10 @@ def gap_below(point: Floats, centers: Floats, center: int, norm: int, limit: flo
 
 
 @routine
-def nearest_among(point: Floats, centers: Floats, norm: int, candidates: Labels, count: int, tied: Numbers) -> int:
-    """The nearest of the first `count` candidates, which may be in any order. A tie sets `tied[0]`."""
+def nearest_among(current: Pass, row: int, point: Floats, candidates: Labels, count: int) -> int:
+    """The nearest of the first `count` candidates, which may be in any order. `point` is scratch space."""
+    centers, norm = current.centers.exact, current.norm
+    read_row(current.source, row, point)
     nearest, best, second = -1, math.inf, math.inf
     for index in range(count):
         gap = gap_below(point, centers, candidates[index], norm, best * _ORDER_MATTERS)
@@ -46,22 +51,21 @@ def nearest_among(point: Floats, centers: Floats, norm: int, candidates: Labels,
     if second > best * _ORDER_MATTERS:
         return nearest
 
-    tied[0] = 1
+    current.tied[0] = 1
     limit, best = best * _ORDER_MATTERS, math.inf
     for index in range(count):
         center = candidates[index]
         if gap_below(point, centers, center, norm, limit) <= limit:
-            gap = _gap_in_column_order(point, centers, center, norm)
+            gap = _gap_in_column_order(point, centers, center, norm, current.source.width)
             if gap < best or (gap == best and center < nearest):
                 nearest, best = center, gap
     return nearest
 
 
 @inline
-def _gap_in_column_order(point: Floats, centers: Floats, center: int, norm: int) -> float:
+def _gap_in_column_order(point: Floats, centers: Floats, center: int, norm: int, width: int) -> float:
     """Rounds as the small back end does, so that a row gets one label however many come with it."""
-    gap = 0.0
-    for column in range(len(point)):
-        step = point[column] - centers[center, column]
-        gap += abs(step) if norm == 1 else step * step
-    return gap
+    gap = splat(0.0, 1)
+    for column in range(width):
+        gap = add_step(gap, load(point, column, 1) - centers[center, column], norm, width)
+    return float(total(gap))

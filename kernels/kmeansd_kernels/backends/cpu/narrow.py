@@ -12,8 +12,8 @@ from kmeansd_kernels.arrays import Floats, Indices, Labels, Singles
 from kmeansd_kernels.backends.cpu.exact import add_gap, nearest_among
 from kmeansd_kernels.backends.cpu.frame import INFINITY, ROUND_DOWN, ROUND_UP, ROUNDING, TINY, Centers, read_framed
 from kmeansd_kernels.backends.cpu.labeller import Labeller, Pass, list_bits, set_label
-from kmeansd_kernels.native.jit import inline, kernel, routine
-from kmeansd_kernels.native.source import Row, Source, locate, prefetch, read_row, round_up
+from kmeansd_kernels.native.jit import inline, kernel
+from kmeansd_kernels.native.source import Row, Source, locate, prefetch, round_up
 from kmeansd_kernels.native.squares import transpose
 from kmeansd_kernels.native.threads import Parts, first_part, halted, next_part, run_parts, span_of
 from kmeansd_kernels.native.vectors import (
@@ -178,16 +178,10 @@ def _label_tile(current: Pass, leads: Leads, scratch: Scratch, part: int, at: in
     store(labels, 0, label)
     store(lead, 0, second * (1 - error) - best * (1 + error) - length * (5 * ROUNDING) - TINY)
     rows, of_row, spent = pointer(scratch.active, at), pointer(leads.of_row, 0), pointer(leads.spent, 0)
+    everyone = scratch.every_center
     for lane in range(count):
         row, nearest = rows[lane], labels[lane]
         of_row[row] = (lead[lane] + spent[nearest]) * ROUND_DOWN
         if not lead[lane] > 0:
-            of_row[row], nearest = 0, _nearest_exactly(current, scratch, row)
+            of_row[row], nearest = 0, nearest_among(current, row, scratch.point, everyone, len(everyone))
         set_label(current, part, row, nearest)
-
-
-@routine
-def _nearest_exactly(current: Pass, scratch: Scratch, row: int) -> int:
-    read_row(current.source, row, scratch.point)
-    candidates = scratch.every_center
-    return nearest_among(scratch.point, current.centers.exact, current.norm, candidates, len(candidates), current.tied)

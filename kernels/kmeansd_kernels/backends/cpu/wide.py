@@ -33,8 +33,8 @@ from kmeansd_kernels.backends.cpu.quantized import (
     relative_error,
     score_margin,
 )
-from kmeansd_kernels.native.jit import inline, kernel, routine
-from kmeansd_kernels.native.source import Source, locate, prefetch, read_row
+from kmeansd_kernels.native.jit import inline, kernel
+from kmeansd_kernels.native.source import Source, locate, prefetch
 from kmeansd_kernels.native.threads import Parts, first_part, halted, next_part, run_parts, span_of
 from kmeansd_kernels.native.vectors import (
     LANES,
@@ -232,7 +232,7 @@ def _decide(current: Pass, groups: Groups, bounds: Bounds, block: Block, part: i
     pointer(bounds.upper, 0)[row] = distance = distance_above(score + facts[SQUARE], facts[LENGTH], bounds.error)
     cut = score + score_margin(distance, facts[LENGTH], bounds.longest_center, bounds.error)
     count = _list_candidates(groups, bounds, block, place, own, cut)
-    nearest = block.candidates[0] if count == 1 else _nearest_exactly(current, block, row, count)
+    nearest = block.candidates[0] if count == 1 else nearest_among(current, row, block.point, block.candidates, count)
 
     slots, lower = pointer(groups.slot_of, 0), pointer(bounds.lower, _lower_at(row, bounds.groups))
     group = slots[nearest] // groups.size
@@ -286,9 +286,3 @@ def _renew_lower(groups: Groups, bounds: Bounds, lower: Memory, minima: Memory, 
         stored = _stored_lower(bounds, scores, facts, load(groups.drift, first, LANES))
         store(lower, first, where(scores < INFINITY, stored, load(lower, first, LANES)))
         store(minima, first, splat(INFINITY, LANES))
-
-
-@routine
-def _nearest_exactly(current: Pass, block: Block, row: int, count: int) -> int:
-    read_row(current.source, row, block.point)
-    return nearest_among(block.point, current.centers.exact, 2, block.candidates, count, current.tied)

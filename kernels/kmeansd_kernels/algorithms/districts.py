@@ -1,0 +1,67 @@
+"""Starting centres for hundreds of clusters and more, in two levels.
+
+A coarse clustering divides the rows into districts, and each district finds its share of the centres. Its rows meet
+only those, so the whole costs a fraction of one exact pass.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.merging import merge_cheapest
+from kmeansd_kernels.algorithms.sampling import even_sample, rows_by_cost, subset_for
+from kmeansd_kernels.algorithms.search import descend
+from kmeansd_kernels.arrays import Floats, Indices
+
+LEAST_CENTERS = 200
+_CENTERS_PER_DISTRICT = 64
+_COARSE_ROWS_PER_CENTER = 16
+_MOST_ROWS_PER_CENTER = 256
+_COARSE_STEPS, _FINE_STEPS = 5, 3
+
+
+def district_centers(job: Job, k: int) -> Floats:
+    """Up to k: a district may have fewer rows than its share."""
+    rows, count = job.rows, k // _CENTERS_PER_DISTRICT
+    sample = replace(job, rows=even_sample(job, _COARSE_ROWS_PER_CENTER * k, count))
+    coarse = descend(sample.rows, sample.rows.take(sample.random_rows(count)), _COARSE_STEPS, 0.0, job.spherical)
+    weights = rows.assign(coarse.centers).weights
+    cost = rows.reset_gaps(assigned=True)
+    # Rows drawn by cost give small, far clusters a centre, which rows drawn evenly would not.
+    outlying = rows_by_cost(job, k // 4) if cost else np.empty(0, np.int64)
+    labels = rows.labels()
+    order = np.argsort(labels.astype(np.min_scalar_type(count)), kind="stable")
+    districts = np.split(order, np.cumsum(np.bincount(labels, minlength=count))[:-1])
+    shares = _shares(k, weights, rows.measure().squared, np.array([len(members) for members in districts]))
+    found = []
+    for district in np.flatnonzero(shares):
+        rows.watch.report("seeding", int(district), count)
+        extra = outlying[labels[outlying] == district]
+        found.append(_centers_of(job, districts[district], extra, int(shares[district])))
+    return np.vstack(found)
+
+
+def _shares(k: int, weights: Floats, costs: Floats, sizes: Indices) -> Indices:
+    """One centre for each district with rows, and the rest by its weight and cost."""
+    shares = (weights > 0).astype(np.int64)
+    claims = np.sqrt(weights) * np.sqrt(costs)
+    while (spare := k - shares.sum()) and (open_claims := claims * (shares < sizes)).any():
+        running = np.cumsum(open_claims)
+        shares = np.minimum(
+            shares + np.diff(np.round(running / running[-1] * spare), prepend=0).astype(np.int64), sizes
+        )
+    return shares
+
+
+def _centers_of(job: Job, members: Indices, outlying: Indices, k: int) -> Floats:
+    """Twice as many as are wanted, merged down: that is both quicker and better than k-means++ here."""
+    points = job.rows.points
+    weights = points.weights_of(members)
+    members = members if weights is None else members[weights > 0]
+    if len(members) > _MOST_ROWS_PER_CENTER * k:
+        members = np.union1d(job.rng.choice(members, _MOST_ROWS_PER_CENTER * k, replace=False), outlying)
+    starts = np.union1d(job.rng.choice(members, min(2 * k, len(members)), replace=False), outlying[: 2 * k])
+    rows = subset_for(job.rows, members, points.weights_of(members), len(starts))
+    found = descend(rows, points.take(starts), _FINE_STEPS, 0.0, job.spherical)
+    return merge_cheapest(found.centers, found.cluster_weights, k, job.spherical)

@@ -1,0 +1,89 @@
+"""Escapes local minima by adding centres where the error is, and then removing those that are missed least.
+
+After B. Fritzke, "Breathing K-Means", 2020. Here new centres are drawn as in k-means++, so that every round tries
+something else, and removal is Ward's merge, which needs only the clusters' means and weights.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansd_kernels.algorithms.lloyd import cluster_means
+from kmeansd_kernels.algorithms.merging import merge_cheapest
+from kmeansd_kernels.algorithms.seeding import add_greedily, put_rows
+from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.backends.interface import Rows
+from kmeansd_kernels.backends.small import portable
+
+# As shares of one cluster's mean cost, since one misplaced centre matters less to the whole as k grows.
+_SETTLED_GAIN = 5e-4
+_WORTHWHILE_GAIN = 3e-3
+
+
+class Minimum(NamedTuple):
+    centers: Floats
+    cluster_weights: Floats
+    cost: float
+
+
+class Pace(NamedTuple):
+    spherical: bool
+    inhale_steps: int = 4
+    exhale_steps: int = 25
+    patience: int = 4  # rounds in a row that may bring no gain
+
+
+@portable
+def descend(rows: Rows, centers: Floats, steps: int, rough_cost: float, spherical: bool) -> Minimum:
+    """Lloyd steps, until one gains next to nothing."""
+    while True:
+        totals = rows.assign(centers)
+        centers, movement = cluster_means(centers, totals, spherical)
+        steps -= 1
+        if steps <= 0 or movement <= _SETTLED_GAIN * rough_cost / len(centers) or not rows.has_time():
+            # Moving to the means lowers the cost by the movement, so no further pass is needed.
+            return Minimum(centers, totals.weights, max(rows.measure().squared.sum() - movement, 0.0))
+
+
+@portable
+def best_start(rows: Rows, firsts: Floats, fractions: Floats, steps: int, spherical: bool) -> Minimum:
+    """k-means++ from each of `firsts`, then a few Lloyd steps. `fractions` is (starts, k - 1, trials)."""
+    best = Minimum(firsts, firsts[0], np.inf)
+    for start in range(len(firsts)):
+        rows.reset_gaps(False)
+        centers = add_greedily(rows, firsts[start : start + 1], rows.add_center(firsts[start]), fractions[start])
+        found = descend(rows, centers, steps, best.cost if start else 0.0, spherical)
+        if found.cost < best.cost * (1 - 1e-11):
+            best = found
+        if not rows.has_time():
+            break
+    return best
+
+
+@portable
+def inhale(rows: Rows, centers: Floats, fractions: Floats) -> Floats:
+    """Add a centre for each row of `fractions`. With one trial each they are drawn at once, which takes one pass."""
+    rows.assign(centers)
+    cost = rows.reset_gaps(True)
+    if fractions.shape[1] > 1 or cost == 0:
+        return add_greedily(rows, centers, cost, fractions)
+    grown = np.empty((len(centers) + len(fractions), centers.shape[1]))
+    put_rows(grown, put_rows(grown, 0, centers), rows.take(rows.draw(fractions.ravel())))
+    return grown
+
+
+@portable
+def breathe(rows: Rows, best: Minimum, fractions: Floats, pace: Pace) -> Minimum:
+    """`fractions` is (most rounds, most centres to add, trials). After a failure, the next round adds fewer."""
+    k, most, failures = len(best.centers), fractions.shape[1], 0
+    for turn in range(len(fractions)):
+        if failures == pace.patience or best.cost == 0 or not rows.has_time():
+            break
+        grown = inhale(rows, best.centers, fractions[turn, : most - failures % most])
+        inhaled = descend(rows, grown, pace.inhale_steps, best.cost, pace.spherical)
+        shrunk = merge_cheapest(inhaled.centers, inhaled.cluster_weights, k, pace.spherical)
+        exhaled = descend(rows, shrunk, pace.exhale_steps, best.cost, pace.spherical)
+        failures = 0 if exhaled.cost < best.cost * (1 - _WORTHWHILE_GAIN / k) else failures + 1
+        if exhaled.cost < best.cost * (1 - 1e-11):
+            best = exhaled
+    return best
