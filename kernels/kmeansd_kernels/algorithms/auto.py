@@ -6,7 +6,7 @@ from dataclasses import replace
 from kmeansd_kernels.algorithms.districts import LEAST_CENTERS, district_centers
 from kmeansd_kernels.algorithms.job import Job, Solution
 from kmeansd_kernels.algorithms.lloyd import lloyd
-from kmeansd_kernels.algorithms.search import Minimum, Pace, best_start, breathe, descend
+from kmeansd_kernels.algorithms.search import DRAWS, Minimum, Pace, best_start, breathe, descend
 from kmeansd_kernels.algorithms.seeding import stand_in, starting_centers, topped_up, trial_count
 from kmeansd_kernels.arrays import Floats
 
@@ -54,7 +54,7 @@ def _improved(job: Job, found: Minimum, reduction: int) -> Minimum:
     k = len(found.centers)
     work = job.pass_work(k)
     rounds, patience = min(max(int(_ROUNDS_WORK / work), 2), 50), min(max(int(_SPARE_WORK / work), 3 + reduction), 12)
-    fractions = job.rng.random((rounds, min(k + 1, 6 + k // 12), 2 if k < LEAST_CENTERS else 1))
+    fractions = job.rng.random((rounds, min(k + 1, 6 + k // 12), DRAWS))
     return breathe(job.rows, found, fractions, Pace(job.spherical, patience=patience))
 
 

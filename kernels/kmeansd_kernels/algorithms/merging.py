@@ -10,14 +10,20 @@ from kmeansd_kernels.native.vectors import load, multiply_add, splat, total
 
 
 @inline
-def _merge_cost(means: Floats, weights: Floats, first: int, second: int) -> float:
-    width, squares = means.shape[1], splat(0.0, 8)
+def squared_distance(these: Floats, this: int, those: Floats, that: int) -> float:
+    width, squares = these.shape[1], splat(0.0, 8)
     for column in range(0, width - 7, 8):
-        step = load(means, first * width + column, 8) - load(means, second * width + column, 8)
+        step = load(these, this * width + column, 8) - load(those, that * width + column, 8)
         squares = multiply_add(step, step, squares)
     gap = total(squares)
     for column in range(width - width % 8, width):
-        gap += (means[first, column] - means[second, column]) ** 2
+        gap += (these[this, column] - those[that, column]) ** 2
+    return float(gap)
+
+
+@inline
+def _merge_cost(means: Floats, weights: Floats, first: int, second: int) -> float:
+    gap = squared_distance(means, first, means, second)
     both = weights[first] + weights[second]
     return float(gap * weights[first] * (weights[second] / both)) if both else 0.0
 

@@ -1,6 +1,6 @@
 """Escapes local minima by adding centres where the error is, and then removing those that are missed least.
 
-After B. Fritzke, "Breathing K-Means", 2020. Here new centres are drawn as in k-means++, so that every round tries
+After B. Fritzke, "Breathing K-Means", 2020. Here new centres come from rows drawn by cost, so that every round tries
 something else, and removal is Ward's merge, which needs only the clusters' means and weights.
 """
 
@@ -9,15 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd_kernels.algorithms.lloyd import cluster_means
-from kmeansd_kernels.algorithms.merging import merge_cheapest
+from kmeansd_kernels.algorithms.merging import merge_cheapest, squared_distance
 from kmeansd_kernels.algorithms.seeding import add_greedily, put_rows
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends.interface import Rows
 from kmeansd_kernels.backends.small import portable
+from kmeansd_kernels.native.jit import kernel
 
 # As shares of one cluster's mean cost, since one misplaced centre matters less to the whole as k grows.
 _SETTLED_GAIN = 5e-4
 _WORTHWHILE_GAIN = 3e-3
+DRAWS = 4  # for each new centre
+_FEW_COLUMNS, _FEW_CENTERS = 8, 200
+_REACH = 0.35
 
 
 class Minimum(NamedTuple):
@@ -62,19 +66,43 @@ def best_start(rows: Rows, firsts: Floats, fractions: Floats, steps: int, spheri
 
 @portable
 def inhale(rows: Rows, centers: Floats, fractions: Floats) -> Floats:
-    """Add a centre for each row of `fractions`. With one trial each they are drawn at once, which takes one pass."""
+    """Add a centre for each row of `fractions`, which has DRAWS columns."""
     rows.assign(centers)
     cost = rows.reset_gaps(True)
-    if fractions.shape[1] > 1 or cost == 0:
-        return add_greedily(rows, centers, cost, fractions)
-    grown = np.empty((len(centers) + len(fractions), centers.shape[1]))
-    put_rows(grown, put_rows(grown, 0, centers), rows.take(rows.draw(fractions.ravel())))
+    if cost == 0 or (centers.shape[1] <= _FEW_COLUMNS and len(centers) <= _FEW_CENTERS):
+        return add_greedily(rows, centers, cost, fractions[:, :2].copy())
+    return _split_costliest(centers, rows.measure().squared, rows.take(rows.draw(fractions.ravel())), len(fractions))
+
+
+@kernel
+def _split_costliest(centers: Floats, costs: Floats, drawn: Floats, count: int) -> Floats:
+    """Of the clusters that own a drawn row, the costliest gain a centre, part of the way toward that row.
+
+    With many columns the row itself would be a poor centre: it is farther from its neighbours than their mean is.
+    """
+    k, width = centers.shape
+    owners, left, grown = np.zeros(len(drawn), np.int64), costs.copy(), np.empty((k + count, width))
+    for row in range(len(drawn)):
+        least = np.inf
+        for center in range(k):
+            gap = squared_distance(drawn, row, centers, center)
+            if gap < least:
+                least, owners[row] = gap, center
+    for added in range(put_rows(grown, 0, centers), k + count):
+        best = owners.argmax()
+        for row in range(len(drawn)):
+            if owners[row] >= 0 and left[owners[row]] > left[owners[best]] * (1 + 1e-11):
+                best = row
+        owner, owners[best] = owners[best], -1
+        left[owner] /= 4
+        for column in range(width):
+            grown[added, column] = centers[owner, column] + _REACH * (drawn[best, column] - centers[owner, column])
     return grown
 
 
 @portable
 def breathe(rows: Rows, best: Minimum, fractions: Floats, pace: Pace) -> Minimum:
-    """`fractions` is (most rounds, most centres to add, trials). After a failure, the next round adds fewer."""
+    """`fractions` is (most rounds, most centres to add, DRAWS). After a failure, the next round adds fewer."""
     k, most, failures = len(best.centers), fractions.shape[1], 0
     for turn in range(len(fractions)):
         if failures == pace.patience or best.cost == 0 or not rows.has_time():

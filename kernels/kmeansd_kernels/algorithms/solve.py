@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 from kmeansd_kernels.algorithms.auto import auto_kmeans
+from kmeansd_kernels.algorithms.choose_k import choose_k
 from kmeansd_kernels.algorithms.job import Job, Solution
 from kmeansd_kernels.algorithms.lloyd import lloyd
 from kmeansd_kernels.algorithms.medians import k_medians
@@ -24,10 +25,12 @@ _METHODS: dict[Algorithm, Callable[[Job, Floats], Solution]] = {
 
 
 def solve(job: Job) -> Solution:
-    k = job.plan.given_k or min(3, job.rows.points.count)
+    k = job.plan.given_k or choose_k(job)
     solution = _best_of_restarts(job, k)
     if (found := len(solution.centers)) < k:
-        cause = "The rest were empty, and empty=drop" if job.cost() > 0 else "The data has no more distinct rows"
+        cause = (
+            "The rest were empty, and empty=drop" if job.plan.empty == "drop" else "The data has no more distinct rows"
+        )
         job.warnings.append(f"Found {found:,} of the {k:,} clusters asked for. {cause}.")
     return solution
 

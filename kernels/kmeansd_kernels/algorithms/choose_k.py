@@ -1,0 +1,144 @@
+"""Chooses k: at a knee of the inertia curve where there is one, otherwise by silhouette, and 1 for noise."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from kmeansd_kernels.algorithms.curve import Curve
+from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.noise import Shape, noise_shape
+from kmeansd_kernels.algorithms.sampling import subset_for
+from kmeansd_kernels.algorithms.seeding import stand_in
+from kmeansd_kernels.algorithms.silhouette import silhouettes
+from kmeansd_kernels.arrays import Indices
+from kmeansd_kernels.fit import KScore
+
+USUAL_K_MAX = 20
+FURTHEST_K_MAX = 160
+_KNEE = 2.0
+# Noise can have knees this sharp, at a small k, when a few columns are far wider than the rest.
+_NOISE_KNEE = {"Gaussian cloud": 3.0, "uniform box": 5.0}
+# Silhouettes. Noise reaches 2/3 at most, on a line.
+_NO_SEPARATION, _WEAK, _CLEAR, _BEYOND_NOISE = 0.08, 0.35, 0.5, 0.75
+_MOST_IN_ONE_CLUSTER = 0.9
+_LEAST_NOISE_ROWS, _NOISE_ROWS, _NOISE_VALUES = 16, 2000, 40_000
+_LEAST_SILHOUETTE_ROWS, _MOST_SILHOUETTE_ROWS = 400, 2000
+
+
+def choose_k(job: Job) -> int:
+    """Sets the job's `k_scores`. It draws from a stream of its own, so the fit is the same as if k had been given."""
+    plan, count = job.plan, _row_count(job)
+    trying = replace(job, rng=np.random.default_rng([plan.seed, 1]))
+    low = plan.k_min or min(2, plan.k_max or 2)
+    usual = min(plan.k_max or max(low, min(max(USUAL_K_MAX, 2 * low), int(count) // 2)), job.rows.points.count)
+    shape = _noise_shape(trying)
+    with job.rows.watch.reserving(job.rows.watch.seconds_left / 2):
+        curve, high = _traced(trying, low, usual, shape)
+    tried = [k for k in curve.ks if max(low, 2) <= k <= high and not curve.is_exact(1)]
+    scores = _silhouettes(curve, tried)
+    job.k_scores = [_score(curve, k, scores.get(k), count) for k in [1] * (low == 1 or not tried) + tried]
+    if not tried:
+        if curve.is_exact(1) and high > 1 and not plan.k_min:
+            job.warnings.append("All the rows are the same, so k is 1.")
+        return plan.k_min or 1
+
+    knees = [k for k in tried if curve.sharpness(k) >= _KNEE and scores[k] >= 0.6 * max(scores.values())]
+    if knees:
+        k = max(knees, key=lambda k: curve.calinski_harabasz(k, count))
+    else:
+        k = max(tried, key=lambda k: (k <= usual, _is_balanced(curve, k), scores[k]))
+    return _judged(job, k, scores[k], curve.sharpness(k), shape if scores[k] < _BEYOND_NOISE else None)
+
+
+def _judged(job: Job, k: int, silhouette: float, sharpness: float, shape: Shape | None) -> int:
+    """Warn where the best k is not a good one, and give it up where the data is noise."""
+    if shape and (silhouette < _NO_SEPARATION or sharpness < (_NOISE_KNEE[shape] if k <= 9 else 3)):
+        finding = f"The data has no cluster structure: it looks like one {shape}"
+        if (job.plan.k_min or 1) == 1:
+            job.warnings.append(f"{finding}, so k is 1. Set k or k_min to divide it anyway.")
+            return 1
+        job.warnings.append(f"{finding}. The {k} segments divide it at arbitrary borders.")
+    elif sharpness < 2 * _KNEE and silhouette < (_CLEAR if sharpness < _KNEE else _WEAK):
+        job.warnings.append(
+            f"The cluster structure is weak (silhouette {silhouette:.2f}, where {_CLEAR} is clear): the {k} segments "
+            "overlap, and another k may serve as well. See k_scores."
+        )
+    return k
+
+
+def _traced(job: Job, low: int, high: int, shape: Shape | None) -> tuple[Curve, int]:
+    """The curve, and the k up to which it can be trusted."""
+    points = job.rows.points
+    furthest = high if job.plan.k_max else max(high, min(FURTHEST_K_MAX, points.count // 20))
+    while True:
+        curve = Curve(stand_in(job, max(1500, high * min(max(5 * points.width, 60), 100)), high))
+        curve.extend_to(high, low)
+        if high >= furthest or not _points_upward(curve, high, shape) or not job.rows.has_time():
+            break
+        high = min(furthest, 3 * high)
+    coarse = [k for k in curve.ks if max(low, USUAL_K_MAX + 1) <= k <= high and curve.sharpness(k) >= 1.4]
+    for k in sorted(coarse, key=curve.sharpness)[-2:]:
+        curve.refine_around(k)
+    return curve, high
+
+
+def _points_upward(curve: Curve, high: int, shape: Shape | None) -> bool:
+    """Whether more clusters may lie beyond: each new centre gains more than the last, or the score is not falling."""
+    if high not in curve.minima or curve.is_exact(high):
+        return False
+    early, middle, late = (max(k for k in curve.ks if k <= high * share) for share in (0.25, 0.5, 0.75))
+    knees = [k for k in curve.ks[1:] if k <= high and curve.sharpness(k) >= 1.2 * _KNEE]
+    if knees:  # past one, only a slope that no featureless plane has is a sign of more
+        return curve.slope(knees[-1], curve.ks[-1]) >= 1.5
+    return curve.slope(late, high) > 1.3 * curve.slope(early, middle) or (not shape and curve.slope(middle, high) > 0.9)
+
+
+def _noise_shape(job: Job) -> Shape | None:
+    if _row_count(job) < _LEAST_NOISE_ROWS:
+        return None
+    return noise_shape(job.rows.take(_some_rows(job, max(_NOISE_ROWS, _NOISE_VALUES // job.rows.points.width))))
+
+
+def _row_count(job: Job) -> float:
+    points = job.rows.points
+    if points.weights is None:
+        return points.count
+    return float(points.weights.sum()) if job.plan.weights_are_counts else int(np.count_nonzero(points.weights))
+
+
+def _some_rows(job: Job, size: int) -> Indices:
+    """Rows that stand for the job's without needing weights."""
+    points = job.rows.points
+    weighty = None if points.weights is None else np.flatnonzero(points.weights)
+    if weighty is None and points.count <= size:
+        return np.arange(points.count)
+    if weighty is not None and len(weighty) <= size and np.ptp(points.weights[weighty]) == 0:  # type: ignore[index]
+        return weighty
+    size = min(size, int(_row_count(job)))
+    return job.rows_at((np.arange(size) + job.rng.random(size) * (1 - 1e-9)) / size)
+
+
+def _silhouettes(curve: Curve, ks: list[int]) -> dict[int, float]:
+    if not ks:
+        return {}
+    job = curve.job
+    size = min(max(10 * ks[-1], _LEAST_SILHOUETTE_ROWS), _MOST_SILHOUETTE_ROWS)
+    picked = _some_rows(job, size)
+    rows, labelings = subset_for(job.rows, picked, None, ks[-1]), np.empty((len(ks), len(picked)), np.int64)
+    for labels, k in zip(labelings, ks, strict=True):
+        rows.assign(curve.minima[k].centers)
+        labels[:] = rows.labels()
+    found = silhouettes(job.rows.take(picked), labelings, job.plan.metric, job.rows.watch)
+    return {k: score or 0.0 for k, score in zip(ks, found, strict=True)}
+
+
+def _is_balanced(curve: Curve, k: int) -> bool:
+    """A few outliers against the rest has a fine silhouette, but is no segmentation."""
+    weights = curve.minima[k].cluster_weights
+    return bool(weights.max() <= _MOST_IN_ONE_CLUSTER * weights.sum())
+
+
+def _score(curve: Curve, k: int, silhouette: float | None, count: float) -> KScore:
+    score = curve.calinski_harabasz(k, count) if 1 < k < count else math.inf
+    return KScore(k, curve.minima[k].cost, score if math.isfinite(score) else None, silhouette)
