@@ -17,9 +17,10 @@ def describe(job: Job, solution: Solution, scaling: Scaling | None, device: str)
     path_errors = [_error_at(job, centers, weight) for centers in job.path]
     if job.path:
         rows.assign(solution.centers)
+    distance, inertia = _summed_distances(job)
+    distances = distances_of(rows, plan.metric) if plan.distances else None
     order, labels, sizes, cluster_weights = _numbered(job, solution)
     centers = solution.centers[order]
-    distance, inertia = _summed_distances(job)
     fit = Fit(
         labels=labels,
         centroids=_unscaled(centers, scaling),
@@ -34,7 +35,7 @@ def describe(job: Job, solution: Solution, scaling: Scaling | None, device: str)
         scaling=scaling,
         warnings=job.warnings,
         k_scores=job.k_scores,
-        distances=distances_of(rows, plan.metric) if plan.distances else None,
+        distances=distances,
         metrics=metrics_of(job, labels, len(centers)) if plan.metrics else None,
     )
     if plan.init_weights is not None:
@@ -82,7 +83,8 @@ def _numbered(job: Job, solution: Solution) -> tuple[Indices, Labels, Indices, F
     while isinstance(job.plan.init, str) and (sizes[1:] > sizes[:-1]).any():
         by_size = (-sizes).argsort(kind="stable")
         if not totals.tied:
-            labels = _renumbered(rows.labels(), by_size.argsort())
+            labels = rows.labels()  # perhaps the rows' own, which are then of no further use
+            _renumber(labels, by_size.argsort())
             return order[by_size], labels, sizes[by_size], totals.weights[by_size]
         # A tie goes to the lowest number, so renumbering can move rows, which can change the order again.
         order = order[by_size]
@@ -94,13 +96,21 @@ def _numbered(job: Job, solution: Solution) -> tuple[Indices, Labels, Indices, F
 def _sizes(job: Job, totals: Totals) -> Indices:
     if job.rows.points.weights is None or job.plan.weights_are_counts:
         return totals.weights.round().astype(np.int64)
-    return np.bincount(job.rows.labels(), minlength=len(totals.weights))
+    return _count(job.rows.labels(), len(totals.weights))
+
+
+# NumPy would copy the labels to 64 bits for each of these.
 
 
 @kernel
-def _renumbered(labels: Labels, numbers: Indices) -> Labels:
-    """NumPy's indexing would first copy the labels to 64 bits."""
-    renumbered = np.empty_like(labels)
+def _renumber(labels: Labels, numbers: Indices) -> None:
     for row in range(len(labels)):
-        renumbered[row] = numbers[labels[row]]
-    return renumbered
+        labels[row] = numbers[labels[row]]
+
+
+@kernel
+def _count(labels: Labels, k: int) -> Indices:
+    counts = np.zeros(k, np.int64)
+    for label in labels:
+        counts[label] += 1
+    return counts

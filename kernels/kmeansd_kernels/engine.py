@@ -5,24 +5,29 @@ from contextlib import closing
 
 import numpy as np
 
+from kmeansd_kernels.algorithms.districts import LEAST_CENTERS
 from kmeansd_kernels.algorithms.job import Job
 from kmeansd_kernels.algorithms.memory import method_memory
 from kmeansd_kernels.algorithms.solve import solve
 from kmeansd_kernels.arrays import Floats, Labels, Numbers
 from kmeansd_kernels.backends import devices
+from kmeansd_kernels.backends.cpu.rows import cpu_memory
 from kmeansd_kernels.backends.interface import Backend
 from kmeansd_kernels.describe import describe, distances_of
 from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.fit import Fit
+from kmeansd_kernels.native.jit import on_first_compile
 from kmeansd_kernels.native.threads import set_threads
 from kmeansd_kernels.plan import Device, Metric, Plan, Scaling
 from kmeansd_kernels.points import Points
+from kmeansd_kernels.rehearsal import rehearsal
 from kmeansd_kernels.survey import LARGEST_VALUE, survey_points
 from kmeansd_kernels.watch import Watch
 
 __all__ = ["cluster", "device_report", "memory_needed", "predict", "set_threads", "warm_up"]
 
 device_report = devices.report
+_COMPILING = "The first start is compiling kernels for this CPU, which takes about a minute. Later starts reuse them."
 
 
 def cluster(values: Numbers, plan: Plan, weights: Numbers | None = None, watch: Watch | None = None) -> Fit:
@@ -62,16 +67,23 @@ def predict(
 
 def memory_needed(count: int, width: int, plan: Plan) -> int:
     """Bytes that a fit may take, beyond the values themselves."""
-    return count * 32 + plan.likely_k * width * 64 + method_memory(count, width, plan)
+    k = plan.likely_k
+    per_row = 8 * (plan.distances + 3 * (plan.metric == "cosine") + (plan.init == "farthest"))
+    if plan.algorithm == "sampled":
+        per_row += int(24 * (plan.sample_rate or 0.1))
+    if plan.algorithm == "auto" and k >= LEAST_CENTERS:
+        per_row += 12
+    samples = min(count, max(32_768, 120 * min(k, 1000))) * (width + 8) * 12
+    history = plan.history * plan.iteration_limit * k * width * 16
+    in_back_end = cpu_memory(count, width, k, _norm_of(plan.metric))
+    return count * per_row + samples + history + in_back_end + method_memory(count, width, plan)
 
 
 def warm_up(announce: Callable[[str], None]) -> None:
-    """Load or compile every kernel."""
-    cluster(np.arange(40.0).reshape(20, 2), Plan(k=2, scale="standard", metric="cosine", init="partition"))
-    cluster(np.arange(40.0).reshape(20, 2), Plan(k=2))
-    cluster(np.arange(40.0).reshape(20, 2), Plan(k=2, algorithm="online", metrics=True))
-    cluster(np.arange(40.0).reshape(20, 2), Plan(k=2, algorithm="medians", metric="manhattan"))
-    cluster(np.arange(40.0).reshape(20, 2), Plan(k=2, algorithm="medoids"))
+    """Load or compile every kernel, and find the device."""
+    with on_first_compile(lambda: announce(_COMPILING)):
+        for values, plan in rehearsal():
+            cluster(values, plan, np.ones(len(values)))
     devices.warm_up(announce)
 
 

@@ -17,6 +17,7 @@ LARGEST_VALUE = 1e100
 SMALLEST_SPREAD = 1e-100
 LARGEST_WEIGHT = 1e50
 _ORIGIN_SAMPLE = 127
+_FEW_VALUES = 4096
 _CHUNK_VALUES = 1 << 22
 
 
@@ -62,10 +63,12 @@ def _checked_weights(weights: Numbers | None, count: int) -> Floats | None:
 
 
 def _with_ranges(points: Points, watch: Watch) -> Points:
-    low, high = column_ranges(points, watch)
-    return Points(
-        points.values, points.weights, points.offset, points.gain, points.row_gain, low, high, _origin_of(points)
-    )
+    if points.values.size <= _FEW_VALUES:  # setting up the tuned pass would take longer than this
+        columns = np.array(points.values.T, np.float64, order="C")
+        low, high, origin = np.minimum.reduce(columns, 1), np.maximum.reduce(columns, 1), columns[:, 0]
+    else:
+        (low, high), origin = column_ranges(points, watch), _origin_of(points)
+    return Points(points.values, points.weights, points.offset, points.gain, points.row_gain, low, high, origin)
 
 
 def _origin_of(points: Points) -> Floats:

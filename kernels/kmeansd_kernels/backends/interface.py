@@ -57,7 +57,10 @@ class Rows(ABC):
 
     @abstractmethod
     def reset_gaps(self, assigned: bool) -> float:
-        """Set the gaps from the last assignment, or else to infinity. Returns the total cost (infinite if unset)."""
+        """Set the gaps from the last assignment, or else to infinity. They hold until the next assignment.
+
+        Returns the total cost (infinite if unset).
+        """
 
     @abstractmethod
     def trial_costs(self, candidates: Floats) -> Floats:

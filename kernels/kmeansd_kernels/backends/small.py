@@ -39,6 +39,7 @@ TILE = 16
 MOST_WORK = 2_000_000  # rows × centres × (columns + 2): a pass then takes about a tenth of a millisecond
 _KEPT_SUMS = 64  # with more centres, adding up afresh is a small part of the work
 _WEIGHT, _ASSIGNED, _GAP = range(3)
+_NONE = np.empty(0)
 
 
 def is_small(count: int, width: int, k: int) -> bool:
@@ -69,8 +70,10 @@ class SmallBackend(Backend):
 class SmallRows(Rows):
     def __init__(self, points: Points, norm: int, watch: Watch) -> None:
         super().__init__(points, norm, watch)
-        weights = np.ones(points.count) if points.weights is None else np.array(points.weights)
-        self.compiled: Tiles = Tiles(points.count, norm, *_lay_out(points.take(slice(None)), weights))
+        weights = _NONE if points.weights is None else np.array(points.weights)
+        row_gain = _NONE if points.row_gain is None else np.array(points.row_gain)
+        values, factors = points.values.astype(np.float64), (np.array(points.offset), np.array(points.gain), row_gain)
+        self.compiled: Tiles = Tiles(points.count, norm, *_lay_out(values, *factors, weights))
 
     def assign(self, centers: Floats) -> Totals:
         self.watch.check()
@@ -97,6 +100,9 @@ class SmallRows(Rows):
 
     def draw(self, fractions: Floats) -> Indices:
         return draw(self.compiled, np.array(fractions))
+
+    def take(self, indices: Indices) -> Floats:
+        return take(self.compiled, np.array(indices, np.int64))
 
     def gaps_at(self, indices: Indices) -> Floats:
         return self.compiled.per_row[_GAP, indices]
@@ -135,18 +141,21 @@ def _method(function: Function) -> Function:
 
 
 @kernel
-def _lay_out(points: Floats, weights: Floats) -> tuple[Floats, Floats, Floats, Floats, Floats, Floats, Labels]:
+def _lay_out(
+    points: Floats, offset: Floats, gain: Floats, row_gain: Floats, weights: Floats
+) -> tuple[Floats, Floats, Floats, Floats, Floats, Floats, Labels]:
     count, width = points.shape
     tiles, stride = -(-count // TILE), (width + 5) // 4 * 4
     values, addends = np.zeros((tiles, width, TILE)), np.zeros((count, stride))
     per_row = np.zeros((3, tiles * TILE))
     for row in range(count):
-        per_row[_WEIGHT, row] = addends[row, width] = weights[row]
-        point, weight, mass = pointer(points, row * width), weights[row], 0.0
+        per_row[_WEIGHT, row] = addends[row, width] = weight = weights[row] if len(weights) else 1.0
+        point, mass = pointer(points, row * width), 0.0
         lane, addend = pointer(values, row // TILE * width * TILE + row % TILE), pointer(addends, row * stride)
         for column in range(width):
-            lane[column * TILE], addend[column] = point[column], point[column] * weight
-            mass += abs(point[column])
+            value = (point[column] - offset[column]) * gain[column] * (row_gain[row] if len(row_gain) else 1.0)
+            lane[column * TILE], addend[column] = value, value * weight
+            mass += abs(value)
         addend[width + 1] = mass * weight
     sums, peaks = np.empty((_KEPT_SUMS, stride)), np.empty((_KEPT_SUMS, 2))
     return values, addends, sums, peaks, per_row, np.zeros(tiles), np.zeros(tiles * TILE + 1, np.int32)

@@ -1,5 +1,6 @@
 """One pass over the points for each column's range and moments, or for each row's length."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
 
 _LOW, _HIGH, _SUM, _SQUARES = range(4)
+_MOST_SHIFT = 1000
 
 
 class Moments(NamedTuple):
@@ -30,11 +32,14 @@ def column_ranges(points: Points, watch: Watch) -> tuple[Floats, Floats]:
     return low, high + zeros
 
 
-def column_moments(points: Points, watch: Watch) -> Moments:
+def column_moments(points: Points, watch: Watch, refine: bool = True) -> Moments:
     low, high, sums, squares = _summarize(points, watch, True)
     weight = points.count if points.weights is None else points.weights.sum()
     shift = sums / weight
-    return Moments(low, high, points.origin + shift, np.maximum(squares / weight - shift * shift, 0))
+    mean, variance = points.origin + shift, np.maximum(squares / weight - shift * shift, 0)
+    if refine and (shift * shift > _MOST_SHIFT * variance).any():  # the origin was far out, which costs digits
+        return column_moments(replace(points, origin=mean), watch, refine=False)
+    return Moments(low, high, mean, variance)
 
 
 def row_lengths(points: Points, watch: Watch) -> Floats:

@@ -5,11 +5,12 @@ import hashlib
 import os
 import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.core import caching, serialize
+from numba.core import caching, event, serialize
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -48,6 +49,23 @@ def _internal(function: Function, **options: bool) -> Function:
         function, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, **options
     )
     return compiled
+
+
+def on_first_compile(notify: Callable[[], None]) -> AbstractContextManager[object]:
+    """Within this context, `notify` is called once, just before a function that is not cached is compiled."""
+    notify_once = functools.cache(notify)
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        def on_start(self, started: Any) -> None:
+            # Numba also compiles helpers of its own while it loads from the cache.
+            if isinstance(started.data["dispatcher"]._cache, _Cache):
+                notify_once()
+
+        def on_end(self, ended: Any) -> None:
+            pass
+
+    listening: AbstractContextManager[object] = event.install_listener("numba:compile", Listener())
+    return listening
 
 
 def cache_folder() -> Path:

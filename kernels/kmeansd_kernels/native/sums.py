@@ -30,9 +30,14 @@ class Ledger(NamedTuple):
         self.peaks.fill(0)
 
 
+def ledger_budget(rows: int, width: int) -> int:
+    """Bytes for the parts' changes. It limits the parts, and so the threads, only where k is in the thousands."""
+    return max(_LEAST_BUDGET, rows * width // 16)
+
+
 def new_ledger(source: Source, k: int) -> Ledger:
     stride = source.padded + _EXTRAS
-    budget = max(_LEAST_BUDGET, source.rows * source.width // 2)
+    budget = ledger_budget(source.rows, source.width)
     parts = part_count(source.rows, source.width, max(2, min(budget // (8 * k * stride), source.rows // (4 * k), 256)))
     touched = np.zeros((parts, k + 64), np.uint8)
     return Ledger(np.zeros((parts, k, stride)), touched, np.zeros((k, stride)), np.zeros((k, 2)))

@@ -1,6 +1,7 @@
 """Float64 passes over the rows: the costs of an assignment, and the gaps that seeding draws by."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,7 +45,7 @@ def measure_parts(parts: Parts, source: Source, centers: Floats, labels: Labels,
 def lower_gaps(
     parts: Parts, source: Source, centers: Floats, labels: Labels, norm: int, gaps: Floats, block_costs: Floats
 ) -> None:
-    """Set the gaps to those of the labelled centres or, given no labels, lower them to take in the one centre."""
+    """Set the gaps, if any are kept, to those of the labelled centres. Given no labels, take in the one centre."""
     part = first_part(parts)
     while part >= 0:
         start, stop = span_of(parts, part)
@@ -52,7 +53,8 @@ def lower_gaps(
             cost = 0.0
             for row in range(first, min(first + BLOCK, stop)):
                 gap = _gap_to(source, row, centers, pointer(labels, 0)[row] if len(labels) else 0, norm)
-                pointer(gaps, 0)[row] = gap = gap if len(labels) else min(gap, pointer(gaps, 0)[row])
+                if len(gaps):
+                    pointer(gaps, 0)[row] = gap = gap if len(labels) else min(gap, pointer(gaps, 0)[row])
                 cost += gap * weight_of(source, row)
             block_costs[first // BLOCK] = cost
         part = next_part(parts)
@@ -80,8 +82,28 @@ def _try_rows(
             costs[candidate] += weight * min(gap, gap_below(point, candidates, candidate, norm, gap))
 
 
+class Gaps(NamedTuple):
+    kept: Floats  # if empty, they are found again from the labels
+    centers: Floats
+    labels: Labels
+    norm: int
+
+
+@inline
+def _gap_of(source: Source, gaps: Gaps, row: int) -> float:
+    return gaps.kept[row] if len(gaps.kept) else _gap_to(source, row, gaps.centers, gaps.labels[row], gaps.norm)
+
+
 @kernel
-def draw_rows(source: Source, gaps: Floats, running: Floats, fractions: Floats) -> Indices:
+def look_up_gaps(source: Source, gaps: Gaps, indices: Indices) -> Floats:
+    found = np.empty(len(indices))
+    for index, row in enumerate(indices):
+        found[index] = _gap_of(source, gaps, row)
+    return found
+
+
+@kernel
+def draw_rows(source: Source, gaps: Gaps, running: Floats, fractions: Floats) -> Indices:
     """`running` is the running total of the blocks' costs."""
     drawn = np.empty(len(fractions), np.int64)
     for index in range(len(fractions)):
@@ -89,8 +111,10 @@ def draw_rows(source: Source, gaps: Floats, running: Floats, fractions: Floats) 
         block = first_above(running, target)
         passed = running[block - 1] if block else 0.0
         for row in range(block * BLOCK, min((block + 1) * BLOCK, source.rows)):
-            cost = gaps[row] * weight_of(source, row)
-            if cost > 0 and passed <= target:
+            cost = _gap_of(source, gaps, row) * weight_of(source, row)
+            if cost > 0:
                 drawn[index] = row
             passed += cost
+            if passed > target and cost > 0:
+                break
     return drawn

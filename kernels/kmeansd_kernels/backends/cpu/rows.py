@@ -7,23 +7,42 @@ from typing import Any
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels
-from kmeansd_kernels.backends.cpu.gaps import BLOCK, draw_rows, lower_gaps, measure_parts, try_candidates
+from kmeansd_kernels.backends.cpu.gaps import (
+    BLOCK,
+    Gaps,
+    draw_rows,
+    look_up_gaps,
+    lower_gaps,
+    measure_parts,
+    try_candidates,
+)
 from kmeansd_kernels.backends.cpu.labeller import Labeller
 from kmeansd_kernels.backends.cpu.narrow import NarrowLabeller
-from kmeansd_kernels.backends.cpu.wide import WideLabeller
+from kmeansd_kernels.backends.cpu.wide import BOUNDS_BUDGET, KEPT_BUDGET, WideLabeller
 from kmeansd_kernels.backends.interface import Costs, Rows, Totals
 from kmeansd_kernels.native.source import Source, source_of
+from kmeansd_kernels.native.sums import ledger_budget
 from kmeansd_kernels.native.threads import part_count, run_parts
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
 
 _NO_LABELS = np.empty(0, np.int32)
+_MOST_KEPT_GAPS = 1 << 22
 _SPACER = 8  # values between the totals of two parts, so that threads do not share a cache line
 
 
 def is_wide(width: int, k: int, norm: int) -> bool:
     """The wide filter pays more for each row and less for each distance."""
     return norm == 2 and width >= 8 and (width >= 48 or width * k >= 1500)
+
+
+def cpu_memory(count: int, width: int, k: int, norm: int) -> int:
+    """Bytes of state: a label and a bound for each row, the sums and centres, and what the filter keeps."""
+    state = 8 * count + 8 * min(count, _MOST_KEPT_GAPS) + min(ledger_budget(count, width), 2 * count * (width + 16))
+    state += 96 * k * (width + 16)
+    if is_wide(width, k, norm):
+        state += min(count * k // 2, BOUNDS_BUDGET) + min(count * (2 * width + 48), KEPT_BUDGET)
+    return state
 
 
 class CpuRows(Rows):
@@ -36,7 +55,7 @@ class CpuRows(Rows):
         self._gaps = self._running_costs = np.empty(0)
 
     def assign(self, centers: Floats) -> Totals:
-        self._costs = None
+        self._costs, self._gaps = None, np.empty(0)
         return self._labeller("all", self._source, centers).assign(self._source, centers)
 
     def sample_totals(self, indices: Indices, centers: Floats) -> Totals:
@@ -47,7 +66,7 @@ class CpuRows(Rows):
 
     def measure(self) -> Costs:
         if self._costs is None:
-            centers = self._labellers["all"].centers.exact
+            centers = self._centers()
             costs = np.zeros((self._parts, len(centers) + _SPACER, 2))
             self._run(measure_parts, 1, centers, self.labels(), self.norm, costs)
             self._costs = Costs(*costs[:, : len(centers)].sum(0).T.copy())
@@ -57,40 +76,58 @@ class CpuRows(Rows):
         return self._labellers["all"].labels
 
     def distances(self) -> Floats:
-        gaps = np.empty(self.points.count)
-        self._lower(self._labellers["all"].centers.exact, self.labels(), gaps)
+        gaps = self._assigned_gaps()
         return gaps if self.norm == 1 else np.sqrt(gaps, out=gaps)
 
     def reset_gaps(self, assigned: bool) -> float:
-        if not len(self._gaps):
-            self._gaps = np.empty(self.points.count)
         if not assigned:
-            self._gaps.fill(math.inf)
+            self._gaps = np.full(self.points.count, math.inf)
             return math.inf
-        self._running_costs = self._lower(self._labellers["all"].centers.exact, self.labels(), self._gaps)
+        # Many rows' gaps could rival the data in size, and a draw needs few of them.
+        self._gaps = np.empty(0 if self.points.count > _MOST_KEPT_GAPS else self.points.count)
+        self._running_costs = self._lower(self._centers(), self.labels(), self._gaps)
         return float(self._running_costs[-1])
 
     def trial_costs(self, candidates: Floats) -> Floats:
         costs = np.zeros((self._parts, len(candidates) + _SPACER))
-        self._run(try_candidates, len(candidates), self._padded(candidates), self.norm, self._gaps, costs)
+        self._run(try_candidates, len(candidates), self._padded(candidates), self.norm, self._kept_gaps(), costs)
         summed: Floats = costs[:, : len(candidates)].sum(0)
         return summed
 
     def add_center(self, center: Floats) -> float:
-        self._running_costs = self._lower(self._padded(center[None]), _NO_LABELS, self._gaps)
+        self._running_costs = self._lower(self._padded(center[None]), _NO_LABELS, self._kept_gaps())
         return float(self._running_costs[-1])
 
     def draw(self, fractions: Floats) -> Indices:
-        return draw_rows(self._source, self._gaps, self._running_costs, np.array(fractions))
+        return draw_rows(self._source, self._any_gaps(), self._running_costs, np.array(fractions))
 
     def gaps_at(self, indices: Indices) -> Floats:
-        return self._gaps[indices]
+        return look_up_gaps(self._source, self._any_gaps(), np.array(indices, np.int64))
 
     def farthest(self) -> tuple[int, float]:
-        weights, row = self.points.weights, int(self._gaps.argmax())
+        gaps, weights = self._kept_gaps(), self.points.weights
+        row = int(gaps.argmax())
         if weights is not None and weights[row] == 0:
-            row = int(np.where(weights > 0, self._gaps, -1).argmax())
-        return row, float(self._gaps[row])
+            row = int(np.where(weights > 0, gaps, -1).argmax())
+        return row, float(gaps[row])
+
+    def _centers(self) -> Floats:
+        return self._labellers["all"].centers.exact
+
+    def _assigned_gaps(self) -> Floats:
+        gaps = np.empty(self.points.count)
+        self._lower(self._centers(), self.labels(), gaps)
+        return gaps
+
+    def _kept_gaps(self) -> Floats:
+        if not len(self._gaps):
+            self._gaps = self._assigned_gaps()
+        return self._gaps
+
+    def _any_gaps(self) -> Gaps:
+        if len(self._gaps):
+            return Gaps(self._gaps, np.empty((0, 0)), _NO_LABELS, self.norm)
+        return Gaps(self._gaps, self._centers(), self.labels(), self.norm)
 
     def _labeller(self, role: str, source: Source, centers: Floats) -> Labeller:
         if role in self._labellers and not self._labellers[role].suits(source, centers):

@@ -1,0 +1,26 @@
+"""Quick fits that between them call every compiled kernel, so that no request waits for the compiler."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.plan import Plan
+
+
+def rehearsal() -> Iterator[tuple[Floats, Plan]]:
+    rng = np.random.default_rng(0)
+    plan = Plan(k=3, max_iter=2, device="cpu")
+    tiny = rng.random((60, 2))
+    yield tiny, replace(plan, k=None, k_max=3, init="farthest", scale="standard", metric="cosine")
+    yield tiny, replace(plan, init="partition", algorithm="online", metrics=True)
+    yield tiny, replace(plan, algorithm="medians", metric="manhattan")
+    yield tiny, replace(plan, algorithm="medoids")
+    yield tiny, plan
+    yield tiny, replace(plan, algorithm="batch", init="uniform", init_range=(8, 9))  # leaves clusters empty
+    for rows, width in ((45_000, 2), (2100, 100)):  # too large for the small back end: the narrow filter, and the wide
+        values = rng.random((rows, width))
+        yield values, replace(plan, k=8, algorithm="batch", init="farthest")
+        yield values, replace(plan, k=8, algorithm="batch")
+    yield values, replace(plan, k=8)
