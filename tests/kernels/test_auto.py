@@ -69,7 +69,7 @@ def test_many_clusters_with_no_time():
 
 @pytest.mark.parametrize(("rows", "columns", "k"), [(90, 3, 3), (3000, 8, 12), (3000, 100, 5), (6000, 20, 33)])
 def test_k_is_found(rows, columns, k):
-    result = fit(blobs(rows, columns, k, spread=8)[0])
+    result = fit(blobs(rows, columns, k, spread=12)[0])
     assert (len(result.sizes), result.warnings) == (k, [])
 
 

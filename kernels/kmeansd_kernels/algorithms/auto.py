@@ -19,7 +19,7 @@ _ITERATIONS_WORK = 1e10
 
 
 def auto_kmeans(job: Job, k: int) -> Solution:
-    if k == 1 or not isinstance(job.plan.init, str):
+    if k in (1, job.rows.points.count) or not isinstance(job.plan.init, str):
         return _refined(job, starting_centers(job, k))
     if k >= LEAST_CENTERS and job.plan.init == "k-means++":
         return _many_clusters(job, k)
