@@ -10,3 +10,9 @@ Singles = NDArray[np.float32]
 Labels = NDArray[np.int32]
 Indices = NDArray[np.int64]
 Numbers = NDArray[Any]
+
+
+def plain(array: Numbers, dtype: type[np.generic] = np.float64) -> Numbers:
+    """Writable and in C order, copied only if need be. Numba would compile a kernel again for any other kind."""
+    required: Numbers = np.require(array, dtype, ("C", "W", "E", "A"))
+    return required

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, Numbers
+from kmeansd_kernels.arrays import Floats, Numbers, plain
 from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.native.columns import column_moments, column_ranges, row_lengths
 from kmeansd_kernels.native.source import DTYPES
@@ -51,7 +51,7 @@ def _readable(values: Numbers) -> Numbers:
 def _checked_weights(weights: Numbers | None, count: int) -> Floats | None:
     if weights is None:
         return None
-    checked: Floats = np.require(weights, np.float64, "CWE")
+    checked = plain(weights)
     if checked.shape != (count,):
         raise BadDataError(f"weights must hold one number for each of the {count:,} rows, not {checked.size:,}.")
     if not 0 <= checked.min() <= checked.max() <= LARGEST_WEIGHT:

@@ -110,10 +110,10 @@ def _row_count(job: Job) -> float:
 def _some_rows(job: Job, size: int) -> Indices:
     """Rows that stand for the job's without needing weights."""
     points = job.rows.points
-    weighty = None if points.weights is None else np.flatnonzero(points.weights)
-    if weighty is None and points.count <= size:
-        return np.arange(points.count)
-    if weighty is not None and len(weighty) <= size and np.ptp(points.weights[weighty]) == 0:  # type: ignore[index]
+    if points.weights is None:
+        if points.count <= size:
+            return np.arange(points.count)
+    elif len(weighty := np.flatnonzero(points.weights)) <= size and np.ptp(points.weights[weighty]) == 0:
         return weighty
     size = min(size, int(_row_count(job)))
     return job.rows_at((np.arange(size) + job.rng.random(size) * (1 - 1e-9)) / size)

@@ -50,7 +50,8 @@ class Job:
         if points.weights is None:
             return (fractions * points.count).astype(np.int64)
         running = np.cumsum(points.weights)
-        return np.searchsorted(running, fractions * running[-1], side="right")
+        found: Indices = np.searchsorted(running, fractions * running[-1], side="right")
+        return found
 
 
 @dataclass(slots=True)

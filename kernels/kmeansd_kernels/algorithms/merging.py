@@ -44,7 +44,7 @@ def merge_cheapest(centers: Floats, cluster_weights: Floats, k: int, spherical: 
             if cost < costs[second]:
                 costs[second], partners[second] = cost, first
     while count > k:
-        kept = costs.argmin()
+        kept = int(costs.argmin())
         if stale[kept]:
             costs[kept], stale[kept] = math.inf, False
             for other in range(len(means)):

@@ -45,11 +45,12 @@ def noise_shape(points: Floats) -> Shape | None:
 
 
 def _along_main_axis(centred: Floats) -> Floats:
-    along: Floats = centred[:, np.abs(centred).sum(axis=0).argmax()]
+    along = centred[:, np.abs(centred).sum(axis=0).argmax()]
     for _ in range(6):
         along = np.einsum("ij,j", centred, np.einsum("i,ij", along / np.abs(along).max(), centred))
     along /= np.abs(along).max()
-    return along / math.sqrt(float((along * along).mean()))
+    standardised: Floats = along / math.sqrt(float((along * along).mean()))
+    return standardised
 
 
 def _gaussian_cdf(values: Floats) -> Floats:

@@ -89,7 +89,7 @@ def _split_costliest(centers: Floats, costs: Floats, drawn: Floats, count: int) 
             if gap < least:
                 least, owners[row] = gap, center
     for added in range(put_rows(grown, 0, centers), k + count):
-        best = owners.argmax()
+        best = int(owners.argmax())
         for row in range(len(drawn)):
             if owners[row] >= 0 and left[owners[row]] > left[owners[best]] * (1 + 1e-11):
                 best = row

@@ -32,7 +32,9 @@ def starting_centers(job: Job, k: int) -> Floats:
     lengths = np.linalg.norm(centers, axis=1, keepdims=True)
     if not isinstance(init, str) and not lengths.all():
         raise BadDataError(f"Row {lengths.argmin()} of init has zero length, so it has no direction for metric=cosine.")
-    return np.divide(centers, lengths, out=job.rows.take(job.random_rows(len(centers))), where=lengths > 0)
+    unit = job.rows.take(job.random_rows(len(centers)))  # for a centre with no direction
+    np.divide(centers, lengths, out=unit, where=lengths > 0)
+    return unit
 
 
 def trial_count(k: int) -> int:

@@ -105,7 +105,7 @@ class SmallRows(Rows):
         return take(self.compiled, np.array(indices, np.int64))
 
     def gaps_at(self, indices: Indices) -> Floats:
-        return self.compiled.per_row[_GAP, indices]
+        return np.take(self.compiled.per_row[_GAP], indices)
 
     def farthest(self) -> tuple[int, float]:
         weights, _, gaps = self.compiled.per_row
@@ -275,7 +275,7 @@ def measure(rows: Tiles) -> Costs:
 @inline
 def _set_gaps(rows: Tiles, tile: int, gaps: Vector, running: float) -> float:
     store(rows.per_row, _at(rows, _GAP, tile), gaps)
-    running += total(gaps * load(rows.per_row, _at(rows, _WEIGHT, tile), TILE))
+    running += float(total(gaps * load(rows.per_row, _at(rows, _WEIGHT, tile), TILE)))
     rows.tile_costs[tile] = running
     return running
 

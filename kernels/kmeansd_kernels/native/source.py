@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from kmeansd_kernels.arrays import Floats, Indices, Numbers
+from kmeansd_kernels.arrays import Floats, Indices, Numbers, plain
 from kmeansd_kernels.native.jit import inline
 from kmeansd_kernels.native.vectors import HAS_HALF_FLOATS, Call, Vector, VectorType, operation, pointer, store
 from kmeansd_kernels.native.vectors import load as load_vector
@@ -69,16 +69,11 @@ def source_of(points: Points) -> Source:
         bool(points.row_gain is not None or np.count_nonzero(offset) or np.count_nonzero(points.gain != 1)),
         offset,
         gain,
-        _writable(points.row_gain),
-        _writable(points.weights),
+        _NO_FLOATS if points.row_gain is None else plain(points.row_gain),
+        _NO_FLOATS if points.weights is None else plain(points.weights),
         _NO_INDICES,
         tail,
     )
-
-
-def _writable(vector: Floats | None) -> Floats:
-    """Numba would compile every kernel again for a read-only or strided array."""
-    return _NO_FLOATS if vector is None else np.require(vector, np.float64, "CWE")
 
 
 def _load_eight(call: Call, dtype: np.dtype[Any]) -> Any:

@@ -16,6 +16,7 @@ from numba.core.typing.templates import AbstractTemplate, infer_global, signatur
 from numba.extending import lower_builtin, models, register_model
 
 Vector = Any
+Single = Any  # a float32 scalar, which a Python float beside it would widen
 Memory = Any
 Operation = Callable[..., Any]
 
@@ -31,7 +32,7 @@ class VectorType(types.Type):  # type: ignore[misc]
         super().__init__(f"{element}x{lanes}")
 
 
-@register_model(VectorType)  # type: ignore[untyped-decorator]
+@register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: VectorType) -> None:
         super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.element).get_value_type(), kind.lanes))

@@ -26,7 +26,7 @@ def gap_below(point: Floats, centers: Floats, center: int, norm: int, limit: flo
         wide = splat(0.0, 16)
         for at in range(column, column + _COLUMNS_BETWEEN_LOOKS, 16):
             wide = add_gap(wide, load(point, at, 16) - load(centers, start + at, 16), norm)
-        gap += total(wide)
+        gap += float(total(wide))
         column += _COLUMNS_BETWEEN_LOOKS
         if gap > limit:
             return gap

@@ -9,7 +9,7 @@ from kmeansd_kernels.backends.cpu.frame import INFINITY, ROUND_UP, Centers
 from kmeansd_kernels.backends.cpu.quantized import CHUNK, quantize
 from kmeansd_kernels.native.jit import inline, kernel
 from kmeansd_kernels.native.source import round_up
-from kmeansd_kernels.native.vectors import LANES, load, multiply_add, pointer, splat, store, total
+from kmeansd_kernels.native.vectors import LANES, Single, load, multiply_add, pointer, splat, store, total
 
 
 class Groups(NamedTuple):
@@ -60,16 +60,16 @@ def regroup(centers: Centers, groups: Groups) -> None:
 
 
 @inline
-def _gap(framed: Singles, first: int, second: int) -> float:
+def _gap(framed: Singles, first: int, second: int) -> Single:
     stride, squares = framed.shape[1], splat(np.float32(0), 8)
     for column in range(0, stride, 8):
         step = load(framed, first * stride + column, 8) - load(framed, second * stride + column, 8)
         squares = multiply_add(step, step, squares)
-    return total(squares)  # type: ignore[no-any-return]
+    return total(squares)
 
 
 @kernel
-def follow(centers: Centers, groups: Groups, fresh: bool) -> float:
+def follow(centers: Centers, groups: Groups, fresh: bool) -> Single:
     """Take in the centres' latest moves. Returns the length of the longest centre."""
     k, stride = centers.framed.shape
     values, longest = np.zeros(2 * groups.pairs.shape[1], np.float32), np.float32(0)
@@ -88,4 +88,4 @@ def follow(centers: Centers, groups: Groups, fresh: bool) -> float:
             longest = max(longest, groups.squares[slot])
         group = first // groups.size
         groups.drift[group] = 0 if fresh else (groups.drift[group] + step) * ROUND_UP
-    return float(np.sqrt(longest))
+    return np.sqrt(longest)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, Labels, Numbers
+from kmeansd_kernels.arrays import Floats, Labels, Numbers, plain
 from kmeansd_kernels.backends.cpu.frame import Centers, Frame, frame_for, move_centers, new_centers
 from kmeansd_kernels.backends.interface import Totals
 from kmeansd_kernels.native.jit import inline
@@ -72,7 +72,7 @@ class Labeller(ABC):
         self._fresh, self._passes = True, 0
 
     def assign(self, source: Source, centers: Floats) -> Totals:
-        centers = np.require(centers, np.float64, "CWE")
+        centers = plain(centers)
         if not move_centers(self.centers, centers, self._frame, self._norm):
             self._reframe(frame_for(self._points, source, centers))
             move_centers(self.centers, centers, self._frame, self._norm)

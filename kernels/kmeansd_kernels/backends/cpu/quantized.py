@@ -14,6 +14,7 @@ from kmeansd_kernels.native.jit import inline
 from kmeansd_kernels.native.vectors import (
     LANES,
     Memory,
+    Single,
     Vector,
     as_pairs,
     convert,
@@ -33,12 +34,12 @@ _SCORE_ERROR = np.float32(48 * ROUNDING)  # a score's rounding, against the squa
 
 
 class Quantized(NamedTuple):
-    scale: float
-    square: float  # of the quantized vector's length
-    length: float  # of the original
+    scale: Single
+    square: Single  # of the quantized vector's length
+    length: Single  # of the original
 
 
-def relative_error(width: int) -> np.float32:
+def relative_error(width: int) -> Single:
     """How far a quantized vector can be from its original, against its length, with the roundings around it."""
     return np.float32(1.02 * 0.5 * math.sqrt(width) / _LENGTH + 64 * ROUNDING)
 
@@ -60,7 +61,7 @@ def quantize(values: Singles, pairs: Memory) -> Quantized:
 
 
 @inline
-def dot_product(first: Memory, second: Memory, pairs: int) -> float:
+def dot_product(first: Memory, second: Memory, pairs: int) -> Single:
     products = splat(np.int32(0), LANES)
     for pair in range(0, pairs, LANES):
         products += pair_products(load(first, pair, LANES), load(second, pair, LANES))
@@ -72,19 +73,19 @@ def dot_product(first: Memory, second: Memory, pairs: int) -> float:
 
 
 @inline
-def distance_above(score: float, length: float, error: float) -> float:
-    root = np.sqrt(max(score, np.float32(0)) + _SCORE_ERROR * length * length)
+def distance_above(score: Single, length: Single, error: Single) -> Single:
+    root = np.sqrt(np.maximum(score, np.float32(0)) + _SCORE_ERROR * length * length)
     return (root + np.float32(2) * error * length) * (np.float32(1) + np.float32(2) * error)
 
 
 @inline
-def distances_below(scores: Vector, length: float, error: float) -> Vector:
+def distances_below(scores: Vector, length: Single, error: Single) -> Vector:
     roots = square_root(maximum(scores - length * length * _SCORE_ERROR, 0))
     return maximum(roots * (np.float32(1) - error) - length * (np.float32(2) * error), 0)
 
 
 @inline
-def score_margin(distance: float, length: float, longest_center: float, error: float) -> float:
+def score_margin(distance: Single, length: Single, longest_center: Single, error: Single) -> Single:
     """How far the truly nearest centre's score can be above the least score, if that is within `distance`.
 
     The row's own error counts only along the line between the two centres, which makes this far tighter than the

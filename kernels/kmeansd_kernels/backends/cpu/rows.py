@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, Indices, Labels
+from kmeansd_kernels.arrays import Floats, Indices, Labels, plain
 from kmeansd_kernels.backends.cpu.gaps import (
     BLOCK,
     Gaps,
@@ -59,7 +59,7 @@ class CpuRows(Rows):
         return self._labeller("all", self._source, centers).assign(self._source, centers)
 
     def sample_totals(self, indices: Indices, centers: Floats) -> Totals:
-        source = self._source._replace(rows=len(indices), picks=np.require(indices, np.int64, "CWE"))
+        source = self._source._replace(rows=len(indices), picks=plain(indices, np.int64))
         labeller = self._labeller("sample", source, centers)
         labeller.forget()
         return labeller.assign(source, centers)

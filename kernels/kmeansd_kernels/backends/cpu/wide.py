@@ -39,6 +39,7 @@ from kmeansd_kernels.native.threads import Parts, first_part, halted, next_part,
 from kmeansd_kernels.native.vectors import (
     LANES,
     Memory,
+    Single,
     Vector,
     address_of,
     bits,
@@ -65,8 +66,8 @@ class Bounds(NamedTuple):
     upper: Singles  # (rows,)
     lower: Singles  # (rows × groups, and room for a vector past the end of each run of 64 rows)
     groups: int
-    error: float
-    longest_center: float
+    error: Single
+    longest_center: Single
 
 
 class Kept(NamedTuple):
@@ -148,7 +149,7 @@ def _groups_from(bounds: Bounds, first: int) -> int:
 
 
 @inline
-def _groups_within(groups: Groups, bounds: Bounds, row: int, first: int, distance: float) -> int:
+def _groups_within(groups: Groups, bounds: Bounds, row: int, first: int, distance: Single) -> int:
     """A bit for each of one vector of groups that may hold a centre within this distance."""
     near = bits(
         load(bounds.lower, _lower_at(row, bounds.groups) + first, LANES) <= load(groups.drift, first, LANES) + distance
@@ -247,7 +248,7 @@ def _decide(current: Pass, groups: Groups, bounds: Bounds, block: Block, part: i
 
 
 @inline
-def _list_candidates(groups: Groups, bounds: Bounds, block: Block, place: int, own: int, cut: float) -> int:
+def _list_candidates(groups: Groups, bounds: Bounds, block: Block, place: int, own: int, cut: Single) -> int:
     candidates = pointer(block.candidates, 0)
     candidates[0], count = own, int(pointer(block.facts, place * FACTS)[OWN_SCORE] <= cut)
     for first in range(0, bounds.groups, LANES):
@@ -265,12 +266,12 @@ def _list_candidates(groups: Groups, bounds: Bounds, block: Block, place: int, o
 
 
 @inline
-def _least_rival(groups: Groups, block: Block, place: int, group: int, center: int) -> float:
+def _least_rival(groups: Groups, block: Block, place: int, group: int, center: int) -> Single:
     scores = splat(_NO_RIVAL, LANES)
     for slot in range(group * groups.size, (group + 1) * groups.size, LANES):
         is_center = load(groups.center_at, slot, LANES) == center
         scores = minimum(scores, where(is_center, INFINITY, scores_at(block, slot, place)))
-    return least(scores)  # type: ignore[no-any-return]
+    return least(scores)
 
 
 @inline
