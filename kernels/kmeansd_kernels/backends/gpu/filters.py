@@ -13,6 +13,7 @@ from kmeansd_kernels.backends.gpu.kernels.access import DevicePoints, RowList
 from kmeansd_kernels.backends.gpu.kernels.exact import settle_shortlists
 from kmeansd_kernels.backends.gpu.kernels.nearest import draw_up_shortlists, nearest_by_differences, nearest_by_products
 from kmeansd_kernels.backends.gpu.kernels.sketch import Precision, Scores, Sketch, draw_sketch, judge_scores
+from kmeansd_kernels.native.source import round_up
 from kmeansd_kernels.points import Points
 
 SHORTLIST_PLACES = 16
@@ -51,7 +52,7 @@ class Filter(ABC):
         self._card, self._points, self._frame = card, points, frame
         self._cell_type, self._precision = cell_type, precision
         self._tile = tiles.for_filter(card, points.width)
-        self._stride = padded(points.width, max(self._tile.columns, tiles.NARROW.columns))
+        self._stride = round_up(points.width, max(self._tile.columns, tiles.NARROW.columns))
         self._rows = self._sketch(points, points.length, card.xp.zeros(1, np.float32))
         best, second, self._cutoffs = (card.xp.empty(points.length, np.float32) for _ in range(3))
         self._scores = Scores(best, second)
@@ -69,7 +70,7 @@ class Filter(ABC):
         return sketch
 
     def _sketch_centers(self, centers: DevicePoints, sheet: Worksheet) -> Sketch:
-        return self._sketch(centers, padded(centers.length, max(self._tile.centers, 1)), sheet.longest_center)
+        return self._sketch(centers, round_up(centers.length, max(self._tile.centers, 1)), sheet.longest_center)
 
     def _judge(self, centers: Sketch, sheet: Worksheet, doubtful: RowList) -> None:
         evidence = sheet.unsettled, self._scores, self._rows, centers, self._precision, sheet.labels
@@ -132,10 +133,6 @@ class TensorFilter(Filter):
 def make_filter(card: Card, points: DevicePoints, frame: Frame) -> Filter:
     kind = DirectFilter if points.width <= tiles.MOST_DIRECT_COLUMNS else TensorFilter
     return kind(card, points, frame)
-
-
-def padded(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple
 
 
 def _precision(**limits: float) -> Precision:
