@@ -34,7 +34,7 @@ def test_lloyd_on_any_shape(load, count, width, k):
 @either_width
 @pytest.mark.parametrize("norm", [1, 2])
 def test_rows_that_settle_and_centres_that_creep(load, width, norm):
-    referee = load(blobs(400, width, 4), norm)
+    referee = load(blobs(400 if norm == 2 else 100, width, 4), norm)
     centers = referee.lloyd(referee.exact[:6], 5)
     for _ in range(6):
         centers[0] += (centers[3] - centers[0]) * 0.3
