@@ -41,6 +41,8 @@ BACKENDS = {
     "numpy": ArrayBackend,
     "small": SmallBackend,
     "cpu": CpuBackend,
+    "cpu-wide": CpuBackend,
+    "cpu-wide-cramped": CpuBackend,
     "cupy": lambda: ArrayBackend(gpu_arrays()),
     "triton": lambda: tuned_gpu(streaming=False),
     "streamed": lambda: tuned_gpu(streaming=True),
@@ -58,7 +60,12 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(params=BACKENDS)
-def backend(request):
+def backend(request, monkeypatch):
+    if "wide" in request.param:  # at sizes that it would leave to the narrow filter
+        monkeypatch.setattr("kmeansd_kernels.backends.cpu.rows.is_wide", lambda width, k, norm: norm == 2)
+    if "cramped" in request.param:
+        monkeypatch.setattr("kmeansd_kernels.backends.cpu.wide.BOUNDS_BUDGET", 2000)
+        monkeypatch.setattr("kmeansd_kernels.backends.cpu.wide.KEPT_BUDGET", 5000)
     return BACKENDS[request.param]()
 
 

@@ -8,7 +8,7 @@ from kmeansd_kernels.plan import Plan
 
 STARTS = ["k-means++", "rows", "uniform", "partition", "farthest"]
 # Rows and columns that reach the small back end, the narrow filter and the wide one, at k of about 5.
-SHAPES = [(400, 3), (60_000, 3), (4000, 70)]
+SHAPES = [(400, 3), (60_000, 3), (500, 800)]
 
 
 def fit(values, weights=None, watch=None, **plan):

@@ -5,7 +5,7 @@ from kmeansd_kernels import engine
 from kmeansd_kernels.errors import BadDataError
 from tests.kernels.matrices import SHAPES, STARTS, assert_consistent, blobs, fit, same_groups
 
-each_shape = pytest.mark.parametrize(("rows", "columns"), [*SHAPES[:1], (90_000, 3), (4500, 70)])
+each_shape = pytest.mark.parametrize(("rows", "columns"), [*SHAPES[:1], (90_000, 3), (450, 1100)])
 each_method = pytest.mark.parametrize("algorithm", ["auto", "batch", "sampled"])
 
 

@@ -17,7 +17,7 @@ plans = [Plan(k=4, algorithm=name, max_iter=3, history=True) for name in ("auto"
 plans += [Plan(k=5, algorithm="batch", init=start, max_iter=3) for start in ("rows", "uniform", "partition")]
 plans += [Plan(), Plan(k=210), Plan(k=3, algorithm="medians", metric="manhattan", max_iter=3)]
 plans += [Plan(k=4, metric="cosine", distances=True, metrics=True, scale="minmax")]
-for shape, dtype, plan in itertools.product([(300, 3), (40_000, 3), (3000, 70)], ["f4", "u1"], plans):
+for shape, dtype, plan in itertools.product([(300, 3), (40_000, 3), (400, 800)], ["f4", "u1"], plans):
     values = (rng.random(shape) * 200 + 1).astype(dtype)
     weights = rng.integers(3, size=len(values)).astype(float)
     values.flags.writeable = weights.flags.writeable = False

@@ -33,7 +33,7 @@ _SPACER = 8  # values between the totals of two parts, so that threads do not sh
 
 def is_wide(width: int, k: int, norm: int) -> bool:
     """The wide filter pays more for each row and less for each distance."""
-    return norm == 2 and width >= 8 and (width >= 48 or width * k >= 1500)
+    return norm == 2 and (width - 7) * k >= 3000
 
 
 def cpu_memory(count: int, width: int, k: int, norm: int) -> int:

@@ -137,10 +137,18 @@ def _label_claimed(parts: Parts, current: Pass, groups: Groups, bounds: Bounds, 
             for group in range(bounds.groups):
                 meet_group(groups, block, group, count)
             for place in range(count):
+                if current.fresh:  # every row is about to be added to a sum
+                    _prefetch_row(current.source, block.rows[place + 4])
                 _decide(current, groups, bounds, block, part, place)
             if halted(parts):
                 return
         part = next_part(parts)
+
+
+@inline
+def _prefetch_row(source: Source, row: int) -> None:
+    for byte in range(0, min(source.width * source.itemsize + 63, 512), 64):
+        prefetch(locate(source, row).address + byte)
 
 
 @inline

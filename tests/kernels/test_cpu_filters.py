@@ -1,0 +1,52 @@
+"""Bounds and low precision on inputs large enough for several threads and blocks, against plain float64."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
+
+from kmeansd_kernels.backends.cpu import CpuBackend, rows, wide
+from kmeansd_kernels.survey import survey_points
+from kmeansd_kernels.watch import Watch
+
+DRAWS = {
+    "noise": lambda rng, shape: rng.normal(size=shape),
+    "heavy tails": lambda rng, shape: rng.standard_cauchy(shape),
+    "lattice": lambda rng, shape: rng.integers(3, size=shape).astype(float),
+    "tight and far": lambda rng, shape: (
+        rng.normal(size=shape) + rng.normal(0, 3e3, (4, shape[1]))[np.arange(shape[0]) % 4]
+    ),
+    "any scale": lambda rng, shape: rng.normal(size=shape) * 10.0 ** rng.uniform(-18, 18, (shape[0], 1)),
+}
+
+
+@settings(max_examples=60)
+@given(
+    draw=st.sampled_from(list(DRAWS)),
+    dtype=st.sampled_from([np.float32, np.float64]),
+    width=st.integers(1, 70),
+    k=st.integers(1, 150),
+    use_wide=st.booleans(),
+    budget=st.sampled_from([1 << 16, 1 << 28]),
+    seed=st.integers(0, 999),
+)
+def test_every_pass_is_exact(draw, dtype, width, k, use_wide, budget, seed):
+    rng = np.random.default_rng(seed)
+    values = DRAWS[draw](rng, (5003, width)).astype(dtype)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(rows, "is_wide", lambda *_: use_wide)
+        patch.setattr(wide, "BOUNDS_BUDGET", budget)
+        patch.setattr(wide, "KEPT_BUDGET", budget)
+        loaded = CpuBackend().load(survey_points(values, None, "none", False, Watch())[0], 2, Watch())
+        centers = values[:k].astype(float)
+        for step in range(9):
+            totals, gaps = loaded.assign(centers), cdist(values, centers, "sqeuclidean")
+            labels = loaded.labels()
+            np.testing.assert_allclose(gaps[np.arange(len(values)), labels], gaps.min(1), rtol=1e-14)
+            members = (labels == np.arange(k)[:, None]).astype(float)
+            mass = members @ np.abs(values).sum(1, dtype=float)
+            assert (np.abs(totals.sums - members @ values) <= 1e-10 * mass[:, None]).all()
+            np.divide(totals.sums, totals.weights[:, None], out=centers, where=totals.weights[:, None] > 0)
+            if step == 5:
+                centers[rng.integers(k)] = values[-1] * rng.choice([1, 1e3])
