@@ -33,7 +33,8 @@ lock: $(BIN)/kmeansd
 	$(PIP) uv
 	$(LOCK) $(ARGS) -o requirements/serve.txt
 	$(LOCK) $(ARGS) -c requirements/serve.txt --extra gpu -o requirements/gpu.txt
-	$(LOCK) $(ARGS) -c requirements/gpu.txt --group test --group lint -o requirements/test.txt
+	$(LOCK) $(ARGS) -c requirements/serve.txt --extra dask --extra postgres -o requirements/cluster.txt
+	$(LOCK) $(ARGS) -c requirements/gpu.txt -c requirements/cluster.txt --group test --group lint -o requirements/test.txt
 	$(LOCK) $(ARGS) -c requirements/test.txt --group bench -o requirements/bench.txt
 
 clean:

@@ -41,6 +41,7 @@ class Settings(BaseSettings):
 
     threads: int | None = Field(None, ge=1, description="Threads for one fit. Unset, the cores the process may use.")
     workers: int = Field(1, ge=0, description="Worker processes, each running one job at a time.")
+    dask_scheduler: str | None = Field(None, description="The address of a Dask cluster, for device=dask and auto.")
     lease_seconds: float = Field(30, ge=1, description="A job runs again once its machine is silent for this long.")
 
     max_body_bytes: ByteSize = Field(

@@ -7,6 +7,7 @@ import pytest
 
 from kmeansd_kernels.backends.array import ArrayBackend
 from kmeansd_kernels.backends.cpu import CpuBackend
+from kmeansd_kernels.backends.dask.backend import DaskBackend
 from kmeansd_kernels.backends.probe import has_driver
 from kmeansd_kernels.backends.small import SmallBackend
 from kmeansd_kernels.watch import Watch
@@ -59,8 +60,19 @@ def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if not is_spared(item)]
 
 
-@pytest.fixture(params=BACKENDS)
+@pytest.fixture(scope="package")
+def dask_address():
+    pytest.importorskip("distributed")
+    from tests.clusters import DaskCluster
+
+    with DaskCluster() as cluster:
+        yield cluster.address
+
+
+@pytest.fixture(params=[*BACKENDS, "dask"])
 def backend(request, monkeypatch):
+    if request.param == "dask":
+        return DaskBackend(request.getfixturevalue("dask_address"))
     if "wide" in request.param:  # at sizes that it would leave to the narrow filter
         monkeypatch.setattr("kmeansd_kernels.backends.cpu.rows.is_wide", lambda width, k, norm: norm == 2)
     if "cramped" in request.param:

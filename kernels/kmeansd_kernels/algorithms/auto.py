@@ -63,7 +63,8 @@ def _many_clusters(job: Job, k: int) -> Solution:
     centers, work = topped_up(job, district_centers(job, k), k), job.pass_work(k)
     if work <= _ROUNDS_WORK / 2 and job.rows.has_time():
         with job.rows.watch.reserving(job.rows.watch.seconds_left / 2):
-            centers = _improved(job, descend(job.rows, centers, _START_STEPS, 0.0, job.spherical), 1).centers
+            near = replace(job, rows=job.rows.at_hand())
+            centers = _improved(near, descend(near.rows, centers, _START_STEPS, 0.0, job.spherical), 1).centers
     # With 250 centres Lloyd still gains for some 30 iterations; with 1,000, the first brings most of what is left.
     limit = min(max(1, round((1200 / k) ** 2.5), int(_ITERATIONS_WORK / work)), job.plan.iteration_limit)
     return _refined(replace(job, plan=replace(job.plan, max_iter=job.plan.max_iter or limit)), centers)

@@ -85,7 +85,7 @@ def plus_plus(job: Job, k: int) -> Floats:
 def stand_in(job: Job, size: int, k: int) -> Job:
     """The same job on about `size` weighted rows, or on all of them where sampling would save little."""
     if job.rows.points.count <= 2 * size:
-        return job
+        return replace(job, rows=job.rows.at_hand())
     rough_count = min(k, _ROUGH_CENTERS)
     rough = plus_plus(replace(job, rows=even_sample(job, 32 * rough_count, rough_count)), rough_count)
     return replace(job, rows=covering_sample(job, rough, size, k))

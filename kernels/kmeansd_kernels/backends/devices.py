@@ -1,12 +1,14 @@
-"""Which back end takes a job, and what happens when a GPU fails under it."""
+"""Which back end takes a job, and what happens when a GPU or a cluster fails under it."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import ModuleType
 from typing import NamedTuple, TypeVar
 
 from kmeansd_kernels.backends import probe
 from kmeansd_kernels.backends.cpu import CpuBackend
+from kmeansd_kernels.backends.dask import Member
+from kmeansd_kernels.backends.dask.backend import DaskBackend, NotWorthwhileError, scheduler_address
 from kmeansd_kernels.backends.interface import Backend
 from kmeansd_kernels.backends.small import SmallBackend, is_small
 from kmeansd_kernels.errors import DeviceUnavailableError
@@ -21,6 +23,9 @@ GPU_WORK_PER_SECOND = {"triton": 5e12, "cupy": 1e10}
 UPLOADED_VALUES_PER_SECOND = 2e9
 ROUND_TRIP_SECONDS = 5e-4
 PROBE_SECONDS = 5.0
+DASK_START_SECONDS = 2.0
+DASK_ROUND_TRIP_SECONDS = 0.05
+DASK_BYTES_PER_SECOND = 2e8  # through the scheduler
 FULL_PASSES_IN_A_FIT = 10  # bounds make the other passes cheap
 ITERATIONS_IN_A_FIT = 50
 KEPT_GPU_BYTES = 1 << 28
@@ -47,11 +52,34 @@ class Workload(NamedTuple):
         copying = self.rows * (self.width + 3) / UPLOADED_VALUES_PER_SECOND
         return round_trips * ROUND_TRIP_SECONDS + copying + self.work / GPU_WORK_PER_SECOND[backend_name]
 
+    def dask_seconds(self, members: Collection[Member]) -> float:
+        speed = sum(
+            GPU_WORK_PER_SECOND["triton"] if member.has_gpu else CORE_WORK_PER_SECOND * member.threads
+            for member in members
+        )
+        round_trips = 4 + (ITERATIONS_IN_A_FIT if self.fitting else 0)
+        traffic = (
+            12 * self.rows + (FULL_PASSES_IN_A_FIT if self.fitting else 1) * len(members) * self.k * self.width * 16
+        )
+        waiting = DASK_START_SECONDS + round_trips * DASK_ROUND_TRIP_SECONDS + traffic / DASK_BYTES_PER_SECOND
+        return waiting + self.work / speed
+
 
 def run(device: Device, load: Workload, job: Callable[[Backend], Result]) -> Result:
     """Do a job where it was asked for or, under `auto`, where it should finish first. It may be started twice."""
     if device == "dask":
-        raise DeviceUnavailableError("device=dask is not available.")
+        return job(DaskBackend(scheduler_address()))
+    if device == "auto" and load.cpu_seconds() > 2 * DASK_START_SECONDS and (address := scheduler_address()):
+        try:
+            return job(DaskBackend(address, lambda members: _dask_pays(load, members)))
+        except NotWorthwhileError:
+            pass
+        except DeviceUnavailableError as error:
+            probe.log.warning("%s The job runs on this machine instead.", error)
+    return _run_here(device, load, job)
+
+
+def _run_here(device: Device, load: Workload, job: Callable[[Backend], Result]) -> Result:
     if device == "gpu" or (device == "auto" and _gpu_pays(load)):
         found = finding()
         if found.backend is None or found.cupy is None:
@@ -67,6 +95,12 @@ def run(device: Device, load: Workload, job: Callable[[Backend], Result]) -> Res
             raise DeviceUnavailableError(f"The GPU {trouble}. Try again later, or use device=auto or device=cpu.")
         probe.log.warning("The GPU %s, so the job starts again on the CPU.", trouble)
     return job(SmallBackend() if is_small(load.rows, load.width, load.k) else CpuBackend())
+
+
+def strongest() -> Backend:
+    """For a Dask worker, whose shards are large."""
+    found = finding()
+    return found.backend if found.backend and found.name == "triton" else CpuBackend()
 
 
 def finding() -> probe.Finding:
@@ -93,6 +127,10 @@ def _gpu_pays(load: Workload) -> bool:
         return False
     found = _finding or finding()
     return found.backend is not None and load.gpu_seconds(found.name) < on_cpu
+
+
+def _dask_pays(load: Workload, members: Collection[Member]) -> bool:
+    return load.dask_seconds(members) < (load.gpu_seconds(finding().name) if _gpu_pays(load) else load.cpu_seconds())
 
 
 def _gpu_trouble(error: Exception) -> str | None:

@@ -94,6 +94,10 @@ class Rows(ABC):
         """These rows (repeats allowed) with new weights and fresh state, on the same device."""
         return type(self)(self.points.subset(indices, weights), self.norm, self.watch)
 
+    def at_hand(self) -> "Rows":
+        """These rows, for a search of many short steps. Where each call crosses a network, a local stand-in."""
+        return self
+
     def sample_totals(self, indices: Indices, centers: Floats) -> Totals:
         """What `assign` would return for just these rows. This object's labels stay as they are."""
         return self.subset(indices, self.points.weights_of(indices)).assign(centers)

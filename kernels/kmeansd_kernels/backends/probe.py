@@ -73,5 +73,5 @@ def _tuned(cupy: ModuleType) -> Backend:
     return backend
 
 
-def brief(error: Exception) -> str:
+def brief(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:200].rstrip('.')}"

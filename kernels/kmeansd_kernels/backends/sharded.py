@@ -29,12 +29,7 @@ class ShardedRows(Rows):
         self._costs = np.full(len(shards), np.inf)
 
     def assign(self, centers: Floats) -> Totals:
-        sums, weights, moved, tied = np.zeros(centers.shape), np.zeros(len(centers)), 0, 0
-        for totals in self._ask(lambda shard: shard.assign(centers)):
-            sums += totals.sums
-            weights += totals.weights
-            moved, tied = moved + totals.moved, tied + totals.tied
-        return Totals(sums, weights, moved, tied)
+        return _added_up(self._ask(lambda shard: shard.assign(centers)), centers)
 
     def measure(self) -> Costs:
         return Costs(*np.sum(list(self._ask(lambda shard: shard.measure())), axis=0))
@@ -65,8 +60,7 @@ class ShardedRows(Rows):
         return drawn
 
     def gaps_at(self, indices: Indices) -> Floats:
-        owners = np.searchsorted(self._starts, indices, side="right") - 1
-        within = indices - self._starts[owners]
+        owners, within = self._locate(indices)
         gaps: Floats = self._route(owners, lambda shard, own: shard.gaps_at(within[own]))
         return gaps
 
@@ -86,6 +80,20 @@ class ShardedRows(Rows):
     def _ask(self, task: Callable[[Rows], Answer]) -> Iterable[Answer]:
         return self._dispatch(task, self._shards)
 
+    def _locate(self, indices: Indices) -> tuple[Indices, Indices]:
+        owners = np.searchsorted(self._starts, indices, side="right") - 1
+        return owners, indices - self._starts[owners]
+
+    def _sample_totals_by_shard(self, indices: Indices, centers: Floats) -> Totals:
+        """`sample_totals` with no copy of the sample, for shards that can take their own part of it."""
+        owners, within = self._locate(indices)
+        own = self._positions_by_shard(owners)
+        answers = self._dispatch(lambda shard: shard.sample_totals(within[own[shard]], centers), list(own))
+        return _added_up(answers, centers)
+
+    def _positions_by_shard(self, owners: Indices) -> dict[Rows, Indices]:
+        return {self._shards[owner]: np.flatnonzero(owners == owner) for owner in np.unique(owners)}
+
     def _note_costs(self, task: Callable[[Rows], float]) -> float:
         self._costs = np.array(list(self._ask(task)))
         return float(self._costs.sum())
@@ -94,6 +102,15 @@ class ShardedRows(Rows):
         """Gives each shard the positions of the questions that it owns, and puts the answers back in order."""
         if not len(owners):
             return np.empty(0, np.int64)
-        own = {self._shards[owner]: np.flatnonzero(owners == owner) for owner in np.unique(owners)}
+        own = self._positions_by_shard(owners)
         answers = np.concatenate(list(self._dispatch(lambda shard: task(shard, own[shard]), list(own))))
         return answers[np.argsort(np.concatenate(list(own.values())))]
+
+
+def _added_up(answers: Iterable[Totals], centers: Floats) -> Totals:
+    sums, weights, moved, tied = np.zeros(centers.shape), np.zeros(len(centers)), 0, 0
+    for totals in answers:
+        sums += totals.sums
+        weights += totals.weights
+        moved, tied = moved + totals.moved, tied + totals.tied
+    return Totals(sums, weights, moved, tied)

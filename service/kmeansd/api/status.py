@@ -14,6 +14,7 @@ from kmeansd.api.service import Service, TheService
 from kmeansd.errors import UnavailableError
 from kmeansd.storage.folders import room_in
 from kmeansd_kernels import engine
+from kmeansd_kernels.backends.dask.backend import report as dask_report
 
 _COUNTING_SECONDS = 2
 
@@ -24,11 +25,19 @@ class Health(BaseModel):
     status: Literal["ok"] = "ok"
 
 
+class DaskInfo(BaseModel):
+    workers: int = Field(description="With none, device=dask is refused.")
+    threads: int
+    gpus: int
+    reason: str
+
+
 class Info(BaseModel):
     version: str
     device: str = Field(description="Where device=auto runs large fits.")
     backend: str
     reason: str = Field(description="Why that device.")
+    dask: DaskInfo
     limits: dict[str, int]
 
 
@@ -64,4 +73,11 @@ def _describe(service: Service) -> Info:
     limits = {name: value for name, value in settings if name.startswith("max_")}
     limits["max_dataset_bytes"] = settings.max_dataset_bytes or room_in(settings.data_dir)
     limits |= {f"max_{name}": getattr(service.limits, name) for name in ("nesting", "pixels", "columns", "categories")}
-    return Info(version=kmeansd.__version__, limits=limits, **engine.device_report())
+    dask = _describe_dask(settings.dask_scheduler)
+    return Info(version=kmeansd.__version__, dask=dask, limits=limits, **engine.device_report())
+
+
+def _describe_dask(address: str | None) -> DaskInfo:
+    members, reason = dask_report(address)
+    threads, gpus = sum(member.threads for member in members), sum(member.has_gpu for member in members)
+    return DaskInfo(workers=len(members), threads=threads, gpus=gpus, reason=reason)
