@@ -68,7 +68,8 @@ def predict(
 def memory_needed(count: int, width: int, plan: Plan) -> int:
     """Bytes that a fit may take, beyond the values themselves."""
     k = plan.likely_k
-    per_row = 8 * (plan.distances + 3 * (plan.metric == "cosine") + (plan.init == "farthest"))
+    starts_farthest = isinstance(plan.init, str) and plan.init == "farthest"
+    per_row = 8 * (plan.distances + 3 * (plan.metric == "cosine") + starts_farthest)
     if plan.algorithm == "sampled":
         per_row += int(24 * (plan.sample_rate or 0.1))
     if plan.algorithm == "auto" and k >= LEAST_CENTERS:
