@@ -10,6 +10,7 @@ from kmeansd_kernels.plan import Plan
 from tests.backends.reference import blobs, gaps_between
 
 PLANS = {
+    "medians": Plan(k=3, algorithm="medians", metric="manhattan", max_iter=2),
     "batch": Plan(k=3, algorithm="batch", scale="standard", max_iter=3, distances=True),
     "sampled": Plan(k=3, algorithm="sampled", metric="cosine", init="rows", sample_rate=0.5, max_iter=3),
     "an empty cluster": Plan(algorithm="batch", init=np.outer([-1, 1, 500], np.ones(10)), max_iter=3),
