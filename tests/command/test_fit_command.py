@@ -146,3 +146,12 @@ def test_a_server_gives_the_same_answers_and_keeps_only_what_is_saved(folder, mo
         assert "only 200 rows" in cause_of(fit(f"in.csv -k 999 -o out.csv --server {server.url}"))
         saved = json.loads(fit(f"in.csv -k 4 --save --json --server {server.url}", check=True).stdout)
         assert [each.id for each in (*client.jobs(), *client.datasets(), *client.models())] == [saved["model"]]
+
+
+def test_a_first_run_says_that_it_is_compiling(folder, monkeypatch):
+    assert b"Compiling" not in [fit("in.csv -k 2").stderr for _ in range(2)][-1]
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(folder / "empty"))
+    with subprocess.Popen([*COMMAND, "in.csv", "-k", "2"], stderr=subprocess.PIPE) as process:
+        says_so = any(line.startswith(b"Compiling") for line in process.stderr)
+        process.kill()
+    assert says_so

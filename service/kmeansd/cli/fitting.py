@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from kmeansd.records import Job
 
 _RETRIES = 2  # a person is waiting
+_COMPILING = "Compiling for this processor. That takes up to a minute, and later runs skip it."
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,13 +77,13 @@ def fit_here(request: Request, status: Status) -> Answer:
     options = request.options(read_options.given())
 
     from kmeansd import pipeline
-    from kmeansd.cli.compiling import noticing_compilation
     from kmeansd_kernels import engine
+    from kmeansd_kernels.native.jit import on_first_compile
 
     if (threads := os.environ.get("KMEANSD_THREADS", "")).isdecimal() and int(threads):
         engine.set_threads(int(threads))
     status.show("preparing")
-    with noticing_compilation(status):
+    with on_first_compile(lambda: status.tell(_COMPILING)):
         outcome = pipeline.run(source, options, watch=Watch(on_progress=lambda at: status.show(*at)), limits=limits)
     return Answer(outcome.result, lambda file: outputs.write_to(file, outcome, options.output))
 

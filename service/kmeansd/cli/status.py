@@ -37,6 +37,11 @@ class Status:
     def show(self, stage: str, done: int = 0, limit: int = 0) -> None:
         self._text = f"{stage}: {done:,} of at most {limit:,}" if done else stage
 
+    def tell(self, news: str) -> None:
+        """A line that stays."""
+        if not self._done.is_set():
+            print(_ERASE_LINE * self._is_terminal + news + "\n", end="", file=sys.stderr, flush=True)
+
     def _tick(self) -> None:
         if self._done.wait(_QUIET_SECONDS / 2 if self._is_terminal else _QUIET_SECONDS):
             return
