@@ -117,7 +117,7 @@ class Options(BaseModel):
             k=None if self.k == "auto" else self.k,
             k_min=self.k_min,
             k_max=self.k_max,
-            algorithm="medians" if (self.algorithm, metric) == ("auto", "manhattan") else self.algorithm,
+            algorithm=self._method(metric),
             metric=metric,
             scale=automatic_scale if self.scale == "auto" else self.scale,
             init=self.init,
@@ -133,6 +133,13 @@ class Options(BaseModel):
             metrics="metrics" in self.include,
             history="history" in self.include or self.output in ("plot", "steps"),
         )
+
+    def _method(self, metric: Metric) -> Algorithm:
+        if (self.algorithm, metric) == ("auto", "manhattan"):
+            return "medians"
+        if self.output == "steps" and "algorithm" not in self.model_fields_set:
+            return "batch"  # auto has all but placed its centres before its first iteration
+        return self.algorithm
 
     def _method_conflict(self) -> str | None:
         if self.sample_rate is not None and self.algorithm != "sampled":

@@ -63,6 +63,14 @@ def test_steps_have_a_frame_for_the_start_and_each_iteration():
     assert (steps.format, steps.n_frames) == ("GIF", outcome.result.iterations + 1)
 
 
+def test_steps_show_batch_unless_an_algorithm_is_named():
+    values = RNG.normal(size=(300, 2))
+    outcome = outcome_of(values, k=5, output="steps")
+    assert outcome.result.algorithm == "batch"
+    assert opened(outputs.write(outcome, "steps")).n_frames > 3
+    assert outcome_of(values, k=5, output="steps", algorithm="auto").result.algorithm == "auto"
+
+
 def test_a_prediction_has_a_plot_but_no_steps():
     model = outcome_of(as_csv(customers()), k=4).model
     assert opened(predicted(model, as_csv(customers()[:2]), "plot")).format == "PNG"

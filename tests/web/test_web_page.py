@@ -74,7 +74,8 @@ def test_a_dropped_file_gives_a_plot_and_named_segments_with_no_option_set(page)
     expect(page.locator("#headline")).to_have_text("200 rows in 4 clusters")
     expect(page.locator(".segment h3").first).to_contain_text("mostly student")
     expect(page.locator("#columns label").first).to_contain_text("row id")
-    expect(page.locator("#scores")).to_be_visible()
+    expect(page.locator("#inertia")).to_be_visible()
+    expect(page.locator("#silhouette")).to_be_visible()
     assert len(painted(page, "plot")) > 5 * len(blank)
 
 

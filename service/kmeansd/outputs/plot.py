@@ -19,14 +19,14 @@ from kmeansd.result import KScore, Projection, Result
 _WIDTH, _HEIGHT = 1400, 860
 _PLANE = (104, 96, 960, 756)
 _SIDE_LEFT, _SIDE_RIGHT = 992, 1368
-_SCORES_TOP = 590
+_SCORES_TOP = 530
 _LINE_HEIGHT, _ENTRY_GAP, _NAME_LETTERS = 17, 9, 38
 _PLOTTED_ROWS = 20_000
 
 
 def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
     view, result = project(outcome, _PLOTTED_ROWS, with_frames=True), outcome.result
-    scores = [score for score in result.k_scores or [] if score["k"] > 1] if isinstance(result, Result) else []
+    scores = result.k_scores if isinstance(result, Result) else None
     sizes = result.sizes if isinstance(result, Result) else np.bincount(result.labels, minlength=result.k)
     entries = list(zip(view["colors"], (sizes / sizes.sum()).tolist(), cluster_names(outcome), strict=False))
     with drawing.new_figure(_WIDTH, _HEIGHT) as figure:
@@ -81,10 +81,18 @@ def _draw_legend(figure: Figure, entries: list[tuple[str, float, str]], bottom: 
 
 
 def _draw_scores(figure: Figure, scores: list[KScore], chosen: int) -> None:
-    curve = sorted((each["k"], value) for each in scores if (value := each["calinski_harabasz"]) is not None)
-    write_at(figure, _SIDE_LEFT, _SCORES_TOP - 14, "Score for each k (Calinski-Harabasz)", 10.5, weight="bold")
-    axes = drawing.add_axes(figure, (_SIDE_LEFT + 62, _SCORES_TOP, _SIDE_RIGHT, _PLANE[3]), f"k ({chosen} chosen)", "")
-    axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
-    axes.yaxis.set_major_locator(MaxNLocator(4))
-    axes.plot(*np.reshape(curve, (-1, 2)).T, color=INK, marker="o", markersize=3.5, linewidth=1.2)
-    axes.axvline(chosen, color="#dc4b55", linewidth=1.2, linestyle="--")
+    """The two curves that k is chosen by."""
+    write_at(figure, _SIDE_LEFT, _SCORES_TOP - 14, f"Why k = {chosen}: a knee, or else a peak", 10.5, weight="bold")
+    middle, ks = (_SCORES_TOP + _PLANE[3]) // 2, [each["k"] for each in scores]
+    inertias = [each["inertia"] / (scores[0]["inertia"] or 1) for each in scores]
+    for box, name, curve in (
+        ((_SCORES_TOP, middle - 8), "inertia, relative", inertias),
+        ((middle + 8, _PLANE[3]), "silhouette", [each["silhouette"] for each in scores]),
+    ):
+        is_last = box[1] == _PLANE[3]
+        axes = drawing.add_axes(figure, (_SIDE_LEFT + 62, box[0], _SIDE_RIGHT, box[1]), "k" * is_last, name)
+        axes.tick_params(labelbottom=is_last)
+        axes.xaxis.set_major_locator(MaxNLocator(7, integer=True, min_n_ticks=1))
+        axes.yaxis.set_major_locator(MaxNLocator(3))
+        axes.plot(ks, np.array(curve, float), color=INK, marker="o", markersize=3.5, linewidth=1.2)
+        axes.axvline(chosen, color="#dc4b55", linewidth=1.2, linestyle="--")

@@ -28,6 +28,9 @@ def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
         raise BadOptionError("output=steps needs the iterations, which a large job keeps only with include=history.")
     with drawing.new_figure(_WIDTH, _HEIGHT) as figure:
         axes = drawing.add_plane(figure, _PLANE, view)
+        drawing.write_at(
+            figure, _WIDTH // 2, 44, f"algorithm {outcome.result.algorithm}", 12, drawing.MUTED, ha="center"
+        )
         canvas: Any = figure.canvas
         canvas.draw()
         background = canvas.copy_from_bbox(figure.bbox)

@@ -34,9 +34,11 @@ function showPlot(projection, rows, noun) {
 }
 
 function showScores(scores, chosen) {
-  const curve = scores.map((each) => [each.k, each.calinski_harabasz]).filter(([, score]) => score !== null);
-  byId("scores-figure").hidden = curve.length < 2;
-  if (curve.length > 1) drawScores(byId("scores"), curve.sort(([one], [other]) => one - other), chosen);
+  byId("scores-figure").hidden = scores.length < 2;
+  for (const name of scores.length < 2 ? [] : ["inertia", "silhouette"]) {
+    const curve = scores.filter((each) => each[name] !== null).map((each) => [each.k, each[name]]);
+    drawScores(byId(name), name, curve, chosen);
+  }
 }
 
 function segmentCard(segment, color, noun) {

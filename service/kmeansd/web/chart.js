@@ -125,8 +125,8 @@ export function drawClusters(canvas, projection, bounds, frames = []) {
 }
 
 /** `curve` holds [k, score] pairs. */
-export function drawScores(canvas, curve, chosen) {
-  keepPainted(canvas, boundsOf(curve), ["k", "Calinski-Harabasz score"], (chart) => {
+export function drawScores(canvas, name, curve, chosen) {
+  keepPainted(canvas, boundsOf(curve), ["k", name], (chart) => {
     chart.line(curve, chart.muted);
     for (const point of curve) chart.dot(point, 2.5, chart.ink);
     for (const point of curve.filter(([k]) => k === chosen)) chart.dot(point, 6, "#dc4b55");
