@@ -95,7 +95,7 @@ def memory_needed(source: Source, options: Options, start: Model | None = None, 
         plan = replace(plan, k=rows)
     needed = engine.memory_needed(rows, width, plan) + source.rows * _REPLY_BYTES_PER_ROW
     if isinstance(source, Table):
-        needed += 8 * rows * width
+        needed += 16 * rows * width  # its parsed columns, then its features
     if options.output in ("csv", "parquet"):
         needed += 2 * source.cells.nbytes if isinstance(source, Table) else 24 * source.rows * width
     return needed

@@ -25,6 +25,19 @@ def beside_a_measure(name, cells):
         ("Invoice No.", SPREAD, "row id"),
         ("", SPREAD, "row id"),
         ("anything", np.arange(N)[::-1] + 1, "row id"),
+        ("Kundennummer", SPREAD, "row id"),
+        ("CLIENTNUM", SPREAD, "row id"),
+        ("respondent", SPREAD, "row id"),
+        ("filtered", np.delete(np.arange(N + 3), [5, 9, 30]), "row id"),
+        ("Mobile", SPREAD + 4_915_000_000, "code"),
+        ("card", SPREAD + 4_000_000_000_000_000, "code"),
+        ("price", [f"{'$¥'[n % 2]}{n}" for n in SPREAD], "mixed units"),
+        ("price", [f"SEK {n}" for n in SPREAD], None),
+        ("children", ["3+" if i % 3 == 0 else i % 3 for i in range(N)], "mixed numbers and text"),
+        ("rate", ["#DIV/0!" if i % 3 == 0 else n for i, n in enumerate(SPREAD)], None),
+        ("Sales per customer", SPREAD, None),
+        ("Lines of code", SPREAD, None),
+        ("milliseconds", SPREAD + 1_700_000_000_000, None),
         ("zip", SPREAD * 9, "code"),
         ("branch", [f"{n:05}" for n in SPREAD], "code"),
         ("tenth", [0.1] * N, "constant"),
@@ -46,6 +59,20 @@ def beside_a_measure(name, cells):
 def test_each_column_is_used_or_has_a_reason(name, cells, reason):
     column = prepared(beside_a_measure(name, cells)).columns[0]
     assert (column["used"], column.get("reason")) == (reason is None, reason)
+
+
+def test_a_first_column_that_may_hold_ids_is_warned_of_where_there_is_no_header():
+    body = pd.DataFrame(NUMBERS, SPREAD).to_csv(header=False)
+    assert "'exclude'" in prepared(body).warnings[0]
+    assert_array_equal(prepared(body, exclude="#0").values, NUMBERS)
+
+
+@pytest.mark.parametrize("rows", [2, N])
+def test_json_objects_of_records_or_columns_keep_their_rows(rows):
+    frame = pd.DataFrame(NUMBERS[:rows], columns=["age", "income", "score"])
+    wrapped = f'{{"customers": {frame.to_json(orient="records")}}}'
+    for body in (frame.to_json(orient="index"), frame.to_json(orient="columns"), wrapped):
+        assert_allclose(prepared(body).values, frame)
 
 
 def test_our_own_output_is_left_out_when_it_comes_back():

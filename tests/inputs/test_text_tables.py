@@ -2,6 +2,7 @@ import csv
 import io
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 from kmeansd import BadInputError, KmeansdError, TooLargeError
 from kmeansd.limits import Limits
-from tests.inputs.reading import HEADER, NUMBERS, ROWS, joined, lines, prepared, read, text
+from tests.inputs.reading import HEADER, NUMBERS, ROWS, joined, lines, prepared, read, text, workbook
 
 
 def continental(number):
@@ -24,7 +25,11 @@ def with_lines(place, *extra):
     return joined([*lines()[:place], *extra, *lines()[place:]])
 
 
+SUMS = ",".join(f"{total:.2f}" for total in NUMBERS.sum(0))
 QUIET = {
+    "each line in one cell": joined(f'"{line}"' for line in lines()),
+    "each line in a workbook's cell": workbook(sheet=[[line] for line in lines(delimiter=";")]),
+    "printed by pandas": pd.DataFrame(NUMBERS, columns=HEADER[1:]).to_string(),
     "semicolons": text(delimiter=";"),
     "tabs": text(delimiter="\t"),
     "pipes": text(delimiter="|"),
@@ -73,6 +78,15 @@ WARNED = {
     "footer": (text() + "\nSource: the CRM\n", "'Source: the CRM'"),
     "padded footer": (text() + ",,,\nSource: the CRM,,,\n", "'Source: the CRM'"),
     "total": (text() + "Total,1900,1800000,3\n", "'Total'"),
+    "total in another language": (text() + f"Totaal,{SUMS}\n", "'Totaal'"),
+    "total with no label": (text() + f",{SUMS}\n", "totals"),
+    "total first": (with_lines(1, f"Everyone,{SUMS}"), "'Everyone'"),
+    "total and average": (text() + ",,,\nTotal,1900,1800000,3\nAverage,47,45000,0\n", "'Total', 'Average'"),
+    "subtotal": (with_lines(20, "Subtotal,900,800000,3"), "'Subtotal'"),
+    "totals of groups": (with_lines(20, "North Total,900,800000,3") + f"Grand Total,{SUMS}\n", "'North Total'"),
+    "footer of pairs": (text() + ",,,\nExported by,Ann,,\nRows,40,,\n", "'Exported by Ann', 'Rows 40'"),
+    "a survey's questions": (with_lines(1, "Who?,How old?,What pay?,Rate us", "{q0},{q1},{q2},{q3}"), "Skipped 2 rows"),
+    "types": (with_lines(1, "string,int,float,float"), "Skipped 1 row"),
     "doubled tabs": (text(delimiter="\t").replace("Person C\t", "Person C\t\t"), "doubled delimiters"),
     "pandas' numbered header": (
         text([row[1:] for row in ROWS], ["0", "1", "2"], spell="{:.2f}".format),
@@ -99,10 +113,44 @@ def test_rows_that_are_no_data_are_skipped_and_named(name):
 
 @pytest.mark.parametrize(
     ("encoding", "word"),
-    [("cp1252", "Größe in £"), ("cp932", "年齢と収入"), ("gbk", "年龄和收入"), ("utf-8", "возраст")],
+    [
+        *(
+            ("cp1252", word)
+            for word in ("Größe", "Größe in £", "âge", "año", "durée", "Höhe", "°C", "€", "Città", "µg")
+        ),
+        ("cp1251", "возраст"),
+        ("cp932", "年齢と収入"),
+        ("gbk", "年龄和收入"),
+        ("utf-8", "возраст"),
+    ],
 )
 def test_usual_encodings_are_recognised(encoding, word):
     assert prepared(text().replace("age", word).encode(encoding)).recipe.features[0] == word
+
+
+@pytest.mark.parametrize("row", ["Total Recall,79,89999,9", "Zoe,refused,refused,refused", "Sum 41,20,600,1"])
+@pytest.mark.parametrize("place", [1, 41])
+def test_rows_that_only_look_like_totals_or_headings_stay(row, place):
+    assert read(with_lines(place, row)).source.rows == 41
+
+
+def test_two_rows_of_headings_name_the_columns_together():
+    frame = pd.DataFrame(NUMBERS[:, 1:], [f"g{i // 2}" for i in range(40)], ["pay", "score"]).rename_axis("group")
+    table = prepared(frame.groupby("group").agg(["min", "max"]).to_csv())
+    assert (table.recipe.features, len(table.values)) == (["pay min", "pay max", "score min", "score max"], 20)
+
+
+def test_pairs_above_a_table_of_two_columns_are_not_its_header():
+    table = prepared("Station,1234\nElevation,12.5\n\n" + text([row[2:] for row in ROWS], HEADER[2:]))
+    assert (table.recipe.features, len(table.values)) == (HEADER[2:], 40)
+
+
+def test_names_that_may_be_over_the_wrong_columns_are_warned_of():
+    assert "4 names, but the rows have 5" in prepared(text().replace("Person ", "Doe, ")).warnings[0]
+
+
+def test_an_accountants_dash_is_zero():
+    assert prepared("a,b\n $ 5.00 ,1\n $ -   ,2\n$-,4\n-,3\n").values[:3, 0].tolist() == [5, 0, 0]
 
 
 def test_options_settle_the_reading():
@@ -136,6 +184,7 @@ def test_an_ambiguous_mark_is_refused_or_named():
         prepared(body)
     assert prepared(body, decimal=",").values[0, 0] == 1.234
     assert prepared(body, decimal=".").values[0, 0] == 1234
+    assert prepared(body.replace("\t", ";")).values[0, 0] == 1.234
     grouped = prepared("a;b\n1.234;7\n987;9\n")
     assert grouped.values[0, 0] == 1234
     assert "'decimal'" in grouped.warnings[0]

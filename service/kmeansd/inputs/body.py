@@ -1,14 +1,14 @@
 """The bytes that readers are given: in memory or mapped from a file, and perhaps gzipped."""
 
-import gzip
 import io
 import mmap
 import tempfile
-import zlib
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
+
+from isal import igzip, isal_zlib
 
 from kmeansd.errors import BadInputError, TooLargeError
 from kmeansd.limits import Limits
@@ -47,11 +47,11 @@ class _SliceReader(io.RawIOBase):
         self._slices = slices(body, _STEP)
         self._current = io.BytesIO()
 
-    def read(self, size: int = -1) -> bytes:
-        if not (content := self._current.read(size)):
+    def readinto(self, buffer: Any) -> int:
+        if not (count := self._current.readinto(buffer)):
             self._current = io.BytesIO(next(self._slices, b""))
-            content = self._current.read(size)
-        return content
+            count = self._current.readinto(buffer)
+        return count
 
 
 def inflate_into(file: IO[bytes], body: Buffer, limits: Limits, watch: Watch) -> None:
@@ -63,13 +63,14 @@ def inflate_into(file: IO[bytes], body: Buffer, limits: Limits, watch: Watch) ->
 
 
 def _inflated(body: Buffer, limits: Limits, watch: Watch) -> Iterator[bytes]:
+    size = 0
     try:
-        with gzip.GzipFile(fileobj=_SliceReader(body)) as stream:
+        with igzip.IGzipFile(fileobj=_SliceReader(body)) as stream:
             while content := stream.read(_STEP):
                 watch.check()
-                check_expanded(stream.tell(), limits)
+                check_expanded(size := size + len(content), limits)
                 yield content
-    except (EOFError, gzip.BadGzipFile, zlib.error):
+    except (EOFError, igzip.BadGzipFile, isal_zlib.error):
         raise BadInputError(f"The gzip data is truncated or damaged. {CURL_HINT}") from None
 
 

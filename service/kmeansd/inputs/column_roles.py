@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from kmeansd.inputs.spelling import is_number
+from kmeansd.inputs.spelling import CURRENCY_SIGN, is_number
 from kmeansd_kernels.arrays import Floats
 
 ROW_ID = "row id"
@@ -14,10 +14,18 @@ MIXED_UNITS = "mixed units"
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*|#")
 _ID_WORDS = frozenset({"id", "ids", "uid", "uuid", "guid", "identifier"})
-_ID_IF_UNIQUE = frozenset({"no", "nr", "num", "number", "code", "key", "serial", "#", "sku", "account", "customer"})
-_ID_NAMES = frozenset({"index", "idx", "row", "rownames", "unnamed", "index level", "sno", "obs"})
+# These name an id only over distinct whole numbers.
+_LIKELY_ID_NAME = re.compile(
+    r"(?:^| )(?:no|nr|code|key|serial|#|sku|ref|ssn|ean|upc|isbn|fips|c[oó]digo|номер|код)$"
+    r"|(?:num|number|nummer|num[eé]ro|número|barcode|编号|番号|번호)$"
+    r"|^(?:index|idx|row|rownames|unnamed|index level|sno|obs|observation|record|case|reference"
+    r"|account|customer|client|member|user|employee|student|patient|subject|respondent|participant"
+    r"|order|invoice|ticket|transaction|store|product|item)$"
+)
+_RATE_WORDS = frozenset({"per", "of"})  # "sales per customer", "lines of code"
 _MEASURES = frozenset({"x", "y", "z", "t", "age", "time", "hour", "day", "week", "month", "year"})
-_CODE_NAME = re.compile(r"(?:^| )(?:zip|zip ?code|post(?:al)? ?code|plz|(?:tele)?phone(?: number| no)?)$")
+_CODE_NAME = re.compile(r"(?:^| )(?:zip|(?:zip|pin|post|postal) ?code|plz|(?:tele)?phone(?: number| no)?)$")
+_PHONE_WORDS = frozenset({"mobile", "cell", "tel", "telefon", "fax", "contact"})
 _ENDS_IN_ID_BY_CHANCE = re.compile(r"(?:pa|val|ac|gr|^b|flu|liqu|sol|lip|hum|cov|^m|vo|rap|^k|^a|hybr|ra|ro)id$")
 _OUR_CLUSTER = re.compile(r"cluster(?:_\d+)?")
 _OUR_DISTANCE = re.compile(r"distance(?:_\d+)?")
@@ -26,6 +34,7 @@ _DATE = re.compile(
     rf"\d{{1,4}}([-/.])\d{{1,2}}\1\d{{1,4}}|\d{{4}}-\d\d$|\d\d?:\d\d|\d\d?[- ]{_MONTH}[- ,]|{_MONTH}[- ]\d", re.I
 )
 _QUANTITY = re.compile(r"-?\d[\d.,]* ?(?!st|nd|rd|th)((?:[^\W\d]|[°/]){1,8})$")
+_CURRENCY_SIGN = re.compile(CURRENCY_SIGN)
 _SHORTEST_COUNT = 20  # fewer consecutive numbers may well be data
 _YEARS = range(1500, 2200)
 
@@ -45,6 +54,10 @@ def shared_unit(sample: list[str]) -> str:
     return units[0] if is_shared and not any(map(is_number, sample)) else ""  # "1.2k" beside "900" is no unit
 
 
+def has_several_currencies(sample: list[str]) -> bool:
+    return len(set(_CURRENCY_SIGN.findall("".join(sample)))) > 1
+
+
 def why_not_text(name: str, sample: list[str]) -> str:
     if _is_named_id(_words(name)):
         return ROW_ID
@@ -61,13 +74,18 @@ def why_not_numbers(name: str, place: int, values: Floats, sample: list[str], ha
     words = _words(name) if has_header and name != f"#{place}" else []
     if _is_named_id(words) or _is_running_count(values, place, words):
         return ROW_ID
-    if (_may_name_id(words) or (has_header and not words and place == 0 and not name.isdigit())) and _is_nearly_unique(
-        values
-    ):
+    is_unnamed_first = has_header and place == 0 and not words and not name.isdigit()
+    if (is_unnamed_first or _may_name_id(words)) and _is_nearly_unique(values):
         return ROW_ID
-    if (_CODE_NAME.search(" ".join(words)) and values.max() >= 1000) or _is_zero_padded(sample):
+    if _is_code(words, values) or _is_zero_padded(sample):
         return "code"
     return DATE if _is_packed_date(values) else None
+
+
+def may_be_unnamed_id(values: Floats) -> bool:
+    """With no name to go by, large distinct whole numbers could as well be ids as incomes."""
+    is_large = len(values) >= _SHORTEST_COUNT and values.min() >= 1000
+    return bool(is_large and (values[:1000] % 1 == 0).all() and _is_nearly_unique(values))
 
 
 def _words(name: str) -> list[str]:
@@ -75,18 +93,13 @@ def _words(name: str) -> list[str]:
 
 
 def _is_named_id(words: list[str]) -> bool:
-    return bool(words) and (words[0] in _ID_WORDS or words[-1] in _ID_WORDS)
+    return bool(words) and (words[0] in _ID_WORDS or (words[-1] in _ID_WORDS and _RATE_WORDS.isdisjoint(words)))
 
 
 def _may_name_id(words: list[str]) -> bool:
-    if not words:
-        return False
-    last = words[-1]
-    return (
-        last in _ID_IF_UNIQUE
-        or " ".join(words) in _ID_NAMES
-        or (last.endswith("id") and not _ENDS_IN_ID_BY_CHANCE.search(last))
-    )
+    name = " ".join(words)
+    ends_in_id = name.endswith("id") and not _ENDS_IN_ID_BY_CHANCE.search(words[-1])
+    return _RATE_WORDS.isdisjoint(words) and (ends_in_id or bool(_LIKELY_ID_NAME.search(name)))
 
 
 def _is_nearly_unique(values: Floats) -> bool:
@@ -95,12 +108,25 @@ def _is_nearly_unique(values: Floats) -> bool:
 
 
 def _is_running_count(values: Floats, place: int, words: list[str]) -> bool:
-    """Consecutive numbers in any order: from 0 or 1, or in the first column from anywhere but a year."""
+    """Consecutive numbers from 0 or 1. In the first column, from anywhere but a year, and with gaps if in order."""
     low, high = values.min(), values.max()
-    if len(values) < _SHORTEST_COUNT or high - low + 1 != len(values) or _MEASURES.intersection(words):
+    if not _SHORTEST_COUNT <= len(values) <= high - low + 1 <= 1.5 * len(values) or _MEASURES.intersection(words):
         return False
-    may_count = low in (0, 1) or (place == 0 and not (int(low) in _YEARS and int(high) in _YEARS))
-    return may_count and bool(np.bincount((values - low).astype(np.intp)).all())
+    leads = place == 0 and not (int(low) in _YEARS and int(high) in _YEARS)
+    if high - low + 1 > len(values):
+        return leads and bool((np.diff(values) > 0).all())
+    return (leads or low in (0, 1)) and bool(np.bincount((values - low).astype(np.intp)).all())
+
+
+def _is_code(words: list[str], values: Floats) -> bool:
+    """Postcodes and telephone numbers by name; barcodes and card numbers by their one great length."""
+    low, high = values.min(), values.max()
+    if _CODE_NAME.search(" ".join(words)):
+        return bool(high >= 1000)
+    if words and words[-1] in _PHONE_WORDS:
+        return bool(low >= 1e6)
+    digits, is_like_unix_time = len(f"{low:.0f}"), f"{high:.0f}".startswith("1")
+    return len(values) >= _SHORTEST_COUNT and low >= 1e11 and digits == len(f"{high:.0f}") and not is_like_unix_time
 
 
 def _is_zero_padded(sample: list[str]) -> bool:

@@ -65,6 +65,8 @@ def _without_evidence(doubts: dict[str, _Evidence], delimiter: str | None) -> tu
     doubt = f"In column {quoted(name)}, the {seen!r} of {quoted(cell)} could be a decimal mark or group thousands"
     if evidence.has_hundreds and (seen == "," or delimiter == ";"):
         mark = OTHER_MARK[seen]
+    elif seen == "," and delimiter == ";":  # spreadsheets write semicolons where the comma is the decimal mark
+        mark = ","
     elif seen == "." or delimiter in (",", None):
         mark = "."
         if seen == "." and delimiter != ";" and not evidence.has_hundreds:

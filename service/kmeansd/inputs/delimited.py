@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice, pairwise
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
@@ -49,6 +50,18 @@ def read_delimited(body: Buffer, options: Options, limits: Limits, watch: Watch)
     if len(body) > _WORTH_TRIMMING_MEMORY:
         pa.default_memory_pool().release_unused()
     return table
+
+
+def unwrapped(table: Table, options: Options, limits: Limits, watch: Watch) -> Table:
+    """A spreadsheet that expects another delimiter puts each whole line in one cell, and saves it so."""
+    if len(table.names) > 1 or not table.headings:
+        return table
+    heading, cells = table.headings[0], table.cells[0].fill_null("")
+    delimiter = options.delimiter or find_delimiter([heading, *cells[:TOP_ROWS].to_pylist()])
+    if delimiter == " " or delimiter not in heading:
+        return table
+    text = "\n".join([heading, *cells.to_pylist(), ""])
+    return read_delimited(text.encode(), options.model_copy(update={"encoding": "utf-8"}), limits, watch)
 
 
 def _top_of(lines: list[str], delimiter: str, header: bool | None) -> tuple[Top, int]:
@@ -150,7 +163,8 @@ class _Parser:
             )
         except pa.ArrowInvalid:
             return None
-        lines = (block.count(b"\n") or block.count(b"\r")) + (not block.endswith((b"\n", b"\r")))
+        line_feeds = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))  # quicker than bytes.count
+        lines = (line_feeds or block.count(b"\r")) + (not block.endswith((b"\n", b"\r")))
         if has_quotes and grid.num_rows != lines:
             return None
         self.lines_read += lines

@@ -30,15 +30,15 @@ def prepare_table(table: Table, options: Options, recipe: Recipe | None, limits:
         prepared = from_vectors(table, vectors, choice)
     else:
         if recipe is None:
-            recipe, columns, warnings = survey(table, choice, decimal, limits)
+            recipe, columns, warnings, parsed = survey(table, choice, decimal, limits)
             names = [each.name for each in recipe.ingredients]
             marks = [each.decimal for each in recipe.ingredients]
         else:
             recipe = recipe if recipe.kind == "table" else _every_numeric_column(table, recipe, choice, decimal, limits)
             names = match_model(table, [each.name for each in recipe.ingredients])
             marks, warnings = _marks_for_model(table, names, recipe, decimal), []
-            columns = _columns_for_model(table, set(names))
-        prepared = _follow(table, recipe, names, marks)
+            columns, parsed = _columns_for_model(table, set(names)), {}
+        prepared = _follow(table, recipe, names, marks, parsed)
         prepared.columns, prepared.warnings = columns, warnings + prepared.warnings
     prepared.warnings[:0] = table.warnings
     if choice.weights:
@@ -64,7 +64,7 @@ def _every_numeric_column(table: Table, recipe: Recipe, choice: Choice, decimal:
     """A matrix's model knows no names. New rows may be few, so that a column is constant or counts up by chance."""
     if choice.columns is None and len(table.names) == recipe.width:
         choice = choice._replace(columns=dict.fromkeys(table.names))
-    return survey(table, choice, decimal, limits)[0]
+    return survey(table, choice, decimal, limits).recipe
 
 
 def _marks_for_model(table: Table, names: list[str], recipe: Recipe, decimal: str | None) -> list[str]:
@@ -84,7 +84,7 @@ def _columns_for_model(table: Table, used: set[str]) -> list[Column]:
     ]
 
 
-def _follow(table: Table, recipe: Recipe, names: list[str], marks: list[str]) -> Prepared:
+def _follow(table: Table, recipe: Recipe, names: list[str], marks: list[str], parsed: dict[str, Floats]) -> Prepared:
     """A row with nothing but blanks gets no weight."""
     offsets = list(accumulate((len(each.features) for each in recipe.ingredients), initial=0))
     values, is_known = np.empty((table.rows, offsets[-1])), np.zeros(table.rows, bool)
@@ -93,11 +93,12 @@ def _follow(table: Table, recipe: Recipe, names: list[str], marks: list[str]) ->
         rows, odd = slice(start, start + batch.num_rows), []
         for place, (ingredient, cells) in enumerate(zip(recipe.ingredients, batch.columns, strict=True)):
             out = values[rows, offsets[place] : offsets[place + 1]]
-            known, faulty = (
-                _one_hot(cells, ingredient, out)
-                if ingredient.categories
-                else _numeric(cells, ingredient, marks[place], out)
-            )
+            if ingredient.categories:
+                known, faulty = _one_hot(cells, ingredient, out)
+            elif names[place] in parsed:
+                known, faulty = _numeric(parsed[names[place]][rows], ingredient, out)
+            else:
+                known, faulty = _numeric(_floats(cells, ingredient, marks[place]), ingredient, out)
             is_known[rows] |= known
             if len(faulty):
                 odd.append((place, start + faulty))
@@ -121,11 +122,14 @@ def _follow(table: Table, recipe: Recipe, names: list[str], marks: list[str]) ->
     return prepared
 
 
-def _numeric(cells: pa.Array, ingredient: Ingredient, mark: str, out: Floats) -> tuple[Numbers, Indices]:
-    """Writes the feature. Returns which cells have a value, and which are damaged."""
+def _floats(cells: pa.Array, ingredient: Ingredient, mark: str) -> Floats:
     if not (is_text(cells.type) or is_numeric(cells.type)):
         raise BadInputError(f"Column {quoted(ingredient.name)} must hold numbers, not {str(cells.type)[:40]}.")
-    parsed = to_floats(cells, mark, ingredient.unit)
+    return to_floats(cells, mark, ingredient.unit)
+
+
+def _numeric(parsed: Floats, ingredient: Ingredient, out: Floats) -> tuple[Numbers, Indices]:
+    """Writes the feature. Returns which cells have a value, and which are damaged."""
     known = np.isfinite(parsed)
     if known.all():
         out[:, 0] = parsed

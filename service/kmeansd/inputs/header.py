@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from statistics import median_high
 from typing import NamedTuple
 
@@ -42,6 +42,8 @@ def read_top(rows: list[Row], header: bool | None) -> Top:
     warnings = []
     if skipped := start - (headings is not None):
         warnings.append(f"Skipped {counted(skipped, 'row')} of titles, notes or units above the data.")
+    if heading_at is not None and start > heading_at + 1:
+        headings = _with_subheadings(rows[places[heading_at]], rows[places[heading_at + 1]])
     if header is None and heading_at is not None and judge.is_data(rows[places[heading_at]]):
         warnings.append(
             "The first row was read as column names, though it holds numbers. If it is data, set header=false."
@@ -54,6 +56,11 @@ def read_top(rows: list[Row], header: bool | None) -> Top:
             headings = ["", *headings]
         if len(data) < 3 or len(headings) > width or not any(_filled(row[len(headings) :]) for row in data):
             width = len(headings)
+        if len(headings) < width:
+            warnings.append(
+                f"The header has {counted(len(headings), 'name')}, but the rows have {width} cells, so the names may "
+                "be over the wrong columns. Put quotes around cells that hold the delimiter, or set 'delimiter'."
+            )
         headings = headings + [""] * (width - len(headings))
     is_under_header = heading_at == start - 1  # there, an empty row is data
     return Top(headings, places[start - 1] + 1 if is_under_header else places[start], width, warnings)
@@ -63,12 +70,25 @@ def _filled(row: Row) -> int:
     return sum(map(bool, map(str.strip, row)))
 
 
+def _with_subheadings(headings: Row, below: Row) -> Row:
+    """Where a name is repeated over a group of columns, or stands over its first one, the row below parts them."""
+    if len(headings) != len(below) or _RULE.fullmatch("".join(below)):
+        return headings
+    groups = list(accumulate(map(str.strip, headings), lambda before, name: name or before))
+    sizes = Counter(groups)
+    return [
+        f"{group} {part.strip()}".strip() if sizes[group] > 1 and part.strip() else heading
+        for heading, group, part in zip(headings, groups, below, strict=True)
+    ]
+
+
 def _has_row_names(headings: Row, data: list[Row]) -> bool:
-    """R writes no heading over its row names, which are distinct words or count up from 1."""
+    """R and pandas print no heading over their row names, which are distinct words or count up."""
     if any(len(row) != len(headings) + 1 for row in data) or not any(row[-1].strip() for row in data):
         return False
     names = [row[0] for row in data]
-    return len(set(names)) == len(names) > 2 and (names[:3] == ["1", "2", "3"] or not any(map(is_number, names)))
+    counts_up = names[:3] in (["0", "1", "2"], ["1", "2", "3"])
+    return len(set(names)) == len(names) > 2 and (counts_up or not any(map(is_number, names)))
 
 
 class _Judge:
@@ -100,18 +120,17 @@ class _Judge:
             return False  # the last is pandas' header over an index and one column
         return self.is_narrow(row) or first.endswith(":")
 
-    def is_units(self, row: Row) -> bool:
-        """Such as ",cm,kg,-": no number, and nothing in a column of text. Or a rule of dashes."""
-        cells = [cell.strip() for cell in _pick(row, self.numeric)]
-        if _RULE.fullmatch("".join(row)):
+    def is_subheading(self, row: Row, is_first: bool) -> bool:
+        """A rule of dashes, or words over the numbers: units, types or questions, but not "Ann,refused,refused"."""
+        cells = _pick(row, self.numeric)
+        if _RULE.fullmatch("".join(row)) or (not is_first and not _filled(cells)):
+            return True  # the last is where pandas names its index
+        words = {cell.strip() for cell in cells if not is_blank(cell)}
+        if len(cells) < 2 or not words or any(map(is_number, words)):
+            return False
+        if all(map(is_blank, _pick(row, self.textual))):
             return True
-        has_units = _balance(cells) < 0
-        return (
-            has_units
-            and len(cells) > 1
-            and not any(map(is_number, cells))
-            and all(map(is_blank, _pick(row, self.textual)))
-        )
+        return len(words) > 1 and words.isdisjoint(cell for place in self.numeric for cell in self.column(place))
 
     def split(self, header: bool | None) -> tuple[int | None, int]:
         """The place of the header, if there is one, and of the first row of data."""
@@ -128,7 +147,9 @@ class _Judge:
         else:
             return None, top
         start = heading_at + 1
-        return heading_at, start + (start < first_data < len(rows) and self.is_units(rows[start]))
+        while start < first_data < len(rows) and self.is_subheading(rows[start], is_first=start == heading_at + 1):
+            start += 1
+        return heading_at, start
 
     def _under_numeric_titles(self) -> list[int]:
         """A title such as "Report,2024" passes for data, but is shorter than the header below it."""
@@ -143,8 +164,9 @@ class _Judge:
             len(row) == len(self.lower[-1]) - 1 and not any(map(is_number, row))
         )
 
-    def _fit_as_names(self, row: Row) -> tuple[bool, int]:
-        return not row[0].startswith("# "), len({cell.strip() for cell in row if not is_blank(cell)})
+    def _fit_as_names(self, row: Row) -> tuple[bool, int, int]:
+        names = {cell.strip() for cell in row if not is_blank(cell)}
+        return not row[0].startswith("# "), len(names), -sum(map(is_number, _pick(row, self.numeric)))
 
     def _is_series(self, row: Row) -> bool:
         places = [place for place in self.numeric if place < len(row) and _PLAIN.fullmatch(row[place].strip())]

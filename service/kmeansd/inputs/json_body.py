@@ -97,9 +97,9 @@ class JsonReader:
             return JsonReader(orjson.dumps(data), self.limits, self.watch).read(0)[0], fields
         if not isinstance(data, dict):
             raise BadInputError("'data' must be a list of numbers, rows or records, or an object of columns.")
-        from kmeansd.inputs.records import from_columns
+        from kmeansd.inputs.records import from_object
 
-        return from_columns(data, self.limits), fields
+        return from_object(data, self.limits), fields
 
     def _records(self, start: int, in_array: bool) -> tuple[Table, int]:
         """Record by record, so that the GIL is never held for long. NaN, which Python writes, is a blank."""

@@ -1,7 +1,7 @@
 """Below the header: rows that are no data, such as repeated headers, notes and totals, are taken out."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +12,12 @@ from kmeansd.inputs.header import NO_ROWS, Top
 from kmeansd.inputs.parallel import map_batches
 from kmeansd.inputs.source import Table
 from kmeansd.inputs.spelling import is_blank, is_number
+from kmeansd.inputs.totals import drop_totals
 from kmeansd_kernels.arrays import Indices, Numbers
 
-_TOTALS = frozenset({"total", "totals", "grand total", "sum", "average", "mean", "gesamt", "summe", "合计", "合計"})
 _NAMED = 3
+_FOOTER_ROWS = 8
+_HEADINGS_JUDGED = 100
 
 
 def tidy(grid: pa.Table, top: Top, warnings: list[str], delimiter: str | None = None) -> Table:
@@ -28,7 +30,7 @@ def tidy(grid: pa.Table, top: Top, warnings: list[str], delimiter: str | None = 
     kept[repeats] = False
     if len(repeats):
         warnings.append(f"Skipped {counted(len(repeats), 'repeat')} of the header.")
-    if notes := _drop_notes(grid, kept) + _drop_total(grid, kept):
+    if notes := _drop_notes(grid, kept) + _drop_footer(grid, kept) + drop_totals(grid, kept):
         shown = ", ".join(map(quoted, notes[:_NAMED]))
         warnings.append(f"Skipped {counted(len(notes), 'row')} of titles, notes or totals: {shown}.")
     if not kept.any():
@@ -81,7 +83,7 @@ def _rows_where(grid: pa.Table, misses: Callable[[int, pa.Array], Numbers], allo
 
 def _repeated_headers(grid: pa.Table, headings: list[str]) -> Indices:
     """In any letter case, and with a name or two changed."""
-    words = sum(not is_number(heading) and not is_blank(heading) for heading in headings)
+    words = sum(not is_number(heading) and not is_blank(heading) for heading in headings[:_HEADINGS_JUDGED])
     if not words:
         return np.empty(0, np.int64)
 
@@ -113,23 +115,22 @@ def _drop_notes(grid: pa.Table, kept: Numbers) -> list[str]:
     return list(texts.filter(dropped & (filled > 0)).to_pylist())
 
 
+def _drop_footer(grid: pa.Table, kept: Numbers) -> list[str]:
+    """Pairs such as "Exported by,Ann" that follow an empty row, at the end of a wider table."""
+    notes: list[str] = []
+    for row in np.flatnonzero(kept)[:1:-1][:_FOOTER_ROWS].tolist() if grid.num_columns > 3 else ():
+        cells = list(islice(filter(None, ((column[row].as_py() or "").strip() for column in grid.columns)), 3))
+        if not cells and notes:
+            kept[row:] = False
+            return notes
+        if len(cells) != 2 or is_number(cells[0]):
+            break
+        notes.insert(0, " ".join(cells))
+    return []
+
+
 def _is_numeric(cells: pa.ChunkedArray) -> bool:
     return sum(is_number(cell) for cell in cells[:50].to_pylist() if cell) > min(len(cells), 50) / 2
-
-
-def _drop_total(grid: pa.Table, kept: Numbers) -> list[str]:
-    if kept.sum() < 3:
-        return []
-    last = int(np.flatnonzero(kept)[-1])
-    cells = [column[last].as_py() or "" for column in grid.columns[:4]]
-    words = [cell.strip() for cell in cells if not is_blank(cell)]
-    if not words or words[0].lower().rstrip(":") not in _TOTALS:
-        return []
-    column = next(column for column, cell in zip(grid.columns, cells, strict=False) if not is_blank(cell))
-    if pc.sum(pc.equal(column, column[last])).as_py() > 1:
-        return []  # it is one of the column's values
-    kept[last] = False
-    return words[:1]
 
 
 def take_rows(cells: pa.Table, rows: Indices) -> pa.Table:

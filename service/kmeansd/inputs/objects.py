@@ -50,9 +50,9 @@ def _table(data: Any) -> Table | None:
     if isinstance(data, np.ndarray):
         data = {name: data[name] for name in data.dtype.names or ()}
     if isinstance(data, dict) or (isinstance(data, list | tuple) and data and isinstance(data[0], dict)):
-        from kmeansd.inputs.records import from_columns, from_records
+        from kmeansd.inputs.records import from_object, from_records
 
-        return from_columns(data, DEFAULT_LIMITS) if isinstance(data, dict) else from_records(data, DEFAULT_LIMITS)
+        return from_object(data, DEFAULT_LIMITS) if isinstance(data, dict) else from_records(data, DEFAULT_LIMITS)
     return None
 
 

@@ -11,11 +11,12 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _CELLS_WORTH_THREADS = 500_000
+_ROWS_WORTH_THREADS = 5_000  # short columns take little but Python
 _MOST_THREADS = 8  # each holds a column of floats
 
 
-def map_over(work: Callable[[T], R], items: Sequence[T], cells: int) -> list[R]:
-    if cells < _CELLS_WORTH_THREADS:
+def map_over(work: Callable[[T], R], items: Sequence[T], rows: int, columns: int) -> list[R]:
+    if rows < _ROWS_WORTH_THREADS or rows * columns < _CELLS_WORTH_THREADS:
         return list(map(work, items))
     with ThreadPoolExecutor(min(pa.cpu_count(), _MOST_THREADS)) as pool:
         return list(pool.map(work, items))
@@ -26,4 +27,4 @@ def map_batches(work: Callable[[int, pa.RecordBatch], R], cells: pa.Table, most_
     batches = cells.to_batches(most_rows)
     starts = accumulate((batch.num_rows for batch in batches), initial=0)
     placed = list(zip(starts, batches, strict=False))
-    return map_over(lambda each: work(*each), placed, cells.num_rows * cells.num_columns)
+    return map_over(lambda each: work(*each), placed, *cells.shape)

@@ -30,6 +30,7 @@ _SIGNATURES = {
     "XLS, or a workbook with a password": rb"\xd0\xcf\x11\xe0",
     "PDF": rb"%PDF-",
     "GIF": rb"GIF8[79]a",
+    "BMP": rb"BM....\0\0\0\0",
     "WebP": rb"RIFF....WEBP",
     "TIFF": rb"II\*\0|MM\0\*",
     "HEIC": rb"\0...ftyp",
@@ -98,13 +99,14 @@ def _read_file(kind: str, body: Buffer, options: Options, limits: Limits, watch:
         case "npy":
             return read_npy(body)
         case "text":
-            from kmeansd.inputs.delimited import read_delimited
+            from kmeansd.inputs.delimited import read_delimited, unwrapped
 
-            return read_delimited(body, options, limits, watch)
+            return unwrapped(read_delimited(body, options, limits, watch), options, limits, watch)
         case "xlsx":
+            from kmeansd.inputs.delimited import unwrapped
             from kmeansd.inputs.workbook import read_workbook
 
-            return read_workbook(body, options, limits, watch)
+            return unwrapped(read_workbook(body, options, limits, watch), options, limits, watch)
         case "parquet" | "arrow":
             from kmeansd.inputs.columnar import read_arrow, read_parquet
 

@@ -1,4 +1,4 @@
-"""Tables from JSON or Python values: a list of records, or an object of columns."""
+"""Tables from JSON or Python values: a list of records, or an object of columns or records."""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -25,10 +25,20 @@ def from_records(records: Iterable[Any], limits: Limits) -> Table:
             columns |= {name: [None] * row for name in new}
         for name, cells in columns.items():
             cells.append(record.get(name))
-    return from_columns(columns, limits)
+    return _from_columns(columns, limits)
 
 
-def from_columns(columns: Mapping[Any, Any], limits: Limits) -> Table:
+def from_object(entries: Mapping[Any, Any], limits: Limits) -> Table:
+    """An object of columns, of records by their keys, or around one list of records, as in {"customers": [...]}."""
+    if _are_rows(entries):
+        return from_records(entries.values(), limits)
+    only = next(iter(entries.values())) if len(entries) == 1 else None
+    if isinstance(only, list) and only and isinstance(only[0], dict):
+        return from_records(only, limits)
+    return _from_columns(entries, limits)
+
+
+def _from_columns(columns: Mapping[Any, Any], limits: Limits) -> Table:
     """Each column is a list, or an object keyed by row as pandas writes it. Plain values are a single record."""
     check_width(len(columns), limits)
     headings = [str(name).encode(errors="replace").decode() for name in columns]
@@ -47,6 +57,15 @@ def from_columns(columns: Mapping[Any, Any], limits: Limits) -> Table:
                 f"Column {quoted(name)} has {counted(len(cells), 'row')}, but the first has {len(values[0])}."
             )
     return Table(pa.table(list(map(column_of, values)), column_names(headings)), headings)
+
+
+def _are_rows(entries: Mapping[Any, Any]) -> bool:
+    """Whether an object of objects has a record under each key: the rows are the numbered side, or else the longer."""
+    if not entries or not all(isinstance(each, dict) for each in entries.values()):
+        return False
+    first = next(iter(entries.values()))
+    outer, inner = ((all(str(key).isdigit() for key in keys), len(keys)) for keys in (entries, first))
+    return outer > inner
 
 
 def column_of(cells: Any) -> pa.Array:

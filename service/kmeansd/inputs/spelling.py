@@ -14,13 +14,16 @@ BLANK_TEXT = _in_any_case(*_BLANK_WORDS, *_BLANK_MARKS)
 BLANK_NUMBER = BLANK_TEXT | _in_any_case("none")  # among words, "None" is an answer
 
 _SPACE = " \t\u00a0\u2009\u202f"
-_CURRENCY = "(?:US|NZ|HK|[ACRS])?\\$|[¢£¥\u20a0-\u20bf]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|Rs\\.?|kr\\.?|zł|Kč|円|元"
+CURRENCY_SIGN = "[$£¥\u20a0-\u20bf]"
+_CURRENCY_CODES = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|RUB|BRL|MXN|ZAR|AED|SGD|KRW|IDR"
+_CURRENCY = f"(?:US|NZ|HK|[ACRS])\\$|{CURRENCY_SIGN}|¢|{_CURRENCY_CODES}|(?:Rs|Rp|kr)\\.?|zł|Kč|円|元"
 _UNIT = f"[{_SPACE}]*(?:{_CURRENCY}|%)[{_SPACE}]*"
 COMMON_SYMBOLS = "$€£% "  # trimming these is enough for most cells, and far quicker
 
 # Applied in order, these leave a sign, digits and their marks: "($1,200.50)" becomes "-1,200.50".
 UNDRESSING = (
     ("[\u2212\u2013]", "-"),
+    (f"^(?:{CURRENCY_SIGN}[{_SPACE}]*-|-[{_SPACE}]*{CURRENCY_SIGN})$", "0"),  # as accountants write it
     (f'^[{_SPACE}\'="]*([-+(]?)(?:{_UNIT})?(.*?)(?:{_UNIT})?([-)]?)(?:{_UNIT})?[{_SPACE}"]*$', r"\1\2\3"),
     (r"^(?:\((.+)\)|([0-9.,]+)-)$", r"-\1\2"),
     (f"([0-9])[{_SPACE}'\u2019]([0-9]{{3}})", r"\1_\2"),
@@ -40,7 +43,7 @@ GRAMMARS = {decimal: _grammar(decimal, thousands) for decimal, thousands in OTHE
 
 _STEPS = [(re.compile(pattern), replacement) for pattern, replacement in UNDRESSING]
 _WITH_POINT, _WITH_COMMA = re.compile(GRAMMARS["."]), re.compile(GRAMMARS[","])
-_DIGIT = re.compile("[0-9]")
+_DIGIT_OR_SIGN = re.compile(f"[0-9]|{CURRENCY_SIGN}")
 _LONGEST_NUMBER = 80
 
 
@@ -57,7 +60,7 @@ def marks_that_fit(cell: str) -> str:
     cell = cell.strip()
     if marks := _bare_marks(cell):
         return marks
-    if len(cell) > _LONGEST_NUMBER or not _DIGIT.search(cell):
+    if len(cell) > _LONGEST_NUMBER or not _DIGIT_OR_SIGN.search(cell):
         return ""
     for pattern, replacement in _STEPS:
         cell = pattern.sub(replacement, cell)

@@ -1,6 +1,8 @@
 """Looks at each column of a table, and writes the recipe: which are used, and how."""
 
+import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -18,11 +20,13 @@ from kmeansd.inputs.source import Table
 from kmeansd.inputs.spelling import is_blank, is_number
 from kmeansd.limits import Limits
 from kmeansd.result import Column
+from kmeansd_kernels.arrays import Floats
 
 _SAMPLED_ROWS = 400
 _SAMPLED_CELLS = 100_000
 _DAMAGE_ALLOWED = 0.2  # of a numeric column's cells
 _REASONS_NAMED = 5
+_HOLDS_A_NUMBER = re.compile(r"(?!#).*\d")
 
 
 @dataclass(slots=True)
@@ -30,13 +34,22 @@ class _Finding:
     column: Column
     ingredient: Ingredient | None = None
     warning: str | None = None
+    parsed: Floats | None = None
 
     def left_out(self, reason: str) -> "_Finding":
+        self.parsed = None
         self.column["used"], self.column["reason"] = False, reason
         return self
 
 
-def survey(table: Table, choice: Choice, decimal: str | None, limits: Limits) -> tuple[Recipe, list[Column], list[str]]:
+class Survey(NamedTuple):
+    recipe: Recipe
+    columns: list[Column]
+    warnings: list[str]
+    parsed: dict[str, Floats]  # numeric columns, so that none is parsed twice
+
+
+def survey(table: Table, choice: Choice, decimal: str | None, limits: Limits) -> Survey:
     samples = sample_text(table, table.names)
     units = {name: unit for name, cells in samples.items() if (unit := column_roles.shared_unit(cells))}
     samples |= {name: [cell.strip().removesuffix(unit) for cell in samples[name]] for name, unit in units.items()}
@@ -57,14 +70,15 @@ def survey(table: Table, choice: Choice, decimal: str | None, limits: Limits) ->
         reason = choice.reason_against(name) or ("earlier result" if name in ours and not column.is_named else None)
         return _Finding(finding.column).left_out(reason) if reason else finding
 
-    findings = map_over(examine, list(enumerate(table.names)), table.rows * len(table.names))
+    findings = map_over(examine, list(enumerate(table.names)), *table.cells.shape)
     if not any(each.column["used"] for each in findings):
         _use_last_resort(findings, table.rows)
     used = {each.ingredient.name: each.ingredient for each in findings if each.ingredient and each.column["used"]}
     ingredients = tuple(used[name] for name in choice.columns or used if name in used)
     width = sum(len(each.features) for each in ingredients)
     warnings += [each.warning for each in findings if each.warning]
-    return Recipe("table", width, ingredients), [each.column for each in findings], warnings
+    parsed = {each.column["name"]: each.parsed for each in findings if each.parsed is not None}
+    return Survey(Recipe("table", width, ingredients), [each.column for each in findings], warnings, parsed)
 
 
 def sample_text(table: Table, names: list[str]) -> dict[str, list[str]]:
@@ -81,7 +95,7 @@ def sample_text(table: Table, names: list[str]) -> dict[str, list[str]]:
 def is_mostly_numbers(cells: list[str]) -> bool:
     """An empty sample counts, so that a sparse column is parsed in full."""
     some = cells[:: 1 + len(cells) // 40]
-    return 2 * sum(map(is_number, some)) >= len(some)
+    return all(map(is_number, some[:: 1 + len(some) // 4])) or 2 * sum(map(is_number, some)) >= len(some)
 
 
 def _use_last_resort(findings: list[_Finding], rows: int) -> None:
@@ -119,14 +133,15 @@ class _Column:
         is_finite = np.isfinite(parsed)
         values = parsed if is_finite.all() else parsed[is_finite]
         damaged = int(np.isinf(parsed).sum()) if len(values) < len(parsed) else 0
-        finding = _Finding(Column(name=self.name, used=True))
+        finding = _Finding(Column(name=self.name, used=True), parsed=parsed if is_text(self.cells.type) else None)
         if not len(values) and not damaged:
             if self.is_named:
                 raise BadInputError(f"Column {quoted(self.name)} is empty.")
             return finding.left_out("empty")
         if damaged >= len(values) and is_text(self.cells.type):
             return self.as_text()
-        if not len(values) or (damaged > max(2, _DAMAGE_ALLOWED * (damaged + len(values))) and not self.is_named):
+        is_mixed = damaged > max(2, _DAMAGE_ALLOWED * (damaged + len(values))) and not self._marks_blanks_by_word()
+        if not len(values) or (is_mixed and not self.is_named):
             finding.warning = (
                 f"Column {quoted(self.name)} was left out: {damaged:,} of its cells are not numbers. "
                 "To use it, with those as blanks, name it in 'columns'."
@@ -136,14 +151,32 @@ class _Column:
         mean = float(low if low == high else values.mean() if max(-low, high) < 1e290 else (values / len(values)).sum())
         finding.column["count"], finding.column["mean"] = len(values), mean
         finding.ingredient = Ingredient(self.name, mean, decimal, unit)
-        if self.is_named:
-            return finding
-        if self._is_side_note(len(values)):
+        return finding if self.is_named else self._judged(finding, values, is_constant=low == high)
+
+    def _judged(self, finding: _Finding, values: Floats, is_constant: bool) -> _Finding:
+        has_header = bool(self.table.headings)
+        if has_header and self.name == f"#{self.place}" and len(values) < self.table.rows / 2:
             return finding.left_out("side notes")
-        if low == high:
+        if is_constant:
             return finding.left_out("constant")
-        reason = column_roles.why_not_numbers(self.name, self.place, values, self.sample, bool(self.table.headings))
-        return finding.left_out(reason) if reason else finding
+        if column_roles.has_several_currencies(self.sample):
+            finding.warning = f"Column {quoted(self.name)} was left out: its amounts are in several currencies."
+            return finding.left_out(column_roles.MIXED_UNITS)
+        if reason := column_roles.why_not_numbers(self.name, self.place, values, self.sample, has_header):
+            return finding.left_out(reason)
+        if (
+            not has_header
+            and self.place == 0
+            and self.table.cells.num_columns > 2
+            and column_roles.may_be_unnamed_id(values)
+        ):
+            finding.warning = "The first column has no name, and was used. If it holds ids, name '#0' in 'exclude'."
+        return finding
+
+    def _marks_blanks_by_word(self) -> bool:
+        """All that is no number is a word or two, such as "unknown" or "#DIV/0!", and no "3+" or "<5"."""
+        words = {cell.strip() for cell in self.sample if not is_number(cell)}
+        return 0 < len(words) <= 2 and not any(_HOLDS_A_NUMBER.match(word) for word in words)
 
     def as_text(self) -> _Finding:
         finding, kind = _Finding(Column(name=self.name, used=True)), value_type(self.cells.type)
@@ -170,6 +203,3 @@ class _Column:
         counts = dict(sorted(zip(tally.field(0).to_pylist(), tally.field(1).to_pylist(), strict=True)))
         total = sum(counts.values())
         return Ingredient(self.name, categories=list(counts), shares=[count / total for count in counts.values()])
-
-    def _is_side_note(self, count: int) -> bool:
-        return bool(self.table.headings) and self.name == f"#{self.place}" and count < self.table.rows / 2

@@ -3,26 +3,24 @@
 import codecs
 import re
 from collections.abc import Iterator
+from itertools import filterfalse
 
 from kmeansd.errors import BadInputError, UnsupportedFormatError
 from kmeansd.inputs.body import SUPPORTED, Buffer, slices
 
-# Tables are mostly digits, which is too little to tell one single-byte encoding from another.
-_LIKELY_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252", "cp932", "gb18030", "cp949")
-_SAMPLE_BYTES = 2**17
+# A table has too few words to tell more single-byte encodings apart.
+_LIKELY_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252", "cp1251", "cp932", "gb18030", "cp949")
 _BLOCK_BYTES = 2**22
-_WORD = re.compile(rb"[A-Za-z]{0,20}+[\x80-\xff][^\d,;\t\r\n]*")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
 
 def encoding_of(body: Buffer) -> str:
-    for number, piece in enumerate(slices(body, _SAMPLE_BYTES)):
-        if not piece.isascii():
-            import chardet
+    """As chardet finds it from the first line that is not ASCII."""
+    lines = (line for block in slices(body, _BLOCK_BYTES) if not block.isascii() for line in block.splitlines())
+    for line in filterfalse(bytes.isascii, lines):
+        import chardet
 
-            words = _WORD.findall(body[number * _SAMPLE_BYTES : (number + 2) * _SAMPLE_BYTES])
-            found = chardet.detect(b" ".join(words), include_encodings=_LIKELY_ENCODINGS)["encoding"]
-            return codecs.lookup(found or "utf-8").name
+        return chardet.detect(line, include_encodings=_LIKELY_ENCODINGS, compat_names=False)["encoding"] or "utf-8"
     return "utf-8"
 
 

@@ -31,7 +31,7 @@ def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
     batches = labelled_batches(outcome)
     lines_of = partial(_lines, delimiter=delimiter, decimal=decimal)
     while some := list(islice(batches, _BATCHES_AT_ONCE)):
-        file.writelines(map_over(lines_of, some, sum(batch.num_rows * batch.num_columns for batch in some)))
+        file.writelines(map_over(lines_of, some, sum(map(len, some)), some[0].num_columns))
 
 
 def _headings(source: Source) -> list[str]:

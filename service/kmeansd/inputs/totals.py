@@ -1,0 +1,68 @@
+"""Rows that sum up a table. One of them would win a cluster of its own, and squash every other row together."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kmeansd.inputs.numbers import column_to_floats
+from kmeansd.inputs.spelling import is_blank, marks_that_fit
+from kmeansd_kernels.arrays import Numbers
+
+_LABEL = re.compile(r"(?:(?:grand |sub[- ]?)?totals?|sum|average|mean|median|gesamt|summe|итого|всего|合计|合計):?")
+_SUBTOTAL = r"(?i)^\s*sub[- ]?total\b"
+_GROUP_TOTAL = r"(?i)\S total\s*$"  # Excel's "North Total"
+_CELLS_READ = 12  # of a row
+_NEIGHBOURS = 20
+_ADDED_ROWS = range(6, 100_000)  # fewer rows add up by chance, and nobody sums more by hand
+
+
+def drop_totals(grid: pa.Table, kept: Numbers) -> list[str]:
+    """Clears `kept` for totals at the end, subtotals, and a first or last row that adds up. Returns their labels."""
+    labels = _drop_closing_totals(grid, kept)
+    if grid.num_rows in _ADDED_ROWS:
+        pattern = f"{_SUBTOTAL}|{_GROUP_TOTAL}" if labels else _SUBTOTAL
+        subtotals = kept & np.asarray(pc.match_substring_regex(grid[0], pattern).fill_null(False))
+        if subtotals.sum() < kept.sum() / 2:
+            labels += grid[0].filter(subtotals).to_pylist()
+            kept[subtotals] = False
+        for row in np.flatnonzero(kept)[[0, -1]].tolist() if kept.sum() in _ADDED_ROWS else ():
+            if _is_sum_of_the_rest(grid, kept, row):
+                labels.append(_filled_cells(grid, row)[0][1])
+                kept[row] = False
+    return labels
+
+
+def _drop_closing_totals(grid: pa.Table, kept: Numbers) -> list[str]:
+    """With the empty rows above them."""
+    labels: list[str] = []
+    for row in map(int, np.flatnonzero(kept)[:1:-1]):
+        if cells := _filled_cells(grid, row):
+            place, label = cells[0]
+            if not _LABEL.fullmatch(label.lower()) or pc.sum(pc.equal(grid[place], grid[place][row])).as_py() > 1:
+                break  # a repeated label is one of the column's values
+            labels.insert(0, label)
+        elif not labels or any(column[row].as_py() for column in grid.columns):
+            break
+        kept[row] = False
+    return labels
+
+
+def _is_sum_of_the_rest(grid: pa.Table, kept: Numbers, row: int) -> bool:
+    """In two columns, and half of those where it has a number; the others may hold means or rates."""
+    numbers = [(place, marks[0]) for place, cell in _filled_cells(grid, row) if (marks := marks_that_fit(cell))]
+    sums, needed, near = 0, max(2, len(numbers) / 2), max(row - _NEIGHBOURS, 0)
+    neighbours = (column_to_floats(grid[place][near : row + _NEIGHBOURS], mark) for place, mark in numbers)
+    if sum(abs(each[row - near]) >= np.abs(each[np.isfinite(each)]).max(initial=0) for each in neighbours) < needed:
+        return False  # a sum tops the rows near it, so few tables need parsing in full
+    for place, mark in numbers:
+        values = column_to_floats(grid[place], mark)
+        addends = values[kept & np.isfinite(values) & (values != 0)] / 2 / len(values)  # so that no sum overflows
+        sums += len(addends) > 4 and bool(np.isclose(addends.sum(), values[row] / len(values), 2e-4, 0))
+    return sums >= needed
+
+
+def _filled_cells(grid: pa.Table, row: int) -> list[tuple[int, str]]:
+    cells = (grid[place][row].as_py() or "" for place in range(min(grid.num_columns, _CELLS_READ)))
+    return [(place, cell.strip()) for place, cell in enumerate(cells) if not is_blank(cell)]
