@@ -53,7 +53,8 @@ def describe(job: Job, solution: Solution, scaling: Scaling | None, device: str)
 def distances_of(rows: Rows, metric: Metric) -> Floats:
     distances = rows.distances()
     if metric == "cosine":  # between unit vectors, 1 - cos is half the squared distance
-        distances *= distances / 2
+        distances *= distances
+        distances /= 2
     return distances
 
 
@@ -64,7 +65,8 @@ def _summed_distances(job: Job) -> tuple[float, float]:
         return float(costs.distance.sum()), float(costs.squared.sum())
     distances, weights = distances_of(job.rows, "cosine"), job.rows.points.weights
     weighted = distances if weights is None else distances * weights
-    return float(weighted.sum()), float((weighted * distances).sum())
+    summed = float(weighted.sum())
+    return summed, float(np.multiply(weighted, distances, out=distances).sum())
 
 
 def _error_at(job: Job, centers: Floats, weight: float) -> float:

@@ -11,6 +11,7 @@ from kmeansd_kernels.algorithms.memory import method_memory
 from kmeansd_kernels.algorithms.solve import solve
 from kmeansd_kernels.arrays import Floats, Labels, Numbers
 from kmeansd_kernels.backends import devices
+from kmeansd_kernels.backends.cpu.room import set_memory
 from kmeansd_kernels.backends.cpu.rows import cpu_memory
 from kmeansd_kernels.backends.interface import Backend
 from kmeansd_kernels.describe import describe, distances_of
@@ -24,7 +25,7 @@ from kmeansd_kernels.rehearsal import rehearsal
 from kmeansd_kernels.survey import LARGEST_VALUE, survey_points
 from kmeansd_kernels.watch import Watch
 
-__all__ = ["cluster", "device_report", "memory_needed", "predict", "set_threads", "warm_up"]
+__all__ = ["cluster", "device_report", "memory_needed", "predict", "set_memory", "set_threads", "warm_up"]
 
 device_report = devices.report
 _COMPILING = "The first start is compiling kernels for this CPU, which takes about a minute. Later starts reuse them."
@@ -65,19 +66,21 @@ def predict(
     return devices.run(device, devices.Workload(points.count, points.width, len(centers), fitting=False), label)
 
 
-def memory_needed(count: int, width: int, plan: Plan) -> int:
-    """Bytes that a fit may take, beyond the values themselves."""
-    k = plan.likely_k
+def memory_needed(count: int, width: int, plan: Plan, itemsize: int = 8) -> int:
+    """Bytes that a fit may take, beyond the values themselves, which have `itemsize` bytes each."""
+    k, norm, cosine = plan.likely_k, _norm_of(plan.metric), plan.metric == "cosine"
     starts_farthest = isinstance(plan.init, str) and plan.init == "farthest"
-    per_row = 8 * (plan.distances + 3 * (plan.metric == "cosine") + starts_farthest)
+    per_row = 8 * (cosine + starts_farthest)
     if plan.algorithm == "sampled":
         per_row += int(24 * (plan.sample_rate or 0.1))
+    # While a sample is searched, all the rows have met only a few rough centres.
+    sampled = min(count, max(32_768, (16 if plan.algorithm == "auto" else 24) * k))
+    searching = sampled * (width + 8) * (itemsize + 4) + cpu_memory(count, width, min(k, 32), norm)
     if plan.algorithm == "auto" and k >= LEAST_CENTERS:
-        per_row += 12
-    samples = min(count, max(32_768, 120 * min(k, 1000))) * (width + 8) * 12
+        searching += 12 * count
+    iterating = cpu_memory(count, width, k, norm) + 8 * count * (cosine or plan.distances)
     history = plan.history * plan.iteration_limit * k * width * 16
-    in_back_end = cpu_memory(count, width, k, _norm_of(plan.metric))
-    return count * per_row + samples + history + in_back_end + method_memory(count, width, plan)
+    return count * per_row + history + max(searching, iterating) + method_memory(count, width, plan)
 
 
 def warm_up(announce: Callable[[str], None]) -> None:

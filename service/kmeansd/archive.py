@@ -1,7 +1,8 @@
 """A dict as an NPZ file with no pickle: each array is an entry, and all the rest is JSON in the entry `fields`."""
 
 import io
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 import orjson
@@ -33,16 +34,21 @@ def _in_slices(array: Numbers) -> orjson.Fragment:
 
 
 def pack(values: dict[str, Any]) -> bytes:
-    arrays: dict[str, Any] = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-    rest = to_json({name: value for name, value in values.items() if name not in arrays})
     file = io.BytesIO()
-    np.savez(file, fields=np.array(rest), **arrays)
+    pack_into(file, values)
     return file.getvalue()
 
 
-def unpack(content: bytes) -> dict[str, Any]:
-    with np.load(io.BytesIO(content), allow_pickle=False) as entries:
-        values = dict(entries)
+def pack_into(file: IO[bytes], values: dict[str, Any]) -> None:
+    arrays: dict[str, Any] = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
+    rest = to_json({name: value for name, value in values.items() if name not in arrays})
+    np.savez(file, fields=np.array(rest), **arrays)
+
+
+def unpack(content: bytes | Path, skipped: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Arrays whose names start with one of `skipped` are left unread."""
+    with np.load(content if isinstance(content, Path) else io.BytesIO(content), allow_pickle=False) as entries:
+        values = {name: entries[name] for name in entries if not name.startswith(skipped)}
     rest: dict[str, Any] = orjson.loads(values.pop("fields").item())
     return rest | values
 

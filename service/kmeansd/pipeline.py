@@ -8,7 +8,7 @@ import numpy as np
 
 from kmeansd.errors import BadOptionError, counted, kernel_errors_translated
 from kmeansd.inputs.objects import read_object
-from kmeansd.inputs.prepare import prepare, shape_of
+from kmeansd.inputs.prepare import prepare, shape_of, values_of
 from kmeansd.inputs.recipe import Prepared
 from kmeansd.inputs.source import Picture, Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
@@ -25,7 +25,7 @@ from kmeansd_kernels.plan import Plan
 from kmeansd_kernels.watch import Watch
 
 _SMALL_ENOUGH_FOR_HISTORY = 1_000_000  # values
-_REPLY_BYTES_PER_ROW = 48
+_REPLY_BYTES_PER_ROW = 24  # for labels; distances take as much again
 
 
 def fit(data: Any, /, **options: Any) -> Result:
@@ -93,9 +93,10 @@ def memory_needed(source: Source, options: Options, start: Model | None = None, 
     plan = _plan(options, False, start)
     if plan.k and plan.k > rows:  # the fit says so, which tells more than a refusal for memory
         plan = replace(plan, k=rows)
-    needed = engine.memory_needed(rows, width, plan) + source.rows * _REPLY_BYTES_PER_ROW
-    if isinstance(source, Table):
-        needed += 16 * rows * width  # its parsed columns, then its features
+    reply = source.rows * _REPLY_BYTES_PER_ROW * (2 if start or plan.distances else 1)
+    itemsize, copies = values_of(source, options, start.recipe if start else None)
+    needed = max(engine.memory_needed(rows, width, replace(plan, distances=True), itemsize), reply)
+    needed += copies * itemsize * rows * width
     if options.output in ("csv", "parquet"):
         needed += 2 * source.cells.nbytes if isinstance(source, Table) else 24 * source.rows * width
     return needed

@@ -9,4 +9,5 @@ from kmeansd_kernels import engine
 def warm_up(settings: Settings, announce: Callable[[str], None]) -> None:
     if settings.threads:
         engine.set_threads(settings.threads)
+    engine.set_memory(settings.max_memory_bytes)
     engine.warm_up(announce)

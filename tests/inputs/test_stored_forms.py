@@ -11,7 +11,7 @@ from kmeansd import KmeansdError, Result, outputs, pipeline
 from kmeansd.archive import pack, to_json, unpack
 from kmeansd.inputs.store import open_source, store_file
 from kmeansd.model import Model
-from kmeansd.stored_outcome import dump_outcome, load_outcome, load_result
+from kmeansd.stored_outcome import load_outcome, load_result, save_outcome
 from tests.inputs.reading import NUMBERS, fitted, npy, predicted, read, text
 
 
@@ -41,13 +41,14 @@ def test_a_stored_source_gives_the_same_result(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", BODIES)
-def test_a_stored_outcome_has_what_every_output_needs(name):
+def test_a_stored_outcome_has_what_every_output_needs(name, tmp_path):
     source, options = read(BODIES[name], k=3)
     outcome = pipeline.run(source, options, any_output=True)
-    content, model = dump_outcome(outcome), Model.from_bytes(outcome.model.to_bytes())
-    later = load_outcome(content, model, source, options)
+    path, model = tmp_path / "result.npz", Model.from_bytes(outcome.model.to_bytes())
+    save_outcome(outcome, path)
+    later = load_outcome(path, model, source, options)
     assert later.result.history is later.result.distances is None
-    assert_equal(load_result(content).to_dict(), outcome.result.to_dict())
+    assert_equal(load_result(path).to_dict(), outcome.result.to_dict())
     assert_equal((later.labels, later.distances, later.history), (outcome.labels, outcome.distances, outcome.history))
     assert_array_equal(later.prepared.values, outcome.prepared.values)
     assert_array_equal(predicted(model, BODIES[name]).labels, outcome.result.labels)

@@ -12,14 +12,17 @@ from kmeansd.inputs.layout import column_names
 from kmeansd.inputs.records import column_of
 from kmeansd.inputs.source import Table
 from kmeansd.limits import Limits
+from kmeansd_kernels.watch import Watch
 
 _BYTES_PER_VALUE = 4
 _COMPRESSED_FRAME_MAGICS = (0xFD2FB528, 0x184D2204)  # Zstandard, LZ4
 _DAMAGE = (pa.ArrowException, OSError, UnicodeError)
 
 
-def read_parquet(body: Buffer, limits: Limits) -> Table:
+def read_parquet(body: Buffer, limits: Limits, watch: Watch) -> Table:
     import pyarrow.parquet as parquet
+
+    from kmeansd.inputs.spill import spill, spilled_columns
 
     try:
         file = parquet.ParquetFile(pa.BufferReader(body))
@@ -35,9 +38,19 @@ def read_parquet(body: Buffer, limits: Limits) -> Table:
             for each in file.schema
             if each.physical_type == "BYTE_ARRAY" and not each.max_repetition_level and each.path == each.name
         ]
-        cells = parquet.ParquetFile(pa.BufferReader(body), metadata=about, read_dictionary=texts).read()
+        spilled = spilled_columns(file)
+        rest = [name for name in schema.names if name not in spilled] if spilled else None
+        cells = parquet.ParquetFile(pa.BufferReader(body), metadata=about, read_dictionary=texts).read(rest)
         cells.validate(full=True)
         check_expanded(sum(map(_decoded_size, cells.columns)), limits)
+        if spilled:
+            columns = [
+                spill(file, name, spilled[name], limits, watch) if name in spilled else cells[name]
+                for name in schema.names
+            ]
+            cells = pa.table(columns, schema.names)
+            for name in spilled:
+                schema = schema.set(schema.get_field_index(name), cells.field(name))
         return typed_table(cells.cast(schema), limits)
     except _DAMAGE:
         raise BadInputError(f"The Parquet file is truncated or damaged. {CURL_HINT}") from None

@@ -44,6 +44,19 @@ def shape_of(source: Source, options: Options, recipe: Recipe | None, limits: Li
     return rows, width
 
 
+def values_of(source: Source, options: Options, recipe: Recipe | None) -> tuple[int, int]:
+    """The bytes in each value that the engine will read, and how many copies of them are made."""
+    if isinstance(source, Table):
+        from kmeansd.inputs.column_names import choose
+        from kmeansd.inputs.vectors import vector_column
+
+        if (recipe and recipe.kind == "table") or not (name := vector_column(source, choose(source, options))):
+            return 8, 2  # its parsed columns, then its features
+        return source.cells[name].type.value_type.byte_width, int(source.cells[name].num_chunks > 1)
+    values = source.values if isinstance(source, Matrix) else source.colors
+    return values.itemsize, int(not values.flags.c_contiguous)
+
+
 def _hold_to(recipe: Recipe, prepared: Prepared) -> None:
     rows, width = prepared.values.shape
     if width != recipe.width:

@@ -110,7 +110,7 @@ def _read_file(kind: str, body: Buffer, options: Options, limits: Limits, watch:
         case "parquet" | "arrow":
             from kmeansd.inputs.columnar import read_arrow, read_parquet
 
-            return (read_parquet if kind == "parquet" else read_arrow)(body, limits)
+            return read_parquet(body, limits, watch) if kind == "parquet" else read_arrow(body, limits)
         case "image":
             from kmeansd.inputs.picture import read_picture
 

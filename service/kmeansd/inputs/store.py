@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 import orjson
+from numpy.lib import format as npy_format
 
 from kmeansd.archive import check_version
-from kmeansd.inputs.body import GZIP_MAGIC, inflate_into, map_file
+from kmeansd.inputs.body import GZIP_MAGIC, Buffer, inflate_into, map_file
 from kmeansd.inputs.npy import read_npy
 from kmeansd.inputs.read import Request, format_of, memory_to_read, read_request
 from kmeansd.inputs.source import Matrix, Picture, Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
-from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.arrays import Floats, Numbers
 from kmeansd_kernels.watch import Watch
 
 _VERSION = 1
 _HEAD_BYTES = 1024
+_BLOCK_BYTES = 2**24
 _MANIFEST = "source.json"
 _VALUES = "values.npy"
 _TRUE_CENTERS = "true_centers.npy"
@@ -32,7 +34,7 @@ def store_file(
     limits: Limits = DEFAULT_LIMITS,
     reserve: Callable[[int], None] = lambda _: None,
 ) -> Request:
-    """Read an upload and save its source, if it has one. An NPY file is moved into the folder unread.
+    """Read an upload and save its source, if it has one. An NPY file in row order is moved into the folder unread.
 
     `reserve` is told how much memory the reading will take, and may refuse.
     """
@@ -42,9 +44,9 @@ def store_file(
             inflate_into(file, map_file(upload), limits, Watch())
         inflated.replace(upload)
     body = map_file(upload)
-    reserve(memory_to_read(bytes(body[:_HEAD_BYTES]), len(body), limits))
+    reserve(memory_to_read(bytes(body[:_HEAD_BYTES]), _bytes_read_into_memory(body), limits))
     request = read_request(body, fields, limits)
-    if format_of(body)[0] == "npy":
+    if format_of(body)[0] == "npy" and isinstance(request.source, Matrix) and request.source.values.flags.c_contiguous:
         upload.rename(folder / _VALUES)
         _write_manifest(folder, kind="matrix")
     elif not isinstance(request.source, str):
@@ -55,7 +57,7 @@ def store_file(
 def save_source(source: Source, folder: Path) -> None:
     """Into a folder that exists. Syncing it to the disk is the caller's job."""
     if isinstance(source, Matrix):
-        np.save(folder / _VALUES, source.values)
+        _save_by_rows(source.values, folder / _VALUES)
         _write_manifest(folder, kind="matrix")
     elif isinstance(source, Picture):
         for name in _PICTURE_ARRAYS:
@@ -63,10 +65,7 @@ def save_source(source: Source, folder: Path) -> None:
                 np.save(folder / f"{name}.npy", array)
         _write_manifest(folder, kind="image")
     else:
-        import pyarrow as pa
-
-        with (folder / _CELLS).open("wb") as file, pa.ipc.new_file(file, source.cells.schema) as writer:
-            writer.write_table(source.cells)
+        _save_cells(source, folder / _CELLS)
         details = {name: getattr(source, name) for name in ("headings", "delimiter", "decimal", "warnings")}
         _write_manifest(folder, kind="table", **details)
 
@@ -88,6 +87,36 @@ def open_source(folder: Path) -> Source:
 
     cells = pa.ipc.open_file(pa.memory_map(str(folder / _CELLS))).read_all()
     return Table(cells, manifest["headings"], manifest["delimiter"], manifest["decimal"], tuple(manifest["warnings"]))
+
+
+def _bytes_read_into_memory(body: Buffer) -> int:
+    if format_of(body)[0] != "parquet":
+        return len(body)
+    from kmeansd.inputs.spill import spilled_bytes
+
+    return len(body) - spilled_bytes(body)
+
+
+def _save_by_rows(values: Numbers, path: Path) -> None:
+    """A matrix in column order, as pandas gives, would be copied whole by every fit."""
+    step = max(1, _BLOCK_BYTES // values[0].nbytes)
+    with path.open("wb") as file:
+        header = {"descr": values.dtype.str, "fortran_order": False, "shape": values.shape}
+        npy_format.write_array_header_1_0(file, header)
+        for start in range(0, len(values), step):
+            file.write(np.ascontiguousarray(values[start : start + step]).data)
+
+
+def _save_cells(table: Table, path: Path) -> None:
+    import pyarrow as pa
+
+    from kmeansd.inputs.vectors import is_vector
+
+    # Vectors in one piece are a matrix as they lie, and the writer would cut them wherever another column is cut.
+    has_matrix = any(is_vector(column.type) and column.num_chunks == 1 for column in table.cells.columns)
+    options = pa.ipc.IpcWriteOptions(allow_64bit=True)
+    with path.open("wb") as file, pa.ipc.new_file(file, table.cells.schema, options=options) as writer:
+        writer.write_table(table.cells.combine_chunks() if has_matrix else table.cells)
 
 
 def _write_manifest(folder: Path, **fields: Any) -> None:

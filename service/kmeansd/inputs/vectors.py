@@ -12,7 +12,7 @@ from kmeansd.result import Column
 
 
 def vector_column(table: Table, choice: Choice) -> str | None:
-    names = [each.name for each in table.cells.schema if _is_vector(each.type) and not choice.reason_against(each.name)]
+    names = [each.name for each in table.cells.schema if is_vector(each.type) and not choice.reason_against(each.name)]
     if choice.columns is None and len(table.names) > len(names):
         names = [name for name in names if _has_one_length(table.cells[name])]  # not lists of tags, say
     if len(names) > 1 or (names and len(choice.columns or names) > 1):
@@ -38,7 +38,7 @@ def from_vectors(table: Table, name: str, choice: Choice) -> Prepared:
     return Prepared(table, Recipe("matrix", values.shape[1]), values, columns=columns)
 
 
-def _is_vector(kind: pa.DataType) -> bool:
+def is_vector(kind: pa.DataType) -> bool:
     is_list = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
     return is_list and bool(pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type))
 

@@ -14,12 +14,12 @@ from kmeansd.options import Output
 from kmeansd.records import Job
 from kmeansd.result import Result
 from kmeansd.storage import files
-from kmeansd.stored_outcome import load_outcome, load_result
+from kmeansd.stored_outcome import load_outcome, load_result, result_bytes
 
 if TYPE_CHECKING:
     from kmeansd.storage.store import Store
 
-_COPIES_OF_A_RESULT = 6  # its bytes, its arrays, and their text
+_COPIES_OF_A_RESULT = 6  # its arrays, and their text in parts and whole
 
 
 class Written(NamedTuple):
@@ -41,9 +41,9 @@ def write_job_result(store: Store, identifier: str, output: Output | None, claim
 def _write(store: Store, job: Job, folder: Path, output: Output | None, claim: Claim) -> Written:
     options = files.read_options(store.folders.path(job.id))
     output = output or options.output
-    held = _COPIES_OF_A_RESULT * (folder / files.RESULT).stat().st_size
+    stored = folder / files.RESULT
+    held = _COPIES_OF_A_RESULT * result_bytes(stored)
     claim.resize(held)
-    stored = (folder / files.RESULT).read_bytes()
     if not outputs.FORMATS[output].module:
         result = load_result(stored)
         return Written(result, output, outputs.write_result(result, output))

@@ -18,7 +18,7 @@ from kmeansd.settings import Settings
 from kmeansd.storage import files
 from kmeansd.storage.folders import make_durable
 from kmeansd.storage.shelf import open_location
-from kmeansd.stored_outcome import dump_outcome
+from kmeansd.stored_outcome import save_outcome
 from kmeansd_kernels import watch as watching
 
 _REPORT_SECONDS = 0.1
@@ -74,9 +74,10 @@ class Worker:
         MemoryBudget(self._settings.max_memory_bytes).require(pipeline.memory_needed(source, options, start, limits))
         outcome = pipeline.run(source, options, start=start, watch=watch, limits=limits, any_output=True)
         outcome.result.model = task.model.name
-        (task.result / files.RESULT).write_bytes(dump_outcome(outcome))
+        save_outcome(outcome, task.result / files.RESULT)
         if outputs.FORMATS[options.output].module:  # written now, since the dataset may be deleted later
-            (task.result / files.OUTPUT).write_bytes(outputs.write(outcome, options.output))
+            with (task.result / files.OUTPUT).open("wb") as file:
+                outputs.write_to(file, outcome, options.output)
         for folder in (task.result, task.model):  # each can then be deleted without the other
             files.write_model(outcome.model, folder)
             make_durable(folder)

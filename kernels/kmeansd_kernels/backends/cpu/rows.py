@@ -18,6 +18,7 @@ from kmeansd_kernels.backends.cpu.gaps import (
 )
 from kmeansd_kernels.backends.cpu.labeller import Labeller
 from kmeansd_kernels.backends.cpu.narrow import NarrowLabeller
+from kmeansd_kernels.backends.cpu.room import affordable
 from kmeansd_kernels.backends.cpu.wide import BOUNDS_BUDGET, KEPT_BUDGET, WideLabeller
 from kmeansd_kernels.backends.interface import Costs, Rows, Totals
 from kmeansd_kernels.native.source import Source, source_of
@@ -38,10 +39,12 @@ def is_wide(width: int, k: int, norm: int) -> bool:
 
 def cpu_memory(count: int, width: int, k: int, norm: int) -> int:
     """Bytes of state: a label and a bound for each row, the sums and centres, and what the filter keeps."""
-    state = 8 * count + 8 * min(count, _MOST_KEPT_GAPS) + min(ledger_budget(count, width), 2 * count * (width + 16))
+    state = 8 * count + 8 * min(count, _MOST_KEPT_GAPS)
+    state += min(ledger_budget(count, width), 2 * min(count, 1024 * k) * (width + 16))
     state += 96 * k * (width + 16)
     if is_wide(width, k, norm):
-        state += min(count * k // 2, BOUNDS_BUDGET) + min(count * (2 * width + 48), KEPT_BUDGET)
+        state += min(count * k // 2, max(affordable(BOUNDS_BUDGET), 4 * count))
+        state += min(count * (2 * width + 48), affordable(KEPT_BUDGET))
     return state
 
 

@@ -33,6 +33,7 @@ from kmeansd_kernels.backends.cpu.quantized import (
     relative_error,
     score_margin,
 )
+from kmeansd_kernels.backends.cpu.room import affordable
 from kmeansd_kernels.native.jit import inline, kernel
 from kmeansd_kernels.native.source import Source, locate, prefetch
 from kmeansd_kernels.native.threads import Parts, first_part, halted, next_part, run_parts, span_of
@@ -81,7 +82,7 @@ class WideLabeller(Labeller):
     def __init__(self, points: Points, source: Source, centers: Floats, norm: int, watch: Watch) -> None:
         super().__init__(points, source, centers, norm, watch)
         k, width = centers.shape
-        self._groups = new_groups(k, width, max(1, BOUNDS_BUDGET // (4 * source.rows)))
+        self._groups = new_groups(k, width, max(1, affordable(BOUNDS_BUDGET) // (4 * source.rows)))
         groups = len(self._groups.scales) // self._groups.size
         upper, lower = (
             np.empty(source.rows, np.float32),
@@ -93,7 +94,7 @@ class WideLabeller(Labeller):
 
     def _keep(self, rows: int) -> None:
         pairs = self._groups.pairs.shape[1]
-        rows = min(rows, KEPT_BUDGET // (4 * (pairs + FACTS)))
+        rows = min(rows, affordable(KEPT_BUDGET) // (4 * (pairs + FACTS)))
         self._kept = Kept(np.empty((rows, pairs), np.int32), np.zeros((rows, FACTS), np.float32))
 
     def _reframe(self, frame: Frame) -> None:
