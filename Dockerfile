@@ -1,4 +1,4 @@
-# Targets: cpu (the default) and gpu. BASE is any Debian-like image with Python 3.11 or later and its venv module.
+# Targets: cpu (the default), gpu and cluster. BASE is any Debian-like image with Python 3.11 or later and its venv module.
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS service
@@ -37,5 +37,11 @@ ENV NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     TRITON_CACHE_DIR=/gpu-cache/triton \
     CUPY_CACHE_DIR=/gpu-cache/cupy
+
+FROM service AS cluster
+USER root
+COPY requirements/cluster.txt /tmp/
+RUN pip install --quiet --no-deps --requirement /tmp/cluster.txt
+USER 10001
 
 FROM service AS cpu

@@ -1,0 +1,79 @@
+"""How an iteration's time falls with Dask workers, and what losing one costs. All of it runs on this machine.
+
+    python -m benchmarks.cluster [--rows 500000] [--columns 128] [-k 2048] [--workers 2]
+
+Each worker has one thread. The rows are noise, on which bounds skip little, so every iteration is a full pass.
+"""
+
+import argparse
+import os
+import statistics
+import tempfile
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from kmeansd_kernels import engine
+from kmeansd_kernels.backends.dask.backend import VARIABLE
+from kmeansd_kernels.plan import Plan
+from kmeansd_kernels.watch import Watch
+from tests.clusters import DaskCluster
+
+ITERATIONS = 4
+
+
+def timed(label, values, plan, after_first=lambda: None):
+    """The fit, its time, and its median iteration's."""
+    marks = []
+
+    def mark(progress):
+        if progress.stage == "iterating" and progress.done:
+            marks.append(time.perf_counter())
+            if progress.done == 1:
+                after_first()
+
+    began = time.perf_counter()
+    fit = engine.cluster(values, plan, watch=Watch(on_progress=mark))
+    seconds, iteration = time.perf_counter() - began, statistics.median(np.diff(marks))
+    print(f"{label:<34}{seconds:6.2f} s for the fit, {iteration:.3f} s an iteration", flush=True)
+    return fit, seconds, iteration
+
+
+def compare(values, k, workers):
+    plan = Plan(algorithm="batch", init=values[:k].astype(float), max_iter=ITERATIONS, tol=0, device="dask")
+    brief = replace(plan, init=plan.init[:64])
+    engine.set_threads(1)
+    engine.cluster(values[:20_000], replace(brief, device="cpu"))
+    expected, *_ = timed("No Dask, one thread", values, replace(plan, device="cpu"))
+    with DaskCluster(workers=0) as cluster:
+        os.environ[VARIABLE] = cluster.address
+        runs = []
+        for count in (1, workers):
+            cluster.grow_to(count)
+            engine.cluster(values[:20_000], brief)  # loads the workers' kernels
+            runs.append(timed(f"Dask workers: {count}", values, plan))
+        timed("The same on 1,000 rows, k = 64", values[:1000], brief)
+        killer = threading.Timer(runs[1][2] / 2, cluster.kill_worker)
+        runs.append(timed("One killed in iteration 2", values, plan, killer.start))
+    print(f"Speed-up: {runs[0][1] / runs[1][1]:.2f} for the fit, {runs[0][2] / runs[1][2]:.2f} for an iteration")
+    differing = sum(np.count_nonzero(fit.labels != expected.labels) for fit, *_ in runs)
+    apart = max(np.abs(fit.centroids - expected.centroids).max() for fit, *_ in runs)
+    print(f"Against no Dask: {differing} labels differ, and centroids by at most {apart:.1e}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    for flag, default in {"--rows": 500_000, "--columns": 128, "-k": 2048, "--workers": 2}.items():
+        parser.add_argument(flag, type=int, default=default)
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "rows.npy")
+        np.save(file, np.random.default_rng(0).standard_normal((arguments.rows, arguments.columns), np.float32))
+        compare(np.load(file, "r"), arguments.k, arguments.workers)
+
+
+if __name__ == "__main__":
+    main()
