@@ -14,5 +14,5 @@ Numbers = NDArray[Any]
 
 def plain(array: Numbers, dtype: type[np.generic] = np.float64) -> Numbers:
     """Writable and in C order, copied only if need be. Numba would compile a kernel again for any other kind."""
-    required: Numbers = np.require(array, dtype, ("C", "W", "E", "A"))
-    return required
+    array = np.asarray(array, dtype)
+    return array if array.flags.carray else array.copy()

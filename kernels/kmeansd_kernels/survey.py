@@ -73,7 +73,7 @@ def _with_ranges(points: Points, watch: Watch) -> Points:
 
 def _origin_of(points: Points) -> Floats:
     with np.errstate(invalid="ignore"):
-        sample = points.take(slice(0, None, -(-points.count // _ORIGIN_SAMPLE)))
+        sample = points.take(slice(0, None, max(-(-points.count // _ORIGIN_SAMPLE), min(points.count // 15, 256), 1)))
     sample.sort(axis=0)
     median: Floats = sample[len(sample) // 2].copy()
     return median

@@ -3,10 +3,11 @@
 Parts depend on the data's shape alone, and their results are added in order, so threads never change an answer.
 """
 
-import functools
 import os
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +15,21 @@ from llvmlite import ir
 from numba import types
 
 from kmeansd_kernels.arrays import Indices, Numbers
-from kmeansd_kernels.native.jit import inline, kernel
+from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.native.vectors import Call, operation
 from kmeansd_kernels.watch import Watch
 
-WORK_PER_THREAD = 150_000  # in CPU cycles: about what it costs to wake one
-_CLAIMED, _FINISHED = 0, 1
+CYCLES_PER_SECOND = 2.5e9
+WORK_PER_THREAD = 100_000  # in CPU cycles: about what it costs to wake one
+_CLAIMED, _FINISHED, _NUMBER = range(3)
+_SPINS_PER_MICROSECOND = 2000  # roughly
+_passes = np.zeros(1, np.int64)
 _thread_count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+# A bare queue and threads: a ThreadPoolExecutor's bookkeeping costs a third of a small pass.
+_Task = tuple[threading.Lock, Callable[..., None], tuple[Any, ...]]
+_tasks: SimpleQueue[_Task] = SimpleQueue()
+_started: list[threading.Thread] = []
 
 
 class Parts(NamedTuple):
@@ -29,46 +38,67 @@ class Parts(NamedTuple):
     rows: int
     tally: Indices
     halt: Numbers
+    passes: Indices  # (1,): how many have begun in this process
+    lingers: bool
 
 
 def set_threads(count: int) -> None:
     global _thread_count
     _thread_count = count
-    _pool.cache_clear()
 
 
 def thread_count() -> int:
     return _thread_count
 
 
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(max(1, _thread_count - 1), "kmeansd-kernel")
+def _help(tasks: SimpleQueue[_Task]) -> None:
+    while True:
+        _attempt(*tasks.get())
+
+
+def _attempt(turn: threading.Lock, work: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+    if turn.acquire(blocking=False):
+        try:
+            with suppress(MemoryError):  # raised before it claims a part, so the others do its share
+                work(*arguments)
+        finally:
+            turn.release()
+
+
+def _forget_helpers() -> None:
+    global _tasks
+    _tasks = SimpleQueue()
+    _started.clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_forget_helpers)
 
 
 def part_count(rows: int, width: int, most: int = 256) -> int:
     """A power of two, which shares out evenly."""
-    return 1 << max(1, min(most, rows * (width + 8) >> 15, rows >> 6)).bit_length() - 1
+    return 1 << max(1, min(most, rows * (width + 8) >> 14, rows >> 6)).bit_length() - 1
 
 
-def run_parts(work: Callable[..., None], rows: int, total: int, cycles: float, watch: Watch, *arguments: Any) -> None:
-    """Call `work(parts, *arguments)` on as many threads as a job of this many CPU cycles can use."""
-    parts = Parts(total, -(-rows // (64 * total)) * 64, rows, np.zeros(2, np.int64), watch.halt)
-    helpers = min(_thread_count, total, int(cycles // WORK_PER_THREAD)) - 1
-    futures = [_pool().submit(work, parts, *arguments) for _ in range(helpers)]
+def run_parts(work: Callable[..., None], rows: int, total: int, cycles: float, watch: Watch, *arguments: Any) -> int:
+    """Call `work(parts, *arguments)` on as many threads as a job of this many CPU cycles can use. Returns how many."""
+    shared = total, -(-rows // (64 * total)) * 64, rows, np.zeros(3, np.int64), watch.halt, _passes
+    turns = [threading.Lock() for _ in range(min(_thread_count, total, int(cycles // WORK_PER_THREAD)) - 1)]
+    while len(_started) < len(turns):
+        helper = threading.Thread(target=_help, args=(_tasks,), name="kmeansd-kernel", daemon=True)
+        helper.start()
+        _started.append(helper)
+    for turn in turns:
+        _tasks.put((turn, work, (Parts(*shared, True), *arguments)))
     try:
-        work(parts, *arguments)
+        work(Parts(*shared, False), *arguments)
     finally:
-        # A helper that is busy with another job is not waited for: the caller has done its share.
-        if futures and not _finishes_soon(parts.tally, total):
-            for future in futures:
-                if not future.cancel():
-                    future.result()
+        # A helper that is busy with another job loses its turn: the caller has done its share.
+        if turns and not _finishes_soon(shared[3], total):
+            for turn in turns:
+                turn.acquire()
     watch.check()
+    return len(turns) + 1
 
 
 @operation(lambda counters, at, amount: types.int64)
@@ -84,8 +114,8 @@ def _peek(call: Call) -> Any:
 
 @kernel
 def _finishes_soon(tally: Indices, total: int) -> bool:
-    """Spin for some tens of microseconds, since sleeping and waking would take longer."""
-    for _ in range(200_000):  # noqa: SIM110
+    """Spin for a while, since sleeping and waking would take longer than a small pass does."""
+    for _ in range(500 * _SPINS_PER_MICROSECOND):  # noqa: SIM110
         if _peek(tally, _FINISHED) == total:
             return True
     return False
@@ -96,11 +126,25 @@ def halted(parts: Parts) -> bool:
     return bool(_peek(parts.halt, 0))
 
 
+@routine
+def _await_next_pass(parts: Parts) -> None:
+    """A helper stays awake, and clear of the GIL, over the few lines of Python between two passes."""
+    for _ in range(200 * _SPINS_PER_MICROSECOND):
+        if _peek(parts.passes, 0) != _peek(parts.tally, _NUMBER):
+            return
+
+
 @inline
 def first_part(parts: Parts) -> int:
     """Claim a part; -1 when none is left."""
     part: int = _fetch_add(parts.tally, _CLAIMED, 1)
-    return part if part < parts.total and not halted(parts) else -1
+    if part == 0:
+        _fetch_add(parts.tally, _NUMBER, _fetch_add(parts.passes, 0, 1) + 1)
+    if part < parts.total and not halted(parts):
+        return part
+    if parts.lingers:
+        _await_next_pass(parts)
+    return -1
 
 
 @inline

@@ -1,7 +1,9 @@
 """What the two filters share: the state that lasts from one assignment to the next."""
 
+import time
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from kmeansd_kernels.backends.interface import Totals
 from kmeansd_kernels.native.jit import inline
 from kmeansd_kernels.native.source import Source
 from kmeansd_kernels.native.sums import Ledger, move_row, new_ledger, recount, settle
+from kmeansd_kernels.native.threads import CYCLES_PER_SECOND, run_parts
 from kmeansd_kernels.native.vectors import Memory, lowest_bit, pointer
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
@@ -59,6 +62,7 @@ class Labeller(ABC):
         self.centers = new_centers(len(centers), source)
         self._frame = frame_for(points, source, centers)
         self._ledger = new_ledger(source, len(centers))
+        self._cycles = source.rows * (40 + source.width * (1.5 + len(centers) / 24))
         self._fresh = True
         self._passes = 0
 
@@ -88,6 +92,11 @@ class Labeller(ABC):
 
     def _reframe(self, frame: Frame) -> None:
         self._frame, self._fresh = frame, True
+
+    def _run(self, work: Callable[..., None], current: Pass, *state: Any) -> None:
+        began, parts = time.perf_counter(), len(self._ledger.changes)
+        threads = run_parts(work, current.source.rows, parts, self._cycles, self._watch, current, *state)
+        self._cycles = (time.perf_counter() - began) * threads * CYCLES_PER_SECOND  # the best guess at the next pass
 
     @abstractmethod
     def _label(self, current: Pass) -> None: ...

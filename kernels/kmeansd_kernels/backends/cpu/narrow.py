@@ -15,7 +15,7 @@ from kmeansd_kernels.backends.cpu.labeller import Labeller, Pass, list_bits, set
 from kmeansd_kernels.native.jit import inline, kernel
 from kmeansd_kernels.native.source import Row, Source, locate, prefetch, round_up
 from kmeansd_kernels.native.squares import transpose
-from kmeansd_kernels.native.threads import Parts, first_part, halted, next_part, run_parts, span_of
+from kmeansd_kernels.native.threads import Parts, first_part, halted, next_part, span_of
 from kmeansd_kernels.native.vectors import (
     LANES,
     Vector,
@@ -59,12 +59,10 @@ class NarrowLabeller(Labeller):
         panels = np.full((round_up(k, _CENTERS_AT_ONCE) // _CENTERS_AT_ONCE, width, _CENTERS_AT_ONCE), INFINITY)
         label_bits = (1 << (len(panels) * _CENTERS_AT_ONCE - 1).bit_length()) - 1
         self._leads = Leads(np.empty(source.rows, np.float32), np.empty(k, np.float32), panels, label_bits)
-        self._cycles = source.rows * (20 + k * (width + 3) / 24)
 
     def _label(self, current: Pass) -> None:
         _prepare(current.centers, self._leads, current.fresh)
-        parts = len(current.ledger.changes)
-        run_parts(_label_parts, current.source.rows, parts, self._cycles, self._watch, current, self._leads)
+        self._run(_label_parts, current, self._leads)
 
 
 @kernel

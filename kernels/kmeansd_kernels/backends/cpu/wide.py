@@ -36,7 +36,7 @@ from kmeansd_kernels.backends.cpu.quantized import (
 from kmeansd_kernels.backends.cpu.room import affordable
 from kmeansd_kernels.native.jit import inline, kernel
 from kmeansd_kernels.native.source import Source, locate, prefetch
-from kmeansd_kernels.native.threads import Parts, first_part, halted, next_part, run_parts, span_of
+from kmeansd_kernels.native.threads import Parts, first_part, halted, next_part, span_of
 from kmeansd_kernels.native.vectors import (
     LANES,
     Memory,
@@ -89,7 +89,6 @@ class WideLabeller(Labeller):
             np.empty(source.rows * groups + (source.rows // 64 + 1) * LANES, np.float32),
         )
         self._bounds = upper, lower, groups, relative_error(width)
-        self._cycles = source.rows * (width + k * width / 32)
         self._keep(0)
 
     def _keep(self, rows: int) -> None:
@@ -107,8 +106,7 @@ class WideLabeller(Labeller):
         if current.fresh:
             regroup(current.centers, self._groups)
         bounds = Bounds(*self._bounds, np.float32(follow(current.centers, self._groups, current.fresh)))
-        state, parts = (current, self._groups, bounds, self._kept), len(current.ledger.changes)
-        run_parts(_label_parts, current.source.rows, parts, self._cycles, self._watch, *state)
+        self._run(_label_parts, current, self._groups, bounds, self._kept)
 
 
 @inline
