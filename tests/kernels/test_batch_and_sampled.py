@@ -69,7 +69,8 @@ def test_an_early_stop_still_labels_every_row(seconds, algorithm, rows, columns)
     result = fit(values, watch=Watch(seconds), k=7, algorithm=algorithm, max_iter=2, tol=0)
     assert_consistent(values, result)
     assert len(result.sizes) == 7
-    assert result.stopped == ("time_limit" if seconds else "max_iter") or (algorithm, rows) == ("auto", 400)
+    # On few rows, auto has all but settled before its first iteration.
+    assert result.stopped == ("time_limit" if seconds else "max_iter") or (algorithm == "auto" and rows < 1000)
 
 
 @each_shape

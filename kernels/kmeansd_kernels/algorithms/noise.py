@@ -55,7 +55,8 @@ def _along_main_axis(centred: Floats) -> Floats:
 
 def _gaussian_cdf(values: Floats) -> Floats:
     """Within 0.0002."""
-    return (1 + np.tanh(values * (0.7988 + 0.035283 * values * values))) / 2
+    shares: Floats = (1 + np.tanh(values * (0.7988 + 0.035283 * values * values))) / 2
+    return shares
 
 
 def _fits(expected: Floats, limit: float) -> bool:

@@ -4,7 +4,7 @@ import math
 
 from kmeansd_kernels.arrays import Floats, Labels
 from kmeansd_kernels.backends.cpu.labeller import Pass
-from kmeansd_kernels.backends.small import add_step
+from kmeansd_kernels.backends.small.tiles import add_step
 from kmeansd_kernels.native.jit import inline, routine
 from kmeansd_kernels.native.source import read_row
 from kmeansd_kernels.native.vectors import Vector, load, multiply_add, splat, total

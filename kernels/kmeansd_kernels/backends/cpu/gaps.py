@@ -7,7 +7,7 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.cpu.exact import add_gap, gap_below
-from kmeansd_kernels.backends.small import first_above
+from kmeansd_kernels.backends.small.tiles import first_above
 from kmeansd_kernels.native.jit import inline, kernel
 from kmeansd_kernels.native.source import Source, locate, read, read_row, weight_of
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, span_of

@@ -1,20 +1,15 @@
-"""The back end for small jobs and samples, where Python's overhead would outweigh the arithmetic.
+"""Small rows as compiled code holds them, with the methods of `Rows`: float64, a tile of rows to a vector."""
 
-It compares every row with every centre in float64, on one thread. Its methods exist in compiled form too, so an
-algorithm marked `portable` runs on it with no Python between the steps.
-"""
-
-import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
-from numba.extending import overload, overload_method
+from numba.extending import overload_method
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels
-from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Totals
+from kmeansd_kernels.backends.interface import Costs, Totals
 from kmeansd_kernels.native.jit import Function, inline, kernel
 from kmeansd_kernels.native.sums import MOST_CANCELLATION
 from kmeansd_kernels.native.vectors import (
@@ -32,18 +27,10 @@ from kmeansd_kernels.native.vectors import (
     total,
     where,
 )
-from kmeansd_kernels.points import Points
-from kmeansd_kernels.watch import Watch
 
 TILE = 16
-MOST_WORK = 2_000_000  # rows × centres × (columns + 2): a pass then takes about a tenth of a millisecond
 _KEPT_SUMS = 64  # with more centres, adding up afresh is a small part of the work
-_WEIGHT, _ASSIGNED, _GAP = range(3)
-_NONE = np.empty(0)
-
-
-def is_small(count: int, width: int, k: int) -> bool:
-    return count * (k + 4) * (width + 2) <= MOST_WORK
+WEIGHT, ASSIGNED, GAP = range(3)
 
 
 class Tiles(NamedTuple):
@@ -60,72 +47,9 @@ class Tiles(NamedTuple):
     label_of: Labels  # (tiles * TILE + 1,); the last entry is k
 
 
-class SmallBackend(Backend):
-    device = "cpu"
+def bind_to_tiles(compiled: Any, register: Callable[[Any], Any]) -> None:
+    """Have Numba resolve a call whose first argument is `Tiles` to `compiled`."""
 
-    def load(self, points: Points, norm: int, watch: Watch) -> Rows:
-        return SmallRows(points, norm, watch)
-
-
-class SmallRows(Rows):
-    def __init__(self, points: Points, norm: int, watch: Watch) -> None:
-        super().__init__(points, norm, watch)
-        weights = _NONE if points.weights is None else np.array(points.weights)
-        row_gain = _NONE if points.row_gain is None else np.array(points.row_gain)
-        values, factors = points.values.astype(np.float64), (np.array(points.offset), np.array(points.gain), row_gain)
-        self.compiled: Tiles = Tiles(points.count, norm, *_lay_out(values, *factors, weights))
-
-    def assign(self, centers: Floats) -> Totals:
-        self.watch.check()
-        return assign(self.compiled, np.array(centers, order="C"))
-
-    def measure(self) -> Costs:
-        return measure(self.compiled)
-
-    def labels(self) -> Labels:
-        return self.compiled.label_of[: self.points.count]
-
-    def distances(self) -> Floats:
-        gaps = self.compiled.per_row[_ASSIGNED, : self.points.count]
-        return gaps.copy() if self.norm == 1 else np.sqrt(gaps)
-
-    def reset_gaps(self, assigned: bool) -> float:
-        return reset_gaps(self.compiled, assigned)
-
-    def trial_costs(self, candidates: Floats) -> Floats:
-        return trial_costs(self.compiled, np.array(candidates, order="C"))
-
-    def add_center(self, center: Floats) -> float:
-        return add_center(self.compiled, np.array(center))
-
-    def draw(self, fractions: Floats) -> Indices:
-        return draw(self.compiled, np.array(fractions))
-
-    def take(self, indices: Indices) -> Floats:
-        return take(self.compiled, np.array(indices, np.int64))
-
-    def gaps_at(self, indices: Indices) -> Floats:
-        return np.take(self.compiled.per_row[_GAP], indices)
-
-    def farthest(self) -> tuple[int, float]:
-        weights, _, gaps = self.compiled.per_row
-        row = int(np.where(weights > 0, gaps, -1).argmax())
-        return row, float(gaps[row])
-
-
-def portable(algorithm: Function) -> Function:
-    """For a function of `Rows` that keeps to what Numba compiles: it runs compiled on small rows, else as Python."""
-    compiled = kernel(algorithm)
-
-    @functools.wraps(algorithm)
-    def run(rows: Rows, *arguments: Any) -> Any:
-        return algorithm(rows, *arguments) if rows.compiled is None else compiled(rows.compiled, *arguments)
-
-    _calls(compiled, overload(run, strict=False))
-    return cast(Function, run)
-
-
-def _calls(compiled: Any, register: Callable[[Any], Any]) -> None:
     def resolve(rows: Any, *arguments: Any) -> Any:
         if getattr(rows, "instance_class", None) is Tiles:
             return lambda rows, *arguments: compiled(rows, *arguments)
@@ -136,12 +60,12 @@ def _calls(compiled: Any, register: Callable[[Any], Any]) -> None:
 
 def _method(function: Function) -> Function:
     compiled = kernel(function)
-    _calls(compiled, overload_method(types.BaseNamedTuple, function.__name__, strict=False))
+    bind_to_tiles(compiled, overload_method(types.BaseNamedTuple, function.__name__, strict=False))
     return compiled
 
 
 @kernel
-def _lay_out(
+def lay_out(
     points: Floats, offset: Floats, gain: Floats, row_gain: Floats, weights: Floats
 ) -> tuple[Floats, Floats, Floats, Floats, Floats, Floats, Labels]:
     count, width = points.shape
@@ -149,7 +73,7 @@ def _lay_out(
     values, addends = np.zeros((tiles, width, TILE)), np.zeros((count, stride))
     per_row = np.zeros((3, tiles * TILE))
     for row in range(count):
-        per_row[_WEIGHT, row] = addends[row, width] = weight = weights[row] if len(weights) else 1.0
+        per_row[WEIGHT, row] = addends[row, width] = weight = weights[row] if len(weights) else 1.0
         point, mass = pointer(points, row * width), 0.0
         lane, addend = pointer(values, row // TILE * width * TILE + row % TILE), pointer(addends, row * stride)
         for column in range(width):
@@ -200,10 +124,10 @@ def _label_rows(rows: Tiles, centers: Floats, sums: Floats, renewed: bool) -> in
             nearer = where(second < first, center + 1, splat(float(center), TILE))
             gaps = minimum(first, second)
             label, best = where(gaps < best, nearer, label), minimum(gaps, best)
-        store(rows.per_row, _at(rows, _ASSIGNED, tile), best)
+        store(rows.per_row, _at(rows, ASSIGNED, tile), best)
         store(old, 0, load(rows.label_of, tile * TILE, TILE))
         store(rows.label_of, tile * TILE, convert(label, np.int32))
-        weighty = bits(load(rows.per_row, _at(rows, _WEIGHT, tile), TILE) != 0)
+        weighty = bits(load(rows.per_row, _at(rows, WEIGHT, tile), TILE) != 0)
         changed = 0 if renewed else weighty & bits(convert(label, np.int32) != load(old, 0, TILE))
         while changed:
             lane = lowest_bit(changed)
@@ -266,7 +190,7 @@ def assign(rows: Tiles, centers: Floats) -> Totals:
 def measure(rows: Tiles) -> Costs:
     costs = Costs(np.zeros(rows.label_of[-1]), np.zeros(rows.label_of[-1]))
     for row in range(rows.rows):
-        weight, gap = rows.per_row[_WEIGHT, row], rows.per_row[_ASSIGNED, row]
+        weight, gap = rows.per_row[WEIGHT, row], rows.per_row[ASSIGNED, row]
         costs.distance[rows.label_of[row]] += weight * (gap if rows.norm == 1 else math.sqrt(gap))
         costs.squared[rows.label_of[row]] += weight * (gap * gap if rows.norm == 1 else gap)
     return costs
@@ -274,8 +198,8 @@ def measure(rows: Tiles) -> Costs:
 
 @inline
 def _set_gaps(rows: Tiles, tile: int, gaps: Vector, running: float) -> float:
-    store(rows.per_row, _at(rows, _GAP, tile), gaps)
-    running += float(total(gaps * load(rows.per_row, _at(rows, _WEIGHT, tile), TILE)))
+    store(rows.per_row, _at(rows, GAP, tile), gaps)
+    running += float(total(gaps * load(rows.per_row, _at(rows, WEIGHT, tile), TILE)))
     rows.tile_costs[tile] = running
     return running
 
@@ -284,14 +208,14 @@ def _set_gaps(rows: Tiles, tile: int, gaps: Vector, running: float) -> float:
 def reset_gaps(rows: Tiles, assigned: bool) -> float:
     cost = 0.0
     for tile in range(len(rows.values)):
-        gaps = load(rows.per_row, _at(rows, _ASSIGNED, tile), TILE) if assigned else splat(math.inf, TILE)
+        gaps = load(rows.per_row, _at(rows, ASSIGNED, tile), TILE) if assigned else splat(math.inf, TILE)
         cost = _set_gaps(rows, tile, gaps, cost)
     return cost if assigned else math.inf
 
 
 @inline
 def _lowered(rows: Tiles, tile: int, gaps: Vector) -> Vector:
-    return minimum(gaps, load(rows.per_row, _at(rows, _GAP, tile), TILE))
+    return minimum(gaps, load(rows.per_row, _at(rows, GAP, tile), TILE))
 
 
 @_method
@@ -302,7 +226,7 @@ def trial_costs(rows: Tiles, candidates: Floats) -> Floats:
         first_cost = second_cost = splat(0.0, TILE)
         for tile in range(len(rows.values)):
             to_first, to_second = _gaps(rows, tile, candidates, first, second)
-            weights = load(rows.per_row, _at(rows, _WEIGHT, tile), TILE)
+            weights = load(rows.per_row, _at(rows, WEIGHT, tile), TILE)
             first_cost += _lowered(rows, tile, to_first) * weights
             second_cost += _lowered(rows, tile, to_second) * weights
         costs[first], costs[second] = total(first_cost), total(second_cost)
@@ -338,7 +262,7 @@ def draw(rows: Tiles, fractions: Floats) -> Indices:
         tile = first_above(rows.tile_costs, target)
         running = rows.tile_costs[tile - 1] if tile else 0.0
         for row in range(tile * TILE, (tile + 1) * TILE):
-            cost = rows.per_row[_WEIGHT, row] * rows.per_row[_GAP, row]
+            cost = rows.per_row[WEIGHT, row] * rows.per_row[GAP, row]
             if cost > 0 and running <= target:
                 drawn[index] = row
             running += cost
