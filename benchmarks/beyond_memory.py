@@ -23,7 +23,7 @@ from tests.servers import Server
 
 BLOCK_VALUES = 1 << 23
 DATASETS = [  # suffix, dtype, columns, the jobs' options
-    (".npy", "float32", 128, [{"k": 64}, {"k": 4096}]),
+    (".npy", "float32", 128, [{"k": 64}, {"k": 1024}]),
     (".npy", "float16", 768, [{"k": 64, "metric": "cosine"}]),
     (".parquet", "float32", 768, [{"k": 64}]),
 ]

@@ -11,14 +11,17 @@ import statistics
 import tempfile
 import threading
 import time
+import timeit
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.backends.dask.backend import VARIABLE
+from kmeansd_kernels.backends.dask.backend import VARIABLE, DaskBackend
 from kmeansd_kernels.plan import Plan
+from kmeansd_kernels.survey import survey_points
 from kmeansd_kernels.watch import Watch
 from tests.clusters import DaskCluster
 
@@ -42,6 +45,15 @@ def timed(label, values, plan, after_first=lambda: None):
     return fit, seconds, iteration
 
 
+def exchange(cluster, width, k=64):
+    """An assignment of so few rows that it is nearly all traffic: the centres out, and their sums back."""
+    centers = np.random.default_rng(0).random((k, width))
+    points, _ = survey_points(centers, None, "none", False, Watch())
+    with closing(DaskBackend(cluster.address).load(points, 2, Watch())) as rows:
+        seconds = min(timeit.repeat(lambda: rows.assign(centers), number=1, repeat=4))
+    print(f"Exchanging {2 * centers.nbytes * len(cluster.workers) / 1e6:.2f} MB takes {seconds:.3f} s", flush=True)
+
+
 def compare(values, k, workers):
     plan = Plan(algorithm="batch", init=values[:k].astype(float), max_iter=ITERATIONS, tol=0, device="dask")
     brief = replace(plan, init=plan.init[:64])
@@ -55,7 +67,8 @@ def compare(values, k, workers):
             cluster.grow_to(count)
             engine.cluster(values[:20_000], brief)  # loads the workers' kernels
             runs.append(timed(f"Dask workers: {count}", values, plan))
-        timed("The same on 1,000 rows, k = 64", values[:1000], brief)
+        for width in (8, 50_000):
+            exchange(cluster, width)
         killer = threading.Timer(runs[1][2] / 2, cluster.kill_worker)
         runs.append(timed("One killed in iteration 2", values, plan, killer.start))
     print(f"Speed-up: {runs[0][1] / runs[1][1]:.2f} for the fit, {runs[0][2] / runs[1][2]:.2f} for an iteration")
