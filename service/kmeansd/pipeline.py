@@ -71,6 +71,10 @@ def run(
 def predict(
     source: Source, model: Model, options: Options, *, watch: Watch | None = None, limits: Limits = DEFAULT_LIMITS
 ) -> Outcome[Prediction]:
+    if extras := [each for each in options.include if each != "distances"]:
+        raise BadOptionError(
+            f"include={extras[0]} belongs to a fit. For one that keeps these clusters, use 'start_from'."
+        )
     prepared = prepare(source, options, model.recipe, limits)
     with kernel_errors_translated():
         labels, distances = engine.predict(

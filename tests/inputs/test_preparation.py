@@ -36,6 +36,7 @@ def beside_a_measure(name, cells):
         ("children", ["3+" if i % 3 == 0 else i % 3 for i in range(N)], "mixed numbers and text"),
         ("rate", ["#DIV/0!" if i % 3 == 0 else n for i, n in enumerate(SPREAD)], None),
         ("Sales per customer", SPREAD, None),
+        ("platinum", SPREAD, None),
         ("Lines of code", SPREAD, None),
         ("milliseconds", SPREAD + 1_700_000_000_000, None),
         ("zip", SPREAD * 9, "code"),
@@ -146,6 +147,11 @@ def test_predict_matches_columns_by_name_and_repeats_the_labels():
         predicted(outcome.model, "age,score\n1,2\n")
     with pytest.raises(BadInputError, match="3 features, but the data has 2"):
         predicted(outcome.model, "[[1, 2]]")
+
+
+def test_predict_refuses_extras_that_it_cannot_give():
+    with pytest.raises(BadOptionError, match="include=profile belongs to a fit"):
+        predicted(fitted(text(), k=2).model, text(), include="distances,profile")
 
 
 def test_predict_prepares_one_row_as_the_model_did():

@@ -17,7 +17,7 @@ _ID_WORDS = frozenset({"id", "ids", "uid", "uuid", "guid", "identifier"})
 # These name an id only over distinct whole numbers.
 _LIKELY_ID_NAME = re.compile(
     r"(?:^| )(?:no|nr|code|key|serial|#|sku|ref|ssn|ean|upc|isbn|fips|c[oó]digo|номер|код)$"
-    r"|(?:num|number|nummer|num[eé]ro|número|barcode|编号|番号|번호)$"
+    r"|(?:(?<!i)num|number|nummer|num[eé]ro|número|barcode|编号|番号|번호)$"
     r"|^(?:index|idx|row|rownames|unnamed|index level|sno|obs|observation|record|case|reference"
     r"|account|customer|client|member|user|employee|student|patient|subject|respondent|participant"
     r"|order|invoice|ticket|transaction|store|product|item)$"
