@@ -23,9 +23,9 @@ def server():
 )
 def test_a_stored_job_gives_each_output_as_a_direct_call_does(server, body, later):
     with kmeansd.Client(server.url) as client:
-        job = client.submit(body, k=4)
+        job = client.submit(body, k=4, algorithm="auto")
         for output in later:
-            assert client.render_result(job, output).content == rendered(body, output, k=4), output
+            assert client.render_result(job, output).content == rendered(body, output, k=4, algorithm="auto"), output
 
 
 def test_a_columns_name_stays_text_in_the_headers(server):
