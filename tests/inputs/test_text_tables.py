@@ -263,3 +263,8 @@ def test_any_text_gives_finite_features_or_a_refusal(body):
     else:
         assert table.values.size
         assert np.isfinite(table.values).all()
+
+
+def test_a_wide_file_of_several_blocks_keeps_its_rows():
+    values = np.random.default_rng(0).normal(size=(150, 1500))
+    assert_array_equal(prepared(text(values.tolist(), header=None)).values, values)

@@ -5,6 +5,7 @@ import mmap
 import tempfile
 from collections import deque
 from collections.abc import Iterator
+from gzip import BadGzipFile
 from pathlib import Path
 from typing import IO, Any
 
@@ -65,12 +66,12 @@ def inflate_into(file: IO[bytes], body: Buffer, limits: Limits, watch: Watch) ->
 def _inflated(body: Buffer, limits: Limits, watch: Watch) -> Iterator[bytes]:
     size = 0
     try:
-        with igzip.IGzipFile(fileobj=_SliceReader(body)) as stream:
+        with igzip.IGzipFile(fileobj=_SliceReader(body)) as stream:  # type: ignore[no-untyped-call]
             while content := stream.read(_STEP):
                 watch.check()
                 check_expanded(size := size + len(content), limits)
                 yield content
-    except (EOFError, igzip.BadGzipFile, isal_zlib.error):
+    except (EOFError, BadGzipFile, isal_zlib.error):
         raise BadInputError(f"The gzip data is truncated or damaged. {CURL_HINT}") from None
 
 

@@ -25,6 +25,7 @@ from kmeansd_kernels.watch import Watch
 _LINES_NAMED = 5
 _WORTH_TRIMMING_MEMORY = 2**25
 _BYTES_PER_COLUMN_OF_A_BATCH = 4096
+_LARGEST_BLOCK = 2**25
 
 
 def read_delimited(body: Buffer, options: Options, limits: Limits, watch: Watch) -> Table:
@@ -42,7 +43,8 @@ def read_delimited(body: Buffer, options: Options, limits: Limits, watch: Watch)
     skipped += top_lines
     parser = _Parser(delimiter, top.width, limits, lines_read=skipped)
     start = sum(len(line.encode()) for line in lines[:skipped])
-    grid = pa.concat_tables(parser.parse(chain([first[start:]], blocks), watch))
+    blocks = _joined(chain([first[start:]], blocks), min(top.width * _BYTES_PER_COLUMN_OF_A_BATCH, _LARGEST_BLOCK))
+    grid = pa.concat_tables(parser.parse(blocks, watch))
     warnings = top.warnings + parser.warnings()
     if not options.encoding and not encoding.startswith("utf"):
         warnings.append(f"The file is not UTF-8, and was read as {encoding}. If its text looks wrong, set 'encoding'.")
@@ -62,6 +64,14 @@ def unwrapped(table: Table, options: Options, limits: Limits, watch: Watch) -> T
         return table
     text = "\n".join([heading, *cells.to_pylist(), ""])
     return read_delimited(text.encode(), options.model_copy(update={"encoding": "utf-8"}), limits, watch)
+
+
+def _joined(blocks: Iterator[bytes], least: int) -> Iterator[bytes]:
+    """Each column of each block costs some Python, so a wide table needs long blocks."""
+    for block in blocks:
+        while len(block) < least and (more := next(blocks, b"")):
+            block += more
+        yield block
 
 
 def _top_of(lines: list[str], delimiter: str, header: bool | None) -> tuple[Top, int]:
