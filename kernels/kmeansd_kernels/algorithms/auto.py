@@ -6,12 +6,15 @@ from dataclasses import replace
 from kmeansd_kernels.algorithms.districts import LEAST_CENTERS, district_centers
 from kmeansd_kernels.algorithms.job import Job, Solution
 from kmeansd_kernels.algorithms.lloyd import lloyd
+from kmeansd_kernels.algorithms.sampling import covering_sample
 from kmeansd_kernels.algorithms.search import DRAWS, Minimum, Pace, best_start, breathe, descend
 from kmeansd_kernels.algorithms.seeding import stand_in, starting_centers, topped_up, trial_count
 from kmeansd_kernels.arrays import Floats
 
 _LEAST_SAMPLE, _MOST_SAMPLE = 1500, 32_768
+_MANY_CLUSTERS_SAMPLE = 50  # rows for each
 _START_STEPS = 12
+_MOST_ROUNDS, _PASSES_FOR_A_ROUND = 50, 24
 # Budgets, in units of `Job.pass_work`. Effort on tiny jobs is nearly free; on huge ones it stops growing.
 _SPARE_WORK = 1e6
 _ROUNDS_WORK = 4e9
@@ -53,7 +56,10 @@ def _improved(job: Job, found: Minimum, reduction: int) -> Minimum:
     """`reduction` is the rows for each one sampled: the more, the less a longer search adds to the whole fit."""
     k = len(found.centers)
     work = job.pass_work(k)
-    rounds, patience = min(max(int(_ROUNDS_WORK / work), 2), 50), min(max(int(_SPARE_WORK / work), 3 + reduction), 12)
+    rounds, patience = (
+        min(max(int(_ROUNDS_WORK / work), 2), _MOST_ROUNDS),
+        min(max(int(_SPARE_WORK / work), 3 + reduction), 12),
+    )
     fractions = job.rng.random((rounds, min(k + 1, 6 + k // 12), DRAWS))
     return breathe(job.rows, found, fractions, Pace(job.spherical, patience=patience))
 
@@ -61,13 +67,19 @@ def _improved(job: Job, found: Minimum, reduction: int) -> Minimum:
 def _many_clusters(job: Job, k: int) -> Solution:
     """Here the rows are few for each cluster and passes are dear, so the start does most of the work."""
     centers, work = topped_up(job, district_centers(job, k), k), job.pass_work(k)
-    if work <= _ROUNDS_WORK / 2 and job.rows.has_time():
+    # With 250 centres Lloyd still gains for some 40 passes; with 1,000, the first brings most of what is left.
+    passes = max(1, round((1200 / k) ** 2.5), int(_ITERATIONS_WORK / work))
+    size = _MANY_CLUSTERS_SAMPLE * k
+    share = size / job.rows.points.count if job.rows.points.count > 2 * size else 1
+    rounds = min(int(max(passes / _PASSES_FOR_A_ROUND, _ROUNDS_WORK / work) / share), _MOST_ROUNDS)
+    if rounds > 1 and job.rows.has_time():
         with job.rows.watch.reserving(job.rows.watch.seconds_left / 2):
-            near = replace(job, rows=job.rows.at_hand())
-            centers = _improved(near, descend(near.rows, centers, _START_STEPS, 0.0, job.spherical), 1).centers
-    # With 250 centres Lloyd still gains for some 30 iterations; with 1,000, the first brings most of what is left.
-    limit = min(max(1, round((1200 / k) ** 2.5), int(_ITERATIONS_WORK / work)), job.plan.iteration_limit)
-    return _refined(replace(job, plan=replace(job.plan, max_iter=job.plan.max_iter or limit)), centers)
+            sample = job if share == 1 else replace(job, rows=covering_sample(job, centers, size, k))
+            found = descend(sample.rows, centers, 2, 0.0, job.spherical)
+            fractions = job.rng.random((rounds, k // 12, DRAWS))
+            centers = breathe(sample.rows, found, fractions, Pace(job.spherical, 3, 4, patience=2)).centers
+    limit = job.plan.max_iter or min(passes, job.plan.iteration_limit)
+    return _refined(replace(job, plan=replace(job.plan, max_iter=limit)), centers)
 
 
 def _refined(job: Job, centers: Floats) -> Solution:
