@@ -68,7 +68,8 @@ def _many_clusters(job: Job, k: int) -> Solution:
     """Here the rows are few for each cluster and passes are dear, so the start does most of the work."""
     centers, work = topped_up(job, district_centers(job, k), k), job.pass_work(k)
     # With 250 centres Lloyd still gains for some 40 passes; with 1,000, the first brings most of what is left.
-    passes = max(1, round((1200 / k) ** 2.5), int(_ITERATIONS_WORK / work))
+    # With thousands, the districts have many borders, which take a few passes to mend.
+    passes = max(round((1200 / k) ** 2.5), min(k // 600, 3), int(_ITERATIONS_WORK / work))
     size = _MANY_CLUSTERS_SAMPLE * k
     share = size / job.rows.points.count if job.rows.points.count > 2 * size else 1
     rounds = min(int(max(passes / _PASSES_FOR_A_ROUND, _ROUNDS_WORK / work) / share), _MOST_ROUNDS)
