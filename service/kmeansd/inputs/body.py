@@ -71,7 +71,7 @@ def _inflated(body: Buffer, limits: Limits, watch: Watch) -> Iterator[bytes]:
                 watch.check()
                 check_expanded(size := size + len(content), limits)
                 yield content
-    except (EOFError, BadGzipFile, isal_zlib.error):
+    except (EOFError, BadGzipFile, isal_zlib.error):  # type: ignore[misc]
         raise BadInputError(f"The gzip data is truncated or damaged. {CURL_HINT}") from None
 
 

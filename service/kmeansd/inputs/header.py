@@ -74,8 +74,7 @@ def _with_subheadings(headings: Row, below: Row) -> Row:
     """Where a name is repeated over a group of columns, or stands over its first one, the row below parts them."""
     if len(headings) != len(below) or _RULE.fullmatch("".join(below)):
         return headings
-    names = [heading.strip() for heading in headings]
-    groups: Row = list(accumulate(names, lambda before, name: name or before))
+    groups = list(accumulate(headings, lambda before, name: name.strip() or before, initial=""))[1:]
     sizes = Counter(groups)
     return [
         f"{group} {part.strip()}".strip() if sizes[group] > 1 and part.strip() else heading
