@@ -22,6 +22,8 @@ from kmeansd.result import Prediction, Result
 
 _QUIET_POLL_SECONDS, _PROGRESS_POLL_SECONDS = 30, 0.5
 
+AnyModel = str | ModelSummary | Result | None  # None, a result's `model` when none was stored, is refused with advice
+
 
 class Rendered(NamedTuple):
     """An answer as a file."""
@@ -48,6 +50,7 @@ class Client:
         retries: int = 5,
     ) -> None:
         self._connection = Connection(url, api_key or os.environ.get("KMEANSD_API_KEY"), timeout, max(retries, 0))
+        self._longest_poll = min(_QUIET_POLL_SECONDS, timeout / 2) if timeout else _QUIET_POLL_SECONDS
 
     def close(self) -> None:
         self._connection.close()
@@ -63,11 +66,13 @@ class Client:
 
     def render(self, data: Any, /, output: Output = "csv", **options: Any) -> Rendered:
         """Cluster, and return the answer as a file."""
-        return _rendered(self._fit(data, Options.parse(options | {"output": output})))
+        return _rendered(self._fit(data, _parse(options | {"output": output})))
 
-    def predict(self, model: str | ModelSummary, data: Any, /, **options: Any) -> Prediction:
-        response = self._connection.send("POST", _path(model, "model") + "/predict", encode(data, _in_binary(options)))
-        return Prediction.from_dict(unpack(response.content))
+    def predict(self, model: AnyModel, data: Any, /, **options: Any) -> Prediction:
+        return Prediction.from_dict(unpack(self._predict(model, data, _in_binary(options)).content))
+
+    def render_prediction(self, model: AnyModel, data: Any, /, output: Output = "csv", **options: Any) -> Rendered:
+        return _rendered(self._predict(model, data, _parse(options | {"output": output})))
 
     def upload(self, data: Any, /, **options: Any) -> Dataset:
         response = self._connection.send("POST", "/v1/datasets", encode(data, Options.parse(options)), repeatable=False)
@@ -82,7 +87,7 @@ class Client:
     def submit(self, data: Any, /, *, idempotency_key: str | None = None, **options: Any) -> Job:
         """Without a key of your own, one is made, so that a retry cannot start a second job."""
         key = idempotency_key or secrets.token_hex(16)
-        response = self._connection.send("POST", "/v1/jobs", encode(data, Options.parse(options)), key=key)
+        response = self._connection.send("POST", "/v1/jobs", encode(data, _parse(options)), key=key)
         return Job.model_validate_json(response.content)
 
     def wait(
@@ -92,7 +97,9 @@ class Client:
         report = _print_progress if progress is True else progress
         deadline, seen = time.monotonic() + timeout, None
         while True:
-            seconds = min(_PROGRESS_POLL_SECONDS if report else _QUIET_POLL_SECONDS, deadline - time.monotonic())
+            seconds = min(
+                _PROGRESS_POLL_SECONDS if report else math.inf, self._longest_poll, deadline - time.monotonic()
+            )
             state = self._get(Job, f"{_path(job, 'job')}?wait={max(seconds, 0):.3f}")
             if report and state != seen:
                 report(seen := state)
@@ -115,8 +122,8 @@ class Client:
     def job(self, job: str | Job) -> Job:
         return self._get(Job, _path(job, "job"))
 
-    def model(self, model: str | ModelSummary) -> ModelDetail:
-        return self._get(ModelDetail, _path(model, "model"))
+    def model(self, model: AnyModel) -> ModelDetail:
+        return self._get(ModelDetail, _path(_model_id(model), "model"))
 
     def datasets(self) -> Iterator[Dataset]:
         return self._list(Page[Dataset], "/v1/datasets")
@@ -136,6 +143,9 @@ class Client:
 
     def _fit(self, data: Any, options: Options) -> httpx.Response:
         return self._connection.send("POST", "/v1/cluster", encode(data, options), repeatable=not options.save)
+
+    def _predict(self, model: AnyModel, data: Any, options: Options) -> httpx.Response:
+        return self._connection.send("POST", _path(_model_id(model), "model") + "/predict", encode(data, options))
 
     def _result(self, job: str | Job, output: Output, progress: bool | Callable[[Job], object]) -> httpx.Response:
         ended = self.wait(job, progress=progress)
@@ -164,10 +174,22 @@ def _path(stored: str | Record, expected: str | None = None) -> str:
     return f"/v1/{kind}s/{identifier}"
 
 
+def _model_id(model: AnyModel) -> str:
+    identifier = model.model if isinstance(model, Result) else model.id if isinstance(model, Record) else model
+    if identifier is None:
+        raise NotFoundError("There is no model: a fit stores one if it has save=True, and a job once it has succeeded.")
+    return identifier
+
+
+def _parse(options: dict[str, Any]) -> Options:
+    start = options.get("start_from")
+    return Options.parse(options | {"start_from": start and _model_id(start)})
+
+
 def _in_binary(options: dict[str, Any]) -> Options:
     if options.get("output") not in (None, "json", "npz"):
-        raise BadOptionError("This method returns arrays. For a file, use 'render'.")
-    return Options.parse(options | {"output": "npz"})
+        raise BadOptionError("This method returns arrays. For a file, use 'render' or 'render_prediction'.")
+    return _parse(options | {"output": "npz"})
 
 
 def _rendered(response: httpx.Response) -> Rendered:

@@ -24,7 +24,7 @@ class Connection:
         self._http = httpx.Client(
             base_url=url if "://" in url else f"http://{url}",
             headers={"Authorization": f"Bearer {api_key.strip()}"} if api_key else None,
-            timeout=httpx.Timeout(timeout, connect=_CONNECT_SECONDS),
+            timeout=httpx.Timeout(timeout, connect=min(timeout or _CONNECT_SECONDS, _CONNECT_SECONDS)),
         )
 
     def close(self) -> None:
@@ -42,7 +42,8 @@ class Connection:
             try:
                 response = self._http.send(request)
             except httpx.TransportError as error:
-                if not tries_left or not (repeatable or isinstance(error, _NEVER_SENT)):
+                was_lost = not isinstance(error, httpx.TimeoutException)  # otherwise the caller's own patience ended
+                if not tries_left or not (isinstance(error, _NEVER_SENT) or (repeatable and was_lost)):
                     raise UnavailableError(f"No answer from {request.url.netloc.decode()}: {error}") from error
             else:
                 status = response.status_code
