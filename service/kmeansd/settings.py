@@ -68,6 +68,13 @@ class Settings(BaseSettings):
         """Kubernetes sets KMEANSD_PORT=tcp://... in every pod beside a service named kmeansd."""
         return cls.model_fields["port"].default if str(port).startswith("tcp://") else port
 
+    @field_validator("api_key")
+    @classmethod
+    def _not_blank(cls, key: SecretStr | None) -> SecretStr | None:
+        """A key read from a file ends in a line break, and one that is nothing else would admit anybody."""
+        text = key.get_secret_value().strip() if key else ""
+        return SecretStr(text) if text else None
+
     @classmethod
     def load(cls, **overrides: Any) -> Self:
         """From the environment, below the overrides that are not None."""

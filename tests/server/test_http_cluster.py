@@ -143,3 +143,17 @@ def test_a_form_reads_the_same_however_it_is_cut(file, value, step):
     body, form = request.read(), FormReader.for_content_type(request.headers["Content-Type"].encode())
     assert b"".join(form.file_of(body[start : start + step] for start in range(0, len(body), step))) == file
     assert form.fields == [("sheet", value)]
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_offer_of_http2_is_declined_and_the_body_kept(http, chunked):
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
+    for content in (npy(POINTS), npy(POINTS * 20_000)):  # on one connection
+        response = http.post("/v1/cluster?k=2", content=iter([content]) if chunked else content, headers=offer)
+        assert response.json()["labels"][-5:] == LABELS
+
+
+def test_options_that_an_endpoint_lacks_are_refused(http):
+    assert "limit and cursor" in problem(http.get("/v1/jobs?failed=true"), 422)
+    assert "'output'" in problem(http.get(f"/v1/jobs/job_{'0' * 32}/result?ouput=csv"), 422)
+    assert "JSON body" in problem(http.post(f"/v1/jobs?dataset=dataset_{'0' * 32}&k=2"), 422)

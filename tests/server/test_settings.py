@@ -34,3 +34,8 @@ def test_a_server_that_cannot_start_says_why_in_one_line(tmp_path, mistake):
             assert command.process.wait(120) == 1
             (line,) = command.output.splitlines()
     assert mistake in line
+
+
+def test_a_blank_key_is_no_key():
+    assert Settings.load(api_key=" \n").api_key is None
+    assert Settings.load(api_key="secret\n").api_key.get_secret_value() == "secret"

@@ -40,7 +40,7 @@ def _lasting_key(path: Path) -> str:
 
 class Access:
     def __init__(self, key: str | None, allowed_hosts: Iterable[str]) -> None:
-        self.key = key.strip().encode() if key else None
+        self.key = key.encode() if key else None
         self._allowed = {_host_name(host.encode()) for host in allowed_hosts}
 
     def check(self, path: str, headers: dict[bytes, bytes]) -> None:

@@ -52,7 +52,12 @@ class Body:
 
     def fields(self) -> dict[str, Any]:
         """The options beside the content, once that has been read."""
-        return collect(self._query + self.form.fields if self.form else self._query)
+        fields = collect(self._query + self.form.fields if self.form else self._query)
+        if "dataset" in fields:
+            raise BadOptionError(
+                """A stored dataset is named in a JSON body, as in {"dataset": "dataset_...", "k": 5}."""
+            )
+        return fields
 
     async def hang_up(self) -> None:
         """Returns when the caller has gone. Until the body has ended, it is `content` that notices."""

@@ -2,12 +2,12 @@
 
 from fastapi import APIRouter, Response
 
-from kmeansd.api.parameters import PAGE_SIZE, Cursor, Id, Limit
+from kmeansd.api.parameters import KNOWN_QUERY, PAGE_SIZE, Cursor, Id, Limit
 from kmeansd.api.service import TheService
 from kmeansd.archive import to_json
 from kmeansd.records import ModelDetail, ModelSummary, Page
 
-router = APIRouter(prefix="/v1/models", tags=["Models"])
+router = APIRouter(prefix="/v1/models", tags=["Models"], dependencies=[KNOWN_QUERY])
 
 
 @router.get("", summary="List models")

@@ -2,9 +2,22 @@
 
 from typing import Annotated
 
-from fastapi import Path, Query
+from fastapi import Depends, Path, Query, Request
+
+from kmeansd.errors import BadOptionError, quoted, suggestion
 
 Id = Annotated[str, Path(alias="id")]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on a page.")]
 Cursor = Annotated[int | None, Query(ge=0, le=2**63 - 1, description="The `next` of the page before.")]
 PAGE_SIZE = 100
+
+
+async def _refuse_unknown_query(request: Request) -> None:
+    """FastAPI would ignore it, so a filter that we lack would seem to match everything."""
+    known = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
+    if request.method != "POST" and (unknown := request.query_params.keys() - known):  # a POST's are its options
+        hint = suggestion(min(unknown), known) or f" This endpoint takes {' and '.join(known) or 'none'}."
+        raise BadOptionError(f"Unknown option {quoted(min(unknown))}.{hint}")
+
+
+KNOWN_QUERY = Depends(_refuse_unknown_query)

@@ -8,6 +8,7 @@ import uvicorn
 
 from kmeansd.api.access import Access, choose_key
 from kmeansd.api.app import create_app
+from kmeansd.api.protocol import UpgradeDecliningProtocol
 from kmeansd.api.service import Service
 from kmeansd.logs import log, log_failure
 from kmeansd.settings import Settings
@@ -22,6 +23,7 @@ def serve(settings: Settings, listener: socket.socket) -> int:
     service = Service(settings)
     config = uvicorn.Config(
         create_app(service, Access(choose_key(settings, host), settings.allowed_hosts)),
+        http=UpgradeDecliningProtocol,
         lifespan="off",
         ws="none",
         log_config=None,
