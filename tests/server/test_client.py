@@ -1,3 +1,4 @@
+import socket
 import subprocess
 import sys
 import threading
@@ -110,3 +111,28 @@ kmeansd.Client({server.url!r}).cluster([1, 2, 9], k=2)
 print(sorted({{"numba", "fastapi", "starlette", "uvicorn", "sqlalchemy"}} & sys.modules.keys()))"""
     environment = {"PYTHONPATH": f"{ROOT}/service:{ROOT}/kernels"}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).strip() == "[]"
+
+
+def test_a_long_poll_fits_within_the_timeout_which_is_not_retried():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        kmeansd.Client(f"127.0.0.1:{silent.getsockname()[1]}", timeout=0.4) as impatient,
+    ):
+        with pytest.raises(kmeansd.UnavailableError, match="timed out"):
+            impatient.wait("job_" + "0" * 32)
+        with silent.accept()[0] as first:
+            assert b"?wait=0.200 " in first.recv(1000)
+        silent.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            silent.accept()
+
+
+def test_a_result_stands_for_its_model(client):
+    result = client.cluster(PEOPLE, k=2, save=True)
+    assert client.predict(result, PEOPLE).labels.tolist() == LABELS
+    assert client.cluster(PEOPLE, start_from=client.model(result)).labels.tolist() == LABELS
+    assert client.render_prediction(result, PEOPLE).content.startswith(b"name,age,income,cluster,distance")
+    with pytest.raises(kmeansd.BadOptionError, match="include=metrics"):
+        client.predict(result, PEOPLE, include=["distances", "metrics"])
+    with pytest.raises(kmeansd.NotFoundError, match="save=True"):
+        client.predict(client.cluster(PEOPLE, k=2).model, PEOPLE)

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.server.samples import LABELS, PEOPLE, POINTS, noise, npy, problem, stored_names
-from tests.servers import serve
+from tests.servers import eventually, serve
 
 UPLOADS = {
     "object": ({"json": {"data": POINTS}}, 2),
@@ -109,3 +109,21 @@ def test_the_operators_folder_gives_datasets_and_nothing_outside_it(tmp_path):
         assert "changed" in problem(http.post("/v1/cluster", json={"dataset": found["points.npy"]["id"]}), 404)
         assert listed().keys() == {"sub/table.parquet"}
     assert (outside / "private.npy").exists()
+
+
+def test_the_operators_parquet_is_read_once_within_the_budget_and_its_copy_goes_with_it(tmp_path):
+    pq.write_table(pa.table(dict(zip("xy", np.transpose(POINTS), strict=True))), tmp_path / "small.parquet")
+    pq.write_table(pa.table({"x": noise(500_000, 1)[:, 0]}), tmp_path / "large.parquet")
+    with serve(datasets_dir=tmp_path, max_memory_bytes="20MiB", workers=0) as server:
+        ids = {item["file"]: item["id"] for item in server.http.get("/v1/datasets").json()["items"]}
+        assert "memory" in problem(server.http.post("/v1/jobs", json={"dataset": ids["large.parquet"]}), 413)
+
+        def copy_after_a_fit():
+            fit = server.http.post("/v1/cluster", json={"dataset": ids["small.parquet"], "k": 2})
+            assert fit.json()["labels"] == LABELS
+            return {path: path.stat().st_mtime_ns for path in server.data_dir.glob("datasets/*/*")}
+
+        assert copy_after_a_fit() == copy_after_a_fit() != {}
+        (tmp_path / "small.parquet").unlink()
+        server.http.get("/v1/datasets")
+        eventually(lambda: not stored_names(server))

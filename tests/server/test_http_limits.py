@@ -48,6 +48,11 @@ def test_a_fit_that_can_never_have_its_memory_is_refused(small):
     assert "KMEANSD_MAX_MEMORY_BYTES" in problem(response, 413)
 
 
+def test_an_upload_that_can_never_be_parsed_is_refused_before_its_end(small):
+    with begin_post(small, "/v1/datasets", b"1,2\n" * 2 * MIB, length=11 * MIB) as caller:
+        assert caller.recv(100).startswith(b"HTTP/1.1 413")
+
+
 def test_large_requests_share_one_budget_and_small_ones_still_pass(small):
     large = rows_of_size(7)
     with ExitStack() as callers:

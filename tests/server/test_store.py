@@ -2,7 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
@@ -116,3 +116,20 @@ def test_nothing_expires_without_a_retention_time_and_no_waiting_job_with_one(st
 
     assert left_after(1000, None) == left_after(6, 7) == {unused, needed, ended, waiting}
     assert left_after(8, 7) == {needed, waiting}
+
+
+def test_a_database_with_no_connection_to_spare_is_unavailable(tmp_path, postgres_url):
+    database = open_database(Settings.load(data_dir=tmp_path, database_url=postgres_url))
+    database.pool._timeout = 0.01
+    with ExitStack() as held, pytest.raises(kmeansd.UnavailableError):  # noqa: PT012
+        for _ in range(50):
+            held.enter_context(database.connect())
+    database.dispose()
+
+
+def test_the_operator_is_told_why_the_database_fails(tmp_path, postgres, capsys):
+    with pytest.raises(kmeansd.UnavailableError):
+        Store(Settings.load(data_dir=tmp_path, database_url=postgres.replace("@", ":secret@") + "/mistyped"))
+    logged = capsys.readouterr().err
+    assert "mistyped" in logged
+    assert "secret" not in logged

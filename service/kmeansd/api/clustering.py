@@ -13,6 +13,7 @@ from kmeansd.api import documents
 from kmeansd.api.intake import read_if_trivial, read_into_memory, refuse_options, rows_of
 from kmeansd.api.replies import answer_reply
 from kmeansd.api.service import Service, Work, service_of
+from kmeansd.errors import BadOptionError
 from kmeansd.inputs.source import Matrix, Source
 from kmeansd.model import Model
 from kmeansd.options import NAMES, PREDICT_OPTIONS, Options
@@ -41,7 +42,7 @@ async def cluster(request: Request) -> Response:
 
     def fit(work: Work) -> Response:
         asked = read or read_into_memory(service, body, work)
-        return _fit(service, *rows_of(service, asked), asked.options, work)
+        return _fit(service, *rows_of(service, asked, work), asked.options, work)
 
     return await service.perform(body, fit)
 
@@ -60,7 +61,9 @@ async def predict(request: Request) -> Response:
     def label(work: Work) -> Response:
         asked = read or read_into_memory(service, body, work)
         refuse_options(asked.options, _FITTING_OPTIONS, "belongs to a fit, not to predict")
-        source, held = rows_of(service, asked)
+        if extras := set(asked.options.include) - {"distances"}:
+            raise BadOptionError(f"include={min(extras)} belongs to a fit, not to predict.")
+        source, held = rows_of(service, asked, work)
         work.claim.resize(held + pipeline.memory_needed(source, asked.options, model))  # as a refit, or less
         return _predict(service, identifier, model, source, asked.options, work.watch)
 

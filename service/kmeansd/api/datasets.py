@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from kmeansd.api import documents
 from kmeansd.api.body import Body
-from kmeansd.api.intake import read_into_folder, require_room
-from kmeansd.api.parameters import PAGE_SIZE, Cursor, Id, Limit
+from kmeansd.api.intake import read_into_folder
+from kmeansd.api.parameters import KNOWN_QUERY, PAGE_SIZE, Cursor, Id, Limit
 from kmeansd.api.replies import describe_invalid
 from kmeansd.api.service import TheService, Work
 from kmeansd.errors import BadInputError, BadOptionError, TooLargeError, kernel_errors_translated
@@ -20,13 +20,14 @@ from kmeansd.memory import describe_bytes
 from kmeansd.options import READING_OPTIONS
 from kmeansd.records import Dataset, Page
 from kmeansd.storage.blobs import Blobs
+from kmeansd.storage.disk import require_room
 
 if TYPE_CHECKING:
     from kmeansd.storage.store import Store
 
 _LONGEST_RECIPE_BYTES = 2**20
 
-router = APIRouter(prefix="/v1/datasets", tags=["Datasets"])
+router = APIRouter(prefix="/v1/datasets", tags=["Datasets"], dependencies=[KNOWN_QUERY])
 
 
 @router.post("", summary="Store rows", status_code=201, openapi_extra=documents.UPLOAD)
@@ -56,7 +57,7 @@ async def generate_dataset(request: Request, response: Response, service: TheSer
         size = blobs.center_bytes * blobs.rows_per_center
         if limit and size > limit:
             raise TooLargeError(f"The dataset would be {describe_bytes(size)}; the limit is {describe_bytes(limit)}.")
-        require_room(service, size)
+        require_room(service.settings.data_dir, size)
         work.claim.resize(blobs.center_bytes)
         with service.store.folders.draft("dataset") as folder, kernel_errors_translated():
             save_true_centers(blobs.write(folder / "generated", work.watch.check), folder)

@@ -6,15 +6,16 @@ from pathlib import Path
 
 from kmeansd.api.body import Body
 from kmeansd.api.service import Service, Work
-from kmeansd.errors import BadOptionError, DiskFullError
+from kmeansd.errors import BadOptionError
 from kmeansd.inputs.read import Request, format_of, memory_to_read, read_request
 from kmeansd.inputs.source import Matrix, Source, Table
 from kmeansd.inputs.store import store_file
-from kmeansd.memory import describe_bytes
+from kmeansd.limits import Limits
 from kmeansd.options import READING_OPTIONS, Options
-from kmeansd.storage.folders import room_in
+from kmeansd.storage.disk import require_room
 
-_ROOM_CHECK_BYTES = 2**22
+_HEAD_BYTES = 1024
+_CHECK_BYTES = 2**22
 _FEW_RECORDS = 32
 _FEW_STRINGS = 128
 
@@ -32,41 +33,34 @@ def read_into_memory(service: Service, body: Body, work: Work) -> Request:
         content += piece
         if len(content) > claimed:
             claimed = max(len(content), body.declared_size)
-            work.claim.resize(claimed + memory_to_read(bytes(content[:1024]), claimed, service.limits))
+            work.claim.resize(claimed + memory_to_read(bytes(content[:_HEAD_BYTES]), claimed, service.limits))
     return read_request(content, body.fields(), service.limits, work.watch)
 
 
 def read_into_folder(service: Service, body: Body, folder: Path, work: Work) -> Request:
-    upload = folder / "upload"
-    room = require_room(service, body.declared_size)
+    upload, data_dir = folder / "upload", service.settings.data_dir
+    room = require_room(data_dir, body.declared_size)
+    limits = replace(service.limits, body_bytes=service.settings.max_dataset_bytes or room)
     with upload.open("wb") as file:
-        next_check = _ROOM_CHECK_BYTES
+        head, next_check = b"", _CHECK_BYTES
         for piece in body.content():
+            head += piece[: _HEAD_BYTES - len(head)]
             file.write(piece)
             if file.tell() >= next_check:  # the size may be unknown, and others are writing too
-                require_room(service, 0)
-                next_check += _ROOM_CHECK_BYTES
-    limits = replace(service.limits, body_bytes=service.settings.max_dataset_bytes or room)
+                require_room(data_dir)
+                _require_memory(service, head, max(file.tell(), body.declared_size), limits)
+                next_check += _CHECK_BYTES
     request = store_file(upload, folder, body.fields(), limits, work.claim.resize)
     upload.unlink(missing_ok=True)
-    require_room(service, 0)
+    require_room(data_dir)
     return _without_late_options(request)
 
 
-def require_room(service: Service, wanted: int) -> int:
-    room = room_in(service.settings.data_dir)
-    if wanted >= room:
-        raise DiskFullError(
-            f"The server's disk has room for {describe_bytes(room)}, so this was not stored. Delete datasets or jobs."
-        )
-    return room
-
-
-def rows_of(service: Service, request: Request) -> tuple[Source, int]:
+def rows_of(service: Service, request: Request, work: Work) -> tuple[Source, int]:
     """With the memory that they hold. A stored dataset holds none, since it is mapped."""
     source = _without_late_options(request).source
     if isinstance(source, str):
-        return service.store.datasets.open(source), 0
+        return service.store.datasets.open(source, work.claim), 0
     if isinstance(source, Matrix):
         return source, source.values.nbytes
     return source, source.cells.nbytes if isinstance(source, Table) else source.inverse.nbytes
@@ -75,6 +69,12 @@ def rows_of(service: Service, request: Request) -> tuple[Source, int]:
 def refuse_options(options: Options, names: Set[str], reason: str) -> None:
     if given := options.model_fields_set & names:
         raise BadOptionError(f"Option '{min(given)}' {reason}.")
+
+
+def _require_memory(service: Service, head: bytes, size: int, limits: Limits) -> None:
+    """Refuses early what could never be parsed. What gzip and Parquet will need shows only at their end."""
+    if format_of(head)[0] not in ("gzip", "parquet"):
+        service.budget.require(memory_to_read(head, size, limits))
 
 
 def _is_plain(content: bytes) -> bool:

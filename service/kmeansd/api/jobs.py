@@ -12,7 +12,7 @@ from fastapi.responses import StreamingResponse
 
 from kmeansd.api import documents
 from kmeansd.api.intake import read_into_folder
-from kmeansd.api.parameters import PAGE_SIZE, Cursor, Id, Limit
+from kmeansd.api.parameters import KNOWN_QUERY, PAGE_SIZE, Cursor, Id, Limit
 from kmeansd.api.replies import answer_reply
 from kmeansd.api.service import Service, TheService, Work
 from kmeansd.errors import NotFoundError
@@ -31,7 +31,7 @@ Key = Annotated[
 Wait = Annotated[float, Query(ge=0, le=_LONGEST_WAIT_SECONDS, description="Seconds to hold on until the job ends.")]
 ChosenOutput = Annotated[Output | None, Query(description="Unset, the output that the job asked for.")]
 
-router = APIRouter(prefix="/v1/jobs", tags=["Jobs"])
+router = APIRouter(prefix="/v1/jobs", tags=["Jobs"], dependencies=[KNOWN_QUERY])
 
 
 @router.post("", summary="Submit a job", status_code=202, openapi_extra=documents.SUBMIT)
@@ -42,7 +42,8 @@ async def submit_job(request: Request, response: Response, service: TheService, 
     def accept(work: Work) -> Job:
         budget = service.budget if service.settings.workers else None  # workers elsewhere may have more memory
         with service.store.folders.draft("job") as folder:
-            return submit(service.store, folder, read_into_folder(service, body, folder, work), idempotency_key, budget)
+            asked = read_into_folder(service, body, folder, work)
+            return submit(service.store, folder, asked, idempotency_key, work.claim, budget)
 
     job = await service.perform(body, accept)
     if service.crew:

@@ -9,7 +9,7 @@ import sys
 from kmeansd.cli.flags import add_settings, load_settings
 from kmeansd.errors import UnavailableError
 from kmeansd.settings import Settings
-from kmeansd.storage.folders import make_data_dir
+from kmeansd.storage.disk import make_data_dir
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

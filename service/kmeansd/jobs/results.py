@@ -50,17 +50,17 @@ def _write(store: Store, job: Job, folder: Path, output: Output | None, claim: C
     if output == options.output:
         claim.resize(held + (folder / files.OUTPUT).stat().st_size)
         return Written(load_result(stored), output, (folder / files.OUTPUT).read_bytes())
-    source, model = _source(store, job), files.read_model(folder)
+    source, model = _source(store, job, claim), files.read_model(folder)
     options = options.model_copy(update={"output": output})
     claim.resize(held + pipeline.memory_needed(source, options))
     outcome = load_outcome(stored, model, source, options)
     return Written(outcome.result, output, outputs.write(outcome, output))
 
 
-def _source(store: Store, job: Job) -> Source:
+def _source(store: Store, job: Job, claim: Claim) -> Source:
     if job.dataset is None:
         return open_source(store.folders.path(job.id))
     try:
-        return store.datasets.open(job.dataset)
+        return store.datasets.open(job.dataset, claim)
     except NotFoundError:
         raise ConflictError("This output needs the job's dataset, which is gone. Ask for json or npz.") from None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from kmeansd import pipeline
 from kmeansd.inputs.read import Request
-from kmeansd.memory import MemoryBudget
+from kmeansd.memory import Claim, MemoryBudget
 from kmeansd.records import Job
 from kmeansd.storage.files import write_options
 from kmeansd.storage.folders import make_durable
@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from kmeansd.storage.store import Store
 
 
-def submit(store: Store, folder: Path, request: Request, key: str | None, budget: MemoryBudget | None) -> Job:
+def submit(
+    store: Store, folder: Path, request: Request, key: str | None, claim: Claim, budget: MemoryBudget | None
+) -> Job:
     """`folder` is a draft that holds the request's rows, if it came with any. `budget` is the workers', if known."""
     source, options = request
     dataset = source if isinstance(source, str) else None
@@ -25,8 +27,8 @@ def submit(store: Store, folder: Path, request: Request, key: str | None, budget
     identity = (hashlib.sha256(key.encode()).hexdigest(), _fingerprint(folder, dataset)) if key else None
     if identity and (earlier := store.jobs.replay(*identity)):
         return earlier
+    rows = store.datasets.open(source, claim) if isinstance(source, str) else source
     if budget:
-        rows = store.datasets.open(source) if isinstance(source, str) else source
         start = store.models.open(options.start_from) if options.start_from else None
         budget.require(pipeline.memory_needed(rows, options, start))
     make_durable(folder)

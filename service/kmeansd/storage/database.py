@@ -9,11 +9,22 @@ import sqlalchemy as sa
 from sqlalchemy.engine import ExceptionContext
 
 from kmeansd.errors import KmeansdError, UnavailableError
+from kmeansd.logs import log
 from kmeansd.settings import Settings
 from kmeansd.storage.folders import locked
 from kmeansd.storage.schema import REVISION
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
+_NOT_ANSWERING = "The database is not answering. Try again shortly."
+
+
+class _Pool(sa.QueuePool):
+    def connect(self) -> sa.PoolProxiedConnection:
+        """Waiting in vain for a connection is not among the failures that `handle_error` hears of."""
+        try:
+            return super().connect()
+        except sa.exc.TimeoutError:
+            raise UnavailableError(_NOT_ANSWERING) from None
 
 
 def open_database(settings: Settings) -> sa.Engine:
@@ -32,7 +43,9 @@ def _connect(settings: Settings) -> sa.Engine:
         if settings.database_url:
             url = sa.make_url(settings.database_url.get_secret_value().replace("postgres://", "postgresql://", 1))
         if url.get_backend_name() != "sqlite":
-            return sa.create_engine(url, pool_pre_ping=True, hide_parameters=True, connect_args={"connect_timeout": 10})
+            return sa.create_engine(
+                url, poolclass=_Pool, pool_pre_ping=True, hide_parameters=True, connect_args={"connect_timeout": 10}
+            )
     except (sa.exc.ArgumentError, ValueError):
         raise UnavailableError("KMEANSD_DATABASE_URL must look like postgresql://user:password@host/name.") from None
     except ImportError:
@@ -52,7 +65,8 @@ def _explain(context: ExceptionContext) -> Exception | None:
     if getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL or getattr(cause, "sqlstate", None) == "53100":
         return OSError(errno.ENOSPC, "The database's disk is full")
     if isinstance(context.sqlalchemy_exception, sa.exc.OperationalError) and not context.is_pre_ping:
-        return UnavailableError("The database is not answering. Try again shortly.")
+        log("The database failed", "warning", cause=str(cause).partition("\n")[0])  # for the operator, not the caller
+        return UnavailableError(_NOT_ANSWERING)
     return None
 
 

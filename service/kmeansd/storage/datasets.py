@@ -9,12 +9,15 @@ import sqlalchemy as sa
 from kmeansd.errors import ConflictError
 from kmeansd.ids import new_id
 from kmeansd.inputs.source import Source
-from kmeansd.inputs.store import open_source
+from kmeansd.inputs.store import open_source, store_file
+from kmeansd.limits import Limits
+from kmeansd.memory import Claim
 from kmeansd.records import Dataset
 from kmeansd.storage import schema
+from kmeansd.storage.disk import require_room
 from kmeansd.storage.files import summarize_source
 from kmeansd.storage.folders import Folders, make_durable
-from kmeansd.storage.shelf import Location, Shelf, open_location
+from kmeansd.storage.shelf import Location, Shelf, ShelfFile, open_location
 from kmeansd.storage.tables import Catalog, Condition
 
 
@@ -36,16 +39,21 @@ class Datasets(Catalog[Dataset]):
         with self._database.begin() as connection:
             return self.insert(connection, folder.name, summary)
 
-    def open(self, identifier: str) -> Source:
+    def open(self, identifier: str, claim: Claim) -> Source:
+        """The claim is for a Parquet file of the read-only folder, which its first use reads as an upload is read."""
+        location = self._locate(self._row(identifier))
         try:
-            return open_location(self._locate(self._row(identifier)))
+            if isinstance(location, ShelfFile) and location.is_parquet:
+                location = self._take_in(identifier, location, claim)
+            return open_location(location)
         except FileNotFoundError:
             raise self._missing(identifier) from None
 
     def locate_for_job(self, identifier: str) -> Location:
         """Also finds one that was deleted after the job was accepted."""
         if rows := self._rows(self.table.c.id == identifier):
-            return self._locate(rows[0])
+            folder = self._folders.path(identifier)
+            return folder if folder.exists() else self._locate(rows[0])
         raise self._missing(identifier)
 
     def delete(self, identifier: str) -> None:
@@ -70,6 +78,19 @@ class Datasets(Catalog[Dataset]):
     def _locate(self, row: sa.RowMapping) -> Location:
         name = row["summary"].get("file")
         return self._folders.path(row["id"]) if name is None else self._shelf.file(name, row["origin"])
+
+    def _take_in(self, identifier: str, file: ShelfFile, claim: Claim) -> Path:
+        path, folder = file.path(), self._folders.path(identifier)
+        with self._folders.changing(identifier):
+            if not folder.exists():
+                require_room(self._folders.root, size := path.stat().st_size)
+                with self._folders.draft("dataset") as draft:
+                    (link := draft / "upload").symlink_to(path)
+                    store_file(link, draft, {}, Limits.for_own_file(size), claim.resize)
+                    link.unlink()
+                    make_durable(draft)
+                    draft.rename(folder)
+        return folder
 
     def _expirable(self) -> Condition:
         return self._visible() & self.table.c.origin.is_(None)

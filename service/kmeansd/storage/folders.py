@@ -13,16 +13,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import get_args
 
-from kmeansd.errors import UnavailableError
 from kmeansd.ids import Kind, kind_of, new_id
-
-_RESERVE_BYTES = 256 * 2**20  # keeps the database writable, so that deleting still works on a full disk
 
 
 class Folders:
     def __init__(self, root: Path, keep: Callable[[str], bool]) -> None:
         """`keep` is asked, for an id whose marker is being settled, whether the database knows it."""
-        self._root = root
+        self.root = root
         self._keep = keep
         self._pending = root / "pending"
         for name in ("pending", *(f"{kind}s" for kind in get_args(Kind))):
@@ -30,7 +27,7 @@ class Folders:
         _sync(root)
 
     def path(self, identifier: str) -> Path:
-        return self._root / f"{kind_of(identifier)}s" / identifier
+        return self.root / f"{kind_of(identifier)}s" / identifier
 
     @contextmanager
     def draft(self, kind: Kind) -> Iterator[Path]:
@@ -56,21 +53,6 @@ class Folders:
             if kind_of(marker.name):
                 with suppress(BlockingIOError), self.changing(marker.name, wait=False):
                     pass
-
-
-def make_data_dir(path: Path) -> None:
-    try:
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise UnavailableError(f"The data folder {path} cannot be made: {error.strerror}.") from None
-    if not os.access(path, os.W_OK):
-        raise UnavailableError(f"The data folder {path} is not writable. Name another with --data-dir.")
-
-
-def room_in(data_dir: Path) -> int:
-    """The bytes that may still be stored."""
-    disk = shutil.disk_usage(data_dir)
-    return max(disk.free - min(_RESERVE_BYTES, disk.total // 20), 0)
 
 
 def make_durable(folder: Path) -> None:

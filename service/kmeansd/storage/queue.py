@@ -14,6 +14,7 @@ from kmeansd.errors import BadInputError, ConflictError, QueueFullError, WorkerD
 from kmeansd.records import ACTIVE, Job, Problem, Progress
 from kmeansd.settings import Settings
 from kmeansd.storage.datasets import Datasets
+from kmeansd.storage.disk import spend_spare_if_full
 from kmeansd.storage.folders import Folders
 from kmeansd.storage.models import Models
 from kmeansd.storage.schema import jobs
@@ -93,6 +94,7 @@ class Queue(Records[Job]):
         return self.get(identifier)
 
     def delete(self, identifier: str) -> None:
+        spend_spare_if_full(self._folders.root)
         self.cancel(identifier)
         result = self._row(identifier)["result"]
         with self._folders.changing(identifier), self._folders.changing(result) if result else nullcontext():

@@ -26,6 +26,10 @@ class ShelfFile(NamedTuple):
     name: str
     origin: str | None  # changes whenever the file does; None once the file is known to be gone
 
+    @property
+    def is_parquet(self) -> bool:
+        return self.name.endswith(".parquet")
+
     def path(self) -> Path:
         if self.folder is not None and _origin(self.folder, self.name) == self.origin is not None:
             return self.folder / self.name
@@ -60,8 +64,8 @@ class Shelf:
         """Reads no more than the file's head. None, with one warning, if it cannot be read."""
         if file.origin not in self._unreadable:
             try:
-                summary = _summarize_parquet(file) if file.name.endswith(".parquet") else None
-                return (summary or summarize_source(open_location(file))) | {"file": file.name}
+                summary = _summarize_parquet(file) if file.is_parquet else summarize_source(open_location(file))
+                return summary | {"file": file.name}
             except (KmeansdError, OSError, ValueError, StopIteration):
                 self._unreadable.add(file.origin)
                 log("A file of the datasets folder cannot be read", "warning", file=file.name)

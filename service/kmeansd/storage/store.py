@@ -8,7 +8,8 @@ from kmeansd.ids import kind_of
 from kmeansd.settings import Settings
 from kmeansd.storage.database import open_database
 from kmeansd.storage.datasets import Datasets
-from kmeansd.storage.folders import Folders, make_data_dir
+from kmeansd.storage.disk import keep_spare, make_data_dir, spend_spare_if_full
+from kmeansd.storage.folders import Folders
 from kmeansd.storage.models import Models
 from kmeansd.storage.queue import Queue
 from kmeansd.storage.shelf import Shelf
@@ -19,6 +20,7 @@ _DAY_SECONDS = 86_400
 class Store:
     def __init__(self, settings: Settings) -> None:
         make_data_dir(settings.data_dir)
+        spend_spare_if_full(settings.data_dir)  # SQLite writes even to open
         self._retention_days = settings.retention_days
         self._database = open_database(settings)
         self.folders = Folders(settings.data_dir.resolve(), self._keep)
@@ -28,6 +30,7 @@ class Store:
 
     def tidy(self) -> None:
         """Finish what dead processes left undone, and apply the retention time. Safe in many processes at once."""
+        keep_spare(self.folders.root)
         self.folders.settle_abandoned()
         self.jobs.recover_lapsed()
         if self._retention_days:

@@ -1,6 +1,7 @@
 """What datasets, models and jobs have in common: lookup by id, paging, and deletion that spares running jobs."""
 
 import time
+from contextlib import suppress
 from typing import Any, ClassVar, Generic
 
 import sqlalchemy as sa
@@ -8,6 +9,7 @@ import sqlalchemy as sa
 from kmeansd.errors import NotFoundError, quoted
 from kmeansd.ids import Kind, kind_of
 from kmeansd.records import ACTIVE, Page, RecordT
+from kmeansd.storage.disk import spend_spare_if_full
 from kmeansd.storage.folders import Folders
 from kmeansd.storage.schema import jobs
 
@@ -87,13 +89,15 @@ class Catalog(Records[RecordT]):
             raise self._missing(identifier)
 
     def delete(self, identifier: str) -> None:
+        spend_spare_if_full(self._folders.root)
         if not self._update(self._named(identifier), deleted=True):
             raise self._missing(identifier)
         self.purge()
 
     def expire(self, before: float) -> None:
         for identifier in self._ids(self._expirable() & (self.table.c.created_at < before)):
-            self._update(self.table.c.id == identifier, deleted=True)
+            with suppress(NotFoundError):  # another process was quicker
+                self.delete(identifier)
 
     def purge(self) -> None:
         in_use = sa.exists().where(jobs.c[self.used_as] == self.table.c.id, jobs.c.status.in_(ACTIVE))

@@ -1,0 +1,47 @@
+"""The data folder's disk: how much may be stored, and room to delete when it is full."""
+
+import os
+import shutil
+from pathlib import Path
+
+from kmeansd.errors import DiskFullError, UnavailableError
+from kmeansd.memory import describe_bytes
+
+_RESERVE_BYTES = 256 * 2**20  # for the database, and the results of jobs that were accepted
+_SPARE = "spare"
+_SPARE_BYTES = 2**20
+
+
+def make_data_dir(path: Path) -> None:
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise UnavailableError(f"The data folder {path} cannot be made: {error.strerror}.") from None
+    if not os.access(path, os.W_OK):
+        raise UnavailableError(f"The data folder {path} is not writable. Name another with --data-dir.")
+
+
+def room_in(data_dir: Path) -> int:
+    """The bytes that may still be stored."""
+    disk = shutil.disk_usage(data_dir)
+    return max(disk.free - min(_RESERVE_BYTES, disk.total // 20), 0)
+
+
+def require_room(data_dir: Path, wanted: int = 0) -> int:
+    room = room_in(data_dir)
+    if wanted >= room:
+        raise DiskFullError(
+            f"The server's disk has room for {describe_bytes(room)}, so this was not stored. Delete datasets or jobs."
+        )
+    return room
+
+
+def keep_spare(data_dir: Path) -> None:
+    """Deleting writes to the database first, and other programs pay no heed to our reserve."""
+    if not (data_dir / _SPARE).exists() and shutil.disk_usage(data_dir).free > 3 * _SPARE_BYTES:
+        (data_dir / _SPARE).write_bytes(os.urandom(_SPARE_BYTES))  # zeros take no room where files are compressed
+
+
+def spend_spare_if_full(data_dir: Path) -> None:
+    if shutil.disk_usage(data_dir).free < _SPARE_BYTES:
+        (data_dir / _SPARE).unlink(missing_ok=True)
