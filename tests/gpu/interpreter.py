@@ -64,8 +64,9 @@ class Function:
         assert grid[0] >= 1
         assert not metadata.global_scratch_size
         assert not metadata.profile_scratch_size
-        assert [_parameter_for(each) for each in arguments] == [(int(bits), bool(p)) for bits, p in self.parameters]
-        assert arguments[-2:] == (None, None)
+        given = [_parameter_for(each) for each in arguments[:-2]] + [(64, True)] * 2
+        assert given == [(int(bits), bool(pointer)) for bits, pointer in self.parameters]
+        assert [each.tobytes() for each in arguments[-2:]] == [bytes(8)] * 2  # null pointers
         leaves = iter(arguments)
         named = {name: _bind(kind, leaves) for name, kind in source.signature.items() if kind != "constexpr"}
         named |= {source.fn.arg_names[position]: value for (position,), value in source.constants.items()}

@@ -1,7 +1,7 @@
 """A stand-in for CuPy, over NumPy, that refuses whatever real CuPy refuses or gets silently wrong.
 
 Device and host arrays never mix or convert by themselves. A name or keyword is allowed only if the installed CuPy has
-it. Fresh memory holds junk, memory is limited, and every wait for the device is counted.
+it. Fresh memory holds junk, memory is limited, and every wait for the device is counted. A thread stands for a stream.
 """
 
 import inspect
@@ -42,9 +42,14 @@ class DeviceArray:
     __array_ufunc__ = None
 
     def __init__(self, device, host):
-        self.device, self.host = device, np.asarray(host)
+        self.device, self._host, self._thread = device, np.asarray(host), threading.get_ident()
         if self.host.base is None:
             device.charge(self.host)
+
+    @property
+    def host(self):
+        assert threading.get_ident() == self._thread, "An array was used on a stream other than the one that made it"
+        return self._host
 
     def __array__(self, *arguments, **keywords):
         raise TypeError("A device array was converted to a host array implicitly")
@@ -102,11 +107,11 @@ for _kind in [int, float, bool]:
 
 
 class Stream:
+    def __init__(self, **keywords):
+        check_keywords(real.cuda.Stream.__init__, keywords)
+
     def use(self):
         return self
-
-    def synchronize(self):
-        pass
 
 
 class StrictCupy(ModuleType):

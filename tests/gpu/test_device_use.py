@@ -1,5 +1,8 @@
 """How the tuned back end uses a device, as the stand-in counts it: waits, copies, memory and work."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -77,6 +80,19 @@ def test_rows_beyond_the_devices_memory_are_streamed():
     referee.assign(referee.exact[:3])
     uploaded = counted(device, lambda: referee.assign(referee.exact[3:6]))[1]
     assert values.nbytes / 2 < uploaded < values.nbytes  # what fits stays
+
+
+def test_two_threads_that_want_one_kernel_load_it_once():
+    device = StrictCupy(dry=True)
+    backend, both_ready = GpuBackend(device), threading.Barrier(2)
+
+    def upload(points):
+        both_ready.wait()
+        backend.load(points, 2, Watch())
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(upload, [make_points(blobs(50, 3, 2))[0]] * 2))
+    assert len(device.kernels) == 1
 
 
 def test_memory_is_given_back_without_the_garbage_collector():

@@ -19,7 +19,8 @@ from kmeansd_kernels.backends.array import DeviceArray
 
 PROGRAMS_PER_PROCESSOR = 16
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # the driver's name and number for this attribute of a function
-SCRATCH_POINTERS = (None, None)  # Triton adds two parameters to every kernel
+# Triton adds two pointers to every kernel's parameters. CuPy would turn None into a stray address, not a null one.
+SCRATCH_POINTERS = (np.uint64(0), np.uint64(0))
 SCALAR_TYPES = {int: np.int32, float: np.float64, np.float32: np.float32}
 
 
@@ -60,7 +61,8 @@ class Card:
         key = (kernel.fn, tile, *constants.values(), *(leaf.dtype for leaf in leaves))
         if key not in self._loaded:
             with self._loading:
-                self._loaded[key] = self._load(self._compile(kernel, tile, arguments, constants))
+                if key not in self._loaded:  # replacing a kernel would unload it under the thread that runs it
+                    self._loaded[key] = self._load(self._compile(kernel, tile, arguments, constants))
         function, metadata = self._loaded[key]
         threads = 32 * metadata.num_warps
         function((self.programs_for(rows, tile),), (threads,), (*leaves, *SCRATCH_POINTERS), metadata.shared)

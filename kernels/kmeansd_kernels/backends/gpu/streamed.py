@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 
 import numpy as np
 
@@ -19,7 +20,11 @@ LANES = 2
 
 
 class Lanes:
-    """Threads with a stream each, so that one chunk is copied while another is worked on."""
+    """Threads with a stream each for visiting rows, so that one chunk is copied while another is worked on.
+
+    Resident rows stay with the caller and its stream. CuPy hands a freed array straight to the stream that made it, so
+    rows that keep arrays from one task to the next must never change streams.
+    """
 
     def __init__(self, card: Card) -> None:
         self._cuda = card.xp.cuda
@@ -27,15 +32,12 @@ class Lanes:
         self._threads = ThreadPoolExecutor(LANES, "gpu-lane", self._open_stream)
 
     def __call__(self, task: Callable[[Rows], Answer], shards: Sequence[Rows]) -> Iterable[Answer]:
-        def run(shard: Rows) -> Answer:
-            answer = task(shard)
-            self._own.stream.synchronize()  # the shard's next task may take the other lane
-            return answer
-
-        return self._threads.map(run, shards)
+        """Resident shards come first."""
+        visits = self._threads.map(task, [shard for shard in shards if isinstance(shard, VisitingRows)])
+        return chain([task(shard) for shard in shards if not isinstance(shard, VisitingRows)], visits)
 
     def _open_stream(self) -> None:
-        self._own.stream = self._cuda.Stream()
+        self._own.stream = self._cuda.Stream(non_blocking=True)  # or it would wait for the resident rows' work
         self._own.stream.use()
 
 
