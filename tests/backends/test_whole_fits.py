@@ -6,6 +6,7 @@ import pytest
 from kmeansd_kernels import engine
 from kmeansd_kernels.backends import devices
 from kmeansd_kernels.backends.array import ArrayBackend
+from kmeansd_kernels.backends.cpu import CpuBackend
 from kmeansd_kernels.plan import Plan
 from tests.backends.reference import blobs, gaps_between
 
@@ -13,6 +14,8 @@ PLANS = {
     "medians": Plan(k=3, algorithm="medians", metric="manhattan", max_iter=2),
     "batch": Plan(k=3, algorithm="batch", scale="standard", max_iter=3, distances=True),
     "sampled": Plan(k=3, algorithm="sampled", metric="cosine", init="rows", sample_rate=0.5, max_iter=3),
+    "auto": Plan(k=3, max_iter=2),
+    "k=auto": Plan(k_max=3, algorithm="batch", max_iter=2),
     "an empty cluster": Plan(algorithm="batch", init=np.outer([-1, 1, 500], np.ones(10)), max_iter=3),
 }
 
@@ -33,6 +36,14 @@ def test_a_fit_is_the_same_as_on_the_plain_back_end(backend, use, name):
     np.testing.assert_array_equal(found.labels, expected.labels)
     np.testing.assert_allclose(found.centers, expected.centers, rtol=1e-9)
     assert found.inertia == pytest.approx(expected.inertia, rel=1e-9)
+
+
+def test_hundreds_of_clusters_are_numbered_alike(use):
+    values, labels = blobs(3000, 6, 100), []
+    for backend in [ArrayBackend(), CpuBackend()]:
+        use(backend)
+        labels.append(engine.cluster(values, Plan(k=300)).labels)
+    np.testing.assert_array_equal(*labels)
 
 
 def test_predict(backend, use):

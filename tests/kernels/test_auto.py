@@ -30,6 +30,22 @@ def test_a_small_far_cluster_survives_sampling(algorithm, k):
         assert np.isin(labels, labels[777:782]).sum() == 5
 
 
+@pytest.mark.parametrize(("algorithm", "k"), [("auto", 6), ("batch", 6), ("auto", 300)])
+def test_a_wild_row_does_not_hide_a_small_far_cluster(algorithm, k):
+    values, _ = blobs(300_000, 4, 4)
+    values[777:782] += 3000
+    values[5] = 1e12
+    labels = fit(values, k=k, algorithm=algorithm, max_iter=1).labels
+    assert np.isin(labels, labels[777:782]).sum() == 5
+
+
+def test_a_wild_row_does_not_draw_many_centres_to_its_neighbours():
+    values = blobs(60_000, 32, 1000, spread=4)[0].astype(np.float32)
+    clean = fit(values, k=1000).inertia
+    values[77] = 1e6
+    assert fit(values, k=1000).inertia < 1.1 * clean
+
+
 def test_weights_steer_the_search():
     values, centers = grid(5, 2000)
     wanted = np.repeat(np.arange(25) % 2 == 0, 2000)
@@ -122,3 +138,9 @@ def test_k_scores_are_the_usual_ones():
 )
 def test_k_for_few_rows(values, k):
     assert len(fit(values).sizes) == k
+
+
+@pytest.mark.parametrize("weighty", [3, 5, 7])
+def test_k_for_few_rows_of_any_weight_among_many(weighty):
+    values = np.random.default_rng(0).normal(size=(400, 3))
+    assert len(fit(values, np.arange(400) < weighty).sizes) <= weighty

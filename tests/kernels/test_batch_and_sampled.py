@@ -133,6 +133,16 @@ def test_sampled_does_not_starve_small_data():
     assert ours < 1.2 * np.mean([KMeans(8, random_state=seed).fit(values).inertia_ for seed in range(10)])
 
 
+def test_the_farthest_start_heeds_the_time_limit():
+    values = blobs(2000, 2, 1)[0]
+    unhurried, hurried = (
+        fit(values, watch=Watch(seconds), k=30, algorithm="batch", init="farthest", max_iter=1, history=True)
+        for seconds in (None, 1e-9)
+    )
+    assert (len(hurried.sizes), hurried.stopped) == (30, "time_limit")
+    assert hurried.start.error != pytest.approx(unhurried.start.error)
+
+
 @each_shape
 def test_cancelling_stops_the_fit(rows, columns):
     watch = Watch(on_progress=lambda progress: progress.done == 2 and watch.cancel())

@@ -22,6 +22,11 @@ def test_five_points():
     assert (fit.medoids.tolist(), fit.centroids.tolist(), fit.error) == ([1, 4], [[1], [21]], 1)
 
 
+def test_rows_that_are_searched_whole_need_no_further_iteration():
+    fit = medoids(np.array([[0], [1], [2], [20], [21], [22]]), init=np.array([[1.0], [21.0]]))
+    assert fit.iterations == 1
+
+
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(
     count=st.integers(12, 700),

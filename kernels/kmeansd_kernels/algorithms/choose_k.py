@@ -16,6 +16,7 @@ from kmeansd_kernels.fit import KScore
 
 USUAL_K_MAX = 20
 FURTHEST_K_MAX = 160
+_LEAST_ROWS_PER_CLUSTER = 20  # to search beyond the usual range
 _KNEE = 2.0
 # Noise can have knees this sharp, at a small k, when a few columns are far wider than the rest.
 _NOISE_KNEE = {"Gaussian cloud": 3.0, "uniform box": 5.0}
@@ -70,7 +71,8 @@ def _judged(job: Job, k: int, silhouette: float, sharpness: float, shape: Shape 
 def _traced(job: Job, low: int, high: int, shape: Shape | None) -> tuple[Curve, int]:
     """The curve, and the k up to which it can be trusted."""
     points = job.rows.points
-    furthest = high if job.plan.k_max else max(high, min(FURTHEST_K_MAX, points.count // 20))
+    rows = min(points.count, int(_row_count(job)))
+    furthest = high if job.plan.k_max else max(high, min(FURTHEST_K_MAX, rows // _LEAST_ROWS_PER_CLUSTER))
     while True:
         curve = Curve(stand_in(job, max(1500, high * min(max(5 * points.width, 60), 100)), high))
         curve.extend_to(high, low)

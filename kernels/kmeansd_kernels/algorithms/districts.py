@@ -10,7 +10,7 @@ import numpy as np
 
 from kmeansd_kernels.algorithms.job import Job
 from kmeansd_kernels.algorithms.merging import merge_cheapest
-from kmeansd_kernels.algorithms.sampling import even_sample, rows_by_cost, subset_for
+from kmeansd_kernels.algorithms.sampling import draw_in_layers, even_sample, subset_for
 from kmeansd_kernels.algorithms.search import descend
 from kmeansd_kernels.arrays import Floats, Indices
 
@@ -23,14 +23,13 @@ _COARSE_STEPS, _FINE_STEPS = 5, 3
 
 def district_centers(job: Job, k: int) -> Floats:
     """Up to k: a district may have fewer rows than its share."""
-    rows, count = job.rows, k // _CENTERS_PER_DISTRICT
-    sample = replace(job, rows=even_sample(job, _COARSE_ROWS_PER_CENTER * k, count))
-    coarse = descend(sample.rows, sample.rows.take(sample.random_rows(count)), _COARSE_STEPS, 0.0, job.spherical)
-    weights = rows.assign(coarse.centers).weights
-    cost = rows.reset_gaps(assigned=True)
-    # Rows drawn by cost give small, far clusters a centre, which rows drawn evenly would not.
-    outlying = rows_by_cost(job, k // 4) if cost else np.empty(0, np.int64)
-    labels = rows.labels()
+    rows, coarse_k = job.rows, k // _CENTERS_PER_DISTRICT
+    sample = replace(job, rows=even_sample(job, _COARSE_ROWS_PER_CENTER * k, coarse_k))
+    coarse = descend(sample.rows, sample.rows.take(sample.random_rows(coarse_k)), _COARSE_STEPS, 0.0, job.spherical)
+    # Rows drawn by cost give small, far clusters a centre, which rows drawn evenly would not. Outliers become districts
+    # of their own, or their cost would win their neighbours all the centres.
+    _, weights, _, outlying = draw_in_layers(job, coarse.centers, k // 4)[-1]
+    labels, count = rows.labels(), len(weights)
     order = np.argsort(labels.astype(np.min_scalar_type(count)), kind="stable")
     districts = np.split(order, np.cumsum(np.bincount(labels, minlength=count))[:-1])
     shares = _shares(k, weights, rows.measure().squared, np.array([len(members) for members in districts]))

@@ -9,6 +9,8 @@ from kmeansd_kernels.backends.interface import Rows, Totals
 from kmeansd_kernels.fit import KScore, Stop
 from kmeansd_kernels.plan import Plan
 
+UNIT_ROUNDING = 1e-14  # how far apart rounding can leave two points of one direction, at unit length
+
 
 @dataclass(slots=True)
 class Job:

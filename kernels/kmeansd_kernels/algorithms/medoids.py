@@ -29,7 +29,7 @@ def k_medoids(job: Job, centers: Floats) -> Solution:
     medoids = _central_rows(job.rows)
     sample = stand_in(job, sample_size(len(medoids), centers.shape[1]), len(medoids))
     solution = lloyd(job, job.rows.take(medoids), _swaps_among(sample, job, medoids))
-    if sample is not job and solution.stopped != "time_limit":
+    if sample.rows.points.count < job.rows.points.count and solution.stopped != "time_limit":
         if solution.iterations < job.plan.iteration_limit:
             solution = lloyd(job, solution.centers, _recentered, solution.iterations)
         else:

@@ -53,7 +53,9 @@ def merge_cheapest(centers: Floats, cluster_weights: Floats, k: int, spherical: 
                     if cost < costs[kept]:
                         costs[kept], partners[kept] = cost, other
             continue
-        gone = partners[kept]
+        # The two costs of a pair differ by rounding, which must not decide the order of the centres.
+        kept, gone = min(kept, partners[kept]), max(kept, partners[kept])
+        stale[kept] = True
         share = weights[gone] / (weights[kept] + weights[gone]) if weights[gone] else 0.0
         for column in range(means.shape[1]):
             means[kept, column] += share * (means[gone, column] - means[kept, column])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.job import Job, Solution
+from kmeansd_kernels.algorithms.job import UNIT_ROUNDING, Job, Solution
 from kmeansd_kernels.algorithms.lloyd import cluster_means, lloyd
 from kmeansd_kernels.algorithms.members import nearest_members
 from kmeansd_kernels.arrays import Floats, Indices, Labels
@@ -20,7 +20,6 @@ from kmeansd_kernels.native.vectors import bits, least, load, lowest_bit, multip
 _LANES = 16
 _WORK_BETWEEN_CHECKS = 1 << 26
 _NO_CLUSTER = -1
-_UNIT_ROUNDING = 1e-14  # how far a row of unit length moves when it is brought to unit length again
 
 
 def online_kmeans(job: Job, centers: Floats) -> Solution:
@@ -68,7 +67,7 @@ class _Passes:
         if old_weights is None:  # a row that served as a centre is a member already
             labels, distances = rows.labels(), rows.distances()
             nearest = nearest_members(labels, distances, rows.points.weights)
-            served = nearest[distances[nearest] <= (_UNIT_ROUNDING if job.spherical else 0)]
+            served = nearest[distances[nearest] <= (UNIT_ROUNDING if job.spherical else 0)]
             members[served] = labels[served]
             weights[labels[served]] = 1 if rows.points.weights is None else rows.points.weights[served]
         self._clusters = _Clusters(members, zero_padded(centers * weights[:, None], columns=8), weights, job.spherical)

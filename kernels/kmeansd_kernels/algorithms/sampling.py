@@ -1,11 +1,28 @@
 """Weighted samples that stand in for all the rows."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.members import nearest_members
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.interface import Rows
 from kmeansd_kernels.backends.small import SmallRows, is_small
+
+_OUTLYING_GAP = 100  # times the mean gap
+_OUTLYING_SHARE = 0.25  # of the cost, beyond which outliers hide the rest
+_MOST_LAYERS = 4
+_MOST_CENTERS_PER_LAYER = 32
+
+
+class Layer(NamedTuple):
+    """Rows drawn by their cost under some centres."""
+
+    centers: Floats
+    cluster_weights: Floats
+    cost: float
+    drawn: Indices
 
 
 def subset_for(rows: Rows, indices: Indices, weights: Floats | None, k: int) -> Rows:
@@ -21,30 +38,70 @@ def even_sample(job: Job, size: int, k: int) -> Rows:
 
 
 def covering_sample(job: Job, rough_centers: Floats, size: int, k: int) -> Rows:
-    """A sample that keeps the small, far clusters which an even one misses. It takes two passes.
+    """A sample that keeps the small, far clusters which an even one misses. It takes two passes, and more for outliers.
 
     Some rows are drawn by their cost under rough centres, and weighted down to match (Bachem, Lucic and Krause,
     "Practical coreset constructions for machine learning", 2017).
     """
-    rows = job.rows
-    weight = rows.assign(rough_centers).weights.sum()
-    cost = rows.reset_gaps(assigned=True)
-    if cost == 0:
-        return subset_for(rows, np.unique(rows.labels(), return_index=True)[1], None, k)
-    by_cost = size // 4
-    drawn = np.append(_by_weight(job, size - by_cost), rows_by_cost(job, by_cost))
+    rows, by_cost = job.rows, size // 4
+    layers = draw_in_layers(job, rough_centers, by_cost)
+    last = layers[-1]
+    if last.cost == 0:  # every row is at one of the centres
+        members = nearest_members(rows.labels(), rows.distances(), rows.points.weights)
+        return subset_for(rows, members, last.cluster_weights[last.cluster_weights > 0], k)
+    drawn = np.concatenate([_by_weight(job, size - by_cost), *(layer.drawn for layer in layers)])
     indices, repeats = np.unique(drawn, return_counts=True)
-    draws_per_weight = (size - by_cost) / weight + by_cost * rows.gaps_at(indices) / cost
+    draws_per_weight = (size - by_cost) / last.cluster_weights.sum() + by_cost * rows.gaps_at(indices) / last.cost
+    for layer in layers[:-1]:
+        gaps = with_gaps(rows, indices, layer.centers).gaps_at(np.arange(len(indices)))
+        draws_per_weight += by_cost * gaps / layer.cost
     return subset_for(rows, indices, repeats / draws_per_weight, k)
+
+
+def draw_in_layers(job: Job, centers: Floats, count: int) -> list[Layer]:
+    """Draw `count` rows by cost. Where outliers take most of the draws, give them centres and draw again.
+
+    The job's rows are left with the last layer's labels and gaps.
+    """
+    rows, layers = job.rows, []
+    while True:
+        weights = rows.assign(centers).weights
+        cost = rows.reset_gaps(assigned=True)
+        drawn = rows.draw(_strata(job, count)) if cost else np.empty(0, np.int64)
+        layers.append(Layer(centers, weights, cost, drawn))
+        limit = _OUTLYING_GAP * cost / weights.sum()
+        if not cost or len(layers) == _MOST_LAYERS or np.mean(rows.gaps_at(drawn) > limit) < _OUTLYING_SHARE:
+            return layers
+        outliers = farthest_rows(with_gaps(rows, np.unique(drawn), centers), _MOST_CENTERS_PER_LAYER, limit)
+        centers = np.vstack([centers, outliers])
+
+
+def farthest_rows(rows: Rows, count: int, beyond: float = 0.0) -> Floats:
+    """Up to `count` points, each the farthest from the centres that the gaps hold and from those before it.
+
+    Only a gap wider than `beyond` counts.
+    """
+    chosen: list[int] = []
+    while len(chosen) < count:
+        row, gap = rows.farthest()
+        if gap <= beyond:
+            break
+        chosen.append(row)
+        rows.add_center(rows.take(np.array([row]))[0])
+    return rows.take(np.array(chosen, np.int64))
+
+
+def with_gaps(rows: Rows, indices: Indices, centers: Floats) -> Rows:
+    """Some of the rows, unweighted, with their gaps from these centres."""
+    some = subset_for(rows, indices, None, len(centers))
+    some.assign(centers)
+    some.reset_gaps(assigned=True)
+    return some
 
 
 def _strata(job: Job, count: int) -> Floats:
     """One fraction from each of `count` equal spans, which repeats fewer rows than free draws do."""
     return np.minimum((np.arange(count) + job.rng.random(count)) / count, np.nextafter(1, 0))
-
-
-def rows_by_cost(job: Job, count: int) -> Indices:
-    return job.rows.draw(_strata(job, count))
 
 
 def _by_weight(job: Job, count: int) -> Indices:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from kmeansd_kernels.algorithms.job import Job
-from kmeansd_kernels.algorithms.sampling import covering_sample, even_sample
+from kmeansd_kernels.algorithms.sampling import covering_sample, even_sample, farthest_rows
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends.interface import Rows
 from kmeansd_kernels.backends.small import portable
@@ -91,18 +91,6 @@ def stand_in(job: Job, size: int, k: int) -> Job:
     return replace(job, rows=covering_sample(job, rough, size, k))
 
 
-def farthest_rows(rows: Rows, count: int) -> Floats:
-    """Up to `count` points, each the farthest from the centres that the gaps hold and from those before it."""
-    chosen: list[int] = []
-    while len(chosen) < count:
-        row, gap = rows.farthest()
-        if gap == 0:
-            break
-        chosen.append(row)
-        rows.add_center(rows.take(np.array([row]))[0])
-    return rows.take(np.array(chosen, np.int64))
-
-
 def _only_center(rows: Rows, center: Floats) -> float:
     rows.reset_gaps(False)
     return rows.add_center(center)
@@ -148,9 +136,11 @@ def _partition(job: Job, k: int) -> Floats:
 
 def _farthest(job: Job, k: int) -> Floats:
     rows = job.rows
-    first = rows.take(np.array([_end_of_widest_pair(job)]))
-    _only_center(rows, first[0])
-    return np.vstack([first, farthest_rows(rows, k - 1)])
+    centers = [rows.take(np.array([_end_of_widest_pair(job)]))[0]]
+    _only_center(rows, centers[0])
+    while len(centers) < k and rows.has_time() and len(found := farthest_rows(rows, 1)):
+        centers.extend(found)
+    return topped_up(job, np.array(centers), k)
 
 
 def _end_of_widest_pair(job: Job) -> int:

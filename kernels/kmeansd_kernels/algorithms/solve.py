@@ -9,6 +9,7 @@ from kmeansd_kernels.algorithms.job import Job, Solution
 from kmeansd_kernels.algorithms.lloyd import lloyd
 from kmeansd_kernels.algorithms.medians import k_medians
 from kmeansd_kernels.algorithms.medoids import k_medoids
+from kmeansd_kernels.algorithms.numbering import settle_ties
 from kmeansd_kernels.algorithms.online import online_kmeans
 from kmeansd_kernels.algorithms.sampled import sampled_kmeans
 from kmeansd_kernels.algorithms.seeding import starting_centers
@@ -26,7 +27,7 @@ _METHODS: dict[Algorithm, Callable[[Job, Floats], Solution]] = {
 
 def solve(job: Job) -> Solution:
     k = job.plan.given_k or choose_k(job)
-    solution = _best_of_restarts(job, k)
+    solution = settle_ties(job, _best_of_restarts(job, k))
     if (found := len(solution.centers)) < k:
         cause = (
             "The rest were empty, and empty=drop" if job.plan.empty == "drop" else "The data has no more distinct rows"
