@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.members import missed_members
 from kmeansd_kernels.algorithms.silhouette import silhouettes
 from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.interface import Totals
@@ -91,12 +92,9 @@ def _silhouette(job: Job, labels: Labels, repeats: bool) -> tuple[float | None, 
 
 def _sampled_silhouette(job: Job, labels: Labels, cluster_weights: Floats, size: int) -> tuple[float | None, int]:
     """Every cluster is in the sample, at its true weight."""
-    points, k = job.rows.points, len(cluster_weights)
+    points = job.rows.points
     drawn = job.rng.choice(points.count, size, replace=False) if points.weights is None else job.random_rows(size)
-    missed = (np.bincount(labels[drawn], minlength=k) == 0) & (cluster_weights > 0)
-    if missed.any():
-        others = np.flatnonzero(missed[labels] if points.weights is None else missed[labels] & (points.weights > 0))
-        drawn = np.append(drawn, others[np.unique(labels[others], return_index=True)[1]])
+    drawn = np.append(drawn, missed_members(labels, drawn, cluster_weights, points.weights))
     rows, draws = np.unique(drawn, return_counts=True)
     per_draw = cluster_weights[labels[rows]] / np.bincount(labels[drawn])[labels[rows]]
     return _silhouette_of(job, labels, rows, draws * per_draw, per_draw)

@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd_kernels.algorithms.job import Job
-from kmeansd_kernels.algorithms.members import nearest_members
+from kmeansd_kernels.algorithms.members import missed_members
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.interface import Rows
 from kmeansd_kernels.backends.small import SmallRows, is_small
 
 _OUTLYING_GAP = 100  # times the mean gap
 _OUTLYING_SHARE = 0.25  # of the cost, beyond which outliers hide the rest
+_SURE_DRAWS = 20  # a cluster that expects this many is never missed
 _MOST_LAYERS = 4
 _MOST_CENTERS_PER_LAYER = 32
 
@@ -47,15 +48,25 @@ def covering_sample(job: Job, rough_centers: Floats, size: int, k: int) -> Rows:
     layers = draw_in_layers(job, rough_centers, by_cost)
     last = layers[-1]
     if last.cost == 0:  # every row is at one of the centres
-        members = nearest_members(rows.labels(), rows.distances(), rows.points.weights)
-        return subset_for(rows, members, last.cluster_weights[last.cluster_weights > 0], k)
+        return subset_for(rows, *_missed_clusters(rows, last.drawn, last.cluster_weights), k)
     drawn = np.concatenate([_by_weight(job, size - by_cost), *(layer.drawn for layer in layers)])
     indices, repeats = np.unique(drawn, return_counts=True)
     draws_per_weight = (size - by_cost) / last.cluster_weights.sum() + by_cost * rows.gaps_at(indices) / last.cost
     for layer in layers[:-1]:
         gaps = with_gaps(rows, indices, layer.centers).gaps_at(np.arange(len(indices)))
         draws_per_weight += by_cost * gaps / layer.cost
-    return subset_for(rows, indices, repeats / draws_per_weight, k)
+    weights, shares = repeats / draws_per_weight, last.cluster_weights / last.cluster_weights.sum()
+    if shares.min() * (size - by_cost) < _SURE_DRAWS:  # a small cluster with a centre of its own has no cost either
+        members, their_weights = _missed_clusters(rows, indices, last.cluster_weights)
+        indices, weights = np.append(indices, members), np.append(weights, their_weights)
+    return subset_for(rows, indices, weights, k)
+
+
+def _missed_clusters(rows: Rows, drawn: Indices, cluster_weights: Floats) -> tuple[Indices, Floats]:
+    """A row for each, with the weight of its whole cluster."""
+    labels = rows.labels()
+    members = missed_members(labels, drawn, cluster_weights, rows.points.weights)
+    return members, cluster_weights[labels[members]]
 
 
 def draw_in_layers(job: Job, centers: Floats, count: int) -> list[Layer]:
