@@ -51,11 +51,12 @@ BACKENDS = {
 
 
 def pytest_collection_modifyitems(items):
-    """Emulation is slow, and streaming adds no kernel of its own, so there it is spared the wide cases."""
+    """Emulation is slow, so it is spared what adds no kernel of its own: long searches, and wide streamed cases."""
 
     def is_spared(item):
         given = item.callspec.params if hasattr(item, "callspec") else {}
-        return given.get("backend") == "streamed" and given.get("width", 0) > 3 and not has_driver()
+        searching = given.get("backend") in ("triton", "streamed") and "auto" in given.get("name", "")
+        return (searching or (given.get("backend") == "streamed" and given.get("width", 0) > 3)) and not has_driver()
 
     items[:] = [item for item in items if not is_spared(item)]
 

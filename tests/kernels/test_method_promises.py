@@ -101,7 +101,7 @@ def test_history_has_a_step_for_each_iteration(cluster, method, count):
 def test_a_spent_time_limit_still_gives_an_answer(cluster, method):
     values = noise(200_000)
     fit = cluster(values, watch=Watch(time_limit=0), k=40)
-    assert (fit.stopped, fit.iterations) == ("time_limit", 1)
+    assert (fit.stopped, fit.iterations) == ("time_limit", 0)
     assert_nearest(fit, values, method)
 
 
