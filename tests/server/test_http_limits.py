@@ -102,6 +102,9 @@ def test_an_upload_that_stalls_or_breaks_off_leaves_nothing():
         with begin_post(server, "/v1/datasets", large[:MIB], len(large)) as caller:
             assert caller.recv(100).startswith(b"HTTP/1.1 408")
         eventually(lambda: not stored_names(server))
+        begin_post(server, "/v1/datasets", b"1.5,2\n" * 5 * MIB).close()  # gone before it is parsed
+        eventually(lambda: len(server.events("Request")) == 3)
+        assert not stored_names(server)
 
 
 @pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="needs Linux")

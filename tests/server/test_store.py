@@ -133,3 +133,14 @@ def test_the_operator_is_told_why_the_database_fails(tmp_path, postgres, capsys)
     logged = capsys.readouterr().err
     assert "mistyped" in logged
     assert "secret" not in logged
+
+
+def test_an_outage_just_after_the_commit_does_not_fail_what_was_stored(store, settings, monkeypatch):
+    def outage(_identifier):
+        raise kmeansd.UnavailableError
+
+    with monkeypatch.context() as patch:
+        patch.setattr(store.datasets, "has_row", outage)
+        dataset = add_dataset(store)
+    store.tidy()
+    assert [path.name for path in settings.data_dir.glob("*/*")] == [dataset]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kmeansd.api.body import Body
 from kmeansd.api.service import Service, Work
-from kmeansd.errors import BadOptionError
+from kmeansd.errors import BadOptionError, kernel_errors_translated
 from kmeansd.inputs.read import Request, format_of, memory_to_read, read_request
 from kmeansd.inputs.source import Matrix, Source, Table
 from kmeansd.inputs.store import store_file
@@ -53,6 +53,8 @@ def read_into_folder(service: Service, body: Body, folder: Path, work: Work) -> 
     request = store_file(upload, folder, body.fields(), limits, work.claim.resize)
     upload.unlink(missing_ok=True)
     require_room(data_dir)
+    with kernel_errors_translated():
+        work.watch.check()  # a caller who hung up or was told of a shutdown will send it again
     return _without_late_options(request)
 
 

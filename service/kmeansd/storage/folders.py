@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import get_args
 
+from kmeansd.errors import UnavailableError
 from kmeansd.ids import Kind, kind_of, new_id
 
 
@@ -44,9 +45,10 @@ class Folders:
             try:
                 yield
             finally:
-                if not self._keep(identifier):
-                    shutil.rmtree(self.path(identifier), ignore_errors=True)
-                marker.unlink()
+                with suppress(UnavailableError):  # the block's outcome stands, and its marker is settled later
+                    if not self._keep(identifier):
+                        shutil.rmtree(self.path(identifier), ignore_errors=True)
+                    marker.unlink()
 
     def settle_abandoned(self) -> None:
         for marker in self._pending.iterdir():
