@@ -22,15 +22,20 @@ def configure(level: str) -> None:
 
 
 def log(message: str, level: str = "info", **fields: Any) -> None:
-    """Written directly, since a `logging` record would cost a tenth of a small request."""
-    if level not in _shown:
+    log_each(message, [fields], level)
+
+
+def log_each(message: str, events: list[dict[str, Any]], level: str = "info") -> None:
+    """Written directly and in one go, since a `logging` record would cost a tenth of a small request."""
+    if level not in _shown or not events:
         return
     if _on_terminal:
-        line = " ".join([message, *(f"{name}={value}" for name, value in fields.items())])
+        lines = [" ".join([message, *(f"{name}={value}" for name, value in fields.items())]) for fields in events]
     else:
-        line = orjson.dumps({"time": datetime.now(UTC), "level": level, "message": message, **fields}).decode()
+        shared = {"time": datetime.now(UTC), "level": level, "message": message}
+        lines = [orjson.dumps(shared | fields).decode() for fields in events]
     with suppress(OSError):  # a full disk under the log must not fail the request
-        sys.stderr.write(line + "\n")
+        sys.stderr.write("\n".join(lines) + "\n")
 
 
 def log_failure(message: str, error: BaseException, **fields: Any) -> None:

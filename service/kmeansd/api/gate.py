@@ -4,6 +4,7 @@ import asyncio
 import random
 import re
 import time
+from typing import Any
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -11,7 +12,7 @@ from kmeansd.api.access import PROBES, Access
 from kmeansd.api.metrics import Metrics
 from kmeansd.api.replies import problem_reply
 from kmeansd.errors import UnavailableError
-from kmeansd.logs import log, log_failure
+from kmeansd.logs import log_each, log_failure
 from kmeansd.records import Problem, explain
 
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,64}")
@@ -23,6 +24,7 @@ class Gate:
         self._app = app
         self._access = access
         self._metrics = metrics
+        self._unreported: list[dict[str, Any]] = []
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, status = time.perf_counter(), 0
@@ -52,9 +54,18 @@ class Gate:
         """The route's pattern stands for the path, which holds ids and whatever else a caller typed."""
         route = getattr(scope.get("route"), "path", "other")
         method = scope["method"] if scope["method"] in _METHODS else "other"
-        self._metrics.observe(method, route, status, seconds)
-        if route not in PROBES:
-            log("Request", method=method, route=route, status=status, seconds=round(seconds, 6), request_id=request_id)
+        if not self._unreported:
+            asyncio.get_running_loop().call_soon(self._report)
+        self._unreported.append(
+            {"method": method, "route": route, "status": status, "seconds": round(seconds, 6), "request_id": request_id}
+        )
+
+    def _report(self) -> None:
+        """Once the replies of this turn of the event loop have left, and for all of them together."""
+        requests, self._unreported = self._unreported, []
+        for each in requests:
+            self._metrics.observe(each["method"], each["route"], each["status"], each["seconds"])
+        log_each("Request", [each for each in requests if each["route"] not in PROBES])
 
 
 def _problem(error: BaseException, request_id: str) -> Problem:
