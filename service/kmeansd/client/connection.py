@@ -2,6 +2,8 @@
 
 import random
 import time
+from typing import Any
+from urllib.parse import urlencode
 
 import httpx
 from pydantic import ValidationError
@@ -21,8 +23,8 @@ _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 class Connection:
     def __init__(self, url: str, api_key: str | None, timeout: float | None, retries: int) -> None:
         self._retries = retries
+        self._url = (url if "://" in url else f"http://{url}").rstrip("/")
         self._http = httpx.Client(
-            base_url=url if "://" in url else f"http://{url}",
             headers={"Authorization": f"Bearer {api_key.strip()}"} if api_key else None,
             timeout=httpx.Timeout(timeout, connect=min(timeout or _CONNECT_SECONDS, _CONNECT_SECONDS)),
         )
@@ -35,7 +37,7 @@ class Connection:
     ) -> httpx.Response:
         """A request that is not `repeatable` is tried again only if the server cannot have acted on it."""
         for tries_left in range(self._retries, -1, -1):
-            request = self._http.build_request(method, path, **payload())
+            request = self._build(method, path, **payload())
             if key:
                 request.headers["Idempotency-Key"] = key
             pause = _FIRST_PAUSE_SECONDS * 2 ** (self._retries - tries_left)
@@ -55,6 +57,10 @@ class Connection:
                     pause = max(pause, int(asked))
             time.sleep(min(pause, _LONGEST_PAUSE_SECONDS) * random.uniform(1, 1.5))
         return response
+
+    def _build(self, method: str, path: str, params: dict[str, str] | None = None, **body: Any) -> httpx.Request:
+        """Given a base, a path and a query apart, httpx would parse the URL three times: a fifth of a small call."""
+        return self._http.build_request(method, self._url + path + (f"?{urlencode(params)}" if params else ""), **body)
 
 
 def _failure(response: httpx.Response) -> KmeansdError:

@@ -32,6 +32,8 @@ def encode(data: Any, options: Options) -> Payload:
     fields = {name: value if isinstance(value, str) else to_json(value).decode() for name, value in given.items()}
     if sum(map(len, fields.values())) > _LONGEST_QUERY:
         return lambda: {"data": fields, "files": {"file": b"".join(pieces())}}
+    if size <= _PIECE_BYTES:
+        return lambda: {"params": fields, "content": b"".join(pieces())}
     return lambda: {"params": fields, "content": pieces(), "headers": {"Content-Length": str(size)}}
 
 
