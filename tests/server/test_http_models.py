@@ -1,8 +1,14 @@
+import json
+import signal
+from contextlib import ExitStack
+from http.client import HTTPResponse
+from itertools import cycle
+
 import numpy as np
 import pytest
 
 import kmeansd
-from tests.server.samples import LABELS, PEOPLE, POINTS, noise, problem
+from tests.server.samples import LABELS, PEOPLE, POINTS, begin_post, noise, npy, problem
 
 
 @pytest.mark.parametrize(
@@ -49,3 +55,22 @@ def test_online_learns_from_new_rows(client):
     model = client.cluster([0, 0, 0, 10], k=2, save=True).model
     updated = client.model(client.cluster([4], start_from=model, algorithm="online", save=True).model)
     assert (updated.centroids, updated.counts) == ([[1], [10]], [4, 1])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+def test_rows_that_arrive_together_get_the_answers_they_would_alone(server, client, metric):
+    model = client.cluster(noise(300, 19), k=7, metric=metric, scale="standard", save=True).model
+    path, rows = f"/v1/models/{model}/predict", noise(40, 19, seed=1)[:, None]
+    good = [npy(row.astype(kind)) for row, kind in zip(rows, cycle(["f8", "f4", "f2", "i1"]))]
+    for bodies in (good, [*good[:5], npy(rows[0] * np.nan), npy(rows[0, :, 1:]), npy(rows[:2, 0])]):
+        alone = [server.http.post(path, content=body).json() for body in bodies]
+        with ExitStack() as stack:
+            callers = [stack.enter_context(begin_post(server, path, body[:-1], len(body))) for body in bodies]
+            server.process.send_signal(signal.SIGSTOP)  # so that it finds all the requests complete at once
+            for caller, body in zip(callers, bodies, strict=True):
+                caller.sendall(body[-1:])
+            server.process.send_signal(signal.SIGCONT)
+            replies = [stack.enter_context(HTTPResponse(caller)) for caller in callers]
+            for reply, expected in zip(replies, alone, strict=True):
+                reply.begin()
+                assert json.load(reply) == expected

@@ -56,6 +56,8 @@ async def predict(request: Request) -> Response:
     model = recent or await service.look_up(lambda store: store.models.open(identifier))
     read = read_if_trivial(service, body)
     if read and not isinstance(read.source, str) and _is_brief_prediction(read.source, model, read.options):
+        if isinstance(read.source, Matrix) and (answer := await service.batcher.label(identifier, model, read.source)):
+            return answer_reply(answer, read.options.output, outputs.write_result(answer, read.options.output))
         return _predict(service, identifier, model, read.source, read.options, None)
 
     def label(work: Work) -> Response:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeVar
 
 from fastapi import Depends, Request
 
+from kmeansd.api.batching import Batcher
 from kmeansd.api.body import Body
 from kmeansd.errors import KmeansdError, OverloadedError, QueueFullError, UnavailableError
 from kmeansd.logs import log, log_failure
@@ -45,6 +46,7 @@ class Service:
         self.settings = settings
         self.limits = settings.limits
         self.budget = MemoryBudget(settings.max_memory_bytes)
+        self.batcher = Batcher()
         self.ready = asyncio.Event()
         self.stopping = False
         self.performing = 0

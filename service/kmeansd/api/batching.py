@@ -1,0 +1,52 @@
+"""Single rows that reach a model in one turn of the event loop are labelled together, for about the cost of one."""
+
+import asyncio
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from kmeansd import pipeline
+from kmeansd.errors import BadInputError
+from kmeansd.inputs.source import Matrix
+from kmeansd.model import Model
+from kmeansd.options import Options
+from kmeansd.result import Prediction
+from kmeansd_kernels.arrays import Numbers
+
+_MOST_PRODUCTS = 100_000  # a batch then runs on the back end that a lone row would, and so rounds the same
+_NO_OPTIONS = Options.parse({})
+
+
+@dataclass
+class _Batch:
+    model: Model
+    rows: list[Numbers] = field(default_factory=list)
+
+    @cached_property
+    def prediction(self) -> Prediction | None:
+        try:
+            return pipeline.predict(Matrix(np.concatenate(self.rows)), self.model, _NO_OPTIONS).result
+        except BadInputError:
+            return None
+
+
+class Batcher:
+    def __init__(self) -> None:
+        self._open: dict[str, _Batch] = {}
+
+    async def label(self, identifier: str, model: Model, matrix: Matrix) -> Prediction | None:
+        """None if the rows must be labelled by themselves, which is also how a bad one gets its own message."""
+        if matrix.values.shape != (1, model.recipe.width):
+            return None
+        batch = self._open.get(identifier)
+        if batch is None or (len(batch.rows) + 1) * model.centers.size > _MOST_PRODUCTS:
+            batch = self._open[identifier] = _Batch(model)
+        place = slice(len(batch.rows), len(batch.rows) + 1)
+        batch.rows.append(matrix.values)
+        await asyncio.sleep(0)
+        self._open.pop(identifier, None)
+        if (whole := batch.prediction) is None:
+            return None
+        labels, distances = whole.labels[place], whole.distances[place]
+        return Prediction(k=whole.k, error=distances.item(), model=identifier, labels=labels, distances=distances)
