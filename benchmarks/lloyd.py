@@ -69,7 +69,7 @@ def by_faiss(values, start):
 
     model = faiss.Kmeans(values.shape[1], len(start), niter=ITERATIONS, max_points_per_centroid=len(values))
     model.cp.min_points_per_centroid = 1
-    model.train(values, init_centroids=start)
+    model.train(values, init_centroids=start.astype(np.float32))
     return model.centroids
 
 
