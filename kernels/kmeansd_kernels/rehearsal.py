@@ -19,7 +19,7 @@ def rehearsal() -> Iterator[tuple[Floats, Plan]]:
     yield tiny, replace(plan, algorithm="medoids")
     yield tiny, plan
     yield tiny, replace(plan, algorithm="batch", init="uniform", init_range=(8, 9))  # leaves clusters empty
-    for rows, width in ((45_000, 2), (500, 400)):  # too large for the small back end: the narrow filter, and the wide
+    for rows, width in ((45_000, 2), (450, 500)):  # too large for the small back end: the narrow filter, and the wide
         values = rng.random((rows, width))
         yield values, replace(plan, k=8, algorithm="batch", init="farthest")
         yield values, replace(plan, k=8, algorithm="batch")

@@ -24,7 +24,7 @@ def test_seven_points():
     assert result.inertia == pytest.approx(8.525)
 
 
-@pytest.mark.parametrize(("rows", "columns", "k"), [(400, 3, 5), (30_000, 7, 40), (5000, 33, 130), (2000, 301, 19)])
+@pytest.mark.parametrize(("rows", "columns", "k"), [(400, 3, 5), (30_000, 7, 40), (5000, 43, 150), (2000, 301, 19)])
 def test_iterations_are_scikit_learns(rows, columns, k):
     values, _ = blobs(rows, columns, k // 2, spread=1)
     ours = fit(values, init=values[:k], algorithm="batch", tol=0)
@@ -167,7 +167,7 @@ def test_any_small_lattice_gets_a_consistent_answer(values, algorithm, init, dat
     np.testing.assert_array_equal(engine.predict(values, result.centers, "euclidean", None)[0], result.labels)
 
 
-@pytest.mark.parametrize(("rows", "columns"), [(90_000, 3), (30_000, 12), (4000, 300)])
+@pytest.mark.parametrize(("rows", "columns"), [(90_000, 3), (30_000, 12), (4000, 400)])
 def test_a_row_gets_one_label_however_many_come_with_it(rows, columns):
     rng = np.random.default_rng(0)
     values, centers = rng.integers(3, size=(rows, columns)), rng.integers(7, size=(12, columns)) / 3

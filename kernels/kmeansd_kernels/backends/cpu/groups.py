@@ -1,5 +1,6 @@
 """Centres in groups of near neighbours, quantized and laid out for the wide filter."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +27,8 @@ class Groups(NamedTuple):
 
 
 def new_groups(k: int, width: int, most_groups: int) -> Groups:
-    size = round_up(-(-k // most_groups), LANES)
+    # Small groups skip more distances, and large ones have fewer bounds to keep up.
+    size = round_up(max(-(-k // most_groups), math.isqrt(32 * k // width)), LANES)
     slots = round_up(k, size)
     return Groups(
         size,

@@ -34,7 +34,7 @@ _SPACER = 8  # values between the totals of two parts, so that threads do not sh
 
 def is_wide(width: int, k: int, norm: int) -> bool:
     """The wide filter pays more for each row and less for each distance."""
-    return norm == 2 and (width - 7) * k >= 3000
+    return norm == 2 and (width - 3) * (k + 5) >= 5600
 
 
 def cpu_memory(count: int, width: int, k: int, norm: int) -> int:
