@@ -154,6 +154,7 @@ def test_an_offer_of_http2_is_declined_and_the_body_kept(http, chunked):
 
 
 def test_options_that_an_endpoint_lacks_are_refused(http):
-    assert "limit and cursor" in problem(http.get("/v1/jobs?failed=true"), 422)
+    assert "limit, cursor" in problem(http.get("/v1/jobs?failed=true"), 422)
     assert "'output'" in problem(http.get(f"/v1/jobs/job_{'0' * 32}/result?ouput=csv"), 422)
+    assert "'centers'" in problem(http.post("/v1/datasets/generate", json={"centres": 3}), 422)
     assert "JSON body" in problem(http.post(f"/v1/jobs?dataset=dataset_{'0' * 32}&k=2"), 422)

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from kmeansd.api import documents
 from kmeansd.api.body import Body
 from kmeansd.api.intake import read_into_folder
-from kmeansd.api.parameters import KNOWN_QUERY, PAGE_SIZE, Cursor, Id, Limit
+from kmeansd.api.parameters import KNOWN_QUERY, PAGE_SIZE, Cursor, Id, Limit, refuse_unknown
 from kmeansd.api.replies import describe_invalid
 from kmeansd.api.service import TheService, Work
 from kmeansd.errors import BadInputError, BadOptionError, TooLargeError, kernel_errors_translated
@@ -98,7 +98,9 @@ def _created(dataset: Dataset, response: Response) -> Dataset:
 def _read_blobs(body: Body) -> Blobs:
     try:
         inside = orjson.loads(b"".join(body.content()) or b"{}")
-        return Blobs.model_validate({name: orjson.loads(text) for name, text in body.fields().items()} | inside)
+        fields = {name: orjson.loads(text) for name, text in body.fields().items()} | inside
+        refuse_unknown(fields, Blobs.model_fields)
+        return Blobs.model_validate(fields)
     except (orjson.JSONDecodeError, TypeError):
         raise BadInputError("The body must be a JSON object, and each value in the query a number or matrix.") from None
     except ValidationError as error:

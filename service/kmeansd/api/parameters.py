@@ -1,5 +1,6 @@
 """Parameters that the endpoints of datasets, jobs and models share."""
 
+from collections.abc import Collection, Iterable
 from typing import Annotated
 
 from fastapi import Depends, Path, Query, Request
@@ -12,12 +13,16 @@ Cursor = Annotated[int | None, Query(ge=0, le=2**63 - 1, description="The `next`
 PAGE_SIZE = 100
 
 
+def refuse_unknown(given: Iterable[str], known: Collection[str]) -> None:
+    if unknown := set(given).difference(known):
+        hint = suggestion(min(unknown), known) or f" This endpoint takes {', '.join(known) or 'none'}."
+        raise BadOptionError(f"Unknown option {quoted(min(unknown))}.{hint}")
+
+
 async def _refuse_unknown_query(request: Request) -> None:
     """FastAPI would ignore it, so a filter that we lack would seem to match everything."""
-    known = [parameter.alias for parameter in request.scope["route"].dependant.query_params]
-    if request.method != "POST" and (unknown := request.query_params.keys() - known):  # a POST's are its options
-        hint = suggestion(min(unknown), known) or f" This endpoint takes {' and '.join(known) or 'none'}."
-        raise BadOptionError(f"Unknown option {quoted(min(unknown))}.{hint}")
+    if request.method != "POST":  # its query holds options, which are checked with its body
+        refuse_unknown(request.query_params, [each.alias for each in request.scope["route"].dependant.query_params])
 
 
 KNOWN_QUERY = Depends(_refuse_unknown_query)
