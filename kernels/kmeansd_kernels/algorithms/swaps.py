@@ -18,13 +18,13 @@ from kmeansd_kernels.native.pairs import (
     BLOCK,
     GROUP,
     KINDS,
-    add_step,
     block_count,
     block_distances,
     distance_from,
     tiled,
     zero_padded,
 )
+from kmeansd_kernels.native.steps import add_step
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, run_parts, span_of
 from kmeansd_kernels.native.vectors import Vector, load, maximum, minimum, multiply_add, splat, store, total
 

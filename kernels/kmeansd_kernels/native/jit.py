@@ -3,9 +3,10 @@
 import functools
 import hashlib
 import os
+import pickle
 import re
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +17,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent.parent
 _OWN_IMPORT = re.compile(r"^from kmeansd_kernels\.([\w.]+) import", re.MULTILINE)
+# A folder that is unreadable, read-only or full, or a file cut short by a power failure, only costs compile time.
+_CACHE_TROUBLE = OSError, EOFError, pickle.UnpicklingError
 
 # Numba calls this for each array or named tuple that it returns, and crashes if Ctrl-C interrupts it. Behind a cache
 # that is written in C, no Python runs there.
@@ -68,7 +71,7 @@ def on_first_compile(notify: Callable[[], None]) -> AbstractContextManager[objec
     return listening
 
 
-def cache_folder() -> Path:
+def _cache_folder() -> Path:
     user_cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache) / "kmeansd"
 
@@ -91,7 +94,7 @@ class _Locator(caching._CacheLocator):  # type: ignore[misc]
         self._digest = _source_digest(Path(file))
 
     def get_cache_path(self) -> str:
-        return str(cache_folder() / f"numba-{numba.__version__}" / self._digest)
+        return str(_cache_folder() / f"numba-{numba.__version__}" / self._digest)
 
     def get_source_stamp(self) -> str:
         return self._digest
@@ -111,8 +114,14 @@ class _CacheImpl(caching.CompileResultCacheImpl):  # type: ignore[misc]
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
     _impl_class = _CacheImpl
 
-    def save_overload(self, signature: Any, compiled: Any) -> None:
+    def load_overload(self, signature: Any, context: Any) -> Any:
         try:
+            return super().load_overload(signature, context)
+        except _CACHE_TROUBLE:
+            with suppress(OSError):
+                self.flush()  # empties the index, which saving would read again
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(*_CACHE_TROUBLE):
             super().save_overload(signature, compiled)
-        except OSError:
-            self.disable()  # a read-only or full disk only costs the next start its compile time

@@ -7,15 +7,16 @@ import numpy as np
 from kmeansd_kernels.arrays import Floats, Labels
 from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.native.source import Source, locate, read, round_up, source_of
+from kmeansd_kernels.native.steps import EUCLIDEAN, MANHATTAN, add_step
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, part_count, run_parts, span_of
-from kmeansd_kernels.native.vectors import Vector, load, multiply_add, splat, square_root, store, total
+from kmeansd_kernels.native.vectors import Vector, load, splat, square_root, store, total
 from kmeansd_kernels.plan import Metric
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
 
 # `block_distances` meets BLOCK points with GROUP others, one TILE at a time: eight accumulators on AVX2.
 TILE, BLOCK, GROUP = 8, 64, 4
-MANHATTAN, EUCLIDEAN, COSINE = range(3)
+COSINE = 3  # a kind of distance is a norm, or this
 KINDS: dict[Metric, int] = {"manhattan": MANHATTAN, "euclidean": EUCLIDEAN, "cosine": COSINE}
 
 
@@ -29,11 +30,6 @@ def zero_padded(points: Floats, rows: int = 1, columns: int = 1) -> Floats:
 def tiled(points: Floats, lanes: int = TILE, multiple: int = BLOCK) -> Floats:
     """(tiles, width, lanes), so that one load takes the same column of several points."""
     return np.ascontiguousarray(zero_padded(points, multiple).reshape(-1, lanes, points.shape[1]).transpose(0, 2, 1))
-
-
-@inline
-def add_step(gaps: Vector, step: Vector, kind: int) -> Vector:
-    return gaps + abs(step) if kind == MANHATTAN else multiply_add(step, step, gaps)
 
 
 @inline

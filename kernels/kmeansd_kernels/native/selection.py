@@ -1,4 +1,4 @@
-"""The weighted median, by a quickselect that weighs in vectors and moves values only once few are left."""
+"""Choosing by weight: a place in a running total, and the weighted median."""
 
 import math
 
@@ -18,6 +18,7 @@ def weighted_median(values: Floats, weights: Floats, spare: Floats, count: int, 
     """Of `count` values whose positive weights add up to `whole`. It overwrites `values` and `spare`.
 
     Where exactly half the weight lies on each side of a gap, it is the gap's middle, so a weight equals a repeat.
+    This is a quickselect that weighs in vectors, and moves values only once few are left.
     """
     wanted, slack, pivot = whole / 2, whole * 1e-13, guess
     low, high, to_low, to_high = -math.inf, math.inf, 0.0, whole  # it lies between these; the weight up to each
@@ -86,3 +87,16 @@ def _pivot_between(values: Floats, count: int, low: float, high: float, share: f
     if not 0.15 < share < 0.85:
         return between, smallest if share < 0.5 else largest
     return between, min(max(summed / between, smallest), largest)
+
+
+@inline
+def first_above(running: Floats, target: float) -> int:
+    """The first place where a running total passes the target, or else where it reaches its end."""
+    low, high = 0, len(running) - 1
+    while low < high:
+        middle = (low + high) // 2
+        if running[middle] > target or running[middle] == running[-1]:
+            high = middle
+        else:
+            low = middle + 1
+    return low

@@ -11,8 +11,9 @@ from numba import types
 from numba.core import cgutils
 
 from kmeansd_kernels.arrays import Floats, Indices, Numbers, plain
+from kmeansd_kernels.native.emit import Call, VectorType, operation
 from kmeansd_kernels.native.jit import inline
-from kmeansd_kernels.native.vectors import HAS_HALF_FLOATS, Call, Vector, VectorType, operation, pointer, store
+from kmeansd_kernels.native.vectors import HAS_HALF_FLOATS, Vector, pointer, store
 from kmeansd_kernels.native.vectors import load as load_vector
 from kmeansd_kernels.points import Points
 

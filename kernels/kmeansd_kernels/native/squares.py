@@ -5,7 +5,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from kmeansd_kernels.native.vectors import Call, VectorType, operation
+from kmeansd_kernels.native.emit import Call, VectorType, operation
 
 _INDEX = ir.IntType(64)
 # The two shuffles of each round. They are the ones that AVX does in a single instruction.

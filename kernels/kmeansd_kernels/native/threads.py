@@ -15,8 +15,8 @@ from llvmlite import ir
 from numba import types
 
 from kmeansd_kernels.arrays import Indices, Numbers
+from kmeansd_kernels.native.emit import Call, operation
 from kmeansd_kernels.native.jit import inline, kernel, routine
-from kmeansd_kernels.native.vectors import Call, operation
 from kmeansd_kernels.watch import Watch
 
 CYCLES_PER_SECOND = 2.5e9

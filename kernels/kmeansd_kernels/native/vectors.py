@@ -6,130 +6,27 @@ scalar operand is repeated in every lane. Memory is an array or a `stack` pointe
 
 import operator
 import platform
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils, codegen
-from numba.core.typing.templates import AbstractTemplate, infer_global, signature
-from numba.extending import lower_builtin, models, register_model
+
+from kmeansd_kernels.native.emit import INT32, Call, Operation, VectorType, first_vector, operation, register
 
 Vector = Any
 Single = Any  # a float32 scalar, which a Python float beside it would widen
 Memory = Any
-Operation = Callable[..., Any]
 
 _FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 LANES = 16 if "+avx512bw" in _FEATURES else 8  # of 32 bits; NEON and SSE use a pair of registers
 HAS_HALF_FLOATS = "+f16c" in _FEATURES or platform.machine() in ("aarch64", "arm64")
-_INT32 = ir.IntType(32)
-
-
-class VectorType(types.Type):  # type: ignore[misc]
-    def __init__(self, element: Any, lanes: int) -> None:
-        self.element, self.lanes = element, lanes
-        super().__init__(f"{element}x{lanes}")
-
-
-@register_model(VectorType)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: VectorType) -> None:
-        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.element).get_value_type(), kind.lanes))
-
-
-class Call:
-    """One use of an operation, while its code is being emitted."""
-
-    def __init__(self, context: Any, builder: Any, call_signature: Any, values: Sequence[Any]) -> None:
-        self.context, self.builder, self.values = context, builder, values
-        self.types, self.result = call_signature.args, call_signature.return_type
-        self.kind = _first_vector(*self.types, self.result)
-
-    @property
-    def floating(self) -> bool:
-        return isinstance(self.kind.element, types.Float)
-
-    def llvm(self, kind: Any) -> Any:
-        return self.context.get_value_type(kind)
-
-    def scalar(self, position: int, kind: Any) -> Any:
-        return self.context.cast(self.builder, self.values[position], self.types[position], kind)
-
-    def operands(self, first: int = 0) -> list[Any]:
-        """The arguments from `first` on, each as a vector."""
-        return [
-            self.values[at] if isinstance(self.types[at], VectorType) else self._repeated(at)
-            for at in range(first, len(self.values))
-        ]
-
-    def pointer(self, position: int, pointee: Any, skip: Any = None) -> Any:
-        """The memory at `position`, advanced by the index that follows it."""
-        memory, base = self.types[position], self.values[position]
-        if isinstance(memory, types.Array):
-            base = self.context.make_array(memory)(self.context, self.builder, base).data
-        index = self.scalar(position + 1, types.intp)
-        element = self.builder.gep(base, [index if skip is None else self.builder.add(index, skip)], inbounds=True)
-        return self.builder.bitcast(element, pointee.as_pointer())
-
-    def shuffle(self, first: Any, second: Any, lanes: Sequence[int]) -> Any:
-        return self.builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT32, len(lanes)), list(lanes)))
-
-    def intrinsic(self, name: str, result: Any, *arguments: Any) -> Any:
-        function_type = ir.FunctionType(result, [argument.type for argument in arguments])
-        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, function_type, name), arguments)
-
-    def lanewise(self, name: str, *arguments: Any) -> Any:
-        suffix = f"v{self.kind.lanes}f{self.kind.element.bitwidth}"
-        return self.intrinsic(f"llvm.{name}.{suffix}", arguments[0].type, *arguments)
-
-    def compare(self, relation: str, first: Any, second: Any) -> Any:
-        return (self.builder.fcmp_ordered if self.floating else self.builder.icmp_signed)(relation, first, second)
-
-    def lesser(self, first: Any, second: Any) -> Any:
-        return self.builder.select(self.compare("<", first, second), first, second)
-
-    def _repeated(self, position: int) -> Any:
-        empty = ir.Constant(self.llvm(self.kind), ir.Undefined)
-        first = self.builder.insert_element(empty, self.scalar(position, self.kind.element), _INT32(0))
-        return self.shuffle(first, empty, [0] * self.kind.lanes)
-
-
-def _first_vector(*kinds: Any) -> Any:
-    return next((kind for kind in kinds if isinstance(kind, VectorType) and kind.element != types.boolean), None)
 
 
 def _mask_like(*kinds: Any) -> Any:
-    vector = _first_vector(*kinds)
+    vector = first_vector(*kinds)
     return vector and VectorType(types.boolean, vector.lanes)
-
-
-def _register(name: Any, result: Operation, emit: Callable[[Call], Any], *patterns: tuple[Any, ...]) -> None:
-    class Template(AbstractTemplate):  # type: ignore[misc]
-        key = name
-        prefer_literal = True
-
-        def generic(self, arguments: Sequence[Any], _: Any) -> Any:
-            kind = result(*arguments)
-            return None if kind is None else signature(kind, *arguments)
-
-    def lower(context: Any, *call: Any) -> Any:
-        value = emit(Call(context, *call))
-        return context.get_dummy_value() if value is None else value
-
-    infer_global(name, types.Function(Template))
-    for pattern in patterns:
-        lower_builtin(name, *pattern)(lower)
-
-
-def operation(result: Operation) -> Callable[[Callable[[Call], Any]], Operation]:
-    """Make an emitter callable from compiled code. `result` maps the argument types to the result's."""
-
-    def register(emit: Callable[[Call], Any]) -> Operation:
-        _register(emit, result, emit, (types.VarArg(types.Any),))
-        return emit
-
-    return register
 
 
 def _register_operators() -> None:
@@ -143,12 +40,12 @@ def _register_operators() -> None:
 
     for name in ("add", "sub", "mul"):
         for key in (getattr(operator, name), getattr(operator, "i" + name)):
-            _register(key, _first_vector, arithmetic(name), *mixed)
+            register(key, first_vector, arithmetic(name), *mixed)
     for key, relation in ((operator.lt, "<"), (operator.le, "<="), (operator.eq, "=="), (operator.ne, "!=")):
-        _register(key, _mask_like, comparison(relation), *mixed)
-    _register(operator.and_, _first_vector, lambda call: call.builder.and_(*call.operands()), *mixed)
-    _register(operator.or_, _first_vector, lambda call: call.builder.or_(*call.operands()), *mixed)
-    _register(abs, _first_vector, lambda call: call.lanewise("fabs", *call.operands()), (VectorType,))
+        register(key, _mask_like, comparison(relation), *mixed)
+    register(operator.and_, first_vector, lambda call: call.builder.and_(*call.operands()), *mixed)
+    register(operator.or_, first_vector, lambda call: call.builder.or_(*call.operands()), *mixed)
+    register(abs, first_vector, lambda call: call.lanewise("fabs", *call.operands()), (VectorType,))
 
 
 _register_operators()
@@ -170,6 +67,16 @@ def load(call: Call) -> Any:
 def store(call: Call) -> None:
     """store(memory, at, vector)"""
     call.builder.store(call.values[2], call.pointer(0, call.llvm(call.kind)), align=1)
+
+
+@operation(lambda memory, places: VectorType(memory.dtype, places.lanes))
+def gather(call: Call) -> Any:
+    """gather(pointer, places). It loads lane by lane, which on many CPUs beats their gather instruction."""
+    builder, gathered = call.builder, ir.Constant(call.llvm(call.result), ir.Undefined)
+    for lane in map(INT32, range(call.result.lanes)):
+        place = builder.extract_element(call.values[1], lane)
+        gathered = builder.insert_element(gathered, builder.load(builder.gep(call.values[0], [place])), lane)
+    return gathered
 
 
 @operation(lambda element, count: types.CPointer(element.dtype))
@@ -197,30 +104,30 @@ def pointer_at(call: Call) -> Any:
     return call.builder.inttoptr(call.values[0], call.llvm(call.result))
 
 
-@operation(_first_vector)
+@operation(first_vector)
 def where(call: Call) -> Any:
     """where(mask, then, otherwise)"""
     return call.builder.select(call.values[0], *call.operands(1))
 
 
-@operation(_first_vector)
+@operation(first_vector)
 def minimum(call: Call) -> Any:
     return call.lesser(*call.operands())
 
 
-@operation(_first_vector)
+@operation(first_vector)
 def maximum(call: Call) -> Any:
     first, second = call.operands()
     return call.builder.select(call.compare(">", first, second), first, second)
 
 
-@operation(_first_vector)
+@operation(first_vector)
 def multiply_add(call: Call) -> Any:
     """a * b + c, fused where the host can."""
     return call.lanewise("fmuladd", *call.operands())
 
 
-@operation(_first_vector)
+@operation(first_vector)
 def square_root(call: Call) -> Any:
     return call.lanewise("sqrt", *call.operands())
 
@@ -246,7 +153,7 @@ def _reduce(call: Call, combine: Operation) -> Any:
     value = call.values[0]
     while (half := value.type.count // 2) > 0:
         value = combine(call.shuffle(value, value, range(half)), call.shuffle(value, value, range(half, 2 * half)))
-    return call.builder.extract_element(value, _INT32(0))
+    return call.builder.extract_element(value, INT32(0))
 
 
 @operation(lambda vector: vector.element)
@@ -278,7 +185,7 @@ def pair_products(call: Call) -> Any:
     if "+avx2" in _FEATURES:
         name = "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd"
         return call.intrinsic(name, result, first, second)
-    widened = ir.VectorType(_INT32, 2 * LANES)
+    widened = ir.VectorType(INT32, 2 * LANES)
     products = call.builder.mul(call.builder.sext(first, widened), call.builder.sext(second, widened))
     return call.builder.add(*(call.shuffle(products, products, range(odd, 2 * LANES, 2)) for odd in (0, 1)))
 

@@ -4,18 +4,13 @@ import math
 
 from kmeansd_kernels.arrays import Floats, Labels
 from kmeansd_kernels.backends.cpu.labeller import Pass
-from kmeansd_kernels.backends.small.tiles import add_step
 from kmeansd_kernels.native.jit import inline, routine
 from kmeansd_kernels.native.source import read_row
-from kmeansd_kernels.native.vectors import Vector, load, multiply_add, splat, total
+from kmeansd_kernels.native.steps import add_deciding_step, add_step
+from kmeansd_kernels.native.vectors import load, splat, total
 
 _ORDER_MATTERS = 1 + 1e-11  # gaps this close may swap places when summed in another order
 _COLUMNS_BETWEEN_LOOKS = 64
-
-
-@inline
-def add_gap(gap: Vector, step: Vector, norm: int) -> Vector:
-    return gap + abs(step) if norm == 1 else multiply_add(step, step, gap)
 
 
 @inline
@@ -25,14 +20,14 @@ def gap_below(point: Floats, centers: Floats, center: int, norm: int, limit: flo
     while column + _COLUMNS_BETWEEN_LOOKS <= len(point):
         wide = splat(0.0, 16)
         for at in range(column, column + _COLUMNS_BETWEEN_LOOKS, 16):
-            wide = add_gap(wide, load(point, at, 16) - load(centers, start + at, 16), norm)
+            wide = add_step(wide, load(point, at, 16) - load(centers, start + at, 16), norm)
         gap += float(total(wide))
         column += _COLUMNS_BETWEEN_LOOKS
         if gap > limit:
             return gap
     rest = splat(0.0, 8)
     for at in range(column, len(point), 8):
-        rest = add_gap(rest, load(point, at, 8) - load(centers, start + at, 8), norm)
+        rest = add_step(rest, load(point, at, 8) - load(centers, start + at, 8), norm)
     return float(gap + total(rest))
 
 
@@ -67,5 +62,5 @@ def _gap_in_column_order(point: Floats, centers: Floats, center: int, norm: int,
     """Rounds as the small back end does, so that a row gets one label however many come with it."""
     gap = splat(0.0, 1)
     for column in range(width):
-        gap = add_step(gap, load(point, column, 1) - centers[center, column], norm, width)
+        gap = add_deciding_step(gap, load(point, column, 1) - centers[center, column], norm, width)
     return float(total(gap))

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels
-from kmeansd_kernels.backends.cpu.exact import add_gap, gap_below
-from kmeansd_kernels.backends.small.tiles import first_above
+from kmeansd_kernels.backends.cpu.exact import gap_below
 from kmeansd_kernels.native.jit import inline, kernel
+from kmeansd_kernels.native.selection import first_above
 from kmeansd_kernels.native.source import Source, locate, read, read_row, weight_of
+from kmeansd_kernels.native.steps import add_step
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, span_of
 from kmeansd_kernels.native.vectors import load, pointer, splat, total
 
@@ -20,7 +21,7 @@ BLOCK = 64  # rows that share one total of costs; parts are whole blocks
 def _gap_to(source: Source, row: int, centers: Floats, center: int, norm: int) -> float:
     located, gap = locate(source, row), splat(0.0, 8)
     for column in range(0, source.padded, 8):
-        gap = add_gap(gap, read(source, located, column) - load(centers, center * source.padded + column, 8), norm)
+        gap = add_step(gap, read(source, located, column) - load(centers, center * source.padded + column, 8), norm)
     return total(gap)  # type: ignore[no-any-return]
 
 

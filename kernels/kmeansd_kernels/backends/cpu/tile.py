@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd_kernels.arrays import Singles
-from kmeansd_kernels.backends.cpu.exact import add_gap
 from kmeansd_kernels.backends.cpu.frame import INFINITY, ROUNDING, TINY
 from kmeansd_kernels.native.jit import inline
 from kmeansd_kernels.native.source import round_up
+from kmeansd_kernels.native.steps import EUCLIDEAN, MANHATTAN, add_step
 from kmeansd_kernels.native.vectors import (
     LANES,
     Memory,
@@ -27,7 +27,7 @@ from kmeansd_kernels.native.vectors import (
 
 TILE = 2 * LANES
 # Forms of the gap. PRODUCTS takes half the work of DIFFERENCES, but blurs rows that are far from the origin.
-ABSOLUTE, DIFFERENCES, PRODUCTS = 1, 2, 3
+ABSOLUTE, DIFFERENCES, PRODUCTS = MANHATTAN, EUCLIDEAN, 3
 _AT_ONCE = 4  # centres: with two registers each, enough sums in flight to hide their latency
 _ZERO = np.float32(0)
 
@@ -61,7 +61,7 @@ def nearest_and_lead(tile: Singles, panels: Panels, form: int, labels: Memory, l
     """A row's lead is how much farther every other centre surely is. Where it is not above 0, the label is a guess."""
     width, length = panels.values.shape[1], splat(_ZERO, TILE)
     for column in range(width):
-        length = add_gap(length, load(tile, column * TILE, TILE), form)
+        length = add_step(length, load(tile, column * TILE, TILE), form)
     # A call for each constant, so that no inner loop tests the form.
     if form == ABSOLUTE:
         label, best, second = _two_nearest(tile, panels, length, ABSOLUTE)
@@ -104,7 +104,7 @@ def _two_nearest(tile: Singles, panels: Panels, half_square: Vector, form: int) 
                 if form == PRODUCTS:
                     store(gaps, slot * TILE, multiply_add(values * -1, centers[slot], gap))
                 else:
-                    store(gaps, slot * TILE, add_gap(gap, values - centers[slot], form))
+                    store(gaps, slot * TILE, add_step(gap, values - centers[slot], form))
         for slot in range(_AT_ONCE):
             tagged = reinterpret(load(gaps, slot * TILE, TILE), np.int32) & ~label_bits | center
             best, second, center = minimum(best, tagged), minimum(second, maximum(best, tagged)), center + 1

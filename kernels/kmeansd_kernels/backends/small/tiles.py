@@ -11,6 +11,8 @@ from numba.extending import overload_method
 from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.interface import Costs, Totals
 from kmeansd_kernels.native.jit import Function, inline, kernel
+from kmeansd_kernels.native.selection import first_above
+from kmeansd_kernels.native.steps import add_deciding_step
 from kmeansd_kernels.native.sums import MOST_CANCELLATION
 from kmeansd_kernels.native.vectors import (
     Vector,
@@ -19,7 +21,6 @@ from kmeansd_kernels.native.vectors import (
     load,
     lowest_bit,
     minimum,
-    multiply_add,
     pointer,
     splat,
     stack,
@@ -86,25 +87,14 @@ def lay_out(
 
 
 @inline
-def add_step(gap: Vector, step: Vector, norm: int, width: int) -> Vector:
-    """How a gap that decides a label is summed, column by column, on either CPU back end.
-
-    With few columns this rounds exactly as NumPy does. With more, NumPy's order differs anyway, and fusing is faster.
-    """
-    if norm == 1:
-        return gap + abs(step)
-    return gap + step * step if width < 8 else multiply_add(step, step, gap)
-
-
-@inline
 def _gaps(rows: Tiles, tile: int, centers: Floats, first: int, second: int) -> tuple[Vector, Vector]:
     """To two centres at once, which keeps enough sums in flight. The compiler drops one that goes unused."""
     width = rows.values.shape[1]
     to_first = to_second = splat(0.0, TILE)
     for column in range(width):
         values = load(rows.values, (tile * width + column) * TILE, TILE)
-        to_first = add_step(to_first, values - pointer(centers, first * width)[column], rows.norm, width)
-        to_second = add_step(to_second, values - pointer(centers, second * width)[column], rows.norm, width)
+        to_first = add_deciding_step(to_first, values - pointer(centers, first * width)[column], rows.norm, width)
+        to_second = add_deciding_step(to_second, values - pointer(centers, second * width)[column], rows.norm, width)
     return to_first, to_second
 
 
@@ -239,19 +229,6 @@ def add_center(rows: Tiles, center: Floats) -> float:
     for tile in range(len(rows.values)):
         cost = _set_gaps(rows, tile, _lowered(rows, tile, _gaps(rows, tile, added, 0, 0)[0]), cost)
     return cost
-
-
-@inline
-def first_above(running: Floats, target: float) -> int:
-    """The first place where a running total passes the target, or else where it reaches its end."""
-    low, high = 0, len(running) - 1
-    while low < high:
-        middle = (low + high) // 2
-        if running[middle] > target or running[middle] == running[-1]:
-            high = middle
-        else:
-            low = middle + 1
-    return low
 
 
 @_method
