@@ -26,9 +26,9 @@ class Job:
         """Rows and centres have unit length, so the nearest centre is also the one at the least angle."""
         return self.plan.metric == "cosine"
 
-    def passed(self, iteration: int, centers: Floats) -> None:
-        """Call with 0 and the start, then after each iteration."""
-        if self.plan.history:
+    def passed(self, iteration: int, centers: Floats | None) -> None:
+        """Call with 0 and the start, then after each iteration. The centres are needed only for `history`."""
+        if self.plan.history and centers is not None:
             self.path.append(centers.copy())
         self.rows.watch.report("iterating", iteration, self.plan.iteration_limit)
 

@@ -9,7 +9,7 @@ import numpy as np
 from kmeansd_kernels.algorithms.empty import assign_all
 from kmeansd_kernels.algorithms.job import Job, Solution
 from kmeansd_kernels.arrays import Floats
-from kmeansd_kernels.backends.interface import Totals
+from kmeansd_kernels.backends.interface import Totals, Walk
 from kmeansd_kernels.fit import Stop
 from kmeansd_kernels.native.jit import kernel
 
@@ -44,24 +44,47 @@ def lloyd(job: Job, centers: Floats, update: Update = to_means, done: int = 0) -
     settled = _Tolerance(job)
     stopped: Stop | None = None
     began = time.monotonic()
-    centers, totals = assign_all(job, centers)
+    walk = _walk_from(job, centers, update)
     while not stopped:
-        moved_to, movement = update(job, centers, totals)
+        movement = walk.aim()
         # The rows must end up assigned to the centres returned, so a move needs the time for another pass.
         if movement and not job.rows.watch.has_time(_MARGIN * (time.monotonic() - began)):
-            return Solution(centers, totals, done, "time_limit")
+            return Solution(*walk.position(), done, "time_limit")
         began = time.monotonic()
         done += 1
         if movement == 0:
-            stopped = "centroids_unchanged" if totals.moved else "labels_unchanged"
+            stopped = "centroids_unchanged" if walk.position()[1].moved else "labels_unchanged"
         else:
             if settled(movement):
                 stopped = "centroids_unchanged"
             elif done >= job.plan.iteration_limit:
                 stopped = "max_iter"
-            centers, totals = assign_all(job, moved_to)
-        job.passed(done, centers)
-    return Solution(centers, totals, done, stopped)
+            if not walk.move() and job.plan.empty != "keep":
+                walk = _walk_from(job, walk.position()[0], update)
+        job.passed(done, walk.position()[0] if job.plan.history else None)
+    return Solution(*walk.position(), done, stopped)
+
+
+def _walk_from(job: Job, centers: Floats, update: Update) -> Walk:
+    on_host = _HostWalk(job, centers, update)
+    return (job.rows.walk(job.spherical) if update is to_means else None) or on_host
+
+
+class _HostWalk(Walk):
+    def __init__(self, job: Job, centers: Floats, update: Update) -> None:
+        self._job, self._update, self._aimed = job, update, centers
+        self.move()
+
+    def aim(self) -> float:
+        self._aimed, movement = self._update(self._job, *self._position)
+        return movement
+
+    def move(self) -> bool:
+        self._position = assign_all(self._job, self._aimed)
+        return True
+
+    def position(self) -> tuple[Floats, Totals]:
+        return self._position
 
 
 class _Tolerance:

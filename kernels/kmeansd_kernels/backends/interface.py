@@ -24,6 +24,22 @@ class Costs(NamedTuple):
     squared: Floats  # (k,): the same, of squared distances
 
 
+class Walk(ABC):
+    """Lloyd's steps over some rows, which stay assigned to the walk's centres."""
+
+    @abstractmethod
+    def aim(self) -> float:
+        """Work out the next centres, and return how far they are from these, in the units of the cost."""
+
+    @abstractmethod
+    def move(self) -> bool:
+        """Assign the rows to the centres aimed at. False if that leaves a cluster empty."""
+
+    @abstractmethod
+    def position(self) -> tuple[Floats, Totals]:
+        """The centres and their assignment."""
+
+
 class Rows(ABC):
     """Points that live somewhere.
 
@@ -101,6 +117,10 @@ class Rows(ABC):
     def sample_totals(self, indices: Indices, centers: Floats) -> Totals:
         """What `assign` would return for just these rows. This object's labels stay as they are."""
         return self.subset(indices, self.points.weights_of(indices)).assign(centers)
+
+    def walk(self, spherical: bool) -> Walk | None:
+        """From the last assignment to its means and on, where the rows can do that without sending the centres back."""
+        return None
 
     def close(self) -> None:  # noqa: B027
         """Give back whatever garbage collection would not."""
