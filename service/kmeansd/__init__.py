@@ -25,7 +25,7 @@ from kmeansd.errors import (
 
 if TYPE_CHECKING:
     from kmeansd.client import Client
-    from kmeansd.pipeline import fit
+    from kmeansd.local import fit, predict
     from kmeansd.result import Prediction, Result
 
 __version__ = "0.1.0"
@@ -51,9 +51,10 @@ __all__ = [
     "UnsupportedFormatError",
     "WorkerDiedError",
     "fit",
+    "predict",
 ]
 
-_HOMES = {"Client": "client", "fit": "pipeline", "Prediction": "result", "Result": "result"}
+_HOMES = {"Client": "client", "fit": "local", "predict": "local", "Prediction": "result", "Result": "result"}
 
 
 def __getattr__(name: str) -> Any:

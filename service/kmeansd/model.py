@@ -1,9 +1,13 @@
 """What a fit leaves behind: enough to label new rows, or to carry on. docs/inputs.md describes the file."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Self
+from zipfile import BadZipFile
 
 from kmeansd.archive import check_version, pack, unpack
+from kmeansd.errors import BadInputError, BadOptionError
+from kmeansd.ids import kind_of
 from kmeansd.inputs.recipe import Recipe
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.plan import Metric, Scaling
@@ -20,6 +24,10 @@ class Model:
     scaling: Scaling | None
     recipe: Recipe
 
+    @property
+    def nbytes(self) -> int:
+        return self.centroids.nbytes + self.centers.nbytes
+
     def to_bytes(self) -> bytes:
         arrays = {"centroids": self.centroids, "centers": self.centers, "counts": self.counts}
         if self.scaling:
@@ -33,3 +41,13 @@ class Model:
         scaling = Scaling(stored["offset"], stored["scale"]) if "scale" in stored else None
         recipe = Recipe.from_dict(stored["recipe"])
         return cls(stored["centroids"], stored["centers"], stored["counts"], stored["metric"], scaling, recipe)
+
+
+def read_model_file(path: Path) -> Model:
+    """One that a user names, which may be any file."""
+    if kind_of(str(path)) == "model":
+        raise BadOptionError("That id names a model on a server: use --server, or kmeansd.Client.")
+    try:
+        return Model.from_bytes(path.read_bytes())
+    except (BadZipFile, EOFError, KeyError, TypeError, ValueError):
+        raise BadInputError(f"{path} is not a whole model. 'kmeansd fit --save NAME.model' writes one.") from None

@@ -1,6 +1,6 @@
 """Every option, once. The query string, form, JSON body, command line, Python call and OpenAPI derive from it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -77,7 +77,9 @@ class Options(BaseModel):
     encoding: Encoding | None = Field(default=None, description="The text encoding. Unset, it is read from the file.")
     sheet: str | None = Field(default=None, description="The workbook's sheet, by name or by number from 1.")
     start_from: str | None = Field(
-        default=None, description="A model's id: begin at its centres, and keep its cluster numbers and preprocessing."
+        default=None,
+        description="A model's id or, with no server, its file: begin at its centres, and keep its cluster numbers "
+        "and preprocessing.",
     )
     include: Extras = Field(
         default=(), description="Extra result fields: distances, metrics, history, profile, projection."
@@ -109,6 +111,19 @@ class Options(BaseModel):
     def given(self) -> dict[str, Any]:
         """The options that were set, as JSON values that `parse` takes back."""
         return self.model_dump(mode="json", exclude_unset=True)
+
+    def including(self, extra: str) -> Self:
+        return self.model_copy(update={"include": tuple(dict.fromkeys((*self.include, extra)))})
+
+    def refuse(self, names: Set[str], reason: str) -> None:
+        if given := self.model_fields_set & names:
+            raise BadOptionError(f"Option '{min(given)}' {reason}.")
+
+    def check_for_prediction(self) -> None:
+        reason = "belongs to a fit, not to predict. For a fit that keeps these clusters, use 'start_from'"
+        self.refuse(_FITTING_OPTIONS, reason)
+        if extras := [each for each in self.include if each != "distances"]:
+            raise BadOptionError(f"include={extras[0]} {reason}.")
 
     def plan(self, is_table: bool) -> Plan:
         metric = self.metric or ("manhattan" if self.algorithm == "medians" else "euclidean")
@@ -170,6 +185,7 @@ class Options(BaseModel):
 
 
 NAMES = frozenset(Options.model_fields)
+_FITTING_OPTIONS = NAMES - PREDICT_OPTIONS
 
 
 def collect(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:

@@ -2,12 +2,11 @@
 
 import time
 from dataclasses import asdict, replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from kmeansd.errors import BadOptionError, counted, kernel_errors_translated
-from kmeansd.inputs.objects import read_object
 from kmeansd.inputs.prepare import prepare, shape_of, values_of
 from kmeansd.inputs.recipe import Prepared
 from kmeansd.inputs.source import Picture, Source, Table
@@ -26,16 +25,6 @@ from kmeansd_kernels.watch import Watch
 
 _SMALL_ENOUGH_FOR_HISTORY = 1_000_000  # values
 _REPLY_BYTES_PER_ROW = 24  # for labels; distances take as much again
-
-
-def fit(data: Any, /, **options: Any) -> Result:
-    """Cluster an array, nested lists, a pandas, Polars or Arrow frame, or the file at a path."""
-    parsed = Options.parse(options)
-    if parsed.save or parsed.start_from:
-        raise BadOptionError("Models live on a server: use kmeansd.Client for 'save' and 'start_from'.")
-    if parsed.output != "json":
-        raise BadOptionError("kmeansd.fit returns a Result; 'output' belongs to the server and the command line.")
-    return run(read_object(data, parsed), parsed).result
 
 
 def run(
@@ -71,10 +60,7 @@ def run(
 def predict(
     source: Source, model: Model, options: Options, *, watch: Watch | None = None, limits: Limits = DEFAULT_LIMITS
 ) -> Outcome[Prediction]:
-    if extras := [each for each in options.include if each != "distances"]:
-        raise BadOptionError(
-            f"include={extras[0]} belongs to a fit. For one that keeps these clusters, use 'start_from'."
-        )
+    options.check_for_prediction()
     prepared = prepare(source, options, model.recipe, limits)
     with kernel_errors_translated():
         labels, distances = engine.predict(

@@ -35,6 +35,10 @@ def fit(line, stdin=b"", **process):
     return subprocess.run(COMMAND + line.split(), input=stdin, capture_output=True, **process)
 
 
+def predict(line):
+    return subprocess.run([*COMMAND[:-1], "predict", *line.split()], input=b"", capture_output=True)
+
+
 def on_terminal(line):
     ours, theirs = pty.openpty()
     with subprocess.Popen(COMMAND + line.split(), stdout=theirs, stderr=theirs), contextlib.suppress(OSError):
@@ -70,6 +74,31 @@ def test_options_reach_the_fit_from_standard_input():
     assert "profile" not in result
 
 
+def test_a_saved_model_labels_a_later_file_whose_columns_have_changed(folder):
+    assert b"Saved as a.model" in fit("in.csv -k 4 -o out.csv --save a.model", check=True).stdout
+    first = pd.read_csv("out.csv")
+    later = first.drop(columns=["cluster", "distance"]).iloc[::-2, ::-1].assign(campaign=range(100))
+    later.to_csv("later.csv", index=False)
+    printed = predict("a.model later.csv -o labelled.csv").stdout.decode()
+    expected = first.cluster[::-2].tolist()
+    assert pd.read_csv("labelled.csv").cluster.tolist() == expected
+    assert printed.splitlines()[-1].split()[:2] == ["3", str(expected.count(3))]
+    assert kmeansd.predict("a.model", later).labels.tolist() == expected
+    assert json.loads(fit("later.csv --start-from a.model --json").stdout)["labels"] == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("in.csv in.csv", "in.csv is not a whole model"),
+        (f"model_{'0' * 32} in.csv", "use --server"),
+        ("a.model in.csv --seed 3", "'seed' does not belong"),
+    ],
+)
+def test_predict_says_what_is_wrong(line, cause):
+    assert cause in cause_of(predict(line))
+
+
 def test_help_lists_every_option():
     described = fit("--help", check=True).stdout.decode()
     assert all(f"--{name.replace('_', '-')} " in described for name in Options.model_fields)
@@ -100,7 +129,9 @@ def test_png_is_a_plot_for_a_table_and_the_image_for_an_image(folder):
         ("in.csv -o out.xlsx", "tells no format"),
         ("in.csv --n-clusters 3", "Did you mean 'k'"),
         ("in.csv out.csv", "Unexpected argument 'out.csv'"),
-        ("in.csv --save", "need --server"),
+        ("in.csv --save", "such as segments.model"),
+        ("in.csv --save out.csv", "For the labelled rows, use -o"),
+        ("in.csv --save nowhere/a.model", "no folder nowhere"),
         ("in.csv --json --output csv", "--json takes standard output"),
     ],
 )
@@ -146,6 +177,8 @@ def test_a_server_gives_the_same_answers_and_keeps_only_what_is_saved(folder, mo
         assert "only 200 rows" in cause_of(fit(f"in.csv -k 999 -o out.csv --server {server.url}"))
         saved = json.loads(fit(f"in.csv -k 4 --save --json --server {server.url}", check=True).stdout)
         assert [each.id for each in (*client.jobs(), *client.datasets(), *client.models())] == [saved["model"]]
+        assert b"200 rows labelled" in predict(f"{saved['model']} in.csv -o again.csv --server {server.url}").stdout
+        assert pd.read_csv("again.csv").cluster.tolist() == saved["labels"]
 
 
 def test_a_first_run_says_that_it_is_compiling(folder, monkeypatch):

@@ -52,6 +52,19 @@ def test_seven_points_as_lists():
     assert (result.scaling, result.columns) == (None, None)
 
 
+def test_a_result_and_its_file_label_new_rows_and_start_a_refit(tmp_path):
+    result = kmeansd.fit(FRAME, k=3, include=["distances"])
+    result.save(tmp_path / "people.model")
+    reordered = FRAME.iloc[::-1, ::-1]
+    for model in (result, tmp_path / "people.model"):
+        assert_allclose(kmeansd.predict(model, reordered).distances, result.distances[::-1])
+        assert_array_equal(kmeansd.fit(reordered, start_from=model).labels, result.labels[::-1])
+    with pytest.raises(kmeansd.BadOptionError, match="'k' belongs to a fit"):
+        kmeansd.predict(result, FRAME, k=2)
+    with pytest.raises(kmeansd.BadOptionError, match="the model sets it"):
+        kmeansd.fit(FRAME, start_from=result, exclude=["age"])
+
+
 def test_flat_and_wide_data():
     assert kmeansd.fit([0, 1, 10, 11], k=2).centroids.shape == (2, 1)
     assert kmeansd.fit(np.eye(4, 300), k=2).centroids.shape == (2, 300)
@@ -69,7 +82,8 @@ def test_flat_and_wide_data():
         (None, {}, "real numbers"),
         ([1, 2], {"weights": [1]}, "1 number, but the data has 2 rows"),
         ([1, 2], {"columns": "a"}, "only a table"),
-        ([1, 2], {"save": True}, "Client"),
+        ([1, 2], {"save": True}, "call save"),
+        ([1, 2], {"start_from": 7}, "result of kmeansd.fit"),
     ],
 )
 def test_bad_data_raises_a_value_error_that_names_the_place(data, options, cause):

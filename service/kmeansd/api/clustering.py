@@ -10,13 +10,12 @@ from fastapi import APIRouter, Request, Response
 
 from kmeansd import outputs, pipeline
 from kmeansd.api import documents
-from kmeansd.api.intake import read_if_trivial, read_into_memory, refuse_options, rows_of
+from kmeansd.api.intake import read_if_trivial, read_into_memory, rows_of
 from kmeansd.api.replies import answer_reply
 from kmeansd.api.service import Service, Work, service_of
-from kmeansd.errors import BadOptionError
 from kmeansd.inputs.source import Matrix, Source
 from kmeansd.model import Model
-from kmeansd.options import NAMES, PREDICT_OPTIONS, Options
+from kmeansd.options import Options
 from kmeansd.outcome import Outcome
 from kmeansd.result import Prediction, Result
 from kmeansd_kernels.watch import Watch
@@ -25,8 +24,6 @@ _BRIEF_FIT_PRODUCTS = 20_000  # values × k
 _BRIEF_FIT_CLUSTERS = 16
 _BRIEF_FIT_OPTIONS = frozenset({"k", "algorithm", "init", "seed", "scale", "weights", "empty", "output"})
 _BRIEF_PREDICTION_PRODUCTS = 1_000_000
-_FITTING_OPTIONS = NAMES - PREDICT_OPTIONS
-
 
 router = APIRouter(tags=["Clustering"])
 
@@ -62,9 +59,7 @@ async def predict(request: Request) -> Response:
 
     def label(work: Work) -> Response:
         asked = read or read_into_memory(service, body, work)
-        refuse_options(asked.options, _FITTING_OPTIONS, "belongs to a fit, not to predict")
-        if extras := set(asked.options.include) - {"distances"}:
-            raise BadOptionError(f"include={min(extras)} belongs to a fit, not to predict.")
+        asked.options.check_for_prediction()  # before its options go into the estimate
         source, held = rows_of(service, asked, work)
         work.claim.resize(held + pipeline.memory_needed(source, asked.options, model))  # as a refit, or less
         return _predict(service, identifier, model, source, asked.options, work.watch)

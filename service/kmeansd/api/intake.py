@@ -1,17 +1,16 @@
 """From a body to rows and options: in memory for an answer now, or in a folder for later."""
 
-from collections.abc import Set
 from dataclasses import replace
 from pathlib import Path
 
 from kmeansd.api.body import Body
 from kmeansd.api.service import Service, Work
-from kmeansd.errors import BadOptionError, kernel_errors_translated
+from kmeansd.errors import kernel_errors_translated
 from kmeansd.inputs.read import Request, format_of, memory_to_read, read_request
 from kmeansd.inputs.source import Matrix, Source, Table
 from kmeansd.inputs.store import store_file
 from kmeansd.limits import Limits
-from kmeansd.options import READING_OPTIONS, Options
+from kmeansd.options import READING_OPTIONS
 from kmeansd.storage.disk import require_room
 
 _HEAD_BYTES = 1024
@@ -68,11 +67,6 @@ def rows_of(service: Service, request: Request, work: Work) -> tuple[Source, int
     return source, source.cells.nbytes if isinstance(source, Table) else source.inverse.nbytes
 
 
-def refuse_options(options: Options, names: Set[str], reason: str) -> None:
-    if given := options.model_fields_set & names:
-        raise BadOptionError(f"Option '{min(given)}' {reason}.")
-
-
 def _require_memory(service: Service, head: bytes, size: int, limits: Limits) -> None:
     """Refuses early what could never be parsed. What gzip and Parquet will need shows only at their end."""
     if format_of(head)[0] not in ("gzip", "parquet"):
@@ -88,5 +82,5 @@ def _is_plain(content: bytes) -> bool:
 
 def _without_late_options(request: Request) -> Request:
     if isinstance(request.source, str):
-        refuse_options(request.options, READING_OPTIONS, "belongs to the upload: a stored dataset is read already")
+        request.options.refuse(READING_OPTIONS, "belongs to the upload: a stored dataset is read already")
     return request

@@ -11,6 +11,7 @@ import kmeansd
 _COMMANDS = {
     "serve": "Run the HTTP service, with a worker for its jobs.",
     "fit": "Cluster a file, here or on a server.",
+    "predict": "Label a file's rows with the clusters of an earlier fit.",
     "worker": "Run stored jobs, beside servers that share the database and data folder.",
 }
 

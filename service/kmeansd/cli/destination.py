@@ -3,18 +3,13 @@
 import io
 import os
 import re
-import secrets
-import shutil
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import IO
 
+from kmeansd.atomic import Writer, replace_file
 from kmeansd.errors import BadOptionError
 from kmeansd.options import Output
 from kmeansd.outputs import FORMATS
-
-Writer = Callable[[IO[bytes]], object]
 
 _CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -37,7 +32,7 @@ class Destination:
         self._path = Path(path) if path and path != "-" else None
         self._output = output
         if self._path:
-            _check_writable(self._path, source)
+            check_writable(self._path, source)
         elif sys.stdout.isatty() and output not in ("json", "csv"):
             raise BadOptionError(f"--output {output} is not text. Name a file for it with -o.")
 
@@ -52,37 +47,25 @@ class Destination:
             with self._path.open("wb") as file:
                 writer(file)
         else:
-            _replace(self._path.resolve(), writer)
+            replace_file(self._path, writer)
 
 
 def _is_stream(path: Path) -> bool:
     return path.is_fifo() or path.is_char_device()
 
 
-def _check_writable(path: Path, source: Path | None) -> None:
+def check_writable(path: Path, source: Path | None) -> None:
     folder = path.resolve().parent
     if _is_stream(path):
         return
     if path.is_dir():
-        raise BadOptionError(f"{path} is a folder. Name a file with -o.")
+        raise BadOptionError(f"{path} is a folder. Name a file.")
     if source and path.exists() and path.samefile(source):
         raise BadOptionError(f"{path} is the input. Write the answer to another file.")
     if not folder.is_dir():
         raise BadOptionError(f"There is no folder {path.parent} to write in.")
     if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
         raise BadOptionError(f"There is no permission to write {path}.")
-
-
-def _replace(path: Path, writer: Writer) -> None:
-    draft = path.with_name(f".kmeansd-{secrets.token_hex(8)}")
-    try:
-        with draft.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            writer(file)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _write_standard_output(writer: Writer, ending: bytes) -> None:

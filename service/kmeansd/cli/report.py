@@ -1,25 +1,35 @@
 """A result as a few lines for a person to read."""
 
+import numpy as np
+
 from kmeansd.errors import counted
 from kmeansd.outputs.wording import percent, printable, rounded, shortened
-from kmeansd.result import Column, Result, Segment
+from kmeansd.result import Column, Prediction, Result
 
 _MOST_SEGMENTS = 30
 _MOST_COLUMNS = 8
 
 
-def describe(result: Result) -> str:
+def describe_result(result: Result) -> str:
     noun = "pixel" if result.palette else "row"
     chosen = " (k chosen automatically)" if result.k_scores else ""
     title = f"{counted(len(result.labels), noun)} in {counted(result.k, 'cluster')}{chosen}"
     lines = [f"{title}, error {rounded(result.error)}", *_columns(result.columns or []), ""]
-    lines += _table(result.profile or [], noun)
+    segments = [(each["size"], each["name"]) for each in result.profile or []]
+    lines += _table(segments, noun, "segment", "--json --include profile")
     if result.metrics:
         scores = (f"{name} {rounded(score)}" for name, score in result.metrics.items() if isinstance(score, float))
         lines += ["", f"Metrics: {', '.join(scores) or 'undefined'}"]
     if result.model:
         lines += ["", f"Saved as {printable(result.model)}"]
     return "\n".join(lines)
+
+
+def describe_prediction(prediction: Prediction) -> str:
+    count = len(prediction.labels)
+    title = f"{counted(count, 'row')} labelled with {counted(prediction.k, 'cluster')}"
+    sizes = [(size, "") for size in np.bincount(prediction.labels, minlength=prediction.k).tolist()]
+    return "\n".join([f"{title}, error {rounded(prediction.error)}", "", *_table(sizes, "row", "", "--json")])
 
 
 def _columns(columns: list[Column]) -> list[str]:
@@ -33,14 +43,15 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:_MOST_COLUMNS]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def _table(segments: list[Segment], noun: str) -> list[str]:
-    """The text comes last, since its width on a screen is unknown."""
-    rows = [("cluster", f"{noun}s", "share", "segment")]
+def _table(clusters: list[tuple[int, str]], noun: str, heading: str, flags_for_all: str) -> list[str]:
+    """Of each cluster's size and name. The name comes last, since its width on a screen is unknown."""
+    total = sum(size for size, _ in clusters)
+    rows = [("cluster", f"{noun}s", "share", heading)]
     rows += [
-        (str(each["cluster"]), f"{each['size']:,}", percent(each["share"]), printable(each["name"]))
-        for each in segments[:_MOST_SEGMENTS]
+        (str(cluster), f"{size:,}", percent(size / total), printable(name))
+        for cluster, (size, name) in enumerate(clusters[:_MOST_SEGMENTS])
     ]
     width = max(len(size) for _, size, _, _ in rows)
-    lines = [f"{cluster:>7}  {size:>{width}}  {share:>5}  {name}" for cluster, size, share, name in rows]
-    more = len(segments) - _MOST_SEGMENTS
-    return lines + [f"and {counted(more, 'more cluster')}; --json --include profile lists them all"] * (more > 0)
+    lines = [f"{cluster:>7}  {size:>{width}}  {share:>5}  {name}".rstrip() for cluster, size, share, name in rows]
+    more = len(clusters) - _MOST_SEGMENTS
+    return lines + [f"and {counted(more, 'more cluster')}; {flags_for_all} has them all"] * (more > 0)

@@ -1,0 +1,89 @@
+"""Fitting and predicting in this process. Numba loads only once the file has been read, and never for --server."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kmeansd import outputs
+from kmeansd.atomic import replace_file
+from kmeansd.cli.answer import Answer
+from kmeansd.cli.request import Request
+from kmeansd.cli.status import Status
+from kmeansd.errors import BadInputError, BadOptionError
+from kmeansd.inputs.read import read_request
+from kmeansd.inputs.source import Source
+from kmeansd.limits import Limits
+from kmeansd.model import read_model_file
+from kmeansd.options import Options
+from kmeansd.result import Prediction, Result
+from kmeansd_kernels.watch import Watch
+
+_COMPILING = "Compiling for this processor. That takes up to a minute, and later runs skip it."
+
+
+def fit(request: Request, describes: bool, model_file: Path | None, status: Status) -> Answer[Result]:
+    with _working(request, status) as (source, options, limits, watch):
+        from kmeansd import pipeline
+
+        if options.save:
+            raise BadOptionError("The file's option 'save' belongs to a server. Here, use --save NAME.model.")
+        start = read_model_file(Path(options.start_from)) if options.start_from else None
+        options = options.including("profile") if describes else options
+        outcome = pipeline.run(source, options, start=start, watch=watch, limits=limits)
+    if model_file:
+        replace_file(model_file, lambda file: file.write(outcome.model.to_bytes()))
+        outcome.result.model = str(model_file)
+    return Answer(outcome.result, lambda file: outputs.write_to(file, outcome, options.output))
+
+
+def predict(request: Request, model_file: Path, status: Status) -> Answer[Prediction]:
+    model = read_model_file(model_file)
+    with _working(request, status) as (source, options, limits, watch):
+        from kmeansd import pipeline
+
+        outcome = pipeline.predict(source, model, options, watch=watch, limits=limits)
+    return Answer(outcome.result, lambda file: outputs.write_to(file, outcome, options.output))
+
+
+@contextmanager
+def _working(request: Request, status: Status) -> Iterator[tuple[Source, Options, Limits, Watch]]:
+    sys.meta_path.insert(0, _SkipUnneeded)
+    with _killable():
+        status.show("reading")
+        limits = Limits.for_own_file(len(request.body))
+        source, from_file = read_request(request.body, request.fields, limits)
+        if isinstance(source, str):
+            raise BadInputError("A stored dataset lives on a server: add --server.")
+        options = Options.parse(from_file.given() | request.fields)  # the command line overrides a JSON file
+
+        from kmeansd_kernels import engine
+        from kmeansd_kernels.native.jit import on_first_compile
+
+        if (threads := os.environ.get("KMEANSD_THREADS", "")).isdecimal() and int(threads):
+            engine.set_threads(int(threads))
+        status.show("preparing")
+        with on_first_compile(lambda: status.tell(_COMPILING)):
+            yield source, options, limits, Watch(on_progress=lambda at: status.show(*at))
+
+
+class _SkipUnneeded:
+    """PyArrow imports pandas, and Numba SciPy, wherever they are installed. That takes longer than a small fit."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object) -> None:
+        if name in ("pandas", "scipy"):
+            raise ImportError(name)
+
+
+@contextmanager
+def _killable() -> Iterator[None]:
+    """Nothing needs tidying yet, and Python's own handlers would wait for a kernel or the compiler to return."""
+    handlers = {each: signal.signal(each, signal.SIG_DFL) for each in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for each, handler in handlers.items():
+            signal.signal(each, handler)

@@ -1,0 +1,62 @@
+"""`kmeansd.fit` and `kmeansd.predict`, which need no server. Where a server has a model's id, these have its file."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kmeansd import pipeline
+from kmeansd.atomic import replace_file
+from kmeansd.errors import BadOptionError
+from kmeansd.inputs.objects import read_object
+from kmeansd.model import Model, read_model_file
+from kmeansd.options import Options
+from kmeansd.result import Prediction, Result
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class LocalResult(Result):
+    """A result that holds its own model."""
+
+    _model: Model = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in Result.to_dict(self).items() if name != "_model"}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, for `predict` and `start_from` here and on the command line."""
+        replace_file(Path(path), lambda file: file.write(self._model.to_bytes()))
+
+
+AnyModel = Result | str | os.PathLike[str]
+
+
+def fit(data: Any, /, *, start_from: AnyModel | None = None, **options: Any) -> LocalResult:
+    """Cluster an array, nested lists, a pandas, Polars or Arrow frame, or the file at a path."""
+    start = _model_of(start_from) if start_from else None
+    parsed = _parse(options | {"start_from": start and "given"})  # so that what conflicts with it is refused
+    if parsed.save:
+        raise BadOptionError("Option 'save' belongs to a server. Here, call save(path) on the result.")
+    outcome = pipeline.run(read_object(data, parsed), parsed, start=start)
+    return LocalResult(**outcome.result.to_dict(), _model=outcome.model)
+
+
+def predict(model: AnyModel, data: Any, /, **options: Any) -> Prediction:
+    """Label new rows by a result of `fit`, or by a model's file."""
+    parsed = _parse(options)
+    return pipeline.predict(read_object(data, parsed), _model_of(model), parsed).result
+
+
+def _parse(options: dict[str, Any]) -> Options:
+    parsed = Options.parse(options)
+    if parsed.output != "json":
+        raise BadOptionError("This call returns arrays; 'output' belongs to the server and the command line.")
+    return parsed
+
+
+def _model_of(model: AnyModel) -> Model:
+    if isinstance(model, LocalResult):
+        return model._model
+    if isinstance(model, str | os.PathLike):
+        return read_model_file(Path(model))
+    raise BadOptionError("A model is a result of kmeansd.fit, or a file's path. For a server's, use kmeansd.Client.")
