@@ -1,0 +1,1 @@
+"""Every feature and interface beside its nearest peer, at three sizes."""

@@ -1,0 +1,117 @@
+"""The nearest peer of each method. Each takes a matrix and our options, and returns the fields that we would."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from sklearn import metrics
+from sklearn.cluster import KMeans, MiniBatchKMeans
+from sklearn.preprocessing import normalize
+from threadpoolctl import ThreadpoolController
+
+_THREAD_POOLS = ThreadpoolController()
+
+
+def fitted(values, k, init="k-means++", max_iter=300, tol=1e-4, n_init=1, weights=None, **_):
+    init = {"rows": "random"}.get(init, init) if isinstance(init, str) else init
+    model = KMeans(k, init=init, n_init=n_init, max_iter=max_iter, tol=tol, random_state=0)
+    return model.fit(values, sample_weight=weights)
+
+
+def fields_of(model):
+    return {"centroids": model.cluster_centers_, "labels": model.labels_}
+
+
+def kmeans(values, **options):
+    return fields_of(fitted(values, **options))
+
+
+def ten_restarts(values, k, **_):
+    return kmeans(values, k=k, n_init=10)
+
+
+def best_silhouette(values, k_max, **_):
+    def score(model):
+        return metrics.silhouette_score(values, model.labels_, sample_size=2000, random_state=0)
+
+    return fields_of(max((fitted(values, k) for k in range(2, k_max + 1)), key=score))
+
+
+def minibatches(values, k, init, sample_rate, max_iter, **_):
+    size, passes = int(sample_rate * len(values)), round(sample_rate * max_iter)
+    model = MiniBatchKMeans(k, init=init, batch_size=size, max_iter=passes, max_no_improvement=None, random_state=0)
+    return fields_of(model.fit(values))
+
+
+def unpruned_passes(values, init, max_iter, **_):
+    """Our own full pass. Rows that have just been loaded have no bounds to skip by."""
+    from kmeansd_kernels.backends.cpu import CpuBackend
+    from kmeansd_kernels.survey import survey_points
+    from kmeansd_kernels.watch import Watch
+
+    points, _ = survey_points(values, None, "none", False, Watch())
+    for _ in range(max_iter):
+        CpuBackend().load(points, 2, Watch()).assign(np.array(init))
+
+
+def partial_fits(values, k, init, **_):
+    """One pass. It keeps the same running means as `online`, but moves them once for 1,024 rows."""
+    model = MiniBatchKMeans(k, init=init, n_init=1, reassignment_ratio=0, compute_labels=False)
+    with _THREAD_POOLS.limit(limits=1):  # on batches this small, threads only slow it down
+        for first in range(0, len(values), 1024):
+            model.partial_fit(values[first : first + 1024])
+    return {"centroids": model.cluster_centers_, "labels": model.predict(values)}
+
+
+def numpy_medians(values, init, max_iter, **_):
+    for _ in range(max_iter):
+        labels = cdist(values, init, "cityblock").argmin(axis=1)
+        init = np.array([np.median(values[labels == cluster], axis=0) for cluster in np.unique(labels)])
+    return {"centroids": init, "labels": cdist(values, init, "cityblock").argmin(axis=1)}
+
+
+def fasterpam(values, k, metric, **_):
+    import kmedoids
+
+    distances = metrics.pairwise_distances(values, metric=metric, n_jobs=-1 if metric == "manhattan" else None)
+    return {"centroids": values[kmedoids.fasterpam(distances, k, random_state=0).medoids]}
+
+
+def spherical_faiss(values, k, init, max_iter, **_):
+    import faiss
+
+    units = normalize(values)
+    model = faiss.Kmeans(
+        values.shape[1], k, niter=max_iter, spherical=True, min_points_per_centroid=1, max_points_per_centroid=2**20
+    )
+    model.train(units, init_centroids=normalize(init).astype(np.float32))
+    return {"centroids": model.centroids, "labels": model.assign(units)[1]}
+
+
+def from_uniform(values, k, **options):
+    start = np.random.default_rng(0).uniform(values.min(axis=0), values.max(axis=0), (k, values.shape[1]))
+    return kmeans(values, k=k, **options | {"init": start})
+
+
+def from_partition(values, k, **options):
+    parts = np.array_split(np.random.default_rng(0).permutation(len(values)), k)
+    return kmeans(values, k=k, **options | {"init": np.array([values[part].mean(axis=0) for part in parts])})
+
+
+def from_farthest(values, k, **options):
+    chosen, gaps, norms = [0], np.inf, np.einsum("rc,rc->r", values, values)
+    while len(chosen) < k:
+        gaps = np.minimum(gaps, norms - 2 * (values @ values[chosen[-1]]) + norms[chosen[-1]])
+        chosen.append(gaps.argmax())
+    return kmeans(values, k=k, **options | {"init": values[chosen]})
+
+
+def scored(values, ours, **options):
+    """With a silhouette on as many rows as we sample."""
+    fields = kmeans(values, **options)
+    size = ours["metrics"]["sample_size"]
+    return fields | {
+        "metrics": {
+            "silhouette": metrics.silhouette_score(values, fields["labels"], sample_size=size, random_state=0),
+            "davies_bouldin": metrics.davies_bouldin_score(values, fields["labels"]),
+            "calinski_harabasz": metrics.calinski_harabasz_score(values, fields["labels"]),
+        }
+    }
