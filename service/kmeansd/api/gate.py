@@ -9,6 +9,7 @@ from typing import Any
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from kmeansd.api.access import PROBES, Access
+from kmeansd.api.lingering import Lingering, closes_after_a_body
 from kmeansd.api.metrics import Metrics
 from kmeansd.api.replies import problem_reply
 from kmeansd.errors import UnavailableError
@@ -29,6 +30,9 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, status = time.perf_counter(), 0
         headers = dict(scope["headers"])
+        if closes_after_a_body(scope, headers):
+            lingering = Lingering(receive, send)
+            receive, send = lingering.receive, lingering.send
         request_id = headers.get(b"x-request-id", b"")
         if not _REQUEST_ID.fullmatch(request_id):
             request_id = b"%016x" % random.getrandbits(64)

@@ -14,6 +14,7 @@ class UpgradeDecliningProtocol(HttpToolsProtocol):
             except HttpParserUpgrade as offer:
                 data = self._head_without_offer() + data[offer.args[0] :]
                 self.parser = HttpRequestParser(self)
+                self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn sets up its own
 
     def _should_upgrade(self) -> bool:
         """Keeps uvicorn from starting on the request. The parser also stops at CONNECT, which offers nothing."""
