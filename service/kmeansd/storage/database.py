@@ -16,6 +16,7 @@ from kmeansd.storage.schema import REVISION
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _NOT_ANSWERING = "The database is not answering. Try again shortly."
+_LIBPQ_PATIENCE = {"connect_timeout": "10", "keepalives_idle": "10", "tcp_user_timeout": "30000"}  # s, s, ms
 
 
 class _Pool(sa.QueuePool):
@@ -42,29 +43,46 @@ def _connect(settings: Settings) -> sa.Engine:
     try:
         if settings.database_url:
             url = sa.make_url(settings.database_url.get_secret_value().replace("postgres://", "postgresql://", 1))
-        if url.get_backend_name() != "sqlite":
-            return sa.create_engine(
-                url, poolclass=_Pool, pool_pre_ping=True, hide_parameters=True, connect_args={"connect_timeout": 10}
-            )
+        return _sqlite(url) if url.get_backend_name() == "sqlite" else _postgresql(url, settings.lease_seconds)
     except (sa.exc.ArgumentError, ValueError):
         raise UnavailableError("KMEANSD_DATABASE_URL must look like postgresql://user:password@host/name.") from None
     except ImportError:
         raise UnavailableError("PostgreSQL needs its driver: install kmeansd with the extra 'postgres'.") from None
+
+
+def _sqlite(url: sa.URL) -> sa.Engine:
     database = sa.create_engine(url, max_overflow=-1, hide_parameters=True, connect_args={"timeout": 30})
-    sa.event.listen(database, "connect", _make_durable)
+
+    @sa.event.listens_for(database, "connect")
+    def make_durable(connection: sqlite3.Connection, _record: Any) -> None:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute("PRAGMA synchronous = FULL")
+
     return database
 
 
-def _make_durable(connection: sqlite3.Connection, _record: Any) -> None:
-    connection.execute("PRAGMA journal_mode = WAL")
-    connection.execute("PRAGMA synchronous = FULL")
+def _postgresql(url: sa.URL, lease_seconds: float) -> sa.Engine:
+    """By default each end waits hours for a machine that has hung or been cut off."""
+    url = url.set(query=_LIBPQ_PATIENCE | dict(url.query))
+    database = sa.create_engine(url, poolclass=_Pool, pool_pre_ping=True, hide_parameters=True)
+
+    @sa.event.listens_for(database, "connect")
+    def free_locks_with_the_lease(connection: Any, _record: Any) -> None:
+        """Otherwise a supervisor that stopped before a commit would keep its job's row from everyone."""
+        milliseconds = min(round(1000 * lease_seconds), 2**31 - 1)
+        connection.cursor().execute(f"SET idle_in_transaction_session_timeout = {milliseconds}")
+        connection.commit()
+
+    return database
 
 
 def _explain(context: ExceptionContext) -> Exception | None:
     cause = context.original_exception
     if getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL or getattr(cause, "sqlstate", None) == "53100":
         return OSError(errno.ENOSPC, "The database's disk is full")
-    if isinstance(context.sqlalchemy_exception, sa.exc.OperationalError) and not context.is_pre_ping:
+    # PostgreSQL's ending of an idle transaction comes as an InternalError.
+    error = context.sqlalchemy_exception
+    if (isinstance(error, sa.exc.OperationalError) or (error and context.is_disconnect)) and not context.is_pre_ping:
         log("The database failed", "warning", cause=str(cause).partition("\n")[0])  # for the operator, not the caller
         return UnavailableError(_NOT_ANSWERING)
     return None

@@ -1,4 +1,4 @@
-"""Alembic runs this, on the connection that `database.migrate` has locked."""
+"""Alembic runs this, on the connection that `database.open_database` has locked."""
 
 from alembic import context
 
