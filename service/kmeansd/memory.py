@@ -64,13 +64,22 @@ class Claim:
     def __init__(self, budget: MemoryBudget) -> None:
         self._budget = budget
         self._held = 0
+        self._lasting = 0
 
     def resize(self, wanted: int) -> None:
-        self._budget.exchange(self._held, wanted)
-        self._held = wanted
+        self._hold(self._lasting + wanted)
+
+    def add_lasting(self, count: int) -> None:
+        """For what the request holds to its end, whatever size the rest takes."""
+        self._hold(self._held + count)
+        self._lasting += count
+
+    def _hold(self, count: int) -> None:
+        self._budget.exchange(self._held, count)
+        self._held = count
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.resize(0)
+        self._hold(0)

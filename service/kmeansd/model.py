@@ -24,10 +24,6 @@ class Model:
     scaling: Scaling | None
     recipe: Recipe
 
-    @property
-    def nbytes(self) -> int:
-        return self.centroids.nbytes + self.centers.nbytes
-
     def to_bytes(self) -> bytes:
         arrays = {"centroids": self.centroids, "centers": self.centers, "counts": self.counts}
         if self.scaling:

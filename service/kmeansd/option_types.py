@@ -29,12 +29,12 @@ def split_list(value: Any) -> Any:
 
 
 def _numbers(value: Any, expected: str) -> Floats:
-    try:
-        array = np.asarray(value)
-        if array.dtype.kind in "iufbU" and array.size and array.ndim:
-            return array.astype(np.float64, copy=False)
-    except (ValueError, TypeError):
-        pass
+    """Straight to floats: as an array of text, a list would take the length of its longest item for each."""
+    with suppress(ValueError, TypeError, OverflowError):
+        if not isinstance(value, np.ndarray) or value.dtype.kind in "iufbU":
+            array = np.asarray(value, np.float64)
+            if array.size and array.ndim:
+                return array
     raise ValueError(f"must be {expected}")
 
 

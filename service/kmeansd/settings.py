@@ -85,5 +85,10 @@ class Settings(BaseSettings):
             raise BadOptionError(f"{PREFIX}{str(first['loc'][0]).upper()}: {first['msg']}.") from None
 
     @property
+    def model_cache_bytes(self) -> int:
+        """A server's requests share the rest of the memory."""
+        return self.max_memory_bytes // 16
+
+    @property
     def limits(self) -> Limits:
         return Limits(body_bytes=self.max_body_bytes)

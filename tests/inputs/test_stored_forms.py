@@ -10,8 +10,8 @@ from PIL import Image
 from kmeansd import KmeansdError, Result, outputs, pipeline
 from kmeansd.archive import pack, to_json, unpack
 from kmeansd.inputs.store import open_source, store_file
+from kmeansd.jobs.stored_outcome import load_outcome, load_result, save_outcome
 from kmeansd.model import Model
-from kmeansd.stored_outcome import load_outcome, load_result, save_outcome
 from tests.inputs.reading import NUMBERS, fitted, npy, predicted, read, text
 
 

@@ -1,7 +1,9 @@
 import gzip
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from urllib.error import HTTPError
 from urllib.parse import urlencode
+from urllib.request import ProxyHandler, build_opener
 
 import psutil
 import pytest
@@ -35,6 +37,19 @@ def test_the_limit_holds_when_chunked_gzipped_or_in_a_form(small, path):
     for request in ({"content": iter([large])}, {"content": bomb}, {"files": {"file": large}}):
         assert "limit" in problem(small.http.post(path, **request), 413)
     assert stored_names(small) == before
+
+
+@pytest.mark.parametrize("path", ["/v1/cluster", "/v1/jobs"])
+def test_a_caller_with_keep_alive_off_hears_the_refusal(small, path):
+    with pytest.raises(HTTPError, match="413") as refusal:
+        build_opener(ProxyHandler({})).open(small.url + path, bytes(64 * MIB))
+    refusal.value.close()
+
+
+def test_a_forms_options_count_against_the_memory(small):
+    response = small.http.post("/v1/cluster", files={"file": PEOPLE}, data={"weights": "1," * MIB})
+    assert "KMEANSD_MAX_MEMORY_BYTES" in problem(response, 413)
+    assert metric(small, "kmeansd_memory_claimed_bytes") == 0
 
 
 def test_datasets_have_a_limit_of_their_own(small):

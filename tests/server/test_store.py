@@ -12,8 +12,10 @@ from alembic.migration import MigrationContext
 
 import kmeansd
 from kmeansd.ids import new_id
+from kmeansd.inputs.recipe import Recipe
 from kmeansd.inputs.source import Matrix
 from kmeansd.inputs.store import save_source
+from kmeansd.model import Model
 from kmeansd.settings import Settings
 from kmeansd.storage import schema
 from kmeansd.storage.database import open_database
@@ -125,6 +127,35 @@ def test_a_database_with_no_connection_to_spare_is_unavailable(tmp_path, postgre
         for _ in range(50):
             held.enter_context(database.connect())
     database.dispose()
+
+
+def test_a_supervisor_that_hangs_before_its_commit_keeps_no_job_from_the_others(tmp_path, postgres_url, days_later):
+    settings = Settings.load(data_dir=tmp_path, database_url=postgres_url, lease_seconds=1)
+    database = open_database(settings)
+    with closing(Store(settings)) as store, database.connect() as hung:
+        job, _ = add_job(store), store.jobs.claim(new_id("result"))
+        hung.execute(schema.jobs.update().values(lease_until=0))
+        days_later(1)
+        store.tidy()
+        assert store.jobs.get(job).status == "queued"
+        with pytest.raises(kmeansd.UnavailableError):
+            hung.commit()
+    database.dispose()
+
+
+def test_models_stay_in_memory_only_within_their_share_of_it(tmp_path):
+    def opened(values):
+        centers = np.zeros((1, values))
+        fitted = Model(centers, centers, np.ones(1), "euclidean", None, Recipe("matrix", values))
+        with store.models.adding(fitted) as model:
+            pass
+        assert store.models.open(model).centers.shape == (1, values)
+        return model
+
+    with closing(Store(Settings.load(data_dir=tmp_path, max_memory_bytes="16MiB"))) as store:
+        models = [opened(values) for values in (25_000, 25_000, 25_000, 100_000)]  # 0.4 MB each, then 1.6
+        kept = [store.models._cache.get(each) is not None for each in models]
+    assert kept == [False, True, True, False]
 
 
 def test_the_operator_is_told_why_the_database_fails(tmp_path, postgres, capsys):

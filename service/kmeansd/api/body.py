@@ -10,7 +10,7 @@ from starlette.types import Message
 
 from kmeansd.api.form import FormReader
 from kmeansd.errors import BadOptionError, CancelledError, SlowUploadError, TooLargeError, UnsupportedFormatError
-from kmeansd.memory import describe_bytes
+from kmeansd.memory import Claim, describe_bytes
 from kmeansd.options import collect
 
 _HEAD_BYTES = 2**16
@@ -46,9 +46,9 @@ class Body:
     def is_small(self) -> bool:
         return self.complete and len(self.head) <= _HEAD_BYTES
 
-    def content(self) -> Iterator[bytes]:
+    def content(self, claim: Claim) -> Iterator[bytes]:
         """The body or, of a form, its file. Unless the body is complete, only a thread may iterate."""
-        return self.form.file_of(self._pieces()) if self.form else self._pieces()
+        return self.form.file_of(self._pieces(), claim.add_lasting) if self.form else self._pieces()
 
     def fields(self) -> dict[str, Any]:
         """The options beside the content, once that has been read."""

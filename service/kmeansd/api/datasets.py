@@ -1,9 +1,5 @@
 """Stored datasets."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import orjson
 from fastapi import APIRouter, Request, Response
 from pydantic import ValidationError
@@ -14,16 +10,14 @@ from kmeansd.api.intake import read_into_folder
 from kmeansd.api.parameters import KNOWN_QUERY, PAGE_SIZE, Cursor, Id, Limit, refuse_unknown
 from kmeansd.api.replies import describe_invalid
 from kmeansd.api.service import TheService, Work
+from kmeansd.blobs import Blobs
 from kmeansd.errors import BadInputError, BadOptionError, TooLargeError, kernel_errors_translated
 from kmeansd.inputs.store import save_true_centers, store_file
 from kmeansd.memory import describe_bytes
 from kmeansd.options import READING_OPTIONS
 from kmeansd.records import Dataset, Page
-from kmeansd.storage.blobs import Blobs
 from kmeansd.storage.disk import require_room
-
-if TYPE_CHECKING:
-    from kmeansd.storage.store import Store
+from kmeansd.storage.store import Store
 
 _LONGEST_RECIPE_BYTES = 2**20
 
@@ -53,7 +47,7 @@ async def generate_dataset(request: Request, response: Response, service: TheSer
     body = await Body.begin(request, _LONGEST_RECIPE_BYTES, service.settings.body_timeout_seconds)
 
     def generate(work: Work) -> Dataset:
-        blobs, limit = _read_blobs(body), service.settings.max_dataset_bytes
+        blobs, limit = _read_blobs(body, work), service.settings.max_dataset_bytes
         size = blobs.center_bytes * blobs.rows_per_center
         if limit and size > limit:
             raise TooLargeError(f"The dataset would be {describe_bytes(size)}; the limit is {describe_bytes(limit)}.")
@@ -95,9 +89,9 @@ def _created(dataset: Dataset, response: Response) -> Dataset:
     return dataset
 
 
-def _read_blobs(body: Body) -> Blobs:
+def _read_blobs(body: Body, work: Work) -> Blobs:
     try:
-        inside = orjson.loads(b"".join(body.content()) or b"{}")
+        inside = orjson.loads(b"".join(body.content(work.claim)) or b"{}")
         fields = {name: orjson.loads(text) for name, text in body.fields().items()} | inside
         refuse_unknown(fields, Blobs.model_fields)
         return Blobs.model_validate(fields)

@@ -1,6 +1,6 @@
 """A multipart form as a stream: the part named `file` is passed on, and the others are options."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Self
 
 from python_multipart import MultipartParser
@@ -11,6 +11,7 @@ from kmeansd.errors import BadInputError, BadOptionError, TooLargeError
 
 _MOST_PARTS = 1_000
 _MOST_FIELD_BYTES = 2**28  # weights and a matrix of centres can be long
+_COPIES_OF_A_FIELD, _BYTES_PER_ITEM = 4, 72  # while a list is parsed, each item is an object
 
 
 class FormReader:
@@ -21,6 +22,7 @@ class FormReader:
         self._name = ""
         self._value = bytearray()
         self._field_bytes = 0
+        self._unreserved = 0
         self._file_pieces: list[bytes] = []
         self._has_file = False
         self._ended = False
@@ -33,11 +35,15 @@ class FormReader:
             raise BadInputError("The multipart Content-Type names no boundary.")
         return cls(boundary)
 
-    def file_of(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+    def file_of(self, pieces: Iterable[bytes], reserve: Callable[[int], None]) -> Iterator[bytes]:
+        """`reserve` is told of the further memory that the options will take, and may refuse."""
         try:
             parser = self._parser()
             for piece in pieces:
                 parser.write(piece)
+                if self._unreserved:
+                    reserve(self._unreserved)
+                    self._unreserved = 0
                 yield from self._file_pieces
                 self._file_pieces.clear()
         except FormParserError:
@@ -78,6 +84,7 @@ class FormReader:
             return
         self._value += data[start:end]
         self._field_bytes += end - start
+        self._unreserved += _COPIES_OF_A_FIELD * (end - start) + _BYTES_PER_ITEM * data.count(b",", start, end)
         if self._field_bytes > _MOST_FIELD_BYTES:
             raise TooLargeError("The form's options are too long. The data goes in the field 'file'.")
 

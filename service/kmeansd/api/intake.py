@@ -28,7 +28,7 @@ def read_if_trivial(service: Service, body: Body) -> Request | None:
 
 def read_into_memory(service: Service, body: Body, work: Work) -> Request:
     content, claimed = bytearray(), 0
-    for piece in body.content():
+    for piece in body.content(work.claim):
         content += piece
         if len(content) > claimed:
             claimed = max(len(content), body.declared_size)
@@ -42,7 +42,7 @@ def read_into_folder(service: Service, body: Body, folder: Path, work: Work) -> 
     limits = replace(service.limits, body_bytes=service.settings.max_dataset_bytes or room)
     with upload.open("wb") as file:
         head, next_check = b"", _CHECK_BYTES
-        for piece in body.content():
+        for piece in body.content(work.claim):
             head += piece[: _HEAD_BYTES - len(head)]
             file.write(piece)
             if file.tell() >= next_check:  # the size may be unknown, and others are writing too

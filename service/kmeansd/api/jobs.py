@@ -1,9 +1,8 @@
 """Durable jobs."""
 
-import asyncio
 import math
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
 from typing import Annotated
 
@@ -22,7 +21,6 @@ from kmeansd.options import Output
 from kmeansd.records import Job, Page
 
 _LONGEST_WAIT_SECONDS = 600
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.005, 0.2
 _KEEP_ALIVE_SECONDS = 15
 
 Key = Annotated[
@@ -59,10 +57,10 @@ async def list_jobs(service: TheService, limit: Limit = PAGE_SIZE, cursor: Curso
 
 @router.get("/{id}", summary="Read a job's status")
 async def get_job(identifier: Id, request: Request, service: TheService, wait: Wait = 0) -> Job:
-    job = await _read(service, identifier)
+    job = await service.job(identifier)
     if wait and not job.ended:
-        service.admit_waiter()
-        async with aclosing(_follow(service, job, wait)) as states:
+        service.waiters.admit()
+        async with aclosing(service.waiters.follow(identifier, wait)) as states:
             async for state in states:
                 job = state
                 if await request.is_disconnected():
@@ -73,10 +71,10 @@ async def get_job(identifier: Id, request: Request, service: TheService, wait: W
 @router.get("/{id}/events", summary="Follow a job", response_class=StreamingResponse, openapi_extra=documents.EVENTS)
 async def follow_job(identifier: Id, service: TheService) -> StreamingResponse:
     """Server-sent events, each the job as JSON: now, at every change, and last when it has ended."""
-    job = await _read(service, identifier)
-    service.admit_waiter()
+    await service.job(identifier)  # so that a wrong id gets 404
+    service.waiters.admit()
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    return StreamingResponse(_events(service, job), headers=headers, media_type="text/event-stream")
+    return StreamingResponse(_events(service, identifier), headers=headers, media_type="text/event-stream")
 
 
 @router.get("/{id}/result", summary="Fetch a job's result", openapi_extra=documents.RESULT)
@@ -90,7 +88,9 @@ async def get_result(identifier: Id, request: Request, service: TheService, outp
 @router.post("/{id}/cancel", summary="Cancel a job")
 async def cancel_job(identifier: Id, service: TheService) -> Job:
     """A job that has ended stays as it is."""
-    return await service.look_up(lambda store: store.jobs.cancel(identifier))
+    job = await service.look_up(lambda store: store.jobs.cancel(identifier))
+    service.waiters.tell(identifier)
+    return job
 
 
 @router.delete("/{id}", summary="Delete a job", status_code=204)
@@ -99,25 +99,10 @@ async def delete_job(identifier: Id, service: TheService) -> None:
     await service.look_up(lambda store: store.jobs.delete(identifier))
 
 
-async def _read(service: Service, identifier: str) -> Job:
-    return await service.look_up(lambda store: store.jobs.get(identifier))
-
-
-async def _follow(service: Service, job: Job, seconds: float) -> AsyncGenerator[Job]:
-    """The job, again and again until it ends. The database is asked, since any process may be running it."""
-    deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE_SECONDS
-    with service.waiter():
-        yield job
-        while not job.ended and not service.stopping and (left := deadline - time.monotonic()) > 0:
-            await asyncio.sleep(min(pause, left))
-            pause = min(pause * 1.3, _LONGEST_PAUSE_SECONDS)
-            yield (job := await _read(service, job.id))
-
-
-async def _events(service: Service, job: Job) -> AsyncIterator[str]:
+async def _events(service: Service, identifier: str) -> AsyncIterator[str]:
     sent, sent_at = None, 0.0
     with suppress(NotFoundError):  # deleted meanwhile
-        async with aclosing(_follow(service, job, math.inf)) as states:
+        async with aclosing(service.waiters.follow(identifier, math.inf)) as states:
             async for state in states:
                 if state != sent or time.monotonic() - sent_at > _KEEP_ALIVE_SECONDS:
                     yield f"data: {state.model_dump_json()}\n\n" if state != sent else ": waiting\n\n"

@@ -28,7 +28,7 @@ class Metrics:
         self._jobs = Gauge("kmeansd_jobs", "Stored jobs.", ["status"], registry=registry)
         for name, description, read in (
             ("requests_in_progress", "Fits and uploads on threads.", lambda: service.performing),
-            ("waiters", "Open long polls and event streams.", lambda: service.waiting),
+            ("waiters", "Open long polls and event streams.", lambda: len(service.waiters)),
             ("memory_claimed_bytes", "Memory promised to requests in progress.", lambda: service.budget.claimed),
             ("memory_budget_bytes", "The most that may be promised.", lambda: service.budget.total),
         ):

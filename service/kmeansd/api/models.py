@@ -1,11 +1,13 @@
 """Stored models. Predicting with one is in `clustering`."""
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 
 from kmeansd.api.parameters import KNOWN_QUERY, PAGE_SIZE, Cursor, Id, Limit
-from kmeansd.api.service import TheService
+from kmeansd.api.service import TheService, Work
 from kmeansd.archive import to_json
 from kmeansd.records import ModelDetail, ModelSummary, Page
+
+_DETAIL_BYTES_PER_VALUE = 64  # the model, and its text in parts and whole
 
 router = APIRouter(prefix="/v1/models", tags=["Models"], dependencies=[KNOWN_QUERY])
 
@@ -16,9 +18,13 @@ async def list_models(service: TheService, limit: Limit = PAGE_SIZE, cursor: Cur
 
 
 @router.get("/{id}", summary="Read a model", response_model=ModelDetail)
-async def get_model(identifier: Id, service: TheService) -> Response:
-    content = await service.look_up(lambda store: to_json(store.models.detail(identifier)))
-    return Response(content, media_type="application/json")
+async def get_model(identifier: Id, request: Request, service: TheService) -> Response:
+    def describe(work: Work) -> Response:
+        summary = service.store.models.get(identifier)
+        work.claim.resize(_DETAIL_BYTES_PER_VALUE * summary.k * summary.columns)
+        return Response(to_json(service.store.models.detail(identifier)), media_type="application/json")
+
+    return await service.perform(await service.body_of(request), describe)
 
 
 @router.delete("/{id}", summary="Delete a model", status_code=204)

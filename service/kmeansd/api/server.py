@@ -62,4 +62,4 @@ class _Server(uvicorn.Server):
             self.should_exit = True
         else:
             log("Ready", url=self._url)
-            await asyncio.gather(self._service.start_jobs(), self._service.load_readers())
+            await self._service.start_jobs()

@@ -1,31 +1,28 @@
 """What the routes share: readiness, the store, and the bounds on concurrent work."""
 
-from __future__ import annotations
-
 import asyncio
 import gc
 import threading
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from importlib import import_module
-from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 
 from fastapi import Depends, Request
 
 from kmeansd.api.batching import Batcher
 from kmeansd.api.body import Body
-from kmeansd.errors import KmeansdError, OverloadedError, QueueFullError, UnavailableError
+from kmeansd.api.waiters import Waiters
+from kmeansd.errors import KmeansdError, OverloadedError, UnavailableError
+from kmeansd.jobs.crew import Crew
 from kmeansd.logs import log, log_failure
 from kmeansd.memory import Claim, MemoryBudget
+from kmeansd.records import Job
 from kmeansd.settings import Settings
 from kmeansd.startup import warm_up
+from kmeansd.storage.store import Store
 from kmeansd_kernels.watch import Watch
-
-if TYPE_CHECKING:
-    from kmeansd.jobs.crew import Crew
-    from kmeansd.storage.store import Store
 
 T = TypeVar("T")
 
@@ -45,20 +42,21 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.limits = settings.limits
-        self.budget = MemoryBudget(settings.max_memory_bytes)
+        self.budget = MemoryBudget(settings.max_memory_bytes - settings.model_cache_bytes)
         self.batcher = Batcher()
         self.ready = asyncio.Event()
-        self.stopping = False
         self.performing = 0
-        self.waiting = 0
+        self.waiters = Waiters(settings.max_waiters, self.job)
         self.crew: Crew | None = None
+        self._stopping = False
         self._opening = threading.Lock()
         # A thread for each request and no queue, so that a small one never waits behind a large one.
         self._heavy = ThreadPoolExecutor(settings.max_requests, "request")
         self._lookups = ThreadPoolExecutor(_LOOKUP_THREADS, "lookup")
 
     async def warm_up(self) -> None:
-        await _on_daemon_thread(lambda: warm_up(self.settings, log))
+        self._loop = asyncio.get_running_loop()
+        await _on_daemon_thread(self._load)
         gc.freeze()
         gc.enable()
         self.ready.set()
@@ -75,12 +73,9 @@ class Service:
                     log_failure("The store cannot be opened", error)
                 await asyncio.sleep(_REOPEN_SECONDS)
 
-    async def load_readers(self) -> None:
-        """They load on first use, which a first request would otherwise wait for."""
-        await _on_daemon_thread(lambda: [import_module(f"kmeansd.inputs.{name}") for name in _READERS])
-
     async def stop(self) -> None:
-        self.stopping = True
+        self._stopping = True
+        self.waiters.dismiss()
         await asyncio.to_thread(self._stop_crew)
 
     @property
@@ -92,6 +87,9 @@ class Service:
         """For brief work on the store."""
         await self.ready.wait()
         return await asyncio.get_running_loop().run_in_executor(self._lookups, lambda: query(self.store))
+
+    async def job(self, identifier: str) -> Job:
+        return await self.look_up(lambda store: store.jobs.get(identifier))
 
     async def body_of(self, request: Request) -> Body:
         """One that will be held in memory."""
@@ -116,17 +114,11 @@ class Service:
             self.performing -= 1
             hang_up.cancel()
 
-    def admit_waiter(self) -> None:
-        if self.waiting >= self.settings.max_waiters:
-            raise QueueFullError(f"{self.waiting} callers are waiting on jobs already. Poll without waiting.")
-
-    @contextmanager
-    def waiter(self) -> Iterator[None]:
-        self.waiting += 1
-        try:
-            yield
-        finally:
-            self.waiting -= 1
+    def _load(self) -> None:
+        """The readers too: an import after readiness would hold the GIL against the first second's requests."""
+        warm_up(self.settings, log)
+        for name in _READERS:
+            import_module(f"kmeansd.inputs.{name}")
 
     def _run(self, task: Callable[[Work], T], watch: Watch) -> T:
         with self.budget.claim() as claim:
@@ -137,13 +129,13 @@ class Service:
                 raise
 
     def _start_crew(self) -> Crew:
-        from kmeansd.jobs.crew import Crew  # SQLAlchemy would be a fifth of the time to readiness
-        from kmeansd.storage.store import Store
+        def on_end(job: str) -> None:
+            self._loop.call_soon_threadsafe(self.waiters.tell, job)
 
         with self._opening:
-            if self.stopping:
+            if self._stopping:
                 raise UnavailableError("The server is shutting down.")
-            self.crew = self.crew or Crew(Store(self.settings), self.settings)
+            self.crew = self.crew or Crew(Store(self.settings), self.settings, on_end)
             return self.crew
 
     def _stop_crew(self) -> None:

@@ -1,12 +1,12 @@
 """The `kmeansd` command. Each subcommand is a module here with `add_arguments` and `run`, imported only if chosen."""
 
 import argparse
-import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 import kmeansd
+from kmeansd.process import keep_lean
 
 _COMMANDS = {
     "serve": "Run the HTTP service, with a worker for its jobs.",
@@ -17,7 +17,7 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # it gives freed memory back, and reads CSV faster
+    keep_lean()
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="kmeansd", description="Fast, exact k-means.")
     parser.add_argument("--version", action="store_true", help="show the version and exit")

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -50,7 +49,6 @@ def predict(request: Request, model_file: Path, status: Status) -> Answer[Predic
 
 @contextmanager
 def _working(request: Request, status: Status) -> Iterator[tuple[Source, Options, Limits, Watch]]:
-    sys.meta_path.insert(0, _SkipUnneeded)
     with _killable():
         status.show("reading")
         limits = Limits.for_own_file(len(request.body))
@@ -67,15 +65,6 @@ def _working(request: Request, status: Status) -> Iterator[tuple[Source, Options
         status.show("preparing")
         with on_first_compile(lambda: status.tell(_COMPILING)):
             yield source, options, limits, Watch(on_progress=lambda at: status.show(*at))
-
-
-class _SkipUnneeded:
-    """PyArrow imports pandas, and Numba SciPy, wherever they are installed. That takes longer than a small fit."""
-
-    @staticmethod
-    def find_spec(name: str, *_: object) -> None:
-        if name in ("pandas", "scipy"):
-            raise ImportError(name)
 
 
 @contextmanager

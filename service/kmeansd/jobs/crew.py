@@ -16,9 +16,11 @@ _RETRY_SECONDS = 2.0
 
 
 class Crew:
-    def __init__(self, store: Store, settings: Settings) -> None:
+    def __init__(self, store: Store, settings: Settings, on_end: Callable[[str], object] = lambda _: None) -> None:
+        """`on_end` is given a job's id after each attempt at it."""
         self.store = store
         self._settings = settings
+        self._on_end = on_end
         self._stopping = threading.Event()
         self._news = threading.Event()
         duties = [self._tidy, *[self._supervise] * settings.workers]
@@ -42,7 +44,9 @@ class Crew:
         with closing(Supervisor(self.store, self._settings, self._stopping)) as supervisor:
             while not self._stopping.is_set():
                 self._news.clear()
-                if not self._surviving(supervisor.run_one):
+                if job := self._surviving(supervisor.run_one):
+                    self._on_end(job)
+                else:
                     self._news.wait(_POLL_SECONDS)
 
     def _tidy(self) -> None:
@@ -50,7 +54,7 @@ class Crew:
             self._surviving(self.store.tidy)
             self._stopping.wait(_TIDY_SECONDS)
 
-    def _surviving(self, step: Callable[[], bool | None]) -> bool | None:
+    def _surviving(self, step: Callable[[], str | None]) -> str | None:
         try:
             return step()
         except Exception as error:

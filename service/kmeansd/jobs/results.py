@@ -1,23 +1,19 @@
 """A finished job's result, in any output."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from kmeansd import outputs, pipeline
 from kmeansd.errors import ConflictError, NotFoundError
 from kmeansd.inputs.source import Source
 from kmeansd.inputs.store import open_source
+from kmeansd.jobs.stored_outcome import load_outcome, load_result, result_bytes
 from kmeansd.memory import Claim
 from kmeansd.options import Output
 from kmeansd.records import Job
 from kmeansd.result import Result
 from kmeansd.storage import files
-from kmeansd.stored_outcome import load_outcome, load_result, result_bytes
-
-if TYPE_CHECKING:
-    from kmeansd.storage.store import Store
+from kmeansd.storage.store import Store
 
 _COPIES_OF_A_RESULT = 6  # its arrays, and their text in parts and whole
 

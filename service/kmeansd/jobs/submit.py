@@ -1,20 +1,17 @@
 """From a request that lies in its folder to a queued job."""
 
-from __future__ import annotations
-
+import filecmp
 import hashlib
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kmeansd import pipeline
+from kmeansd.errors import BadInputError
 from kmeansd.inputs.read import Request
 from kmeansd.memory import Claim, MemoryBudget
 from kmeansd.records import Job
 from kmeansd.storage.files import write_options
 from kmeansd.storage.folders import make_durable
-
-if TYPE_CHECKING:
-    from kmeansd.storage.store import Store
+from kmeansd.storage.store import Store
 
 
 def submit(
@@ -24,21 +21,23 @@ def submit(
     source, options = request
     dataset = source if isinstance(source, str) else None
     write_options(options, folder)
-    identity = (hashlib.sha256(key.encode()).hexdigest(), _fingerprint(folder, dataset)) if key else None
-    if identity and (earlier := store.jobs.replay(*identity)):
-        return earlier
+    digest = hashlib.sha256(key.encode()).hexdigest() if key else None
+    if digest and (earlier := store.jobs.made_under(digest)):
+        return _replay(store, earlier, folder, dataset)
     rows = store.datasets.open(source, claim) if isinstance(source, str) else source
     if budget:
         start = store.models.open(options.start_from) if options.start_from else None
         budget.require(pipeline.memory_needed(rows, options, start))
     make_durable(folder)
-    return store.jobs.submit(folder.name, dataset, options.start_from, identity)
+    job = store.jobs.submit(folder.name, dataset, options.start_from, digest)
+    return job if job.id == folder.name else _replay(store, job, folder, dataset)
 
 
-def _fingerprint(folder: Path, dataset: str | None) -> str:
-    """Of what was understood, so that a retry may differ in its spacing, key order or multipart boundary."""
-    whole = hashlib.sha256(ascii(dataset).encode())
-    for path in sorted(folder.iterdir()):
-        with path.open("rb") as file:
-            whole.update(hashlib.file_digest(file, "sha256").digest())
-    return whole.hexdigest()
+def _replay(store: Store, earlier: Job, folder: Path, dataset: str | None) -> Job:
+    """Compares what was understood, so that a retry may differ in its spacing, key order or multipart boundary."""
+    names = [path.name for path in folder.iterdir()]
+    alike = filecmp.cmpfiles(folder, store.folders.path(earlier.id), names, shallow=False)[0]
+    if earlier.dataset != dataset or alike != names:
+        store.jobs.get(earlier.id)  # it may have been deleted meanwhile
+        raise BadInputError("This Idempotency-Key was already used for a different request.")
+    return earlier

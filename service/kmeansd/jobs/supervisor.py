@@ -25,19 +25,19 @@ class Supervisor:
         self._stopping = stopping
         self._child = Child(settings)
 
-    def run_one(self) -> bool:
-        """Make one attempt at the oldest queued job. False if there was none."""
+    def run_one(self) -> str | None:
+        """Make one attempt at the oldest queued job, if there is one, and give its id."""
         if not self._child.alive:
             self._child.kill()
             self._child = Child(self._settings)
         if not self._store.jobs.has_work():
-            return False
+            return None
         # Leaving this block without an ending, for whatever reason, hands the job back to the queue.
         with self._store.folders.draft("result") as result, self._store.folders.draft("model") as model:
             if attempt := self._store.jobs.claim(result.name):
                 log("Job started", job=attempt.id)
                 log(f"Job {self._attempt(attempt, result, model)}", job=attempt.id)
-        return attempt is not None
+        return attempt.id if attempt else None
 
     def close(self) -> None:
         self._child.kill()

@@ -12,13 +12,14 @@ from queue import SimpleQueue
 
 from kmeansd import logs, outputs
 from kmeansd.jobs.messages import Done, Task
+from kmeansd.jobs.stored_outcome import save_outcome
 from kmeansd.memory import MemoryBudget
+from kmeansd.process import keep_lean
 from kmeansd.records import Problem, Progress, explain
 from kmeansd.settings import Settings
 from kmeansd.storage import files
 from kmeansd.storage.folders import make_durable
 from kmeansd.storage.shelf import open_location
-from kmeansd.stored_outcome import save_outcome
 from kmeansd_kernels import watch as watching
 
 _REPORT_SECONDS = 0.1
@@ -85,6 +86,7 @@ class Worker:
 
 
 def main() -> None:
+    keep_lean()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the supervisor acts on it
     os.nice(10)  # requests come before jobs
     with suppress(OSError):  # where memory runs out, Linux should end this process rather than the server

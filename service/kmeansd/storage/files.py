@@ -12,16 +12,16 @@ from kmeansd.options import Options
 
 RESULT = "result.npz"
 OUTPUT = "output"  # the result in the job's own output, unless that is json or npz
-_MODEL = "model.npz"
+MODEL = "model.npz"
 _OPTIONS = "options.json"
 
 
 def write_model(model: Model, folder: Path) -> None:
-    (folder / _MODEL).write_bytes(model.to_bytes())
+    (folder / MODEL).write_bytes(model.to_bytes())
 
 
 def read_model(folder: Path) -> Model:
-    return Model.from_bytes((folder / _MODEL).read_bytes())
+    return Model.from_bytes((folder / MODEL).read_bytes())
 
 
 def write_options(options: Options, folder: Path) -> None:

@@ -1,9 +1,8 @@
-"""Stored models, and the few that are kept in memory for `predict`."""
+"""Stored models."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Any
 
 import sqlalchemy as sa
@@ -11,12 +10,12 @@ import sqlalchemy as sa
 from kmeansd.model import Model
 from kmeansd.records import ModelSummary
 from kmeansd.storage import schema
-from kmeansd.storage.files import read_model, summarize_model, write_model
+from kmeansd.storage.files import MODEL, read_model, summarize_model, write_model
 from kmeansd.storage.folders import Folders, make_durable
+from kmeansd.storage.model_cache import Kept, ModelCache
 from kmeansd.storage.tables import Catalog
 
-_KEPT_IN_MEMORY = 16
-_TRUSTED_SECONDS = 1.0  # another process's deletion may go unseen for this long
+_OVERHEAD_BYTES = 2**14  # of a small model's objects, beyond its file
 
 
 class Models(Catalog[ModelSummary]):
@@ -25,11 +24,9 @@ class Models(Catalog[ModelSummary]):
     record = ModelSummary
     used_as = "start_from"
 
-    def __init__(self, database: sa.Engine, folders: Folders) -> None:
+    def __init__(self, database: sa.Engine, folders: Folders, cache_bytes: int) -> None:
         super().__init__(database, folders)
-        self._read = lru_cache(_KEPT_IN_MEMORY)(read_model)
-        self._recent: dict[str, Model] = {}
-        self._recent_until = 0.0
+        self._cache = ModelCache(cache_bytes)
 
     @contextmanager
     def adding(self, model: Model) -> Iterator[str]:
@@ -43,18 +40,14 @@ class Models(Catalog[ModelSummary]):
 
     def recent(self, identifier: str) -> Model | None:
         """A model that was just opened. This touches neither the disk nor the database."""
-        return self._recent.get(identifier) if time.monotonic() < self._recent_until else None
+        return self._cache.trusted(identifier)
 
     def open(self, identifier: str) -> Model:
-        if time.monotonic() >= self._recent_until:
-            self._recent, self._recent_until = {}, time.monotonic() + _TRUSTED_SECONDS
-        recent = self._recent  # taken before the lookup, so that a deletion meanwhile discards what we add
+        now = time.monotonic()
         self._row(identifier)
-        try:
-            recent[identifier] = model = self._read(self._folders.path(identifier))
-        except FileNotFoundError:
-            raise self._missing(identifier) from None
-        return model
+        kept = self._cache.get(identifier) or self._read(identifier)
+        self._cache.put(identifier, kept._replace(seen_at=now))
+        return kept.model
 
     def detail(self, identifier: str) -> dict[str, Any]:
         """The fields of a `ModelDetail`, with NumPy arrays."""
@@ -64,4 +57,11 @@ class Models(Catalog[ModelSummary]):
 
     def delete(self, identifier: str) -> None:
         super().delete(identifier)
-        self._recent = {}
+        self._cache.forget(identifier)
+
+    def _read(self, identifier: str) -> Kept:
+        folder = self._folders.path(identifier)
+        try:
+            return Kept(read_model(folder), (folder / MODEL).stat().st_size + _OVERHEAD_BYTES)
+        except FileNotFoundError:
+            raise self._missing(identifier) from None

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from kmeansd.errors import BadInputError, ConflictError, QueueFullError, WorkerDiedError
+from kmeansd.errors import ConflictError, QueueFullError, WorkerDiedError
 from kmeansd.records import ACTIVE, Job, Problem, Progress
 from kmeansd.settings import Settings
 from kmeansd.storage.datasets import Datasets
@@ -50,20 +50,14 @@ class Queue(Records[Job]):
 
     # For callers
 
-    def replay(self, key: str, fingerprint: str) -> Job | None:
-        """The job that this key has already made. Both are digests: of the `Idempotency-Key`, and of the request."""
-        for row in self._rows(jobs.c.idempotency_key == key):
-            if row["fingerprint"] != fingerprint:
-                raise BadInputError("This Idempotency-Key was already used for a different request.")
-            return self._to_record(row)
-        return None
+    def made_under(self, key: str) -> Job | None:
+        """The key is the digest of an `Idempotency-Key`."""
+        return next(map(self._to_record, self._rows(jobs.c.idempotency_key == key)), None)
 
-    def submit(
-        self, identifier: str, dataset: str | None, start_from: str | None, identity: tuple[str, str] | None
-    ) -> Job:
+    def submit(self, identifier: str, dataset: str | None, start_from: str | None, key: str | None) -> Job:
+        """Gives another job if that took the key first."""
         row = {"id": identifier, "created_at": time.time(), "status": "queued", "dataset": dataset, "attempts": 0}
-        key, fingerprint = identity or (None, None)
-        hidden = {"start_from": start_from, "deaths": 0, "idempotency_key": key, "fingerprint": fingerprint}
+        hidden = {"start_from": start_from, "deaths": 0, "idempotency_key": key}
         try:
             with self._database.begin() as connection:
                 if connection.execute(sa.select(sa.func.count()).where(_QUEUED)).scalar_one() >= self._most_queued:
@@ -74,7 +68,7 @@ class Queue(Records[Job]):
                     self._models.pin(connection, start_from)
                 connection.execute(jobs.insert().values(row | hidden))
         except sa.exc.IntegrityError:
-            if identity and (twin := self.replay(*identity)):
+            if key and (twin := self.made_under(key)):
                 return twin
             raise
         return Job.model_validate(row)

@@ -35,7 +35,6 @@ jobs = _records(
     Column("dataset", String(64)),  # null if the rows came with the request
     Column("start_from", String(64)),
     Column("idempotency_key", String(64), unique=True),
-    Column("fingerprint", String(64)),
     Column("attempts", Integer, nullable=False),
     Column("deaths", Integer, nullable=False),
     Column("result", String(64), unique=True),  # new for each attempt, so it also fences out the earlier ones

@@ -25,7 +25,7 @@ class Store:
         self._database = open_database(settings)
         self.folders = Folders(settings.data_dir.resolve(), self._keep)
         self.datasets = Datasets(self._database, self.folders, Shelf(settings.datasets_dir))
-        self.models = Models(self._database, self.folders)
+        self.models = Models(self._database, self.folders, settings.model_cache_bytes)
         self.jobs = Queue(self._database, self.folders, self.datasets, self.models, settings)
 
     def tidy(self) -> None:

@@ -13,7 +13,7 @@ def upgrade() -> None:
     _create(
         "jobs",
         sa.Column("status", sa.String(16), nullable=False),
-        *(sa.Column(name, sa.String(64)) for name in ("dataset", "start_from", "fingerprint", "model")),
+        *(sa.Column(name, sa.String(64)) for name in ("dataset", "start_from", "model")),
         *(sa.Column(name, sa.String(64), unique=True) for name in ("idempotency_key", "result")),
         *(sa.Column(name, sa.Integer, nullable=False) for name in ("attempts", "deaths")),
         *(sa.Column(name, sa.JSON) for name in ("progress", "problem")),
