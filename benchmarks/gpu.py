@@ -19,10 +19,10 @@ from unittest import mock
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.lloyd import cluster_means
 from kmeansd_kernels.backends import devices
 from kmeansd_kernels.backends.gpu import tiles
 from kmeansd_kernels.backends.gpu.card import Tile
+from kmeansd_kernels.backends.means import cluster_means
 from kmeansd_kernels.survey import survey_points
 from kmeansd_kernels.watch import Watch
 

@@ -41,7 +41,9 @@ def cluster(values: Numbers, plan: Plan, weights: Numbers | None = None, watch: 
             job = Job(rows, plan, np.random.default_rng(plan.seed))
             return describe(job, solve(job), scaling, backend.device)
 
-    return devices.run(plan.device, devices.Workload(points.count, points.width, plan.likely_k), fit)
+    cheap_start = not isinstance(plan.init, str) or plan.init not in ("k-means++", "farthest")
+    load = devices.Workload(points.count, points.width, plan.likely_k, True, plan.algorithm == "batch" and cheap_start)
+    return devices.run(plan.device, load, fit)
 
 
 def predict(

@@ -19,8 +19,9 @@ def rehearsal() -> Iterator[tuple[Floats, Plan]]:
     yield tiny, replace(plan, algorithm="medoids")
     yield tiny, plan
     yield tiny, replace(plan, algorithm="batch", init="uniform", init_range=(8, 9))  # leaves clusters empty
-    for rows, width in ((45_000, 2), (450, 500)):  # too large for the small back end: the narrow filter, and the wide
+    yield tiny, replace(plan, algorithm="batch", max_iter=4)
+    for rows, width, k in ((45_000, 2, 8), (150, 500, 30), (450, 500, 8)):  # the narrow, wide and middle filters
         values = rng.random((rows, width))
-        yield values, replace(plan, k=8, algorithm="batch", init="farthest")
-        yield values, replace(plan, k=8, algorithm="batch")
+        yield values, replace(plan, k=k, algorithm="batch", init="farthest")
+        yield values, replace(plan, k=k, algorithm="batch")
     yield values, replace(plan, k=8)

@@ -7,6 +7,9 @@ import pytest
 
 from kmeansd_kernels.backends.array import ArrayBackend
 from kmeansd_kernels.backends.cpu import CpuBackend
+from kmeansd_kernels.backends.cpu.middle import MiddleLabeller
+from kmeansd_kernels.backends.cpu.narrow import NarrowLabeller
+from kmeansd_kernels.backends.cpu.wide import WideLabeller
 from kmeansd_kernels.backends.dask.backend import DaskBackend
 from kmeansd_kernels.backends.probe import has_driver
 from kmeansd_kernels.backends.small import SmallBackend
@@ -42,6 +45,7 @@ BACKENDS = {
     "numpy": ArrayBackend,
     "small": SmallBackend,
     "cpu": CpuBackend,
+    "cpu-middle": CpuBackend,
     "cpu-wide": CpuBackend,
     "cpu-wide-cramped": CpuBackend,
     "cupy": lambda: ArrayBackend(gpu_arrays()),
@@ -74,11 +78,12 @@ def dask_address():
 def backend(request, monkeypatch):
     if request.param == "dask":
         return DaskBackend(request.getfixturevalue("dask_address"))
-    if "wide" in request.param:  # at sizes that it would leave to the narrow filter
-        monkeypatch.setattr("kmeansd_kernels.backends.cpu.rows.is_wide", lambda width, k, norm: norm == 2)
+    if request.param.startswith("cpu-"):  # at sizes that it would leave to the narrow filter
+        kinds = {1: NarrowLabeller, 2: WideLabeller if "wide" in request.param else MiddleLabeller}
+        monkeypatch.setattr("kmeansd_kernels.backends.cpu.rows.filter_for", lambda width, k, norm: kinds[norm])
     if "cramped" in request.param:
         monkeypatch.setattr("kmeansd_kernels.backends.cpu.wide.BOUNDS_BUDGET", 2000)
-        monkeypatch.setattr("kmeansd_kernels.backends.cpu.wide.KEPT_BUDGET", 5000)
+        monkeypatch.setattr("kmeansd_kernels.backends.cpu.kept.KEPT_BUDGET", 5000)
     return BACKENDS[request.param]()
 
 

@@ -145,7 +145,7 @@ def test_the_farthest_start_heeds_the_time_limit():
 
 @each_shape
 def test_cancelling_stops_the_fit(rows, columns):
-    watch = Watch(on_progress=lambda progress: progress.done == 2 and watch.cancel())
+    watch = Watch(on_progress=lambda progress: progress.done >= 2 and watch.cancel())
     with pytest.raises(FitCancelledError):
         fit(blobs(rows, columns, 1)[0], watch=watch, k=9, algorithm="batch", tol=0)
 

@@ -1,12 +1,16 @@
 """Bounds and low precision on inputs large enough for several threads and blocks, against plain float64."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from kmeansd_kernels.backends.cpu import CpuBackend, rows, wide
+from kmeansd_kernels import engine
+from kmeansd_kernels.backends.cpu import CpuBackend, kept, middle, narrow, rows, wide
+from kmeansd_kernels.plan import Plan
 from kmeansd_kernels.survey import survey_points
 from kmeansd_kernels.watch import Watch
 
@@ -21,23 +25,23 @@ DRAWS = {
 }
 
 
-@settings(max_examples=60)
+@settings(max_examples=90)
 @given(
     draw=st.sampled_from(list(DRAWS)),
     dtype=st.sampled_from([np.float32, np.float64]),
     width=st.integers(1, 70),
     k=st.integers(1, 150),
-    use_wide=st.booleans(),
+    kind=st.sampled_from([narrow.NarrowLabeller, middle.MiddleLabeller, wide.WideLabeller]),
     budget=st.sampled_from([1 << 16, 1 << 28]),
     seed=st.integers(0, 999),
 )
-def test_every_pass_is_exact(draw, dtype, width, k, use_wide, budget, seed):
+def test_every_pass_is_exact(draw, dtype, width, k, kind, budget, seed):
     rng = np.random.default_rng(seed)
     values = DRAWS[draw](rng, (5003, width)).astype(dtype)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rows, "is_wide", lambda *_: use_wide)
+        patch.setattr(rows, "filter_for", lambda *_: kind)
         patch.setattr(wide, "BOUNDS_BUDGET", budget)
-        patch.setattr(wide, "KEPT_BUDGET", budget)
+        patch.setattr(kept, "KEPT_BUDGET", budget)
         loaded = CpuBackend().load(survey_points(values, None, "none", False, Watch())[0], 2, Watch())
         centers = values[:k].astype(float)
         for step in range(9):
@@ -50,3 +54,15 @@ def test_every_pass_is_exact(draw, dtype, width, k, use_wide, budget, seed):
             np.divide(totals.sums, totals.weights[:, None], out=centers, where=totals.weights[:, None] > 0)
             if step == 5:
                 centers[rng.integers(k)] = values[-1] * rng.choice([1, 1e3])
+
+
+@pytest.mark.parametrize(("rows", "width", "k"), [(300, 2, 4), (9000, 3, 12), (3000, 40, 9), (1500, 200, 60)])
+@pytest.mark.parametrize(("tol", "max_iter"), [(0, 300), (0, 9), (1e-4, 300)])
+@pytest.mark.parametrize("draw", ["noise", "heavy tails", "lattice"])
+def test_steps_taken_in_a_kernel_equal_those_taken_singly(draw, rows, width, k, tol, max_iter):
+    values = DRAWS[draw](np.random.default_rng(1), (rows, width))
+    plan = Plan(init=values[:k], algorithm="batch", tol=tol, max_iter=max_iter, device="cpu")
+    hurried, single = (engine.cluster(values, replace(plan, history=history)) for history in (False, True))
+    assert (hurried.iterations, hurried.stopped) == (single.iterations, single.stopped)
+    np.testing.assert_array_equal(hurried.centers, single.centers)
+    np.testing.assert_array_equal(hurried.labels, single.labels)

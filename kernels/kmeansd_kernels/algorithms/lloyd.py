@@ -4,35 +4,18 @@ import math
 import time
 from collections.abc import Callable
 
-import numpy as np
-
 from kmeansd_kernels.algorithms.empty import assign_all
 from kmeansd_kernels.algorithms.job import Job, Solution
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends.interface import Totals, Walk
+from kmeansd_kernels.backends.means import cluster_means
 from kmeansd_kernels.fit import Stop
-from kmeansd_kernels.native.jit import kernel
 
 # From the centres and their assignment, to new centres and their movement, in the units of the job's cost: for means,
 # weighted and squared. It is infinite if time ran out midway.
 Update = Callable[[Job, Floats, Totals], tuple[Floats, float]]
 _MARGIN = 1.25
-
-
-@kernel
-def cluster_means(centers: Floats, totals: Totals, spherical: bool) -> tuple[Floats, float]:
-    """A centre stays where it is if it has no rows or, on the sphere, if their directions cancel."""
-    means, movement = centers.copy(), 0.0
-    for center in range(len(centers)):
-        divisor = weight = totals.weights[center]
-        if spherical:
-            divisor = math.sqrt(np.sum(totals.sums[center] ** 2))
-        if divisor > weight * 1e-12:
-            for column in range(centers.shape[1]):
-                means[center, column] = totals.sums[center, column] / divisor
-            for column in range(centers.shape[1]):
-                movement += weight * (means[center, column] - centers[center, column]) ** 2
-    return means, movement
+_WORK_BETWEEN_CHECKS = 400_000_000  # of the time and for progress: some ten milliseconds
 
 
 def to_means(job: Job, centers: Floats, totals: Totals) -> tuple[Floats, float]:
@@ -59,6 +42,8 @@ def lloyd(job: Job, centers: Floats, update: Update = to_means, done: int = 0) -
                 stopped = "centroids_unchanged"
             elif done >= job.plan.iteration_limit:
                 stopped = "max_iter"
+            elif not job.plan.history:
+                done += walk.hurry(job.plan.iteration_limit - done - 1, settled.limit)
             if not walk.move() and job.plan.empty != "keep":
                 walk = _walk_from(job, walk.position()[0], update)
         job.passed(done, walk.position()[0] if job.plan.history else None)
@@ -79,6 +64,13 @@ class _HostWalk(Walk):
         self._aimed, movement = self._update(self._job, *self._position)
         return movement
 
+    def hurry(self, most_steps: int, least_movement: float) -> int:
+        if self._update is not to_means or self._job.spherical:
+            return 0
+        steps = min(most_steps, _WORK_BETWEEN_CHECKS // self._job.pass_work(len(self._aimed)))
+        self._aimed, steps = self._job.rows.hurry(self._aimed, steps, least_movement)
+        return steps
+
     def move(self) -> bool:
         self._position = assign_all(self._job, self._aimed)
         return True
@@ -95,9 +87,9 @@ class _Tolerance:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._limit = math.inf if job.plan.tol else 0.0
+        self.limit = math.inf if job.plan.tol else 0.0
 
     def __call__(self, movement: float) -> bool:
-        if movement < self._limit:
-            self._limit = self._job.plan.tol * self._job.cost()
-        return movement < self._limit
+        if movement < self.limit:
+            self.limit = self._job.plan.tol * self._job.cost()
+        return movement < self.limit

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.lloyd import cluster_means
 from kmeansd_kernels.algorithms.merging import merge_cheapest, squared_distance
 from kmeansd_kernels.algorithms.seeding import add_greedily, put_rows
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends.interface import Rows
+from kmeansd_kernels.backends.means import cluster_means
 from kmeansd_kernels.backends.small import portable
 from kmeansd_kernels.native.jit import kernel
 

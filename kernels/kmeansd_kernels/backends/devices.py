@@ -39,6 +39,7 @@ class Workload(NamedTuple):
     width: int
     k: int
     fitting: bool = True  # or else one assignment
+    only_iterating: bool = False  # Lloyd's steps, from a start that is cheap
 
     @property
     def work(self) -> float:
@@ -94,7 +95,7 @@ def _run_here(device: Device, load: Workload, job: Callable[[Backend], Result]) 
         if device == "gpu":
             raise DeviceUnavailableError(f"The GPU {trouble}. Try again later, or use device=auto or device=cpu.")
         probe.log.warning("The GPU %s, so the job starts again on the CPU.", trouble)
-    return job(SmallBackend() if is_small(load.rows, load.width, load.k) else CpuBackend())
+    return job(SmallBackend() if is_small(load.rows, load.width, load.k, not load.only_iterating) else CpuBackend())
 
 
 def strongest() -> Backend:

@@ -31,6 +31,10 @@ class Walk(ABC):
     def aim(self) -> float:
         """Work out the next centres, and return how far they are from these, in the units of the cost."""
 
+    def hurry(self, most_steps: int, least_movement: float) -> int:
+        """Aim some steps farther, if that is quicker than taking them one by one. See `Rows.hurry`."""
+        return 0
+
     @abstractmethod
     def move(self) -> bool:
         """Assign the rows to the centres aimed at. False if that leaves a cluster empty."""
@@ -121,6 +125,13 @@ class Rows(ABC):
     def walk(self, spherical: bool) -> Walk | None:
         """From the last assignment to its means and on, where the rows can do that without sending the centres back."""
         return None
+
+    def hurry(self, centers: Floats, most_steps: int, least_movement: float) -> tuple[Floats, int]:
+        """Any number of Lloyd's steps from these centres: where they lead, and how many. An assignment must follow.
+
+        Each has rows in every cluster, and a movement above the least.
+        """
+        return centers, 0
 
     def close(self) -> None:  # noqa: B027
         """Give back whatever garbage collection would not."""

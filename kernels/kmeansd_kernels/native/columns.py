@@ -52,7 +52,7 @@ def row_lengths(points: Points, watch: Watch) -> Floats:
 def _summarize(points: Points, watch: Watch, moments: bool) -> Floats:
     source, parts = source_of(points), part_count(points.count, points.width, 64)
     summaries = np.empty((parts, 4, source.padded))
-    cycles = points.count * source.padded
+    cycles = points.count * (source.padded + 12)
     run_parts(_summarize_parts, points.count, parts, cycles, watch, source, padded(points.origin), moments, summaries)
     if parts > 1:
         summaries[0] = summaries[:, _LOW].min(0), summaries[:, _HIGH].max(0), *summaries[:, _SUM:].sum(0)

@@ -1,5 +1,6 @@
 """Per-cluster sums in float64, updated only for the rows that change cluster."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,9 @@ def ledger_budget(rows: int, width: int) -> int:
 def new_ledger(source: Source, k: int) -> Ledger:
     stride = source.padded + _EXTRAS
     budget = ledger_budget(source.rows, source.width)
-    parts = part_count(source.rows, source.width, max(2, min(budget // (8 * k * stride), source.rows // (4 * k), 256)))
+    # `settle` adds the parts up on one thread, so each must bring far more rows than sums.
+    most = min(budget // (8 * k * stride), source.rows // (4 * k), math.isqrt(source.rows) // 6, 256)
+    parts = part_count(source.rows, source.width, max(2, most))
     touched = np.zeros((parts, k + 64), np.uint8)
     return Ledger(np.zeros((parts, k, stride)), touched, np.zeros((k, stride)), np.zeros((k, 2)))
 

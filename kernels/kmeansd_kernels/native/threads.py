@@ -23,7 +23,7 @@ CYCLES_PER_SECOND = 2.5e9
 WORK_PER_THREAD = 100_000  # in CPU cycles: about what it costs to wake one
 _CLAIMED, _FINISHED, _NUMBER = range(3)
 _SPINS_PER_MICROSECOND = 2000  # roughly
-_passes = np.zeros(1, np.int64)
+_runs = np.zeros(1, np.int64)
 _thread_count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 # A bare queue and threads: a ThreadPoolExecutor's bookkeeping costs a third of a small pass.
@@ -38,8 +38,8 @@ class Parts(NamedTuple):
     rows: int
     tally: Indices
     halt: Numbers
-    passes: Indices  # (1,): how many have begun in this process
-    lingers: bool
+    runs: Indices  # (1,): how many have begun in this process
+    helping: bool
 
 
 def set_threads(count: int) -> None:
@@ -82,7 +82,7 @@ def part_count(rows: int, width: int, most: int = 256) -> int:
 
 def run_parts(work: Callable[..., None], rows: int, total: int, cycles: float, watch: Watch, *arguments: Any) -> int:
     """Call `work(parts, *arguments)` on as many threads as a job of this many CPU cycles can use. Returns how many."""
-    shared = total, -(-rows // (64 * total)) * 64, rows, np.zeros(3, np.int64), watch.halt, _passes
+    shared = total, -(-rows // (64 * total)) * 64, rows, np.zeros(3, np.int64), watch.halt, _runs
     turns = [threading.Lock() for _ in range(min(_thread_count, total, int(cycles // WORK_PER_THREAD)) - 1)]
     while len(_started) < len(turns):
         helper = threading.Thread(target=_help, args=(_tasks,), name="kmeansd-kernel", daemon=True)
@@ -106,6 +106,11 @@ def _fetch_add(call: Call) -> Any:
     return call.builder.atomic_rmw("add", call.pointer(0, ir.IntType(64)), call.scalar(2, types.int64), "seq_cst")
 
 
+@operation(lambda counters, at, value: types.void)
+def _set(call: Call) -> None:
+    call.builder.store_atomic(call.scalar(2, types.int64), call.pointer(0, ir.IntType(64)), "release", 8)
+
+
 @operation(lambda memory, at: memory.dtype)
 def _peek(call: Call) -> Any:
     element = call.llvm(call.result)
@@ -127,24 +132,42 @@ def halted(parts: Parts) -> bool:
 
 
 @routine
-def _await_next_pass(parts: Parts) -> None:
-    """A helper stays awake, and clear of the GIL, over the few lines of Python between two passes."""
-    for _ in range(200 * _SPINS_PER_MICROSECOND):
-        if _peek(parts.passes, 0) != _peek(parts.tally, _NUMBER):
-            return
+def _reopens(parts: Parts) -> bool:
+    """A helper stays awake, and clear of the GIL, until the parts open again or another run begins."""
+    for _ in range(100 * _SPINS_PER_MICROSECOND):
+        if _peek(parts.tally, _CLAIMED) < parts.total:
+            return True
+        if _peek(parts.runs, 0) != _peek(parts.tally, _NUMBER):
+            break
+    return False
+
+
+@routine
+def first_part(parts: Parts) -> int:
+    """Claim a part; -1 when none is left."""
+    while True:
+        part: int = _fetch_add(parts.tally, _CLAIMED, 1)
+        if part == 0 and _peek(parts.tally, _NUMBER) == 0:
+            _set(parts.tally, _NUMBER, _fetch_add(parts.runs, 0, 1) + 1)
+        if halted(parts):
+            return -1
+        if part < parts.total:
+            return part
+        if not (parts.helping and _reopens(parts)):
+            return -1
 
 
 @inline
-def first_part(parts: Parts) -> int:
-    """Claim a part; -1 when none is left."""
-    part: int = _fetch_add(parts.tally, _CLAIMED, 1)
-    if part == 0:
-        _fetch_add(parts.tally, _NUMBER, _fetch_add(parts.passes, 0, 1) + 1)
-    if part < parts.total and not halted(parts):
-        return part
-    if parts.lingers:
-        _await_next_pass(parts)
-    return -1
+def may_reopen(parts: Parts) -> bool:
+    """For a thread that has found no part left: whether it is the caller's, and every part is finished."""
+    return not parts.helping and _finishes_soon(parts.tally, parts.total)
+
+
+@inline
+def reopen(parts: Parts) -> None:
+    """Begin another pass over the rows, with no Python between. The helpers just find more parts."""
+    _set(parts.tally, _FINISHED, 0)
+    _set(parts.tally, _CLAIMED, 0)
 
 
 @inline

@@ -7,7 +7,7 @@ import numpy as np
 from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers, Singles
 from kmeansd_kernels.backends.cpu.frame import INFINITY
 from kmeansd_kernels.backends.cpu.groups import Groups
-from kmeansd_kernels.backends.cpu.labeller import list_bits
+from kmeansd_kernels.backends.cpu.labeller import first_bits, list_bits
 from kmeansd_kernels.native.jit import allocating, inline
 from kmeansd_kernels.native.squares import row_minima
 from kmeansd_kernels.native.vectors import (
@@ -94,7 +94,7 @@ def _list_places(block: Block, group: int, count: int) -> int:
     for first in range(0, count, 64):
         needs = load(block.needs, group // LANES * block.needs.shape[1] + first, 64)
         mask = bits((needs & (1 << group % LANES)) != 0)
-        found = list_bits(mask & (1 << count - first) - 1 if count - first < 64 else mask, first, places, found)
+        found = list_bits(mask & first_bits(count - first), first, places, found)
     if found:
         store(places, found, splat(places[found - 1], 8))
     return found

@@ -24,6 +24,7 @@ class Groups(NamedTuple):
     scales: Singles  # (slots,)
     squares: Singles  # (slots,); infinite in unused slots
     drift: Singles  # (groups, rounded up to LANES): the sum over passes of each group's longest step
+    longest: Singles  # (1,): the greatest length of a centre
 
 
 def new_groups(k: int, width: int, most_groups: int) -> Groups:
@@ -39,6 +40,7 @@ def new_groups(k: int, width: int, most_groups: int) -> Groups:
         np.zeros(slots, np.float32),
         np.full(slots, INFINITY),
         np.zeros(round_up(slots // size, LANES), np.float32),
+        np.zeros(1, np.float32),
     )
 
 
@@ -71,8 +73,8 @@ def _gap(framed: Singles, first: int, second: int) -> Single:
 
 
 @kernel
-def follow(centers: Centers, groups: Groups, fresh: bool) -> Single:
-    """Take in the centres' latest moves. Returns the length of the longest centre."""
+def follow(centers: Centers, groups: Groups, fresh: bool) -> None:
+    """Take in the centres' latest moves."""
     k, stride = centers.framed.shape
     values, longest = np.zeros(2 * groups.pairs.shape[1], np.float32), np.float32(0)
     for first in range(0, k, groups.size):
@@ -84,10 +86,10 @@ def follow(centers: Centers, groups: Groups, fresh: bool) -> Single:
                 for column in range(0, stride, 8):
                     store(values, column, load(centers.framed, center * stride + column, 8))
                 pairs = pointer(groups.pairs, slot * groups.pairs.shape[1])
-                groups.scales[slot], groups.squares[slot], _ = quantize(values, pairs)
+                groups.scales[slot], groups.squares[slot] = quantize(values, pairs)
                 for pair in range(groups.panels.shape[1]):
                     groups.panels[slot // LANES, pair, slot % LANES] = pairs[pair]
             longest = max(longest, groups.squares[slot])
         group = first // groups.size
         groups.drift[group] = 0 if fresh else (groups.drift[group] + step) * ROUND_UP
-    return np.sqrt(longest)
+    groups.longest[0] = np.sqrt(longest)

@@ -1,4 +1,4 @@
-"""What the two filters share: the state that lasts from one assignment to the next."""
+"""What the filters share: the state that lasts from one assignment to the next."""
 
 import time
 from abc import ABC, abstractmethod
@@ -7,16 +7,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, Labels, Numbers, plain
+from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers, plain
 from kmeansd_kernels.backends.cpu.frame import Centers, Frame, frame_for, move_centers, new_centers
 from kmeansd_kernels.backends.interface import Totals
-from kmeansd_kernels.native.jit import inline
-from kmeansd_kernels.native.source import Source
+from kmeansd_kernels.backends.means import cluster_means, leaves_empty
+from kmeansd_kernels.native.jit import inline, kernel
+from kmeansd_kernels.native.source import Source, locate, prefetch
 from kmeansd_kernels.native.sums import Ledger, move_row, new_ledger, recount, settle
-from kmeansd_kernels.native.threads import CYCLES_PER_SECOND, run_parts
+from kmeansd_kernels.native.threads import CYCLES_PER_SECOND, Parts, may_reopen, run_parts
 from kmeansd_kernels.native.vectors import Memory, lowest_bit, pointer
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
+
+
+class Hurry(NamedTuple):
+    """Lloyd's steps that a kernel may take by itself, since Python between passes costs as much as a small pass."""
+
+    centers: Floats  # (k, width): where they have led
+    steps_left: Indices  # (1,)
+    least_movement: float
+
+
+_NO_HURRY = Hurry(np.empty((0, 0)), np.zeros(1, np.int64), 0.0)
 
 
 class Pass(NamedTuple):
@@ -30,6 +42,24 @@ class Pass(NamedTuple):
     tied: Numbers  # (1,)
     norm: int
     fresh: bool  # the bounds hold nothing yet
+    hurry: Hurry
+
+
+@kernel
+def steps_on(parts: Parts, current: Pass) -> bool:
+    """After a pass: whether this thread has moved the centres to their means, and should begin another."""
+    centers, steps_left, least_movement = current.hurry
+    if steps_left[0] == 0 or not may_reopen(parts):
+        return False
+    sums, weights, moved, spoiled = settle(current.ledger, current.source.width)
+    totals = Totals(sums, weights, moved, 0)
+    means, movement = cluster_means(centers, totals, False)
+    if spoiled or movement <= least_movement or leaves_empty(totals):
+        return False
+    for at in range(means.size):
+        pointer(centers, 0)[at] = pointer(means, 0)[at]
+    steps_left[0] -= 1
+    return bool(steps_left[0] > 0 and move_centers(current.centers, centers, current.frame, current.norm))
 
 
 @inline
@@ -38,6 +68,19 @@ def set_label(current: Pass, part: int, row: int, label: int) -> None:
     if slot[0] != label:
         move_row(current.source, current.ledger, part, row, slot[0], label)
         slot[0] = label
+
+
+@inline
+def prefetch_row(source: Source, row: int) -> None:
+    """Its start, from which the CPU reads on by itself."""
+    address = locate(source, row).address
+    for byte in range(0, min(source.width * source.itemsize + 63, 512), 64):
+        prefetch(address + byte)
+
+
+@inline
+def first_bits(count: int) -> int:
+    return (1 << count) - 1 if count < 64 else -1
 
 
 @inline
@@ -76,27 +119,41 @@ class Labeller(ABC):
         self._fresh, self._passes = True, 0
 
     def assign(self, source: Source, centers: Floats) -> Totals:
-        centers = plain(centers)
-        if not move_centers(self.centers, centers, self._frame, self._norm):
-            self._reframe(frame_for(self._points, source, centers))
-            move_centers(self.centers, centers, self._frame, self._norm)
-        tied = np.zeros(1, np.uint8)
-        self._label(Pass(source, self._frame, self.centers, self._ledger, self.labels, tied, self._norm, self._fresh))
+        tied = self._pass(source, plain(centers), _NO_HURRY)
         sums, weights, moved, spoiled = settle(self._ledger, source.width)
         if spoiled:
             sums, weights = recount(source, self._ledger, self.labels, self._watch)
         # After an upheaval, such as a restart, the groups of centres no longer fit and the bounds are worth little.
-        self._fresh = self._passes > 0 and 2 * moved > source.rows
+        self._fresh = self._passes > 1 and 2 * moved > source.rows
+        return Totals(sums, weights, moved, tied)
+
+    def hurry(self, source: Source, centers: Floats, most_steps: int, least_movement: float) -> tuple[Floats, int]:
+        if self._fresh or most_steps < 2:
+            return centers, 0
+        hurry = Hurry(centers.copy(), np.full(1, most_steps), least_movement)
+        self._pass(source, hurry.centers, hurry)
+        return hurry.centers, most_steps - int(hurry.steps_left[0])
+
+    def _pass(self, source: Source, centers: Floats, hurry: Hurry) -> int:
+        """Returns whether there was a tie."""
+        if not move_centers(self.centers, centers, self._frame, self._norm):
+            self._reframe(frame_for(self._points, source, centers))
+            move_centers(self.centers, centers, self._frame, self._norm)
+        tied = np.zeros(1, np.uint8)
+        self._label(
+            Pass(source, self._frame, self.centers, self._ledger, self.labels, tied, self._norm, self._fresh, hurry)
+        )
         self._passes += 1
-        return Totals(sums, weights, moved, int(tied[0]))
+        return int(tied[0])
 
     def _reframe(self, frame: Frame) -> None:
         self._frame, self._fresh = frame, True
 
     def _run(self, work: Callable[..., None], current: Pass, *state: Any) -> None:
         began, parts = time.perf_counter(), len(self._ledger.changes)
-        threads = run_parts(work, current.source.rows, parts, self._cycles, self._watch, current, *state)
-        self._cycles = (time.perf_counter() - began) * threads * CYCLES_PER_SECOND  # the best guess at the next pass
+        passes = max(int(current.hurry.steps_left[0]), 1)
+        threads = run_parts(work, current.source.rows, parts, self._cycles * passes, self._watch, current, *state)
+        self._cycles = (time.perf_counter() - began) * threads * CYCLES_PER_SECOND / passes  # a guess at the next
 
     @abstractmethod
     def _label(self, current: Pass) -> None: ...

@@ -4,7 +4,6 @@ A CPU multiplies twice as many of these as float32s, and their dot products are 
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from kmeansd_kernels.native.vectors import (
     convert,
     load,
     maximum,
+    minimum,
     multiply_add,
     pair_products,
     splat,
@@ -30,13 +30,8 @@ from kmeansd_kernels.native.vectors import (
 
 CHUNK = 2 * LANES  # columns in one vector of pairs
 _LENGTH = np.float32(32000)  # of every quantized vector: no entry overflows 16 bits, and no dot product 32
+_ZERO, _ONE, _TWO = np.arange(3, dtype=np.float32)
 _SCORE_ERROR = np.float32(48 * ROUNDING)  # a score's rounding, against the squares of its row's length and its distance
-
-
-class Quantized(NamedTuple):
-    scale: Single
-    square: Single  # of the quantized vector's length
-    length: Single  # of the original
 
 
 def relative_error(width: int) -> Single:
@@ -45,9 +40,9 @@ def relative_error(width: int) -> Single:
 
 
 @inline
-def quantize(values: Singles, pairs: Memory) -> Quantized:
-    """`values` is padded with zeros to whole chunks."""
-    squares = splat(np.float32(0), CHUNK)
+def quantize(values: Singles, pairs: Memory) -> tuple[Single, Single]:
+    """`values` is padded with zeros to whole chunks. Returns the scale, and the square of the quantized length."""
+    squares = splat(_ZERO, CHUNK)
     for column in range(0, len(values), CHUNK):
         squares = multiply_add(load(values, column, CHUNK), load(values, column, CHUNK), squares)
     length = max(np.sqrt(total(squares)), TINY)
@@ -56,8 +51,13 @@ def quantize(values: Singles, pairs: Memory) -> Quantized:
         chunk = as_pairs(convert(load(values, column, CHUNK) * gain, np.int32))
         products += pair_products(chunk, chunk)
         store(pairs, column >> 1, chunk)
-    scale = length * (np.float32(1) / _LENGTH)
-    return Quantized(scale, np.float32(total(products)) * scale * scale, length)
+    scale = length * (_ONE / _LENGTH)
+    return scale, np.float32(total(products)) * scale * scale
+
+
+@inline
+def length_of(scale: Vector) -> Vector:
+    return scale * _LENGTH
 
 
 @inline
@@ -73,25 +73,25 @@ def dot_product(first: Memory, second: Memory, pairs: int) -> Single:
 
 
 @inline
-def distance_above(score: Single, length: Single, error: Single) -> Single:
-    root = np.sqrt(np.maximum(score, np.float32(0)) + _SCORE_ERROR * length * length)
-    return (root + np.float32(2) * error * length) * (np.float32(1) + np.float32(2) * error)
+def distance_above(score: Vector, length: Vector, error: Single) -> Vector:
+    root = square_root(maximum(score, _ZERO) + _SCORE_ERROR * length * length)
+    return (root + _TWO * error * length) * (_ONE + _TWO * error)
 
 
 @inline
-def distances_below(scores: Vector, length: Single, error: Single) -> Vector:
-    roots = square_root(maximum(scores - length * length * _SCORE_ERROR, 0))
-    return maximum(roots * (np.float32(1) - error) - length * (np.float32(2) * error), 0)
+def distance_below(score: Vector, length: Vector, error: Single) -> Vector:
+    root = square_root(maximum(score - length * length * _SCORE_ERROR, _ZERO))
+    return maximum(root * (_ONE - error) - length * (_TWO * error), _ZERO)
 
 
 @inline
-def score_margin(distance: Single, length: Single, longest_center: Single, error: Single) -> Single:
+def score_margin(distance: Vector, length: Vector, longest_center: Single, error: Single) -> Vector:
     """How far the truly nearest centre's score can be above the least score, if that is within `distance`.
 
     The row's own error counts only along the line between the two centres, which makes this far tighter than the
     bounds above when the centres crowd together.
     """
-    row_error, center_error = error * length, error * min(longest_center, length + distance)
-    crossed = np.float32(4) * (row_error * min(longest_center, distance) + center_error * distance)
-    rounding = np.float32(2) * _SCORE_ERROR * (length * length + distance * distance)
+    row_error, center_error = error * length, error * minimum(longest_center, length + distance)
+    crossed = _TWO * _TWO * (row_error * minimum(longest_center, distance) + center_error * distance)
+    rounding = _TWO * _SCORE_ERROR * (length * length + distance * distance)
     return crossed + (row_error + center_error) * (row_error + center_error) + rounding

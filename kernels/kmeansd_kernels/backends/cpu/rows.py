@@ -16,10 +16,12 @@ from kmeansd_kernels.backends.cpu.gaps import (
     measure_parts,
     try_candidates,
 )
+from kmeansd_kernels.backends.cpu.kept import kept_bytes
 from kmeansd_kernels.backends.cpu.labeller import Labeller
+from kmeansd_kernels.backends.cpu.middle import MiddleLabeller
 from kmeansd_kernels.backends.cpu.narrow import NarrowLabeller
 from kmeansd_kernels.backends.cpu.room import affordable
-from kmeansd_kernels.backends.cpu.wide import BOUNDS_BUDGET, KEPT_BUDGET, WideLabeller
+from kmeansd_kernels.backends.cpu.wide import BOUNDS_BUDGET, WideLabeller
 from kmeansd_kernels.backends.interface import Costs, Rows, Totals
 from kmeansd_kernels.native.source import Source, source_of
 from kmeansd_kernels.native.sums import ledger_budget
@@ -32,9 +34,11 @@ _MOST_KEPT_GAPS = 1 << 22
 _SPACER = 8  # values between the totals of two parts, so that threads do not share a cache line
 
 
-def is_wide(width: int, k: int, norm: int) -> bool:
-    """The wide filter pays more for each row and less for each distance."""
-    return norm == 2 and (width - 3) * (k + 5) >= 5600
+def filter_for(width: int, k: int, norm: int) -> type[Labeller]:
+    """Each pays more for a row than the one before, and less for a distance."""
+    if norm == 2 and (width - 4) * (k - 16) >= 5600 and k > 16:
+        return WideLabeller
+    return MiddleLabeller if norm == 2 and width >= 20 else NarrowLabeller
 
 
 def cpu_memory(count: int, width: int, k: int, norm: int) -> int:
@@ -42,10 +46,10 @@ def cpu_memory(count: int, width: int, k: int, norm: int) -> int:
     state = 8 * count + 8 * min(count, _MOST_KEPT_GAPS)
     state += min(ledger_budget(count, width), 2 * min(count, 1024 * k) * (width + 16))
     state += 96 * k * (width + 16)
-    if is_wide(width, k, norm):
+    kind = filter_for(width, k, norm)
+    if kind is WideLabeller:
         state += min(count * k // 2, max(affordable(BOUNDS_BUDGET), 4 * count))
-        state += min(count * (2 * width + 48), affordable(KEPT_BUDGET))
-    return state
+    return state if kind is NarrowLabeller else state + kept_bytes(count, width)
 
 
 class CpuRows(Rows):
@@ -60,6 +64,9 @@ class CpuRows(Rows):
     def assign(self, centers: Floats) -> Totals:
         self._costs, self._gaps = None, np.empty(0)
         return self._labeller("all", self._source, centers).assign(self._source, centers)
+
+    def hurry(self, centers: Floats, most_steps: int, least_movement: float) -> tuple[Floats, int]:
+        return self._labeller("all", self._source, centers).hurry(self._source, centers, most_steps, least_movement)
 
     def sample_totals(self, indices: Indices, centers: Floats) -> Totals:
         source = self._source._replace(rows=len(indices), picks=plain(indices, np.int64))
@@ -136,7 +143,7 @@ class CpuRows(Rows):
         if role in self._labellers and not self._labellers[role].suits(source, centers):
             del self._labellers[role]  # frees its memory before the next one's is taken
         if role not in self._labellers:
-            kind = WideLabeller if is_wide(source.width, len(centers), self.norm) else NarrowLabeller
+            kind = filter_for(source.width, len(centers), self.norm)
             self._labellers[role] = kind(self.points, source, centers, self.norm, self.watch)
         return self._labellers[role]
 
@@ -151,5 +158,5 @@ class CpuRows(Rows):
         return padded
 
     def _run(self, work: Callable[..., None], gaps_per_row: int, *arguments: Any) -> None:
-        cycles = self.points.count * gaps_per_row * (8 + self.points.width / 2)
+        cycles = self.points.count * gaps_per_row * (20 + self.points.width)
         run_parts(work, self.points.count, self._parts, cycles, self.watch, self._source, *arguments)

@@ -12,20 +12,9 @@ from numba.extending import overload
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Totals
-from kmeansd_kernels.backends.small.tiles import (
-    ASSIGNED,
-    GAP,
-    Tiles,
-    add_center,
-    assign,
-    bind_to_tiles,
-    draw,
-    lay_out,
-    measure,
-    reset_gaps,
-    take,
-    trial_costs,
-)
+from kmeansd_kernels.backends.small.assignment import assign, hurry, measure
+from kmeansd_kernels.backends.small.gaps import add_center, draw, reset_gaps, trial_costs
+from kmeansd_kernels.backends.small.tiles import ASSIGNED, GAP, Tiles, bind_to_tiles, lay_out, take
 from kmeansd_kernels.native.jit import Function, kernel
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
@@ -34,8 +23,9 @@ MOST_WORK = 2_000_000  # rows × centres × (columns + 2): a pass then takes abo
 _NONE = np.empty(0)
 
 
-def is_small(count: int, width: int, k: int) -> bool:
-    return count * (k + 4) * (width + 2) <= MOST_WORK
+def is_small(count: int, width: int, k: int, seeding: bool = True) -> bool:
+    """Without `seeding`, which runs compiled only here, the tuned back end's bounds pay off sooner."""
+    return count * (k + 4) * (width + 2) * (1 if seeding else 6) <= MOST_WORK
 
 
 class SmallBackend(Backend):
@@ -56,6 +46,9 @@ class SmallRows(Rows):
     def assign(self, centers: Floats) -> Totals:
         self.watch.check()
         return assign(self.compiled, np.array(centers, order="C"))
+
+    def hurry(self, centers: Floats, most_steps: int, least_movement: float) -> tuple[Floats, int]:
+        return hurry(self.compiled, np.array(centers, order="C"), most_steps, least_movement)
 
     def measure(self) -> Costs:
         return measure(self.compiled)

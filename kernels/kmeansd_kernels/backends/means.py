@@ -1,0 +1,33 @@
+"""From an assignment's totals to the next centres."""
+
+import math
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.backends.interface import Totals
+from kmeansd_kernels.native.jit import inline, kernel
+
+
+@kernel
+def cluster_means(centers: Floats, totals: Totals, spherical: bool) -> tuple[Floats, float]:
+    """A centre stays where it is if it has no rows or, on the sphere, if their directions cancel."""
+    means, movement = centers.copy(), 0.0
+    for center in range(len(centers)):
+        divisor = weight = totals.weights[center]
+        if spherical:
+            divisor = math.sqrt(np.sum(totals.sums[center] ** 2))
+        if divisor > weight * 1e-12:
+            for column in range(centers.shape[1]):
+                means[center, column] = totals.sums[center, column] / divisor
+            for column in range(centers.shape[1]):
+                movement += weight * (means[center, column] - centers[center, column]) ** 2
+    return means, movement
+
+
+@inline
+def leaves_empty(totals: Totals) -> bool:
+    empty = False
+    for weight in totals.weights:
+        empty |= weight == 0
+    return empty
