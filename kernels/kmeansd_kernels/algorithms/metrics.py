@@ -19,13 +19,13 @@ from kmeansd_kernels.fit import Metrics
 from kmeansd_kernels.native.jit import kernel
 from kmeansd_kernels.native.pairs import (
     BLOCK,
-    EUCLIDEAN,
     GROUP,
     block_count,
     block_distances,
     distances_by_label,
     tiled,
 )
+from kmeansd_kernels.native.steps import EUCLIDEAN
 from kmeansd_kernels.native.sums import sums_by_label
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, run_parts
 from kmeansd_kernels.watch import Watch
