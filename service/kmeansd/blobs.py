@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-from numpy.lib import format as npy_format
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from kmeansd.inputs.npy import npy_header
 from kmeansd.limits import DEFAULT_LIMITS
 from kmeansd_kernels.arrays import Floats
 
@@ -54,9 +54,9 @@ class Blobs(BaseModel):
         centers = rng.uniform(-10, 10, (count, width)) if isinstance(self.centers, int) else np.array(self.centers)
         rows, step = count * self.rows_per_center, max(_BLOCK_VALUES // width, 1)
         with path.open("wb") as file:
-            npy_format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": (rows, width)})
+            file.write(npy_header(np.dtype(np.float64), (rows, width)))
             for first in range(0, rows, step):
                 check()
                 block = centers[np.arange(first, min(first + step, rows)) % count]
-                file.write((block + self.std * rng.standard_normal(block.shape)).astype("<f8", copy=False).data)
+                file.write((block + self.std * rng.standard_normal(block.shape)).data)
         return centers

@@ -1,5 +1,6 @@
 """Every failure that is expected. Messages are written for the person who sent the data."""
 
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -94,6 +95,18 @@ class QueueFullError(OverloadedError):
 class DiskFullError(KmeansdError):
     status = 507
     title = "Disk full"
+
+
+def explain(error: BaseException) -> KmeansdError | None:
+    """The failure as a user should hear of it; None if it is a fault in kmeansd."""
+    if isinstance(error, KmeansdError):
+        return error
+    code = error.errno if isinstance(error, OSError) else None
+    if isinstance(error, MemoryError) or code == errno.ENOMEM:
+        return OverloadedError("The server ran out of memory on this request.")
+    if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return DiskFullError("The server's disk is full, so nothing new was stored. Delete datasets or jobs.")
+    return None
 
 
 @contextmanager

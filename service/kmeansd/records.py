@@ -1,12 +1,11 @@
 """What the service says about stored things and failures. The server writes these, and the client reads them."""
 
-import errno
 from datetime import datetime
 from typing import Generic, Literal, Self, TypeVar, get_args
 
 from pydantic import BaseModel, Field
 
-from kmeansd.errors import DiskFullError, KmeansdError, OverloadedError
+from kmeansd.errors import KmeansdError, explain
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 SourceKind = Literal["matrix", "table", "image"]
@@ -38,18 +37,6 @@ class Problem(BaseModel):
                 return kind(self.detail)
             kinds += kind.__subclasses__()
         return KmeansdError(self.detail)
-
-
-def explain(error: BaseException) -> KmeansdError | None:
-    """The failure as a user should hear of it; None if it is a fault in kmeansd."""
-    if isinstance(error, KmeansdError):
-        return error
-    code = error.errno if isinstance(error, OSError) else None
-    if isinstance(error, MemoryError) or code == errno.ENOMEM:
-        return OverloadedError("The server ran out of memory on this request.")
-    if code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return DiskFullError("The server's disk is full, so nothing new was stored. Delete datasets or jobs.")
-    return None
 
 
 class Record(BaseModel):

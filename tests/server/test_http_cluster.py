@@ -146,6 +146,14 @@ def test_a_form_reads_the_same_however_it_is_cut(file, value, step):
     assert form.fields == [("sheet", value)]
 
 
+def test_a_large_body_reads_the_same_declared_chunked_or_in_a_form(http, client):
+    rows = np.tile(POINTS, (60_000, 1))
+    for content in (npy(rows), json.dumps((rows + 1e-9).tolist()).encode()):
+        for request in ({"content": content}, {"content": iter([content])}, {"files": {"file": content}}):
+            assert http.post("/v1/cluster?k=2", **request).json()["labels"] == LABELS * 60_000
+    assert client.cluster(rows, k=2, weights=np.ones(len(rows))).labels.tolist() == LABELS * 60_000
+
+
 @pytest.mark.parametrize("chunked", [False, True])
 def test_an_offer_of_http2_is_declined_and_the_body_kept(http, chunked):
     offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}

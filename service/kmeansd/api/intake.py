@@ -1,5 +1,7 @@
 """From a body to rows and options: in memory for an answer now, or in a folder for later."""
 
+import mmap
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from kmeansd.options import READING_OPTIONS
 from kmeansd.storage.disk import require_room
 
 _HEAD_BYTES = 1024
+_HUGE_BYTES = 2**22
 _CHECK_BYTES = 2**22
 _FEW_RECORDS = 32
 _FEW_STRINGS = 128
@@ -27,12 +30,17 @@ def read_if_trivial(service: Service, body: Body) -> Request | None:
 
 
 def read_into_memory(service: Service, body: Body, work: Work) -> Request:
-    content, claimed = bytearray(), 0
-    for piece in body.content(work.claim):
-        content += piece
-        if len(content) > claimed:
-            claimed = max(len(content), body.declared_size)
-            work.claim.resize(claimed + memory_to_read(bytes(content[:_HEAD_BYTES]), claimed, service.limits))
+    content: bytearray | mmap.mmap = bytearray()
+    head, size, claimed = b"", 0, 0
+    for piece in filter(None, body.content(work.claim)):
+        head += piece[: _HEAD_BYTES - len(head)]
+        if (end := size + len(piece)) > claimed:
+            claimed = max(end, body.declared_size)
+            work.claim.resize(claimed + memory_to_read(head, claimed, service.limits))
+            content = content or _room_for(body.declared_size)
+        content[size:end], size = piece, end
+    if isinstance(content, mmap.mmap):
+        content.resize(size)  # a form's file is shorter than the form
     return read_request(content, body.fields(), service.limits, work.watch)
 
 
@@ -65,6 +73,16 @@ def rows_of(service: Service, request: Request, work: Work) -> tuple[Source, int
     if isinstance(source, Matrix):
         return source, source.values.nbytes
     return source, source.cells.nbytes if isinstance(source, Table) else source.inverse.nbytes
+
+
+def _room_for(size: int) -> bytearray | mmap.mmap:
+    """Huge pages where Linux has them: faulting in small ones takes longer than receiving the bytes."""
+    if size < _HUGE_BYTES or not hasattr(mmap, "MADV_HUGEPAGE"):
+        return bytearray()
+    room = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    with suppress(OSError):
+        room.madvise(mmap.MADV_HUGEPAGE)
+    return room
 
 
 def _require_memory(service: Service, head: bytes, size: int, limits: Limits) -> None:

@@ -2,16 +2,18 @@
 
 import io
 import os
+import secrets
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.lib import format as npy_format
 
 from kmeansd.archive import to_json
 from kmeansd.ids import kind_of
+from kmeansd.inputs.npy import npy_header
 from kmeansd.inputs.objects import read_object
 from kmeansd.inputs.source import Matrix, Table
 from kmeansd.options import Options
@@ -31,10 +33,23 @@ def encode(data: Any, options: Options) -> Payload:
     pieces, size = _content(data, options)
     fields = {name: value if isinstance(value, str) else to_json(value).decode() for name, value in given.items()}
     if sum(map(len, fields.values())) > _LONGEST_QUERY:
-        return lambda: {"data": fields, "files": {"file": b"".join(pieces())}}
+        return _form(fields, pieces, size)
     if size <= _PIECE_BYTES:
         return lambda: {"params": fields, "content": b"".join(pieces())}
     return lambda: {"params": fields, "content": pieces(), "headers": {"Content-Length": str(size)}}
+
+
+def _form(fields: dict[str, str], pieces: Callable[[], Iterator[bytes]], size: int) -> Payload:
+    """httpx's own multipart would need the rows in one piece, or in a file."""
+    boundary = secrets.token_hex(16)
+    opening = f'--{boundary}\r\nContent-Disposition: form-data; name="{{}}"\r\n\r\n'
+    head = "".join([*(f"{opening.format(name)}{value}\r\n" for name, value in fields.items()), opening.format("file")])
+    before, after = head.encode(), f"\r\n--{boundary}--\r\n".encode()
+    headers = {
+        "Content-Type": f"multipart/form-data; boundary={boundary}",
+        "Content-Length": str(len(before) + size + len(after)),
+    }
+    return lambda: {"content": chain([before], pieces(), [after]), "headers": headers}
 
 
 def _content(data: Any, options: Options) -> tuple[Callable[[], Iterator[bytes]], int]:
@@ -46,7 +61,7 @@ def _content(data: Any, options: Options) -> tuple[Callable[[], Iterator[bytes]]
     if not isinstance(data, bytes):
         source = read_object(data, options)
         if isinstance(source, Matrix):
-            header = _npy_header(source)
+            header = npy_header(source.values.dtype, source.values.shape)
             return partial(_npy_pieces, header, source), len(header) + source.values.nbytes
         assert isinstance(source, Table)  # only files are pictures
         data = _arrow(source)
@@ -56,13 +71,6 @@ def _content(data: Any, options: Options) -> tuple[Callable[[], Iterator[bytes]]
 def _file_pieces(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         yield from iter(partial(file.read, _PIECE_BYTES), b"")
-
-
-def _npy_header(matrix: Matrix) -> bytes:
-    header = io.BytesIO()
-    layout = {"descr": matrix.values.dtype.str, "fortran_order": False, "shape": matrix.values.shape}
-    npy_format.write_array_header_1_0(header, layout)
-    return header.getvalue()
 
 
 def _npy_pieces(header: bytes, matrix: Matrix) -> Iterator[bytes]:

@@ -3,6 +3,7 @@
 import io
 import math
 from tokenize import TokenError
+from typing import Any
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -12,6 +13,13 @@ from kmeansd.inputs.body import CURL_HINT, Buffer
 from kmeansd.inputs.source import Matrix
 
 _LONGEST_HEADER = 16_384
+
+
+def npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    """What goes before the values, for a file that is written a block of rows at a time."""
+    header = io.BytesIO()
+    npy_format.write_array_header_1_0(header, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+    return header.getvalue()
 
 
 def read_npy(body: Buffer) -> Matrix:

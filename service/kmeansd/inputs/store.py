@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 import orjson
-from numpy.lib import format as npy_format
 
 from kmeansd.archive import check_version
 from kmeansd.inputs.body import GZIP_MAGIC, Buffer, inflate_into, map_file
-from kmeansd.inputs.npy import read_npy
+from kmeansd.inputs.npy import npy_header, read_npy
 from kmeansd.inputs.read import Request, format_of, memory_to_read, read_request
 from kmeansd.inputs.source import Matrix, Picture, Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
@@ -101,8 +100,7 @@ def _save_by_rows(values: Numbers, path: Path) -> None:
     """A matrix in column order, as pandas gives, would be copied whole by every fit."""
     step = max(1, _BLOCK_BYTES // values[0].nbytes)
     with path.open("wb") as file:
-        header = {"descr": values.dtype.str, "fortran_order": False, "shape": values.shape}
-        npy_format.write_array_header_1_0(file, header)
+        file.write(npy_header(values.dtype, values.shape))
         for start in range(0, len(values), step):
             file.write(np.ascontiguousarray(values[start : start + step]).data)
 

@@ -4,9 +4,9 @@ import threading
 from collections.abc import Callable
 from contextlib import closing
 
+from kmeansd.errors import explain
 from kmeansd.jobs.supervisor import Supervisor
 from kmeansd.logs import log, log_failure
-from kmeansd.records import explain
 from kmeansd.settings import Settings
 from kmeansd.storage.store import Store
 

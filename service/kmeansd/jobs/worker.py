@@ -11,11 +11,12 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from kmeansd import logs, outputs
+from kmeansd.errors import explain
 from kmeansd.jobs.messages import Done, Task
 from kmeansd.jobs.stored_outcome import save_outcome
 from kmeansd.memory import MemoryBudget
 from kmeansd.process import keep_lean
-from kmeansd.records import Problem, Progress, explain
+from kmeansd.records import Problem, Progress
 from kmeansd.settings import Settings
 from kmeansd.storage import files
 from kmeansd.storage.folders import make_durable
