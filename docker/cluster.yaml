@@ -1,4 +1,4 @@
-# KMEANSD_DB_PASSWORD=... docker compose -f docker/cluster.yaml up     (see docs/scaling.md)
+# docker compose -f docker/cluster.yaml up     with KMEANSD_DB_PASSWORD in docker/.env (see docs/scaling.md)
 name: kmeansd-cluster
 
 x-kmeansd: &kmeansd
@@ -8,6 +8,9 @@ x-kmeansd: &kmeansd
     KMEANSD_DATABASE_URL: postgresql://kmeansd@postgres/kmeansd
     PGPASSWORD: &password ${KMEANSD_DB_PASSWORD:?choose a password for the database}
     KMEANSD_DASK_SCHEDULER: tcp://scheduler:8786
+    # Unset, every container counts on all of the machine's cores and memory.
+    KMEANSD_THREADS: ${KMEANSD_THREADS:-}
+    KMEANSD_MAX_MEMORY_BYTES: ${KMEANSD_MAX_MEMORY_BYTES:-}
   volumes:
     - data:/data
   networks: [inside]
@@ -56,7 +59,9 @@ services:
 
   dask-worker:
     <<: *dask
-    command: [worker, "tcp://scheduler:8786", --memory-limit, "0", --no-dashboard, --dashboard-address, "127.0.0.1:0"]
+    command: >-
+      worker tcp://scheduler:8786 --nthreads ${KMEANSD_THREADS:-0} --memory-limit 0
+      --no-dashboard --dashboard-address 127.0.0.1:0
     volumes:
       - data:/data:ro
     depends_on: [scheduler]
@@ -74,6 +79,7 @@ services:
       test: [CMD, pg_isready, --host, 127.0.0.1, --username, kmeansd]
       interval: 2s
       retries: 30
+    stop_grace_period: 20s
     restart: unless-stopped
 
 networks:

@@ -1,4 +1,4 @@
-"""What a fit leaves behind: enough to label new rows, or to carry on. docs/inputs.md describes the file."""
+"""What a fit leaves behind: enough to label new rows, or to carry on. docs/storage.md describes the file."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Every setting, declared once. Each is read from the variable `KMEANSD_<NAME>`; docs/settings.md lists them."""
+"""Every setting, declared once. Each is read from the variable `KMEANSD_<NAME>`; docs/server.md lists them."""
 
 import os
 from pathlib import Path

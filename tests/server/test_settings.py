@@ -8,7 +8,7 @@ from tests.servers import ROOT, Command
 
 
 def test_every_setting_has_help_and_is_documented():
-    documented = re.findall(rf"^\| `{PREFIX}(\w+)` \|", (ROOT / "docs" / "settings.md").read_text(), re.M)
+    documented = re.findall(rf"^\| `{PREFIX}(\w+)` \|", (ROOT / "docs" / "server.md").read_text(), re.M)
     assert sorted(documented) == sorted(name.upper() for name in Settings.model_fields)
     assert all(field.description for field in Settings.model_fields.values())
 

@@ -1,4 +1,4 @@
-"""One method for each endpoint. docs/client.md has examples."""
+"""One method for each endpoint. docs/python.md has examples."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""A parsed source in a folder, memory-mapped when it is opened again. docs/inputs.md describes the files."""
+"""A parsed source in a folder, memory-mapped when it is opened again. docs/storage.md describes the files."""
 
 from collections.abc import Callable
 from pathlib import Path
