@@ -2,13 +2,12 @@
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.job import Job, Solution
+from kmeansd_kernels.algorithms.job import Job, Solution, distances_of
 from kmeansd_kernels.algorithms.metrics import metrics_of
 from kmeansd_kernels.algorithms.numbering import numbered
 from kmeansd_kernels.arrays import Floats
-from kmeansd_kernels.backends.interface import Rows
 from kmeansd_kernels.fit import Fit, Step
-from kmeansd_kernels.plan import Metric, Scaling
+from kmeansd_kernels.plan import Scaling
 
 
 def describe(job: Job, solution: Solution, scaling: Scaling | None, device: str) -> Fit:
@@ -17,7 +16,7 @@ def describe(job: Job, solution: Solution, scaling: Scaling | None, device: str)
     path_errors = [_error_at(job, centers, weight) for centers in job.path]
     if job.path:
         rows.assign(solution.centers)
-    distance, inertia = _summed_distances(job)
+    distance, inertia = job.summed_distances()
     distances = distances_of(rows, plan.metric) if plan.distances else None
     solution, labels, sizes = numbered(job, solution)
     centers, cluster_weights = solution.centers.copy(), solution.totals.weights.copy()
@@ -50,28 +49,9 @@ def describe(job: Job, solution: Solution, scaling: Scaling | None, device: str)
     return fit
 
 
-def distances_of(rows: Rows, metric: Metric) -> Floats:
-    distances = rows.distances()
-    if metric == "cosine":  # between unit vectors, 1 - cos is half the squared distance
-        distances *= distances
-        distances /= 2
-    return distances
-
-
-def _summed_distances(job: Job) -> tuple[float, float]:
-    """The weighted sums of the distances, in the job's metric, and of their squares."""
-    if not job.spherical:
-        costs = job.rows.measure()
-        return float(costs.distance.sum()), float(costs.squared.sum())
-    distances, weights = distances_of(job.rows, "cosine"), job.rows.points.weights
-    weighted = distances if weights is None else distances * weights
-    summed = float(weighted.sum())
-    return summed, float(np.multiply(weighted, distances, out=distances).sum())
-
-
 def _error_at(job: Job, centers: Floats, weight: float) -> float:
     job.rows.assign(centers)
-    return _summed_distances(job)[0] / weight
+    return job.summed_distances()[0] / weight
 
 
 def _unscaled(centers: Floats, scaling: Scaling | None) -> Floats:

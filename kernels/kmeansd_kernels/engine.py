@@ -6,7 +6,7 @@ from contextlib import closing
 import numpy as np
 
 from kmeansd_kernels.algorithms.districts import LEAST_CENTERS
-from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.job import Job, distances_of
 from kmeansd_kernels.algorithms.memory import method_memory
 from kmeansd_kernels.algorithms.solve import solve
 from kmeansd_kernels.arrays import Floats, Labels, Numbers
@@ -14,7 +14,7 @@ from kmeansd_kernels.backends import devices
 from kmeansd_kernels.backends.cpu.room import set_memory
 from kmeansd_kernels.backends.cpu.rows import cpu_memory
 from kmeansd_kernels.backends.interface import Backend
-from kmeansd_kernels.describe import describe, distances_of
+from kmeansd_kernels.describe import describe
 from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.fit import Fit
 from kmeansd_kernels.native.jit import on_first_compile

@@ -24,4 +24,6 @@ def rehearsal() -> Iterator[tuple[Floats, Plan]]:
         values = rng.random((rows, width))
         yield values, replace(plan, k=k, algorithm="batch", init="farthest")
         yield values, replace(plan, k=k, algorithm="batch")
-    yield values, replace(plan, k=8)
+    yield values, replace(plan, k=8)  # searches a projection
+    yield values, replace(plan, k=8, init="rows")
+    yield values[:70, :70], replace(plan, algorithm="medoids")  # keeps its distances

@@ -108,6 +108,42 @@ def test_noise_has_no_clusters(draw, shape):
     assert [score.k for score in forced.k_scores] == [3, 4, 5]
 
 
+@pytest.mark.parametrize("columns", [3, 400])
+def test_k_is_the_number_of_rows_that_are_repeated(columns):
+    rng = np.random.default_rng(0)
+    result = fit(rng.normal(size=(7, columns))[rng.integers(7, size=6000)])
+    assert (len(result.sizes), result.warnings) == (7, [])
+
+
+def test_k_is_found_among_many_noisy_columns():
+    assert len(fit(blobs(4000, 200, 12, spread=0.4)[0]).sizes) == 12
+
+
+def test_too_many_clusters_do_not_pass_for_noise():
+    result = fit(blobs(1200, 100, 80, spread=1)[0])
+    assert len(result.sizes) > 1
+    assert "Set k_max" in result.warnings[0]
+
+
+@pytest.mark.parametrize(("metric", "apart"), [("euclidean", 0), ("euclidean", 1e8), ("cosine", 0)])
+@pytest.mark.parametrize("columns", [4, 300])
+def test_k_scores_estimate_the_inertia_of_the_result(columns, metric, apart):
+    values, _ = blobs(2000, columns, 5)
+    values[1000:] += apart
+    result = fit(values, metric=metric)
+    inertias = {score.k: score.inertia for score in result.k_scores}
+    assert inertias[len(result.sizes)] == pytest.approx(result.inertia, rel=0.02)
+
+
+@pytest.mark.parametrize("scale", [1e-80, 1, 1e80])
+def test_wide_rows_keep_their_clusters_beside_a_wild_row_and_a_far_group(scale):
+    values, centers = blobs(4000, 300, 8, spread=0.5)
+    values[5], values[100:105] = 1e12, values[100:105] + 40
+    result = fit(values * scale, k=10)
+    assert result.sizes[-2:].tolist() == [5, 1]
+    assert missed_clusters(result.centroids[:8] / scale, centers) == 0
+
+
 def test_overlapping_rows_are_segmented_with_a_warning():
     result = fit(load_wine().data, scale="standard")
     assert len(result.sizes) == 3

@@ -143,6 +143,16 @@ def test_the_farthest_start_heeds_the_time_limit():
     assert hurried.start.error != pytest.approx(unhurried.start.error)
 
 
+def test_with_no_time_empty_clusters_are_filled_all_at_once():
+    values = np.repeat(blobs(1500, 3, 1)[0], 2, axis=0)
+    start = np.arange(900).reshape(300, 3) + 1000
+    unhurried, hurried = (fit(values, watch=Watch(seconds), init=start, max_iter=1) for seconds in (None, 1e-9))
+    assert_consistent(values, hurried)
+    assert (len(hurried.sizes), hurried.stopped) == (300, "time_limit")
+    assert hurried.sizes.min() > 0
+    assert hurried.inertia > unhurried.inertia
+
+
 @each_shape
 def test_cancelling_stops_the_fit(rows, columns):
     watch = Watch(on_progress=lambda progress: progress.done >= 2 and watch.cancel())

@@ -30,7 +30,7 @@ def test_rows_that_are_searched_whole_need_no_further_iteration():
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(
     count=st.integers(12, 700),
-    width=st.integers(2, 14),
+    width=st.integers(2, 14) | st.sampled_from([37, 70]),
     k=st.integers(1, 8),
     metric=st.sampled_from(list(SCIPY_NAMES)),
     init=st.sampled_from(["k-means++", "rows", "uniform", "partition", "farthest"]),
@@ -46,7 +46,7 @@ def test_no_single_swap_lowers_the_loss(count, width, k, metric, init, seed):
     assert_array_equal(fit.labels, distances[fit.medoids].argmin(axis=0))
     for place in range(k):
         others = distances[np.delete(fit.medoids, place)].min(axis=0, initial=np.inf)
-        assert (np.minimum(distances, others) @ weights).min() >= loss * (1 - 1e-9)
+        assert (np.minimum(distances, others) @ weights).min() >= loss * (1 - (1e-9 if width < 32 else 1e-6))
 
 
 def test_centroids_are_the_rows_bit_for_bit_after_scaling():

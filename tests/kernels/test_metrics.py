@@ -62,6 +62,20 @@ def test_units_change_nothing(scale, offset):
     assert scores(scored(values * scale + offset, k=4)) == pytest.approx(scores(scored(values, k=4)), rel=1e-5)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("apart", [0, 1e3, 1e7, 1e30])
+def test_wide_rows_are_scored_well_however_close_or_far(metric, apart):
+    values, rng = blobs(200, 70), np.random.default_rng(1)
+    values[:20], values[-1] = values[0], values[-1] + apart
+    values[100:] += min(apart, 1e7)
+    if metric == "cosine":
+        values /= np.linalg.norm(values, axis=1, keepdims=True)
+    labels = rng.integers(2, size=200) + np.arange(200) // 100 * 2
+    distances = cdist(values, values) if metric == "euclidean" else cdist(values, values, "sqeuclidean") / 2
+    wanted = reference.silhouette_score(distances, labels, metric="precomputed")
+    assert silhouettes(values, labels[None], metric, Watch()) == pytest.approx([wanted], abs=1e-6)
+
+
 def test_a_whole_weight_equals_a_repeat():
     values, weights = blobs(120, 3), np.random.default_rng(1).integers(0, 4, 120)
     fit = scored(values, weights, k=5)

@@ -55,7 +55,7 @@ def test_seven_points_at_the_end(algorithm):
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(
     k=st.integers(1, 20),
-    width=st.integers(2, 19),
+    width=st.integers(2, 19) | st.just(53),
     passes=st.integers(1, 3),
     spherical=st.booleans(),
     seed=st.integers(0, 99),

@@ -8,8 +8,7 @@ import numpy as np
 from kmeansd_kernels.algorithms.curve import Curve
 from kmeansd_kernels.algorithms.job import Job
 from kmeansd_kernels.algorithms.noise import Shape, noise_shape
-from kmeansd_kernels.algorithms.sampling import subset_for
-from kmeansd_kernels.algorithms.seeding import stand_in
+from kmeansd_kernels.algorithms.sampling import stand_in, subset_for
 from kmeansd_kernels.algorithms.silhouette import silhouettes
 from kmeansd_kernels.arrays import Indices
 from kmeansd_kernels.fit import KScore
@@ -20,6 +19,7 @@ _LEAST_ROWS_PER_CLUSTER = 20  # to search beyond the usual range
 _KNEE = 2.0
 # Noise can have knees this sharp, at a small k, when a few columns are far wider than the rest.
 _NOISE_KNEE = {"Gaussian cloud": 3.0, "uniform box": 5.0}
+_ANY_NOISE_KNEE = max(_NOISE_KNEE.values())
 # Silhouettes. Noise reaches 2/3 at most, on a line.
 _NO_SEPARATION, _WEAK, _CLEAR, _BEYOND_NOISE = 0.08, 0.35, 0.5, 0.75
 _MOST_IN_ONE_CLUSTER = 0.9
@@ -37,8 +37,9 @@ def choose_k(job: Job) -> int:
     with job.rows.watch.reserving(job.rows.watch.seconds_left / 2):
         curve, high = _traced(trying, low, usual, shape)
     tried = [k for k in curve.ks if max(low, 2) <= k <= high and not curve.is_exact(1)]
-    scores = _silhouettes(curve, tried)
-    job.k_scores = [_score(curve, k, scores.get(k), count) for k in [1] * (low == 1 or not tried) + tried]
+    scores = _silhouettes(curve, tried, count)
+    listed = [1] * (low == 1 or not tried) + tried
+    job.k_scores = [KScore(k, curve.inertia(k), curve.calinski_harabasz(k, count), scores.get(k)) for k in listed]
     if not tried:
         if curve.is_exact(1) and high > 1 and not plan.k_min:
             job.warnings.append("All the rows are the same, so k is 1.")
@@ -46,15 +47,18 @@ def choose_k(job: Job) -> int:
 
     knees = [k for k in tried if curve.sharpness(k) >= _KNEE and scores[k] >= 0.6 * max(scores.values())]
     if knees:
-        k = max(knees, key=lambda k: curve.calinski_harabasz(k, count))
+        k = max(knees, key=lambda k: math.inf if curve.is_exact(k) else curve.calinski_harabasz(k, count) or 0)
     else:
         k = max(tried, key=lambda k: (k <= usual, _is_balanced(curve, k), scores[k]))
+        if usual < high and scores.get(high, 0) > max(2 * scores[k], _NO_SEPARATION):
+            job.warnings.append(f"There may be more than {high} small clusters. Set k_max to look further.")
+            return k
     return _judged(job, k, scores[k], curve.sharpness(k), shape if scores[k] < _BEYOND_NOISE else None)
 
 
 def _judged(job: Job, k: int, silhouette: float, sharpness: float, shape: Shape | None) -> int:
     """Warn where the best k is not a good one, and give it up where the data is noise."""
-    if shape and (silhouette < _NO_SEPARATION or sharpness < (_NOISE_KNEE[shape] if k <= 9 else 3)):
+    if shape and sharpness < (_ANY_NOISE_KNEE if silhouette < _NO_SEPARATION else _NOISE_KNEE[shape] if k <= 9 else 3):
         finding = f"The data has no cluster structure: it looks like one {shape}"
         if (job.plan.k_min or 1) == 1:
             job.warnings.append(f"{finding}, so k is 1. Set k or k_min to divide it anyway.")
@@ -74,7 +78,7 @@ def _traced(job: Job, low: int, high: int, shape: Shape | None) -> tuple[Curve, 
     rows = min(points.count, int(_row_count(job)))
     furthest = high if job.plan.k_max else max(high, min(FURTHEST_K_MAX, rows // _LEAST_ROWS_PER_CLUSTER))
     while True:
-        curve = Curve(stand_in(job, max(1500, high * min(max(5 * points.width, 60), 100)), high))
+        curve = Curve(stand_in(job, max(1500, high * min(max(5 * points.width, 60), 100)), high), high)
         curve.extend_to(high, low)
         if high >= furthest or not _points_upward(curve, high, shape) or not job.rows.has_time():
             break
@@ -97,9 +101,8 @@ def _points_upward(curve: Curve, high: int, shape: Shape | None) -> bool:
 
 
 def _noise_shape(job: Job) -> Shape | None:
-    if _row_count(job) < _LEAST_NOISE_ROWS:
-        return None
-    return noise_shape(job.rows.take(_some_rows(job, max(_NOISE_ROWS, _NOISE_VALUES // job.rows.points.width))))
+    count, size = _row_count(job), max(_NOISE_ROWS, _NOISE_VALUES // job.rows.points.width)
+    return noise_shape(job.rows.take(_some_rows(job, size, count))) if count >= _LEAST_NOISE_ROWS else None
 
 
 def _row_count(job: Job) -> float:
@@ -109,29 +112,29 @@ def _row_count(job: Job) -> float:
     return float(points.weights.sum()) if job.plan.weights_are_counts else int(np.count_nonzero(points.weights))
 
 
-def _some_rows(job: Job, size: int) -> Indices:
-    """Rows that stand for the job's without needing weights."""
+def _some_rows(job: Job, size: int, count: float) -> Indices:
+    """Rows that need no weights to stand for the job's, which themselves stand for `count`."""
     points = job.rows.points
     if points.weights is None:
         if points.count <= size:
             return np.arange(points.count)
-    elif len(weighty := np.flatnonzero(points.weights)) <= size and np.ptp(points.weights[weighty]) == 0:
+    elif count == len(weighty := np.flatnonzero(points.weights)) <= size and np.ptp(points.weights[weighty]) == 0:
         return weighty
-    size = min(size, int(_row_count(job)))
+    size = min(size, int(count))
     return job.rows_at((np.arange(size) + job.rng.random(size) * (1 - 1e-9)) / size)
 
 
-def _silhouettes(curve: Curve, ks: list[int]) -> dict[int, float]:
+def _silhouettes(curve: Curve, ks: list[int], count: float) -> dict[int, float]:
     if not ks:
         return {}
     job = curve.job
     size = min(max(10 * ks[-1], _LEAST_SILHOUETTE_ROWS), _MOST_SILHOUETTE_ROWS)
-    picked = _some_rows(job, size)
+    picked = _some_rows(job, size, count)
     rows, labelings = subset_for(job.rows, picked, None, ks[-1]), np.empty((len(ks), len(picked)), np.int64)
     for labels, k in zip(labelings, ks, strict=True):
         rows.assign(curve.minima[k].centers)
         labels[:] = rows.labels()
-    found = silhouettes(job.rows.take(picked), labelings, job.plan.metric, job.rows.watch)
+    found = silhouettes(curve.sample.rows.take(picked), labelings, job.plan.metric, job.rows.watch)
     return {k: score or 0.0 for k, score in zip(ks, found, strict=True)}
 
 
@@ -139,8 +142,3 @@ def _is_balanced(curve: Curve, k: int) -> bool:
     """A few outliers against the rest has a fine silhouette, but is no segmentation."""
     weights = curve.minima[k].cluster_weights
     return bool(weights.max() <= _MOST_IN_ONE_CLUSTER * weights.sum())
-
-
-def _score(curve: Curve, k: int, silhouette: float | None, count: float) -> KScore:
-    score = curve.calinski_harabasz(k, count) if 1 < k < count else math.inf
-    return KScore(k, curve.minima[k].cost, score if math.isfinite(score) else None, silhouette)

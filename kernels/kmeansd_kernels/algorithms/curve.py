@@ -5,9 +5,11 @@ import math
 
 import numpy as np
 
+from kmeansd_kernels.algorithms.breathing import DRAWS, Effort, Minimum, descend, improved, inhale
 from kmeansd_kernels.algorithms.job import Job
 from kmeansd_kernels.algorithms.merging import merge_cheapest
-from kmeansd_kernels.algorithms.search import DRAWS, Minimum, Pace, breathe, descend, inhale
+from kmeansd_kernels.algorithms.metrics import calinski_harabasz
+from kmeansd_kernels.algorithms.projection import projected
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.interface import Rows
 from kmeansd_kernels.backends.small import portable
@@ -45,8 +47,9 @@ def _beyond(k: int) -> int:
 
 
 class Curve:
-    def __init__(self, job: Job) -> None:
-        self.job = job
+    def __init__(self, sample: Job, last: int) -> None:
+        self.sample, self.view = sample, projected(sample, last, with_leftover=True)
+        self.job = job = self.view.job
         first = job.rows.take(job.random_rows(1))
         self.minima = {1: descend(job.rows, first, 2, 0.0, job.spherical)}
         self.ks = [1]
@@ -82,7 +85,7 @@ class Curve:
         above = self.minima[self.ks[min(self.ks.index(k) + 1, len(self.ks) - 1)]]
         merged = merge_cheapest(above.centers, above.cluster_weights, k, spherical)
         start = min(start, descend(rows, merged, 4 * _STEPS, start.cost, spherical), key=lambda found: found.cost)
-        self.minima[k] = breathe(rows, start, self.job.rng.random((8, 6, DRAWS)), Pace(spherical, patience=2))
+        self.minima[k] = improved(self.job, start, Effort(rounds=8, added=6, patience=2))
 
     def _near_bend(self, k: int) -> float:
         at = self.ks.index(k)
@@ -100,14 +103,17 @@ class Curve:
                 self.minima[k] = found
         self.ks = sorted(self.minima)
 
+    def cost(self, k: int) -> float:
+        return self.minima[k].cost + self.view.leftover
+
     def is_exact(self, k: int) -> bool:
-        return self.minima[k].cost <= self._no_cost
+        return self.cost(k) <= self._no_cost
 
     def slope(self, low: int, high: int) -> float:
         """Of log inertia against log k, downward. For featureless data it is steady, at 2 over the dimension."""
         if self.is_exact(high):
             return 0.0 if self.is_exact(low) else math.inf
-        return max(math.log(self.minima[low].cost / self.minima[high].cost), 0.0) / math.log(high / low)
+        return max(math.log(self.cost(low) / self.cost(high)), 0.0) / math.log(high / low)
 
     def sharpness(self, k: int) -> float:
         """How many times steeper the curve is before k than after it.
@@ -124,7 +130,12 @@ class Curve:
             return before
         return before / max(self.slope(k, high), 1e-9) if high > k else 0.0
 
-    def calinski_harabasz(self, k: int, count: float) -> float:
-        if self.is_exact(k):
-            return math.inf
-        return (self.minima[1].cost / self.minima[k].cost - 1) * (count - k) / (k - 1)
+    def calinski_harabasz(self, k: int, count: float) -> float | None:
+        return calinski_harabasz(self.cost(1) - self.cost(k), 0 if self.is_exact(k) else self.cost(k), k, count)
+
+    def inertia(self, k: int) -> float:
+        """In the job's metric, as a fit reports it."""
+        if not self.job.spherical:
+            return self.cost(k)
+        self.sample.rows.assign(self.view.lifted(self.minima[k].centers))
+        return self.sample.summed_distances()[1]

@@ -8,10 +8,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from kmeansd_kernels.algorithms.breathing import descend
 from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.members import distinct, members_of
 from kmeansd_kernels.algorithms.merging import merge_cheapest
 from kmeansd_kernels.algorithms.sampling import draw_in_layers, even_sample, subset_for
-from kmeansd_kernels.algorithms.search import descend
 from kmeansd_kernels.arrays import Floats, Indices
 
 LEAST_CENTERS = 200
@@ -30,9 +31,8 @@ def district_centers(job: Job, k: int) -> Floats:
     # of their own, or their cost would win their neighbours all the centres.
     _, weights, _, outlying = draw_in_layers(job, coarse.centers, k // 4)[-1]
     labels, count = rows.labels(), len(weights)
-    order = np.argsort(labels.astype(np.min_scalar_type(count)), kind="stable")
-    districts = np.split(order, np.cumsum(np.bincount(labels, minlength=count))[:-1])
-    shares = _shares(k, weights, rows.measure().squared, np.array([len(members) for members in districts]))
+    members, starts = members_of(labels, rows.points.weights, weights > 0)
+    districts, shares = np.split(members, starts[1:-1]), _shares(k, weights, rows.measure().squared, np.diff(starts))
     found = []
     for district in np.flatnonzero(shares):
         rows.watch.report("seeding", int(district), count)
@@ -56,11 +56,9 @@ def _shares(k: int, weights: Floats, costs: Floats, sizes: Indices) -> Indices:
 def _centers_of(job: Job, members: Indices, outlying: Indices, k: int) -> Floats:
     """Twice as many as are wanted, merged down: that is both quicker and better than k-means++ here."""
     points = job.rows.points
-    weights = points.weights_of(members)
-    members = members if weights is None else members[weights > 0]
     if len(members) > _MOST_ROWS_PER_CENTER * k:
-        members = np.union1d(job.rng.choice(members, _MOST_ROWS_PER_CENTER * k, replace=False), outlying)
-    starts = np.union1d(job.rng.choice(members, min(2 * k, len(members)), replace=False), outlying[: 2 * k])
+        members = distinct(job.rng.choice(members, _MOST_ROWS_PER_CENTER * k, replace=False), outlying)
+    starts = distinct(job.rng.choice(members, min(2 * k, len(members)), replace=False), outlying[: 2 * k])
     rows = subset_for(job.rows, members, points.weights_of(members), len(starts))
     found = descend(rows, points.take(starts), _FINE_STEPS, 0.0, job.spherical)
     return merge_cheapest(found.centers, found.cluster_weights, k, job.spherical)

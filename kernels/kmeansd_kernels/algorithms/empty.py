@@ -3,7 +3,7 @@
 import numpy as np
 
 from kmeansd_kernels.algorithms.job import UNIT_ROUNDING, Job
-from kmeansd_kernels.algorithms.sampling import farthest_rows, with_gaps
+from kmeansd_kernels.algorithms.sampling import distinct_points, farthest_rows, with_gaps
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends.interface import Totals
 from kmeansd_kernels.errors import BadDataError
@@ -36,7 +36,13 @@ def _far_points(job: Job, centers: Floats, count: int) -> Floats:
     # Each pick costs a pass, so all but the first are made among a few rows drawn by cost.
     draws = count * _CANDIDATES_PER_CENTER
     pool = with_gaps(rows, np.append(rows.farthest()[0], rows.draw((np.arange(draws) + 0.5) / draws)), centers)
-    return farthest_rows(pool, count, UNIT_ROUNDING**2 if job.spherical else 0.0)
+    beyond = UNIT_ROUNDING**2 if job.spherical else 0.0
+    found = farthest_rows(pool, count, beyond)
+    if len(found) == count or rows.has_time():
+        return found
+    gaps = pool.gaps_at(np.arange(pool.points.count))  # the rest all at once, though they may lie close together
+    widest = np.argsort(-gaps, kind="stable")[: np.count_nonzero(gaps > beyond)]
+    return np.vstack([found, distinct_points(pool.take(widest))])[:count]
 
 
 def _twins_made_equal(centers: Floats) -> Floats:

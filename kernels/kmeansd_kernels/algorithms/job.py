@@ -7,7 +7,7 @@ import numpy as np
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.interface import Rows, Totals
 from kmeansd_kernels.fit import KScore, Stop
-from kmeansd_kernels.plan import Plan
+from kmeansd_kernels.plan import Metric, Plan
 
 UNIT_ROUNDING = 1e-14  # how far apart rounding can leave two points of one direction, at unit length
 
@@ -42,6 +42,16 @@ class Job:
         unsquared = self.rows.norm == 1 or (self.plan.algorithm == "medoids" and not self.spherical)
         return float((costs.distance if unsquared else costs.squared).sum())
 
+    def summed_distances(self) -> tuple[float, float]:
+        """Of the last assignment: the weighted sums of the distances, in the job's metric, and of their squares."""
+        if not self.spherical:
+            costs = self.rows.measure()
+            return float(costs.distance.sum()), float(costs.squared.sum())
+        distances, weights = distances_of(self.rows, "cosine"), self.rows.points.weights
+        weighted = distances if weights is None else distances * weights
+        summed = float(weighted.sum())
+        return summed, float(np.multiply(weighted, distances, out=distances).sum())
+
     def random_rows(self, count: int) -> Indices:
         """With replacement, in proportion to weight."""
         return self.rows_at(self.rng.random(count))
@@ -65,3 +75,11 @@ class Solution:
     iterations: int
     stopped: Stop
     medoids: Indices | None = None
+
+
+def distances_of(rows: Rows, metric: Metric) -> Floats:
+    distances = rows.distances()
+    if metric == "cosine":  # between unit vectors, 1 - cos is half the squared distance
+        distances *= distances
+        distances /= 2
+    return distances

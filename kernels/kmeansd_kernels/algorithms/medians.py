@@ -6,6 +6,7 @@ import numpy as np
 
 from kmeansd_kernels.algorithms.job import Job, Solution
 from kmeansd_kernels.algorithms.lloyd import lloyd
+from kmeansd_kernels.algorithms.members import members_of
 from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
 from kmeansd_kernels.backends.interface import Totals
 from kmeansd_kernels.native.jit import kernel, routine
@@ -50,7 +51,7 @@ class _Groups(NamedTuple):
 def _medians_of(job: Job, labels: Labels, wanted: Numbers, centers: Floats) -> Floats:
     """The centres, with each wanted one that has rows replaced by their median in every column."""
     source, medians = source_of(job.rows.points), np.array(centers, order="C")
-    rows, starts = _grouped(labels, source.weights, wanted)
+    rows, starts = members_of(labels, job.rows.points.weights, wanted)
     if len(rows):
         sizes = np.diff(starts)
         sweep = 1 << min(_MOST_COLUMNS, max(1, _SCRATCH_VALUES // int(sizes.max()))).bit_length() - 1
@@ -58,22 +59,6 @@ def _medians_of(job: Job, labels: Labels, wanted: Numbers, centers: Floats) -> F
         tasks, cycles = len(groups.clusters) * -(-source.width // sweep), len(rows) * source.width * 8
         run_parts(_find_medians, len(rows), tasks, cycles, job.rows.watch, source, groups, medians)
     return medians
-
-
-@kernel
-def _grouped(labels: Labels, weights: Floats, wanted: Numbers) -> tuple[Indices, Indices]:
-    """A counting sort of the rows of positive weight in the wanted clusters."""
-    starts = np.zeros(len(wanted) + 2, np.int64)
-    for row in range(len(labels)):
-        starts[labels[row] + 2] += wanted[labels[row]] and (len(weights) == 0 or weights[row] > 0)
-    for cluster in range(2, len(starts)):
-        starts[cluster] += starts[cluster - 1]
-    rows = np.empty(starts[-1], np.int64)
-    for row in range(len(labels)):
-        if wanted[labels[row]] and (len(weights) == 0 or weights[row] > 0):
-            rows[starts[labels[row] + 1]] = row
-            starts[labels[row] + 1] += 1
-    return rows, starts[:-1]
 
 
 @kernel

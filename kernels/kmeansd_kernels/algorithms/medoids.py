@@ -10,7 +10,7 @@ from kmeansd_kernels.algorithms.job import Job, Solution
 from kmeansd_kernels.algorithms.lloyd import lloyd, to_means
 from kmeansd_kernels.algorithms.medians import ToMedians
 from kmeansd_kernels.algorithms.members import nearest_members
-from kmeansd_kernels.algorithms.seeding import stand_in
+from kmeansd_kernels.algorithms.sampling import stand_in
 from kmeansd_kernels.algorithms.swaps import Swaps
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.interface import Rows, Totals

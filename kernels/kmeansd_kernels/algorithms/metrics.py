@@ -14,18 +14,19 @@ from kmeansd_kernels.algorithms.job import Job
 from kmeansd_kernels.algorithms.members import missed_members
 from kmeansd_kernels.algorithms.silhouette import silhouettes
 from kmeansd_kernels.arrays import Floats, Indices, Labels
-from kmeansd_kernels.backends.interface import Totals
 from kmeansd_kernels.fit import Metrics
-from kmeansd_kernels.native.jit import kernel
-from kmeansd_kernels.native.pairs import (
+from kmeansd_kernels.native.cloud import (
     BLOCK,
     GROUP,
+    Cloud,
     block_count,
-    block_distances,
-    distances_by_label,
-    tiled,
+    cloud_of,
+    fill_block,
+    measure_group,
+    new_block,
 )
-from kmeansd_kernels.native.steps import EUCLIDEAN
+from kmeansd_kernels.native.jit import kernel
+from kmeansd_kernels.native.pairs import distances_by_label
 from kmeansd_kernels.native.sums import sums_by_label
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, run_parts
 from kmeansd_kernels.watch import Watch
@@ -58,24 +59,23 @@ def metrics_of(job: Job, labels: Labels, k: int) -> Metrics:
     return Metrics(
         silhouette,
         _davies_bouldin(means[filled], spreads, watch),
-        calinski_harabasz(Totals(sums, weights, 0, 0), within, count),
+        _variance_ratio(means[filled], weights[filled], within, count),
         sampled,
         size,
     )
 
 
-def calinski_harabasz(totals: Totals, within: float, count: float) -> float | None:
-    """Caliński and Harabasz, 1974, for `count` rows whose squared distances from their means add up to `within`."""
-    filled = totals.weights > 0
-    weights, k = totals.weights[filled, None], int(np.count_nonzero(filled))
-    means = totals.sums[filled] / weights
-    # Where each cluster is one point repeated, all that is left within them is the rounding of their means.
-    rounding = 16 * min(count, 1e6) * float((weights * np.spacing(means) ** 2).sum())
-    if not 1 < k < count or within <= rounding:
-        return None
-    between = float((weights * (means - totals.sums.sum(axis=0) / weights.sum()) ** 2).sum())
-    score = between / within * (count - k) / (k - 1)
+def calinski_harabasz(between: float, within: float, k: int, count: float) -> float | None:
+    """Caliński and Harabasz, 1974, from the sums of squares between and within k clusters of `count` rows."""
+    score = between / within * (count - k) / (k - 1) if within and 1 < k < count else math.inf
     return score if math.isfinite(score) else None
+
+
+def _variance_ratio(means: Floats, weights: Floats, within: float, count: float) -> float | None:
+    between = float((weights[:, None] * (means - np.average(means, 0, weights)) ** 2).sum())
+    # Where each cluster is one point repeated, all that is left within them is the rounding of their means.
+    rounding = 16 * min(count, 1e6) * float((weights[:, None] * np.spacing(means) ** 2).sum())
+    return calinski_harabasz(between, within if within > rounding else 0, len(means), count)
 
 
 def exact_limit(width: int, seconds: float = math.inf) -> int:
@@ -109,22 +109,23 @@ def _silhouette_of(
 
 def _davies_bouldin(means: Floats, spreads: Floats, watch: Watch) -> float:
     """Davies and Bouldin, "A cluster separation measure", 1979."""
-    tiles, worst = tiled(means), np.zeros(len(means))
-    cycles = len(means) ** 2 * (means.shape[1] / 6 + 5)
-    run_parts(_worst_overlaps, len(means), block_count(tiles), cycles, watch, tiles, means, EUCLIDEAN, spreads, worst)
+    k, width = means.shape
+    cloud, worst = cloud_of(means, "euclidean"), np.zeros(k)
+    run_parts(_worst_overlaps, k, block_count(k), k**2 * (width / 6 + 5), watch, cloud, spreads, worst)
     return float(worst.mean())
 
 
 @kernel
-def _worst_overlaps(parts: Parts, tiles: Floats, means: Floats, kind: int, spreads: Floats, worst: Floats) -> None:
-    distances = np.empty((GROUP, BLOCK))
-    block = first_part(parts)
-    while block >= 0:
-        for first in range(0, len(means), GROUP):
-            block_distances(tiles, block, means, first, kind, distances)
-            for other in range(first, min(first + GROUP, len(means))):
-                for cluster in range(block * BLOCK, min((block + 1) * BLOCK, len(means))):
-                    distance = distances[other - first, cluster - block * BLOCK]
+def _worst_overlaps(parts: Parts, cloud: Cloud, spreads: Floats, worst: Floats) -> None:
+    block, clusters = new_block(cloud), np.arange(len(worst))
+    part = first_part(parts)
+    while part >= 0:
+        fill_block(cloud, block, clusters[part * BLOCK :])
+        for first in range(0, len(worst), GROUP):
+            measure_group(cloud, block, first)
+            for other in range(first, min(first + GROUP, len(worst))):
+                for lane, cluster in enumerate(block.rows):
+                    distance = block.distances[other - first, lane]
                     if distance > 0:
                         worst[cluster] = max(worst[cluster], (spreads[cluster] + spreads[other]) / distance)
-        block = next_part(parts)
+        part = next_part(parts)

@@ -14,11 +14,12 @@ from kmeansd_kernels.backends.interface import Totals
 from kmeansd_kernels.backends.means import cluster_means
 from kmeansd_kernels.backends.small import is_small
 from kmeansd_kernels.native.jit import inline, kernel, routine
-from kmeansd_kernels.native.pairs import tiled, zero_padded
-from kmeansd_kernels.native.source import Source, read_row, source_of, weight_of
+from kmeansd_kernels.native.pairs import zero_padded
+from kmeansd_kernels.native.source import Source, read_row, round_up, source_of, weight_of
+from kmeansd_kernels.native.steps import EUCLIDEAN, add_step
 from kmeansd_kernels.native.vectors import bits, least, load, lowest_bit, multiply_add, splat, store, total
 
-_LANES = 16
+_LANES, _MANY_COLUMNS = 16, 48
 _WORK_BETWEEN_CHECKS = 1 << 26
 _NO_CLUSTER = -1
 
@@ -95,14 +96,23 @@ class _Passes:
 
 def _visit(job: Job, clusters: _Clusters, centers: Floats, rows: Indices) -> tuple[int, bool]:
     """How many of these rows moved, and whether there was time for them all."""
-    source, tiles = source_of(job.rows.points), tiled(centers, _LANES, _LANES)
-    tiles[-1, :, (len(centers) - 1) % _LANES + 1 :] = math.inf
+    source, tiles = source_of(job.rows.points), _tiled(centers)
     step, moved = max(1, _WORK_BETWEEN_CHECKS // (tiles.size + 256)), 0
     for start in range(0, len(rows), step):
         if start and not job.rows.has_time():
             return moved, False
         moved += _move_rows(source, clusters, tiles, rows[start : start + step], np.empty(source.padded))
     return moved, True
+
+
+def _tiled(centers: Floats) -> Floats:
+    """(tiles, width, lanes). A vector holds one column of many centres or, with many columns, many of one centre."""
+    k, width = centers.shape
+    if width >= _MANY_COLUMNS:
+        return zero_padded(centers, columns=8).reshape(k, -1, 1)
+    lanes = np.full((round_up(k, _LANES), width), math.inf)
+    lanes[:k] = centers
+    return np.ascontiguousarray(lanes.reshape(-1, _LANES, width).transpose(0, 2, 1))
 
 
 @kernel
@@ -119,7 +129,7 @@ def _move_each(source: Source, clusters: _Clusters, tiles: Floats, rows: Indices
         if weight == 0 or (old != _NO_CLUSTER and weight >= clusters.weights[old] * (1 - 1e-9)):
             continue
         read_row(source, row, point)
-        new = _nearest(tiles, point)
+        new = _nearest_in_lanes(tiles, point) if tiles.shape[2] > 1 else _nearest_in_turn(tiles, point)
         if new != old:
             if old != _NO_CLUSTER:
                 _take_in(clusters, tiles, old, point, -weight)
@@ -130,7 +140,7 @@ def _move_each(source: Source, clusters: _Clusters, tiles: Floats, rows: Indices
 
 
 @inline
-def _nearest(tiles: Floats, point: Floats) -> int:
+def _nearest_in_lanes(tiles: Floats, point: Floats) -> int:
     nearest, best, width = 0, math.inf, tiles.shape[1]
     for tile in range(len(tiles)):
         gaps = splat(0.0, _LANES)
@@ -144,6 +154,23 @@ def _nearest(tiles: Floats, point: Floats) -> int:
 
 
 @inline
+def _nearest_in_turn(tiles: Floats, point: Floats) -> int:
+    """Two centres at a time, which keeps enough sums in flight."""
+    nearest, best, width = 0, math.inf, len(point)
+    for first in range(0, len(tiles), 2):
+        second = min(first + 1, len(tiles) - 1)
+        to_first = to_second = splat(0.0, 8)
+        for column in range(0, width, 8):
+            values = load(point, column, 8)
+            to_first = add_step(to_first, load(tiles, first * width + column, 8) - values, EUCLIDEAN)
+            to_second = add_step(to_second, load(tiles, second * width + column, 8) - values, EUCLIDEAN)
+        for center, gap in ((first, total(to_first)), (second, total(to_second))):
+            if gap < best:
+                nearest, best = center, gap
+    return nearest
+
+
+@inline
 def _take_in(clusters: _Clusters, tiles: Floats, cluster: int, point: Floats, weight: float) -> None:
     sums, squares = clusters.sums[cluster], splat(0.0, 8)
     for column in range(0, len(sums), 8):
@@ -152,7 +179,13 @@ def _take_in(clusters: _Clusters, tiles: Floats, cluster: int, point: Floats, we
         squares = multiply_add(added, added, squares)
     clusters.weights[cluster] += weight
     divisor = math.sqrt(total(squares)) if clusters.spherical else clusters.weights[cluster]
-    if divisor > clusters.weights[cluster] * 1e-12:  # else the directions cancel, and the centre stays
-        center, share = tiles[cluster // _LANES, :, cluster % _LANES], 1 / divisor
+    if divisor <= clusters.weights[cluster] * 1e-12:  # the directions cancel, so the centre stays
+        return
+    share = 1 / divisor
+    if tiles.shape[2] == 1:
+        for column in range(0, len(sums), 8):
+            store(tiles, cluster * len(sums) + column, load(sums, column, 8) * share)
+    else:
+        center = tiles[cluster // _LANES, :, cluster % _LANES]
         for column in range(len(center)):
             center[column] = sums[column] * share

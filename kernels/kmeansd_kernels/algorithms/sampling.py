@@ -1,15 +1,18 @@
 """Weighted samples that stand in for all the rows."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from kmeansd_kernels.algorithms.job import Job
-from kmeansd_kernels.algorithms.members import missed_members
+from kmeansd_kernels.algorithms.members import distinct, missed_members
+from kmeansd_kernels.algorithms.plus_plus import plus_plus
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.interface import Rows
 from kmeansd_kernels.backends.small import SmallRows, is_small
 
+_ROUGH_CENTERS = 32
 _OUTLYING_GAP = 100  # times the mean gap
 _OUTLYING_SHARE = 0.25  # of the cost, beyond which outliers hide the rest
 _SURE_DRAWS = 20  # a cluster that expects this many is never missed
@@ -26,6 +29,20 @@ class Layer(NamedTuple):
     drawn: Indices
 
 
+def stand_in(job: Job, size: int, k: int, rough_centers: Floats | None = None) -> Job:
+    """The same job on about `size` weighted rows, or on all of them where sampling would save little."""
+    if stand_in_rows(job.rows.points.count, size) == job.rows.points.count:
+        return replace(job, rows=job.rows.at_hand())
+    if rough_centers is None:
+        count = min(k, _ROUGH_CENTERS)
+        rough_centers = plus_plus(replace(job, rows=even_sample(job, 32 * count, count)), count)
+    return replace(job, rows=_covering_sample(job, rough_centers, size, k))
+
+
+def stand_in_rows(count: int, size: int) -> int:
+    return count if count <= 2 * size else size
+
+
 def subset_for(rows: Rows, indices: Indices, weights: Floats | None, k: int) -> Rows:
     """A subset that is to meet k centres. A small one is quicker on the host, wherever the rows live."""
     if is_small(len(indices), rows.points.width, k):
@@ -38,7 +55,7 @@ def even_sample(job: Job, size: int, k: int) -> Rows:
     return subset_for(job.rows, indices, repeats.astype(np.float64), k)
 
 
-def covering_sample(job: Job, rough_centers: Floats, size: int, k: int) -> Rows:
+def _covering_sample(job: Job, rough_centers: Floats, size: int, k: int) -> Rows:
     """A sample that keeps the small, far clusters which an even one misses. It takes two passes, and more for outliers.
 
     Some rows are drawn by their cost under rough centres, and weighted down to match (Bachem, Lucic and Krause,
@@ -83,23 +100,28 @@ def draw_in_layers(job: Job, centers: Floats, count: int) -> list[Layer]:
         limit = _OUTLYING_GAP * cost / weights.sum()
         if not cost or len(layers) == _MOST_LAYERS or np.mean(rows.gaps_at(drawn) > limit) < _OUTLYING_SHARE:
             return layers
-        outliers = farthest_rows(with_gaps(rows, np.unique(drawn), centers), _MOST_CENTERS_PER_LAYER, limit)
+        outliers = farthest_rows(with_gaps(rows, distinct(drawn), centers), _MOST_CENTERS_PER_LAYER, limit)
         centers = np.vstack([centers, outliers])
 
 
 def farthest_rows(rows: Rows, count: int, beyond: float = 0.0) -> Floats:
     """Up to `count` points, each the farthest from the centres that the gaps hold and from those before it.
 
-    Only a gap wider than `beyond` counts.
+    Only a gap wider than `beyond` counts, and only the first point is found whatever the time.
     """
     chosen: list[int] = []
-    while len(chosen) < count:
+    while len(chosen) < count and (not chosen or rows.has_time()):
         row, gap = rows.farthest()
         if gap <= beyond:
             break
         chosen.append(row)
         rows.add_center(rows.take(np.array([row]))[0])
     return rows.take(np.array(chosen, np.int64))
+
+
+def distinct_points(points: Floats) -> Floats:
+    firsts = {(point + 0.0).tobytes(): point for point in points}  # adding 0 turns -0 into 0
+    return np.array(list(firsts.values())).reshape(-1, points.shape[1])
 
 
 def with_gaps(rows: Rows, indices: Indices, centers: Floats) -> Rows:

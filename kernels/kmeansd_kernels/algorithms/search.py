@@ -1,117 +1,63 @@
-"""Escapes local minima by adding centres where the error is, and then removing those that are missed least.
+"""Searches a sample for up to a few hundred centres: several starts, and then rounds of breathing."""
 
-After B. Fritzke, "Breathing K-Means", 2020. Here new centres come from rows drawn by cost, so that every round tries
-something else, and removal is Ward's merge, which needs only the clusters' means and weights.
-"""
-
-from typing import NamedTuple
-
-import numpy as np
-
-from kmeansd_kernels.algorithms.merging import merge_cheapest, squared_distance
-from kmeansd_kernels.algorithms.seeding import add_greedily, put_rows
+from kmeansd_kernels.algorithms.breathing import (
+    MOST_ROUNDS,
+    ROUNDS_WORK,
+    START_STEPS,
+    Effort,
+    Minimum,
+    best_start,
+    descend,
+    improved,
+)
+from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.plus_plus import topped_up
+from kmeansd_kernels.algorithms.projection import projected
+from kmeansd_kernels.algorithms.sampling import stand_in
+from kmeansd_kernels.algorithms.seeding import starting_centers
 from kmeansd_kernels.arrays import Floats
-from kmeansd_kernels.backends.interface import Rows
-from kmeansd_kernels.backends.means import cluster_means
-from kmeansd_kernels.backends.small import portable
-from kmeansd_kernels.native.jit import kernel
+from kmeansd_kernels.backends.small import is_small
 
-# As shares of one cluster's mean cost, since one misplaced centre matters less to the whole as k grows.
-_SETTLED_GAIN = 5e-4
-_WORTHWHILE_GAIN = 3e-3
-DRAWS = 4  # for each new centre
-_FEW_COLUMNS, _FEW_CENTERS = 8, 200
-_REACH = 0.35
+_MOST_STARTS, _MOST_PATIENCE = 10, 12
+_MOST_SCOUTS, _SCOUT_STARTS, _SCOUT_PATIENCE, _JUDGING_STEPS = 4, 2, 3, 3
+_SPARE_WORK = 1e6  # in units of `Job.pass_work`: effort on tiny jobs is nearly free
 
 
-class Minimum(NamedTuple):
-    centers: Floats
-    cluster_weights: Floats
-    cost: float
+def least_sample(k: int) -> int:
+    return max(1500, 60 * k)
 
 
-class Pace(NamedTuple):
-    spherical: bool
-    inhale_steps: int = 4
-    exhale_steps: int = 25
-    patience: int = 4  # rounds in a row that may bring no gain
+def searched(job: Job, k: int, reduction: int) -> Floats:
+    """`reduction` is the rows for each one sampled: the more, the less a longer search adds to the whole fit."""
+    patience = 3 + reduction
+    if job.plan.init != "k-means++":
+        found = descend(job.rows, starting_centers(job, k), START_STEPS, 0.0, job.spherical)
+        return _breathed(job, found, patience).centers
+    # With few centres, minima differ throughout, and only a fresh start leads from one to another.
+    starts = min(max(40 * min(reduction, 3) // k, 1), _MOST_STARTS)
+    view, size = projected(job, k), least_sample(k)
+    if starts > 1 and job.rows.points.count > 3 * size and is_small(size, view.job.rows.points.width, k):
+        found, patience = _scouted(view.job, k, min(starts, _MOST_SCOUTS)), min(patience, 1 + k // 5)
+    else:
+        found = best_start(view.job, k, starts)
+    return view.lifted(_breathed(view.job, found, patience).centers)
 
 
-@portable
-def descend(rows: Rows, centers: Floats, steps: int, rough_cost: float, spherical: bool) -> Minimum:
-    """Lloyd steps, until one gains next to nothing."""
-    while True:
-        totals = rows.assign(centers)
-        centers, movement = cluster_means(centers, totals, spherical)
-        steps -= 1
-        if steps <= 0 or movement <= _SETTLED_GAIN * rough_cost / len(centers) or not rows.has_time():
-            # Moving to the means lowers the cost by the movement, so no further pass is needed.
-            return Minimum(centers, totals.weights, max(rows.measure().squared.sum() - movement, 0.0))
+def _scouted(job: Job, k: int, scouts: int) -> Minimum:
+    """Each scout searches a few rows of its own, at little cost, and all the job's rows judge what it found."""
+    judged: list[Minimum] = []
+    while not judged or (len(judged) < scouts and job.rows.has_time()):
+        scout = stand_in(job, least_sample(k), k, judged[-1].centers if judged else None)
+        found = _breathed(scout, best_start(scout, k, _SCOUT_STARTS), _SCOUT_PATIENCE)
+        judged.append(descend(job.rows, topped_up(job, found.centers, k), _JUDGING_STEPS, found.cost, job.spherical))
+    least = min(found.cost for found in judged)
+    best = next(found for found in judged if found.cost <= least * (1 + 1e-11))
+    return descend(job.rows, best.centers, START_STEPS, best.cost, job.spherical)
 
 
-@portable
-def best_start(rows: Rows, firsts: Floats, fractions: Floats, steps: int, spherical: bool) -> Minimum:
-    """k-means++ from each of `firsts`, then a few Lloyd steps. `fractions` is (starts, k - 1, trials)."""
-    best = Minimum(firsts, firsts[0], np.inf)
-    for start in range(len(firsts)):
-        rows.reset_gaps(False)
-        centers = add_greedily(rows, firsts[start : start + 1], rows.add_center(firsts[start]), fractions[start])
-        found = descend(rows, centers, steps, best.cost if start else 0.0, spherical)
-        if found.cost < best.cost * (1 - 1e-11):
-            best = found
-        if not rows.has_time():
-            break
-    return best
-
-
-@portable
-def inhale(rows: Rows, centers: Floats, fractions: Floats) -> Floats:
-    """Add a centre for each row of `fractions`, which has DRAWS columns."""
-    rows.assign(centers)
-    cost = rows.reset_gaps(True)
-    if cost == 0 or (centers.shape[1] <= _FEW_COLUMNS and len(centers) <= _FEW_CENTERS):
-        return add_greedily(rows, centers, cost, fractions[:, :2].copy())
-    return _split_costliest(centers, rows.measure().squared, rows.take(rows.draw(fractions.ravel())), len(fractions))
-
-
-@kernel
-def _split_costliest(centers: Floats, costs: Floats, drawn: Floats, count: int) -> Floats:
-    """Of the clusters that own a drawn row, the costliest gain a centre, part of the way toward that row.
-
-    With many columns the row itself would be a poor centre: it is farther from its neighbours than their mean is.
-    """
-    k, width = centers.shape
-    owners, left, grown = np.zeros(len(drawn), np.int64), costs.copy(), np.empty((k + count, width))
-    for row in range(len(drawn)):
-        least = np.inf
-        for center in range(k):
-            gap = squared_distance(drawn, row, centers, center)
-            if gap < least:
-                least, owners[row] = gap, center
-    for added in range(put_rows(grown, 0, centers), k + count):
-        best = int(owners.argmax())
-        for row in range(len(drawn)):
-            if owners[row] >= 0 and left[owners[row]] > left[owners[best]] * (1 + 1e-11):
-                best = row
-        owner, owners[best] = owners[best], -1
-        left[owner] /= 4
-        for column in range(width):
-            grown[added, column] = centers[owner, column] + _REACH * (drawn[best, column] - centers[owner, column])
-    return grown
-
-
-@portable
-def breathe(rows: Rows, best: Minimum, fractions: Floats, pace: Pace) -> Minimum:
-    """`fractions` is (most rounds, most centres to add, DRAWS). After a failure, the next round adds fewer."""
-    k, most, failures = len(best.centers), fractions.shape[1], 0
-    for turn in range(len(fractions)):
-        if failures == pace.patience or best.cost == 0 or not rows.has_time():
-            break
-        grown = inhale(rows, best.centers, fractions[turn, : most - failures % most])
-        inhaled = descend(rows, grown, pace.inhale_steps, best.cost, pace.spherical)
-        shrunk = merge_cheapest(inhaled.centers, inhaled.cluster_weights, k, pace.spherical)
-        exhaled = descend(rows, shrunk, pace.exhale_steps, best.cost, pace.spherical)
-        failures = 0 if exhaled.cost < best.cost * (1 - _WORTHWHILE_GAIN / k) else failures + 1
-        if exhaled.cost < best.cost * (1 - 1e-11):
-            best = exhaled
-    return best
+def _breathed(job: Job, found: Minimum, patience: int) -> Minimum:
+    k = len(found.centers)
+    work = job.pass_work(k)
+    rounds = min(max(int(ROUNDS_WORK / work), 2), MOST_ROUNDS)
+    patience = min(max(int(_SPARE_WORK / work), patience), _MOST_PATIENCE)
+    return improved(job, found, Effort(rounds, min(k + 1, 6 + k // 12), patience))

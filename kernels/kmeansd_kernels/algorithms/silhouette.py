@@ -6,8 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
+from kmeansd_kernels.native.cloud import (
+    BLOCK,
+    GROUP,
+    Block,
+    Cloud,
+    block_count,
+    cloud_of,
+    fill_block,
+    measure_group,
+    new_block,
+)
 from kmeansd_kernels.native.jit import kernel, routine
-from kmeansd_kernels.native.pairs import BLOCK, GROUP, KINDS, block_count, block_distances, tiled
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, run_parts
 from kmeansd_kernels.native.vectors import load, multiply_add, store
 from kmeansd_kernels.plan import Metric
@@ -45,10 +55,10 @@ def silhouettes(
     starts = np.append(0, np.cumsum(labelings.max(axis=1) + 1, dtype=np.int64))
     clusters = np.ascontiguousarray(labelings + starts[:-1, None], np.int64)
     cluster_weights = np.bincount(clusters.ravel(), np.tile(weights, len(clusters))).astype(np.float64)
-    tiles, scores = tiled(points), np.zeros(clusters.shape)
+    cloud, scores = cloud_of(points, metric), np.zeros(clusters.shape)
     known = _Labelings(clusters, starts, cluster_weights, weights, own)
-    arguments = tiles, np.array(points, np.float64, order="C"), KINDS[metric], known, scores
-    run_parts(_score_rows, count, block_count(tiles), count**2 * (width + 8 + len(clusters)) / 6, watch, *arguments)
+    cycles = count**2 * (width + 8 + len(clusters)) / 6
+    run_parts(_score_rows, count, block_count(count), cycles, watch, cloud, known, scores)
 
     several = np.add.reduceat(cluster_weights > 0, starts[:-1]) > 1
     shared = ((cluster_weights[clusters] > own) & (weights > 0)).any(axis=1)
@@ -57,39 +67,38 @@ def silhouettes(
 
 
 @kernel
-def _score_rows(parts: Parts, tiles: Floats, points: Floats, kind: int, known: _Labelings, scores: Floats) -> None:
-    sums, distances = np.empty((known.starts[-1], BLOCK)), np.empty((GROUP, BLOCK))
-    block = first_part(parts)
-    while block >= 0:
-        _sum_by_cluster(tiles, block, points, kind, known, distances, sums)
-        _score_block(block, known, sums, scores)
-        block = next_part(parts)
+def _score_rows(parts: Parts, cloud: Cloud, known: _Labelings, scores: Floats) -> None:
+    block, rows, sums = new_block(cloud), np.arange(parts.rows), np.empty((known.starts[-1], BLOCK))
+    part = first_part(parts)
+    while part >= 0:
+        fill_block(cloud, block, rows[part * BLOCK :])
+        _sum_by_cluster(cloud, block, known, sums)
+        _score_block(part * BLOCK, known, sums, scores)
+        part = next_part(parts)
 
 
 @routine
-def _sum_by_cluster(
-    tiles: Floats, block: int, points: Floats, kind: int, known: _Labelings, distances: Floats, sums: Floats
-) -> None:
+def _sum_by_cluster(cloud: Cloud, block: Block, known: _Labelings, sums: Floats) -> None:
     """sums[c, i] is the weighted sum of the distances from row i of the block to the rows of cluster c."""
     for cluster in range(len(sums)):
         for lane in range(BLOCK):
             sums[cluster, lane] = 0
-    for first in range(0, len(points), GROUP):
-        block_distances(tiles, block, points, first, kind, distances)
-        for member in range(min(GROUP, len(points) - first)):
+    for first in range(0, len(cloud.points), GROUP):
+        measure_group(cloud, block, first)
+        for member in range(min(GROUP, len(cloud.points) - first)):
             weight = known.weights[first + member]
             for labeling in range(len(known.clusters)):
                 at = known.clusters[labeling, first + member] * BLOCK
                 for lane in range(0, BLOCK, _LANES):
-                    added = load(distances, member * BLOCK + lane, _LANES)
+                    added = load(block.distances, member * BLOCK + lane, _LANES)
                     store(sums, at + lane, multiply_add(added, weight, load(sums, at + lane, _LANES)))
 
 
 @routine
-def _score_block(block: int, known: _Labelings, sums: Floats, scores: Floats) -> None:
+def _score_block(start: int, known: _Labelings, sums: Floats, scores: Floats) -> None:
     for labeling in range(len(scores)):
-        for row in range(block * BLOCK, min((block + 1) * BLOCK, scores.shape[1])):
-            home, lane, outside = known.clusters[labeling, row], row - block * BLOCK, math.inf
+        for row in range(start, min(start + BLOCK, scores.shape[1])):
+            home, lane, outside = known.clusters[labeling, row], row - start, math.inf
             for cluster in range(known.starts[labeling], known.starts[labeling + 1]):
                 if cluster != home and known.cluster_weights[cluster] > 0:
                     outside = min(outside, sums[cluster, lane] / known.cluster_weights[cluster])

@@ -1,8 +1,8 @@
 """FasterPAM. E. Schubert and P. J. Rousseeuw, "Fast and eager k-medoids clustering", 2021.
 
-One sweep over the rows prices a candidate against all k medoids, and a swap that helps is made at once. Distances are
-computed as needed, never stored. Threads price a batch of candidates together; those that promise a gain are then
-tried one by one, so the answer does not depend on the threads.
+One sweep over the rows prices a candidate against all k medoids, and a swap that helps is made at once. Threads price a
+batch of candidates together; those that promise a gain are then tried one by one, so the answer does not depend on the
+threads.
 """
 
 import math
@@ -13,20 +13,22 @@ import numpy as np
 from kmeansd_kernels.algorithms.job import Job
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.interface import Totals
-from kmeansd_kernels.native.jit import inline, kernel, routine
-from kmeansd_kernels.native.pairs import (
+from kmeansd_kernels.native.cloud import (
     BLOCK,
     GROUP,
-    KINDS,
+    Block,
+    Cloud,
     block_count,
-    block_distances,
-    distance_from,
-    tiled,
-    zero_padded,
+    cloud_of,
+    distance,
+    fill_block,
+    measure_group,
+    new_block,
+    tabulated,
 )
-from kmeansd_kernels.native.steps import add_step
+from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, run_parts, span_of
-from kmeansd_kernels.native.vectors import Vector, load, maximum, minimum, multiply_add, splat, store, total
+from kmeansd_kernels.native.vectors import Vector, load, maximum, minimum, multiply_add, splat, store
 
 _BATCH = 8 * BLOCK
 _MOST_REFUSALS = 8  # in a row, after which a batch's prices count as out of date
@@ -36,9 +38,8 @@ _LANES = 8
 
 
 class _State(NamedTuple):
-    points: Floats  # (rows, width rounded up to 4)
+    cloud: Cloud
     weights: Floats
-    kind: int
     medoids: Indices
     ranked: Indices  # (rows, 2): each row's nearest medoid and the next, as places in `medoids`
     distances: Floats  # (rows, 2): to those two
@@ -51,12 +52,12 @@ class Swaps:
         count, self._width = points.shape
         ranked, distances = np.empty((count, 2), np.int64), np.empty((count, 2))
         self._state = _State(
-            zero_padded(points, columns=4), weights, KINDS[job.plan.metric], medoids, ranked, distances
+            tabulated(cloud_of(points, job.plan.metric), job.rows.watch), weights, medoids, ranked, distances
         )
         self._order = job.rng.permutation(count)  # in sorted data, early swaps would crowd one corner
         self._prices = np.zeros(count)
         cycles = count * len(medoids) * (self._width + 16) / 2
-        run_parts(_rank_rows, count, -(-count // BLOCK), cycles, job.rows.watch, self._state)
+        run_parts(_rank_rows, count, block_count(count), cycles, job.rows.watch, self._state)
 
     def __call__(self, job: Job, centers: Floats, totals: Totals) -> tuple[Floats, float]:
         gain = latest = self._try_all(job, self._order)
@@ -65,7 +66,7 @@ class Swaps:
         while 0 < latest < math.inf:
             latest = self._try_all(job, shortlist)
             gain += latest
-        return self._state.points[self._state.medoids, : self._width].copy(), gain
+        return self._state.cloud.points[self._state.medoids, : self._width].copy(), gain
 
     def _try_all(self, job: Job, candidates: Indices) -> float:
         """The gain, or infinity if time ran out."""
@@ -85,35 +86,26 @@ class Swaps:
 
     def _priced(self, job: Job, batch: Indices) -> Floats:
         """How the loss would change if each candidate replaced the medoid that suits it best."""
-        tiles = tiled(self._state.points[batch, : self._width])
-        prices, cycles = np.empty(block_count(tiles) * BLOCK), len(batch) * len(self._order) * (self._width + 16) / 6
-        run_parts(_price_blocks, len(batch), block_count(tiles), cycles, job.rows.watch, self._state, tiles, prices)
+        blocks, cycles = block_count(len(batch)), len(batch) * len(self._order) * (self._width + 16) / 6
+        prices = np.empty(blocks * BLOCK)
+        run_parts(_price_blocks, len(batch), blocks, cycles, job.rows.watch, self._state, batch, prices)
         return prices[: len(batch)]
 
 
 @inline
-def _distance(state: _State, row: int, other: int) -> float:
-    gaps, width = splat(0.0, 4), state.points.shape[1]
-    for column in range(0, width, 4):
-        step = load(state.points, row * width + column, 4) - load(state.points, other * width + column, 4)
-        gaps = add_step(gaps, step, state.kind)
-    return distance_from(total(gaps), state.kind)
-
-
-@inline
-def _offer(state: _State, row: int, place: int, distance: float) -> None:
-    if distance < state.distances[row, 0]:
+def _offer(state: _State, row: int, place: int, away: float) -> None:
+    if away < state.distances[row, 0]:
         state.ranked[row, 1], state.distances[row, 1] = state.ranked[row, 0], state.distances[row, 0]
-        state.ranked[row, 0], state.distances[row, 0] = place, distance
-    elif distance < state.distances[row, 1]:
-        state.ranked[row, 1], state.distances[row, 1] = place, distance
+        state.ranked[row, 0], state.distances[row, 0] = place, away
+    elif away < state.distances[row, 1]:
+        state.ranked[row, 1], state.distances[row, 1] = place, away
 
 
 @routine
 def _rank(state: _State, row: int) -> None:
     state.distances[row, 0] = state.distances[row, 1] = math.inf
     for place in range(len(state.medoids)):
-        _offer(state, row, place, _distance(state, row, state.medoids[place]))
+        _offer(state, row, place, distance(state.cloud, state.medoids[place], row))
 
 
 @kernel
@@ -129,18 +121,18 @@ def _rank_rows(parts: Parts, state: _State) -> None:
 @kernel
 def _swap_in(state: _State, candidate: int) -> float:
     """Swap it for the medoid that is missed least, if that lowers the loss. Returns the gain."""
-    return _try_swap(state, candidate, np.empty(len(state.points)), np.zeros(len(state.medoids)))
+    return _try_swap(state, candidate, np.empty(len(state.weights)), np.zeros(len(state.medoids)))
 
 
 @routine
 def _try_swap(state: _State, candidate: int, distances: Floats, losses: Floats) -> float:
     gain = loss = 0.0
     for row in range(len(distances)):
-        distances[row] = distance = _distance(state, row, candidate)
+        distances[row] = away = distance(state.cloud, candidate, row)
         weight, nearest, second = state.weights[row], state.distances[row, 0], state.distances[row, 1]
         loss += weight * nearest
-        gain += weight * max(nearest - distance, 0.0)
-        losses[state.ranked[row, 0]] += weight * max(min(distance, second) - nearest, 0.0)
+        gain += weight * max(nearest - away, 0.0)
+        losses[state.ranked[row, 0]] += weight * max(min(away, second) - nearest, 0.0)
     place = 0
     for other in range(len(losses)):
         if losses[other] < losses[place]:
@@ -157,34 +149,35 @@ def _try_swap(state: _State, candidate: int, distances: Floats, losses: Floats) 
 
 
 @kernel
-def _price_blocks(parts: Parts, state: _State, tiles: Floats, prices: Floats) -> None:
-    distances, changes = np.empty((GROUP, BLOCK)), np.empty((len(state.medoids) + 1, BLOCK))
-    block = first_part(parts)
-    while block >= 0:
-        _price_block(state, tiles, block, distances, changes, prices)
-        block = next_part(parts)
+def _price_blocks(parts: Parts, state: _State, batch: Indices, prices: Floats) -> None:
+    block, changes = new_block(state.cloud), np.empty((len(state.medoids) + 1, BLOCK))
+    part = first_part(parts)
+    while part >= 0:
+        fill_block(state.cloud, block, batch[part * BLOCK :])
+        _price_block(state, block, changes, prices[part * BLOCK :])
+        part = next_part(parts)
 
 
 @routine
-def _price_block(state: _State, tiles: Floats, block: int, distances: Floats, changes: Floats, prices: Floats) -> None:
+def _price_block(state: _State, block: Block, changes: Floats, prices: Floats) -> None:
     """`_try_swap`'s sums with a candidate in each lane: a row of `changes` for each medoid's loss, then the gains."""
     gains = len(state.medoids) * BLOCK
     for at in range(0, gains + BLOCK, _LANES):
         store(changes, at, splat(0.0, _LANES))
-    for first in range(0, len(state.points), GROUP):
-        block_distances(tiles, block, state.points, first, state.kind, distances)
-        for row in range(first, min(first + GROUP, len(state.points))):
+    for first in range(0, len(state.weights), GROUP):
+        measure_group(state.cloud, block, first)
+        for row in range(first, min(first + GROUP, len(state.weights))):
             weight, nearest, second = state.weights[row], state.distances[row, 0], state.distances[row, 1]
             losses = state.ranked[row, 0] * BLOCK
             for lane in range(0, BLOCK, _LANES):
-                change = minimum(load(distances, (row - first) * BLOCK + lane, _LANES), second) - nearest
+                change = minimum(load(block.distances, (row - first) * BLOCK + lane, _LANES), second) - nearest
                 _add(changes, losses + lane, maximum(change, 0.0), weight)
                 _add(changes, gains + lane, minimum(change, 0.0), weight)
     for lane in range(0, BLOCK, _LANES):
         loss = splat(math.inf, _LANES)
         for at in range(lane, gains, BLOCK):
             loss = minimum(loss, load(changes, at, _LANES))
-        store(prices, block * BLOCK + lane, loss + load(changes, gains + lane, _LANES))
+        store(prices, lane, loss + load(changes, gains + lane, _LANES))
 
 
 @inline

@@ -1,0 +1,57 @@
+"""Wide rows seen along their main directions, where a search is far quicker and is not misled by noise.
+
+The means of k clusters span fewer than k directions, which lie close to the main ones (Drineas, Frieze, Kannan, Vempala
+and Vinay, "Clustering large graphs via the singular value decomposition", 2004).
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.backends.cpu import CpuBackend
+from kmeansd_kernels.backends.small import SmallBackend, is_small
+from kmeansd_kernels.native.source import round_up
+from kmeansd_kernels.native.subspace import main_subspace
+from kmeansd_kernels.points import Points
+
+_LEAST_DIRECTIONS = 24
+_LEAST_NARROWING = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Projection:
+    job: Job  # the same rows in the same order, with fewer columns
+    leftover: float = 0.0  # what the other columns add to the inertia, whatever the centres; if asked for
+    origin: Floats | None = None
+    basis: Floats | None = None
+
+    def lifted(self, centers: Floats) -> Floats:
+        """In the original columns. Each row keeps its nearest centre."""
+        if self.basis is None:
+            return centers
+        lifted: Floats = np.einsum("ij,jk", centers, self.basis) + self.origin
+        if self.job.spherical:  # a centre that is still a projected row is too short
+            lengths = np.linalg.norm(lifted, axis=1, keepdims=True)
+            np.divide(lifted, lengths, out=lifted, where=lengths > 0)
+        return lifted
+
+
+def projected(job: Job, k: int, with_leftover: bool = False) -> Projection:
+    """For a search among up to k centres. Where that would save little, it is the job itself."""
+    rows, points = job.rows, job.rows.points
+    directions = round_up(max(2 * k + 8, _LEAST_DIRECTIONS), 8)
+    if min(points.count, points.width) < _LEAST_NARROWING * directions or rows.norm == 1:
+        return Projection(job)
+    if is_small(points.count, points.width, k) or not rows.has_time():
+        return Projection(job)
+    origin = np.zeros(points.width) if job.spherical else points.origin
+    guess = rows.take(job.random_rows(directions)) - origin
+    guess += job.rng.uniform(-1e-3, 1e-3, guess.shape) * np.abs(guess).max(axis=1, keepdims=True)  # rows may repeat
+    basis, values, leftovers = main_subspace(points, origin, guess, rows.watch, with_leftover)
+    zeros, amid = np.zeros(directions), np.median(values[:: len(values) // 32], axis=0)
+    narrow = Points(values, points.weights, zeros, zeros + 1, None, values.min(axis=0), values.max(axis=0), amid)
+    backend = SmallBackend() if is_small(points.count, directions, k) else CpuBackend()
+    leftover = float((leftovers if points.weights is None or not with_leftover else leftovers * points.weights).sum())
+    return Projection(replace(job, rows=backend.load(narrow, rows.norm, rows.watch)), leftover, origin, basis)

@@ -1,0 +1,253 @@
+"""Distances among a set of points, a block at a time.
+
+With few columns they are direct float64 differences. With many, float32 dot products are several times quicker, and
+good to about six digits; a pair too close together for that is measured directly.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+
+from kmeansd_kernels.arrays import Floats, Indices, Numbers, Singles
+from kmeansd_kernels.native.emit import Call, VectorType, operation
+from kmeansd_kernels.native.jit import allocating, inline, kernel, routine
+from kmeansd_kernels.native.pairs import KINDS, distance_from, distances_from, zero_padded
+from kmeansd_kernels.native.steps import EUCLIDEAN, MANHATTAN, add_step
+from kmeansd_kernels.native.threads import Parts, first_part, next_part, run_parts
+from kmeansd_kernels.native.vectors import (
+    Vector,
+    bits,
+    convert,
+    load,
+    lowest_bit,
+    multiply_add,
+    pointer,
+    splat,
+    square_root,
+    store,
+    total,
+)
+from kmeansd_kernels.plan import Metric
+from kmeansd_kernels.watch import Watch
+
+# A block of points meets a group of others, one tile at a time: eight accumulators on AVX2.
+BLOCK, GROUP = 64, 4
+_DOUBLES, _SINGLES = 8, 16  # in a tile
+_MANY_COLUMNS = 32
+_CLOSE = np.float32(1 / 64)  # a squared distance, against the squares of the two lengths
+_WIDEST_RANGE = 1e12  # from the point nearest the middle to the farthest, for float32 to hold the squares of both
+_TABLE_COLUMNS, _TABLE_ROWS = 64, 6400
+_NONE = np.empty((0, 0), np.float32)
+
+
+class Cloud(NamedTuple):
+    points: Floats  # (rows, width rounded up to 4)
+    width: int
+    kind: int
+    unit: float  # what 1 stands for in float32
+    singles: Singles  # the points, about their middle; or empty
+    squares: Singles  # (rows,): of their lengths
+    table: Singles  # (rows, rows): every distance; or empty
+
+
+class Block(NamedTuple):
+    """Some points, laid out so that one load takes the same column of several."""
+
+    rows: Indices  # (BLOCK,)
+    doubles: Floats  # (tiles, columns, lanes)
+    singles: Singles  # the same, of the cloud's table or else of its singles
+    squares: Singles
+    distances: Floats  # (GROUP, BLOCK): what `measure_group` found
+
+
+def cloud_of(points: Floats, metric: Metric) -> Cloud:
+    count, width = points.shape
+    cloud = Cloud(zero_padded(points, columns=4), width, KINDS[metric], 0.0, _NONE, _NONE.ravel(), _NONE)
+    if width < _MANY_COLUMNS:
+        return cloud
+    middle = np.median(cloud.points[:: count // 16 + 1], axis=0)
+    reaches = _reaches(cloud.points, middle)
+    unit = float(reaches.max())
+    if not unit or unit > _WIDEST_RANGE * reaches[reaches > 0].min():
+        return cloud
+    if metric == "manhattan":
+        return cloud._replace(unit=unit)
+    singles, squares = _narrowed(cloud.points, middle, unit)
+    return cloud._replace(unit=unit, singles=singles, squares=squares)
+
+
+def table_bytes(count: int, width: int) -> int:
+    """At most, for any number of points up to `count`."""
+    return 4 * min(count, _TABLE_ROWS) ** 2 if width >= _TABLE_COLUMNS else 0
+
+
+def tabulated(cloud: Cloud, watch: Watch) -> Cloud:
+    """For a caller that needs each distance several times: they are kept, if they are dear and not too many."""
+    count = len(cloud.points)
+    if not cloud.unit or cloud.width < _TABLE_COLUMNS or count > _TABLE_ROWS:
+        return cloud
+    table = np.empty((count, count), np.float32)
+    run_parts(_tabulate, count, block_count(count), count**2 * cloud.width / 16, watch, cloud, table)
+    return cloud._replace(table=table)
+
+
+def block_count(count: int) -> int:
+    return -(-count // BLOCK)
+
+
+@operation(lambda vector: VectorType(types.float64, vector.lanes))
+def _widened(call: Call) -> Any:
+    return call.builder.fpext(call.values[0], call.llvm(call.result))
+
+
+@kernel
+def _reaches(points: Floats, middle: Floats) -> Floats:
+    reaches = np.empty(len(points))
+    for row in range(len(points)):
+        gaps = splat(0.0, 4)
+        for column in range(0, len(middle), 4):
+            gaps += abs(load(points[row], column, 4) - load(middle, column, 4))
+        reaches[row] = total(gaps)
+    return reaches
+
+
+@kernel
+def _narrowed(points: Floats, middle: Floats, unit: float) -> tuple[Singles, Singles]:
+    singles, squares = np.empty((len(points), len(middle)), np.float32), np.empty(len(points), np.float32)
+    for row in range(len(points)):
+        squared = splat(0.0, 4)
+        for column in range(0, len(middle), 4):
+            values = (load(points[row], column, 4) - load(middle, column, 4)) * (1 / unit)
+            store(singles[row], column, convert(values, np.float32))
+            squared = multiply_add(values, values, squared)
+        squares[row] = total(squared)
+    return singles, squares
+
+
+@kernel
+def _tabulate(parts: Parts, cloud: Cloud, table: Singles) -> None:
+    block, rows = new_block(cloud), np.arange(len(table))
+    part = first_part(parts)
+    while part >= 0:
+        start = part * BLOCK
+        fill_block(cloud, block, rows[start:])
+        for first in range(start, len(table), GROUP):
+            measure_group(cloud, block, first)
+            for row in range(first, min(first + GROUP, len(table))):
+                for lane in range(min(BLOCK, len(table) - start)):
+                    table[row, start + lane] = table[start + lane, row] = (
+                        block.distances[row - first, lane] / cloud.unit
+                    )
+        part = next_part(parts)
+
+
+@inline
+def distance(cloud: Cloud, row: int, other: int) -> float:
+    """It is quickest with `row` fixed."""
+    if len(cloud.table):
+        return float(cloud.table[row, other] * cloud.unit)
+    gaps, width = splat(0.0, 4), cloud.points.shape[1]
+    for column in range(0, width, 4):
+        step = load(cloud.points, row * width + column, 4) - load(cloud.points, other * width + column, 4)
+        gaps = add_step(gaps, step, cloud.kind)
+    return distance_from(total(gaps), cloud.kind)
+
+
+@allocating
+def new_block(cloud: Cloud) -> Block:
+    columns = len(cloud.table) or cloud.singles.shape[1]
+    doubles = np.empty((BLOCK // _DOUBLES, 0 if columns else cloud.width, _DOUBLES))
+    singles = np.empty((BLOCK // _SINGLES, columns, _SINGLES), np.float32)
+    return Block(np.empty(BLOCK, np.int64), doubles, singles, np.empty(BLOCK, np.float32), np.empty((GROUP, BLOCK)))
+
+
+@routine
+def fill_block(cloud: Cloud, block: Block, rows: Indices) -> None:
+    """With the first of these rows. The last one fills a short block."""
+    for lane in range(BLOCK):
+        block.rows[lane] = row = rows[min(lane, len(rows) - 1)]
+        if len(cloud.table):
+            _fill_lane(block.singles, lane, cloud.table[row])
+        elif len(cloud.singles):
+            _fill_lane(block.singles, lane, cloud.singles[row])
+            block.squares[lane] = cloud.squares[row]
+        else:
+            _fill_lane(block.doubles, lane, cloud.points[row])
+
+
+@inline
+def _fill_lane(tiles: Numbers, lane: int, values: Numbers) -> None:
+    _, columns, lanes = tiles.shape
+    target = pointer(tiles, lane // lanes * columns * lanes + lane % lanes)
+    for column in range(columns):
+        target[column * lanes] = values[column]
+
+
+@routine
+def measure_group(cloud: Cloud, block: Block, first: int) -> None:
+    """Set block.distances[i, j], from point first + i to the block's point j. The last point fills a short group."""
+    last = len(cloud.points) - 1
+    group = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
+    if len(cloud.table):
+        for member, row in enumerate(group):
+            for lane in range(0, BLOCK, _SINGLES):
+                kept = load(block.singles, lane * len(cloud.table) + row * _SINGLES, _SINGLES)
+                store(block.distances, member * BLOCK + lane, _widened(kept) * cloud.unit)
+    elif len(cloud.singles):
+        _by_products(cloud, block, group)
+    elif cloud.kind == MANHATTAN:
+        _by_differences(cloud, block, group, MANHATTAN)
+    else:
+        _by_differences(cloud, block, group, EUCLIDEAN)
+
+
+@inline
+def _by_differences(cloud: Cloud, block: Block, group: tuple[int, int, int, int], norm: int) -> None:
+    one, two, three, four = _rows_of(cloud.points, group)
+    for lane in range(0, BLOCK, _DOUBLES):
+        a = b = c = d = splat(0.0, _DOUBLES)
+        for column in range(cloud.width):
+            values = load(block.doubles, lane * cloud.width + column * _DOUBLES, _DOUBLES)
+            a, b = add_step(a, values - one[column], norm), add_step(b, values - two[column], norm)
+            c, d = add_step(c, values - three[column], norm), add_step(d, values - four[column], norm)
+        store(block.distances, lane, distances_from(a, cloud.kind))
+        store(block.distances, lane + BLOCK, distances_from(b, cloud.kind))
+        store(block.distances, lane + 2 * BLOCK, distances_from(c, cloud.kind))
+        store(block.distances, lane + 3 * BLOCK, distances_from(d, cloud.kind))
+
+
+@inline
+def _by_products(cloud: Cloud, block: Block, group: tuple[int, int, int, int]) -> None:
+    one, two, three, four = _rows_of(cloud.singles, group)
+    width = cloud.singles.shape[1]
+    for lane in range(0, BLOCK, _SINGLES):
+        a = b = c = d = splat(np.float32(0), _SINGLES)
+        for column in range(width):
+            values = load(block.singles, lane * width + column * _SINGLES, _SINGLES)
+            a, b = multiply_add(values, one[column], a), multiply_add(values, two[column], b)
+            c, d = multiply_add(values, three[column], c), multiply_add(values, four[column], d)
+        _from_products(cloud, block, 0, group[0], lane, a)
+        _from_products(cloud, block, 1, group[1], lane, b)
+        _from_products(cloud, block, 2, group[2], lane, c)
+        _from_products(cloud, block, 3, group[3], lane, d)
+
+
+@inline
+def _from_products(cloud: Cloud, block: Block, member: int, row: int, lane: int, products: Vector) -> None:
+    squares = load(block.squares, lane, _SINGLES) + cloud.squares[row]
+    gaps = multiply_add(products, -2, squares)
+    if cloud.kind == EUCLIDEAN:
+        found = _widened(square_root(gaps)) * cloud.unit
+    else:
+        found = distances_from(_widened(gaps) * (cloud.unit * cloud.unit), cloud.kind)
+    store(block.distances, member * BLOCK + lane, found)
+    close = bits(gaps < squares * _CLOSE)
+    while close:
+        at = lane + lowest_bit(close)
+        block.distances[member, at], close = distance(cloud, row, block.rows[at]), close & close - 1
+
+
+@inline
+def _rows_of(points: Numbers, group: tuple[int, int, int, int]) -> tuple[Numbers, Numbers, Numbers, Numbers]:
+    return points[group[0]], points[group[1]], points[group[2]], points[group[3]]
