@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from kmeansd.errors import BadOptionError, counted, kernel_errors_translated
-from kmeansd.inputs.prepare import prepare, shape_of, values_of
+from kmeansd.inputs.prepare import footprint_of, prepare
 from kmeansd.inputs.recipe import Prepared
 from kmeansd.inputs.source import Picture, Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
@@ -79,12 +79,11 @@ def predict(
 
 def memory_needed(source: Source, options: Options, start: Model | None = None, limits: Limits = DEFAULT_LIMITS) -> int:
     """About the bytes that `run` and writing its output take, beyond the source itself."""
-    rows, width = shape_of(source, options, start.recipe if start else None, limits)
+    rows, width, itemsize, copies = footprint_of(source, options, start.recipe if start else None, limits)
     plan = _plan(options, False, start)
     if plan.k and plan.k > rows:  # the fit says so, which tells more than a refusal for memory
         plan = replace(plan, k=rows)
     reply = source.rows * _REPLY_BYTES_PER_ROW * (2 if start or plan.distances else 1)
-    itemsize, copies = values_of(source, options, start.recipe if start else None)
     needed = max(engine.memory_needed(rows, width, replace(plan, distances=True), itemsize), reply)
     needed += copies * itemsize * rows * width
     if options.output in ("csv", "parquet"):

@@ -32,7 +32,7 @@ def test_figures_match_pandas(options):
             assert figures == pytest.approx((mean, overall, (mean - overall) / spread))
         [common] = segment["common_values"]
         shares = frame.plan[inside].value_counts(normalize=True)
-        assert (common["value"], common["share"]) == (shares.idxmax(), pytest.approx(shares.max()))
+        assert common["share"] == pytest.approx(shares[common["value"]]) == shares.max()
         nearest = np.argsort(np.where(inside, result.distances, np.inf), kind="stable")[: min(3, inside.sum())]
         assert segment["typical_rows"] == nearest.tolist()
         assert segment["examples"] == frame.customer_id[nearest].tolist()

@@ -1,8 +1,9 @@
-"""Finding a table's columns by the names that a user or a model gives."""
+"""Naming a table's columns, and finding them by the names that a user or a model gives."""
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import count
 from typing import NamedTuple
 
 from kmeansd.errors import BadInputError, BadOptionError, quoted, suggestion
@@ -58,6 +59,17 @@ class Finder:
         return found
 
 
+def unique_names(headings: Iterable[str]) -> list[str]:
+    names: dict[str, None] = {}
+    repeats: dict[str, count[int]] = {}
+    for place, heading in enumerate(headings):
+        name = stem = " ".join(heading.split()) or f"#{place}"
+        while name in names:
+            name = f"{stem}_{next(repeats.setdefault(stem, count(2)))}"
+        names[name] = None
+    return list(names)
+
+
 def choose(table: Table, options: Options) -> Choice:
     if not (options.columns or options.exclude or isinstance(options.weights, str)):
         return Choice(None, frozenset(), None)
@@ -74,6 +86,8 @@ def match_model(table: Table, wanted: list[str]) -> list[str]:
     names = table.names
     if table.headings is None and len(names) == len(wanted):
         return names
+    if set(wanted) <= set(names):
+        return wanted
     finder, found = Finder(names), []
     for name in wanted:
         if not (match := finder.find(name)):

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from kmeansd.inputs.measures import Measure
 from kmeansd.inputs.spelling import CURRENCY_SIGN, is_number
 from kmeansd_kernels.arrays import Floats
 
@@ -47,9 +48,9 @@ def earlier_results(names: list[str]) -> set[str]:
 
 def shared_unit(sample: list[str]) -> str:
     """The "kg" of "12 kg", if most cells have it and none has another."""
-    if not any(_QUANTITY.match(cell.strip()) for cell in sample[:3]):
+    if not any(map(_QUANTITY.match, sample[:3])):
         return ""
-    units = [match[1] for cell in sample if (match := _QUANTITY.match(cell.strip()))]
+    units = [match[1] for cell in sample if (match := _QUANTITY.match(cell))]
     is_shared = len(set(units)) == 1 and len(units) > 0.8 * len(sample)
     return units[0] if is_shared and not any(map(is_number, sample)) else ""  # "1.2k" beside "900" is no unit
 
@@ -62,30 +63,39 @@ def why_not_text(name: str, sample: list[str]) -> str:
     if _is_named_id(_words(name)):
         return ROW_ID
     for reason, pattern in ((DATE, _DATE), (MIXED_UNITS, _QUANTITY)):
-        if sum(bool(pattern.match(cell.strip())) for cell in sample) > 0.8 * len(sample):
+        if sum(map(bool, map(pattern.match, sample))) > 0.8 * len(sample):
             return reason
     return "text"
 
 
-def why_not_numbers(name: str, place: int, values: Floats, sample: list[str], has_header: bool) -> str | None:
-    """`values` are the column's finite ones, which vary; `sample` has some of its cells, if they are text."""
-    if not (values[:100] % 1 == 0).all() or not (values == np.floor(values)).all():
+def why_not_numbers(name: str, place: int, measure: Measure, sample: list[str], has_header: bool) -> str | None:
+    """For a column whose values vary. `sample` has some of its cells, if they are text."""
+    if not measure.may_be_whole:
         return None
+    reason = _role_of_whole_numbers(name, place, measure, sample, has_header)
+    return reason if reason and _is_whole(measure.values) else None
+
+
+def _role_of_whole_numbers(name: str, place: int, measure: Measure, sample: list[str], has_header: bool) -> str | None:
     words = _words(name) if has_header and name != f"#{place}" else []
-    if _is_named_id(words) or _is_running_count(values, place, words):
+    if _is_named_id(words) or _is_running_count(measure, place, words):
         return ROW_ID
     is_unnamed_first = has_header and place == 0 and not words and not name.isdigit()
-    if (is_unnamed_first or _may_name_id(words)) and _is_nearly_unique(values):
+    if (is_unnamed_first or _may_name_id(words)) and _is_nearly_unique(measure.values):
         return ROW_ID
-    if _is_code(words, values) or _is_zero_padded(sample):
+    if _is_code(words, measure) or _is_zero_padded(sample):
         return "code"
-    return DATE if _is_packed_date(values) else None
+    return DATE if _is_packed_date(measure) else None
 
 
-def may_be_unnamed_id(values: Floats) -> bool:
+def may_be_unnamed_id(measure: Measure) -> bool:
     """With no name to go by, large distinct whole numbers could as well be ids as incomes."""
-    is_large = len(values) >= _SHORTEST_COUNT and values.min() >= 1000
-    return bool(is_large and (values[:1000] % 1 == 0).all() and _is_nearly_unique(values))
+    is_large = measure.known >= _SHORTEST_COUNT and measure.low >= 1000
+    return is_large and _is_whole(measure.values) and _is_nearly_unique(measure.values)
+
+
+def _is_whole(values: Floats) -> bool:
+    return bool((values == np.floor(values)).all())
 
 
 def _words(name: str) -> list[str]:
@@ -103,41 +113,41 @@ def _may_name_id(words: list[str]) -> bool:
 
 
 def _is_nearly_unique(values: Floats) -> bool:
-    head = values[:100_000]
-    return len(np.unique(head)) >= 0.9 * len(head)
+    head = np.sort(values[:100_000])
+    return 1 + np.count_nonzero(head[1:] != head[:-1]) >= 0.9 * len(head)
 
 
-def _is_running_count(values: Floats, place: int, words: list[str]) -> bool:
+def _is_running_count(measure: Measure, place: int, words: list[str]) -> bool:
     """Consecutive numbers from 0 or 1. In the first column, from anywhere but a year, and with gaps if in order."""
-    low, high = values.min(), values.max()
-    if not _SHORTEST_COUNT <= len(values) <= high - low + 1 <= 1.5 * len(values) or _MEASURES.intersection(words):
+    low, high, count = measure.low, measure.high, measure.known
+    if not _SHORTEST_COUNT <= count <= high - low + 1 <= 1.5 * count or _MEASURES.intersection(words):
         return False
     leads = place == 0 and not (int(low) in _YEARS and int(high) in _YEARS)
-    if high - low + 1 > len(values):
-        return leads and bool((np.diff(values) > 0).all())
-    return (leads or low in (0, 1)) and bool(np.bincount((values - low).astype(np.intp)).all())
+    if high - low + 1 > count:
+        return leads and bool((np.diff(measure.values) > 0).all())
+    return (leads or low in (0, 1)) and bool(np.bincount((measure.values - low).astype(np.intp)).all())
 
 
-def _is_code(words: list[str], values: Floats) -> bool:
+def _is_code(words: list[str], measure: Measure) -> bool:
     """Postcodes and telephone numbers by name; barcodes and card numbers by their one great length."""
-    low, high = values.min(), values.max()
+    low, high = measure.low, measure.high
     if _CODE_NAME.search(" ".join(words)):
-        return bool(high >= 1000)
+        return high >= 1000
     if words and words[-1] in _PHONE_WORDS:
-        return bool(low >= 1e6)
+        return low >= 1e6
     digits, is_like_unix_time = len(f"{low:.0f}"), f"{high:.0f}".startswith("1")
-    return len(values) >= _SHORTEST_COUNT and low >= 1e11 and digits == len(f"{high:.0f}") and not is_like_unix_time
+    return measure.known >= _SHORTEST_COUNT and low >= 1e11 and digits == len(f"{high:.0f}") and not is_like_unix_time
 
 
 def _is_zero_padded(sample: list[str]) -> bool:
-    cells = [cell.strip().strip("'=\"") for cell in sample]
+    cells = [cell.strip("'=\"") for cell in sample]
     padded = [cell for cell in cells if len(cell) >= 4 and cell.startswith("0") and cell.isdigit()]
     return len(padded) > 1 and len(set(map(len, cells))) == 1
 
 
-def _is_packed_date(values: Floats) -> bool:
+def _is_packed_date(measure: Measure) -> bool:
     """Such as 20240131."""
-    if values.min() < 1900_01_01 or values.max() > 2100_12_31:
+    if measure.low < 1900_01_01 or measure.high > 2100_12_31:
         return False
-    month, day = values // 100 % 100, values % 100
+    month, day = np.divmod(measure.values % 10_000, 100)
     return bool(((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all())

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from kmeansd.errors import BadInputError
 from kmeansd.inputs.body import CURL_HINT, Buffer, check_expanded, check_width
-from kmeansd.inputs.layout import column_names
+from kmeansd.inputs.column_names import unique_names
 from kmeansd.inputs.records import column_of
 from kmeansd.inputs.source import Table
 from kmeansd.limits import Limits
@@ -88,7 +88,7 @@ def typed_table(cells: pa.Table, limits: Limits) -> Table:
         raise BadInputError("The table has no rows.")
     headings = list(cells.column_names)
     cells = cells.cast(pa.schema(each.with_type(_without_views(each.type)) for each in cells.schema))
-    return Table(cells.rename_columns(column_names(headings)).unify_dictionaries(), headings)
+    return Table(cells.rename_columns(unique_names(headings)).unify_dictionaries(), headings)
 
 
 def _without_views(kind: pa.DataType) -> pa.DataType:

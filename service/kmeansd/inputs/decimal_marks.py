@@ -7,13 +7,14 @@ from typing import NamedTuple
 from kmeansd.errors import BadInputError, quoted
 from kmeansd.inputs.spelling import OTHER_MARK, marks_that_fit
 
-_ENOUGH_VOTES = 7
+_CLEAR_LEAD = 3
 _MARK = re.compile(r"\d[.,]\d{3}")
+_GROUPED_MONEY = re.compile(r"[$£¥₹] ?-?\d+,")  # after these signs, the comma of 1,234 groups thousands
 _THREE_DIGITS = re.compile(r"\D*[1-9]\d\d\D*")
 
 
 class _Evidence(NamedTuple):
-    votes: Counter[str]  # cells that fit one decimal mark only
+    mark: str | None  # by the cells that fit one decimal mark only
     doubtful: str | None  # a cell that fits both, with two values
     has_hundreds: bool  # with "987" beside "1.234", and never "1.23", the mark groups thousands
 
@@ -30,32 +31,38 @@ def choose_marks(samples: dict[str, list[str]], delimiter: str | None) -> tuple[
 def marks_by_evidence(samples: dict[str, list[str]]) -> dict[str, str]:
     """By each column's own cells, or else by the other columns'. Empty if no cell tells."""
     evidence = {name: _weigh(cells) for name, cells in samples.items()}
-    overall = sum((each.votes for each in evidence.values()), Counter[str]())
+    overall = Counter(each.mark for each in evidence.values() if each.mark)
 
     def mark_of(column: _Evidence) -> str:
-        if not column.votes and len(overall) > 1 and column.has_hundreds:
+        if not column.mark and len(overall) > 1 and column.has_hundreds:
             return "." if "," in str(column.doubtful) else ","  # the table mixes both ways, so it settles nothing
-        return _winner(column.votes or overall)
+        return column.mark or _winner(overall)
 
     return {name: mark_of(each) for name, each in evidence.items()} if overall else {}
 
 
-def _winner(votes: Counter[str]) -> str:
+def _winner(votes: dict[str, int]) -> str:
     return "," if votes[","] > votes["."] else "."
 
 
 def _weigh(cells: list[str]) -> _Evidence:
-    votes, doubtful = Counter[str](), None
+    votes, doubtful = {".": 0, ",": 0}, None
     for cell in cells:
         if "." in cell or "," in cell:
             marks = marks_that_fit(cell)
+            if len(marks) == 2 and _GROUPED_MONEY.search(cell):
+                marks = "."
             if len(marks) == 1:
                 votes[marks] += 1
-                if votes[marks] == _ENOUGH_VOTES:
+                if abs(votes["."] - votes[","]) == _CLEAR_LEAD:
                     break
             elif marks and _MARK.search(cell):
-                doubtful = cell.strip()
-    return _Evidence(votes, doubtful, bool(doubtful) and any(map(_THREE_DIGITS.fullmatch, cells)))
+                doubtful = cell
+    return _Evidence(
+        _winner(votes) if any(votes.values()) else None,
+        doubtful,
+        bool(doubtful) and any(map(_THREE_DIGITS.fullmatch, cells)),
+    )
 
 
 def _without_evidence(doubts: dict[str, _Evidence], delimiter: str | None) -> tuple[str, list[str]]:

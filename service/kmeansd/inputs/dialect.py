@@ -1,4 +1,4 @@
-"""Which character separates the cells of a text table."""
+"""How the lines of a text table split into cells, and which character separates them."""
 
 import csv
 import re
@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
+from kmeansd.errors import BadInputError
 from kmeansd.inputs.spelling import is_number
 
 ONE_COLUMN = "\x1f"  # a delimiter that no text holds
@@ -22,6 +23,20 @@ def split_lines(lines: Iterable[str], delimiter: str, strict: bool = False) -> I
         lines = (line.replace("\t", " ").strip().removeprefix("# ") + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     return ((row, reader.line_num) for row in reader)
+
+
+def is_closed(lines: list[str], delimiter: str) -> bool:
+    try:
+        return bool(list(split_lines(lines, delimiter, strict=True)))
+    except csv.Error:
+        return False
+
+
+def unclosed_quote(line: int) -> BadInputError:
+    return BadInputError(
+        f"Line {line} opens a quote that is not closed within {csv.field_size_limit():,} characters: "
+        "the file is truncated, or has a stray quote."
+    )
 
 
 def hinted_delimiter(line: str) -> str | None:
@@ -42,9 +57,10 @@ def find_delimiter(lines: list[str]) -> str:
 def _is_one_column(lines: list[str], mark: str) -> bool:
     """Whether the mark is within numbers: every line is one, and the heading or many of the lines lack the mark."""
     first, *rest = lines
-    if sum(map(is_number, rest)) < 0.9 * len(rest) or (mark == "," and mark in first and not is_number(first)):
+    is_everywhere = sum(mark not in line for line in rest) <= 0.1 * len(rest)
+    if mark in first and (is_everywhere or (mark == "," and not is_number(first))):
         return False
-    return mark not in first or sum(mark not in line for line in rest) > 0.1 * len(rest)
+    return sum(map(is_number, rest)) >= 0.9 * len(rest)
 
 
 def _score(lines: list[str], delimiter: str) -> float:

@@ -1,17 +1,15 @@
 """JSON bodies: an array, JSON Lines, or an object with `data` beside the options."""
 
-import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import orjson
 
 from kmeansd.errors import BadInputError, TooLargeError
 from kmeansd.inputs.body import Buffer
 from kmeansd.inputs.json_matrix import read_numbers
+from kmeansd.inputs.json_records import RecordReader, check_nesting
 from kmeansd.inputs.source import Matrix, Source, Table
 from kmeansd.limits import Limits
 from kmeansd.options import NAMES
@@ -23,9 +21,6 @@ _RECORDS = re.compile(rb"\[\s*\{")
 _LINES_OF_NUMBERS = re.compile(rb"\[[^\[\]\n]*+\]\s*+\[")
 _NEXT_OBJECT = re.compile(rb"\s*\{")
 _END = re.compile(rb"\s*\Z")
-_SPACE = re.compile(r"\s*")
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
-_DEPTH_STEPS = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in range(256))
 
 
 @dataclass(slots=True)
@@ -74,7 +69,7 @@ class JsonReader:
                 f"Beside a list of rows, an object may hold {_LARGEST_WHOLE:,} bytes. Send 'data' as rows."
             )
         rest += body[position:]
-        self._check_nesting(rest)
+        check_nesting(rest, self.limits)
         try:
             fields: dict[str, Any] = orjson.loads(rest) | arrays
         except orjson.JSONDecodeError as error:
@@ -102,51 +97,10 @@ class JsonReader:
         return from_object(data, self.limits), fields
 
     def _records(self, start: int, in_array: bool) -> tuple[Table, int]:
-        """Record by record, so that the GIL is never held for long. NaN, which Python writes, is a blank."""
         from kmeansd.inputs.records import from_records
 
-        try:
-            text = str(memoryview(self.body)[start:], "utf-8")
-        except UnicodeError:
-            raise BadInputError("Invalid JSON: it is not UTF-8.") from None
-        position, decode = 0, json.JSONDecoder().raw_decode
-
-        def skip_space(at: int) -> int:
-            return _SPACE.match(text, at).end()  # type: ignore[union-attr]
-
-        def records() -> Iterator[Any]:
-            nonlocal position
-            for row in range(len(text)):
-                self.watch.check()
-                opening = skip_space(position)
-                try:
-                    record, position = decode(text, opening)
-                except RecursionError:
-                    raise self._too_deep() from None
-                except ValueError as error:
-                    cause = getattr(error, "msg", "a number is too long").removesuffix(" at")
-                    raise BadInputError(f"Invalid or truncated JSON in row {row}: {cause}.") from None
-                if position - opening > 2 * self.limits.nesting:
-                    self._check_nesting(text[opening:position].encode())
-                yield record
-                mark = text[(position := skip_space(position)) : position + 1]
-                position += in_array
-                if mark == ("]" if in_array else ""):
-                    return
-                if in_array and mark != ",":
-                    raise BadInputError(f"Invalid or truncated JSON after row {row}.")
-
-        table = from_records(records(), self.limits)
-        return table, len(self.body) - len(text[position:].encode())
-
-    def _check_nesting(self, text: bytes) -> None:
-        if text.count(b"[") + text.count(b"{") > self.limits.nesting:
-            steps = np.frombuffer(_STRING.sub(b"", text).translate(_DEPTH_STEPS), np.int8)
-            if steps.cumsum(dtype=np.int32).max() > self.limits.nesting:
-                raise self._too_deep()
-
-    def _too_deep(self) -> BadInputError:
-        return BadInputError(f"The JSON is nested more than {self.limits.nesting} levels deep.")
+        reader = RecordReader(self.body, start, in_array, self.limits, self.watch)
+        return from_records(reader.records(), self.limits), reader.end
 
 
 def _is_json(text: bytes) -> bool:

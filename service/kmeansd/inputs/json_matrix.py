@@ -79,7 +79,7 @@ def _parse(piece: bytes, width: int | None) -> Floats | None:
     try:
         try:
             numbers = np.frombuffer(_local.parser.parse(piece).as_buffer(of_type="d"))
-        except RuntimeError:  # an integer beyond 64 bits
+        except (RuntimeError, ValueError):  # either, for an integer beyond 64 bits
             numbers = np.array(orjson.loads(piece), np.float64).ravel()
     except ValueError:
         return None

@@ -1,13 +1,15 @@
 """Below the header: rows that are no data, such as repeated headers, notes and totals, are taken out."""
 
-from collections.abc import Callable, Iterable, Sequence
-from itertools import count, islice
+from collections.abc import Callable
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmeansd.errors import BadInputError, counted, quoted
+from kmeansd.inputs.cells import take_rows
+from kmeansd.inputs.column_names import unique_names
 from kmeansd.inputs.header import NO_ROWS, Top
 from kmeansd.inputs.parallel import map_batches
 from kmeansd.inputs.source import Table
@@ -40,25 +42,8 @@ def tidy(grid: pa.Table, top: Top, warnings: list[str], delimiter: str | None = 
         width -= 1
     cells = take_rows(grid.select(range(width)), np.flatnonzero(kept))
     headings = headings and headings[:width]
-    names = column_names(headings or [""] * width)
+    names = unique_names(headings or [""] * width)
     return Table(cells.rename_columns(names), headings, delimiter, warnings=tuple(warnings))
-
-
-def column_names(headings: Iterable[str]) -> list[str]:
-    """Trimmed and unique."""
-    names: dict[str, None] = {}
-    repeats: dict[str, count[int]] = {}
-    for place, heading in enumerate(headings):
-        name = stem = " ".join(heading.split()) or f"#{place}"
-        while name in names:
-            name = f"{stem}_{next(repeats.setdefault(stem, count(2)))}"
-        names[name] = None
-    return list(names)
-
-
-def as_grid(rows: Sequence[Sequence[str | None]], width: int) -> pa.Table:
-    columns = zip(*rows, strict=True) if rows else [()] * width
-    return pa.table([pa.array(column, pa.string()) for column in columns], [f"f{place}" for place in range(width)])
 
 
 def _is_filled(cells: pa.ChunkedArray) -> Numbers:
@@ -131,13 +116,3 @@ def _drop_footer(grid: pa.Table, kept: Numbers) -> list[str]:
 
 def _is_numeric(cells: pa.ChunkedArray) -> bool:
     return sum(is_number(cell) for cell in cells[:50].to_pylist() if cell) > min(len(cells), 50) / 2
-
-
-def take_rows(cells: pa.Table, rows: Indices) -> pa.Table:
-    """`rows` are in order. Arrow's own `take` would first join each column's chunks, copying the whole table."""
-
-    def take(start: int, batch: pa.RecordBatch) -> pa.RecordBatch:
-        here = rows[slice(*np.searchsorted(rows, [start, start + batch.num_rows]))] - start
-        return batch if len(here) == batch.num_rows else batch.take(here)
-
-    return pa.Table.from_batches(map_batches(take, cells), cells.schema)

@@ -1,94 +1,72 @@
-"""A column of cells to floats."""
+"""Cells to floats."""
+
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmeansd.inputs.spelling import BLANK_NUMBER, BLANK_TEXT, COMMON_SYMBOLS, GRAMMARS, OTHER_MARK, UNDRESSING
+from kmeansd.inputs.cells import NO_TEXT, bytes_of, is_text, plain, trimmed
+from kmeansd.inputs.spelling import COMMON_SYMBOLS, GRAMMARS, OTHER_MARK, UNDRESSING
 from kmeansd_kernels.arrays import Floats
 
-_BLANK_NUMBERS = pa.array(sorted(BLANK_NUMBER))
-_BLANK_TEXTS = pa.array(sorted(BLANK_TEXT))
-_NO_TEXT = pa.scalar(None, pa.string())
 _DAMAGED = pa.scalar(np.inf)
-_TO_FLOAT = pc.CastOptions.unsafe(pa.float64())
+_TO_FLOAT = pc.CastOptions.unsafe(pa.float64())  # `cast` takes longer to make these than to parse a short column
+_SWAPPED_MARKS = bytes.maketrans(b",.", b".,")
 _PROBED = 64
 
 
-def plain(cells: pa.Array) -> pa.Array:
-    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+class Notation(NamedTuple):
+    decimal: str = "."
+    unit: str = ""  # typed after each number
 
 
-def value_type(kind: pa.DataType) -> pa.DataType:
-    return kind.value_type if pa.types.is_dictionary(kind) else kind
-
-
-def is_text(kind: pa.DataType) -> bool:
-    kind = value_type(kind)
-    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
-
-
-def is_numeric(kind: pa.DataType) -> bool:
-    kind = value_type(kind)
-    return any(
-        test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_null)
-    )
-
-
-def to_floats(cells: pa.Array, decimal: str, unit: str = "") -> Floats:
+def to_floats(cells: pa.Array, notation: Notation) -> Floats:
     """NaN for a blank, and infinity for a damaged cell: one that is neither blank nor a finite number."""
     cells = plain(cells)
-    if unit and is_text(cells.type):
-        cells = pc.replace_substring_regex(cells, rf"(\d)\s*\Q{unit}\E\s*$", r"\1")
-    numbers = _parsed(cells, decimal) if is_text(cells.type) else _as_float(cells)
+    numbers = _parsed(cells, *notation) if is_text(cells.type) else _as_float(cells)
     floats: Floats = numbers.to_numpy(zero_copy_only=False)
     return floats
 
 
-def column_to_floats(cells: pa.ChunkedArray, decimal: str, unit: str = "") -> Floats:
-    """Chunk by chunk, so that a few odd cells slow only their own."""
-    floats, start = np.empty(len(cells)), 0
-    for chunk in cells.iterchunks():
-        floats[start : start + len(chunk)] = to_floats(chunk, decimal, unit)
-        start += len(chunk)
-    return floats
+def chunks_to_floats(chunks: list[pa.Array], notation: Notation) -> Floats:
+    """One by one, so that a few odd cells slow only their own chunk."""
+    parts = [to_floats(chunk, notation) for chunk in chunks if len(chunk)]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
-def to_words(cells: pa.Array) -> pa.Array:
-    """Text as categories are compared: trimmed, with accents composed, and null for a blank."""
-    words = pc.utf8_normalize(pc.utf8_trim_whitespace(plain(cells).cast(pa.string())), "NFC")
-    return pc.if_else(pc.is_in(words, _BLANK_TEXTS), _NO_TEXT, words)
-
-
-def _parsed(cells: pa.Array, decimal: str) -> pa.Array:
-    """The cheapest of three ways that works: numbers as programs write them, then with blanks, then as people do."""
-    if decimal == "." and (numbers := _cast(cells)) is not None:
+def _parsed(cells: pa.Array, decimal: str, unit: str) -> pa.Array:
+    """The cheapest of three ways that works: as programs write numbers, then trimmed, then as people do."""
+    if unit:
+        cells = pc.replace_substring_regex(cells, rf"(\d)\s*\Q{unit}\E\s*$", r"\1")
+    if (numbers := _as_programs_write(cells, decimal)) is not None:
         return numbers
-    cells = pc.utf8_trim_whitespace(cells)
-    cells = pc.if_else(pc.is_in(cells, _BLANK_NUMBERS), _NO_TEXT, cells)
-    if (numbers := _cast(cells if decimal == "." else _swap_marks(cells))) is not None:
+    cells = trimmed(cells)
+    if (numbers := _as_programs_write(cells, decimal)) is not None:
         return numbers
     distinct = cells.dictionary_encode()
     return _as_people_write(distinct.dictionary, decimal).take(distinct.indices)
 
 
-def _cast(cells: pa.Array) -> pa.Array | None:
+def _as_programs_write(cells: pa.Array, decimal: str) -> pa.Array | None:
+    """Arrow's cast takes neither an empty cell nor a decimal comma, so both are mended in its buffers first."""
+    content, edges = bytes_of(cells)
+    is_filled = edges[1:] > edges[:-1]
+    if cells.null_count:
+        is_filled &= np.asarray(cells.is_valid())
+    digits = content if decimal == "." else content.tobytes().translate(_SWAPPED_MARKS)
+    buffers = np.packbits(is_filled, bitorder="little"), edges, digits
+    cells = pa.Array.from_buffers(cells.type, len(cells), list(map(pa.py_buffer, buffers)))
     try:
-        if len(cells) > _PROBED:
-            _as_float(cells[:_PROBED])  # a cast goes on after a failure, slowly
+        if len(cells) > 4 * _PROBED:  # a cast goes on after a failure, slowly
+            _as_float(cells.take(np.arange(0, len(cells), len(cells) // _PROBED)))
         return _as_float(cells)
     except pa.ArrowInvalid:
         return None
 
 
 def _as_float(cells: pa.Array) -> pa.Array:
-    return pc.call_function(
-        "cast", [cells], _TO_FLOAT
-    )  # `cast` takes longer to build its options than a short column to parse
-
-
-def _swap_marks(cells: pa.Array) -> pa.Array:
-    return pc.replace_substring(pc.replace_substring(cells, ".", "_"), ",", ".")
+    return pc.call_function("cast", [cells], _TO_FLOAT)
 
 
 def _as_people_write(cells: pa.Array, decimal: str) -> pa.Array:
@@ -104,7 +82,7 @@ def _as_people_write(cells: pa.Array, decimal: str) -> pa.Array:
 
 
 def _by_grammar(cells: pa.Array, decimal: str) -> pa.Array:
-    digits = pc.if_else(pc.match_substring_regex(cells, GRAMMARS[decimal]), cells, _NO_TEXT)
+    digits = pc.if_else(pc.match_substring_regex(cells, GRAMMARS[decimal]), cells, NO_TEXT)
     for old, new in (("_", ""), (OTHER_MARK[decimal], ""), (decimal, ".")):
         digits = pc.replace_substring(digits, old, new) if old != new else digits
     return _as_float(digits)

@@ -1,5 +1,7 @@
 """A source to the features and weights that the engine is given."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from kmeansd.errors import BadInputError, BadOptionError, counted
@@ -17,7 +19,7 @@ def prepare(
     if options.output == "image" and not isinstance(source, Picture):
         raise BadOptionError("output=image needs a PNG or JPEG image as the input.")
     if isinstance(source, Table):
-        from kmeansd.inputs.features import prepare_table
+        from kmeansd.inputs.tables import prepare_table
 
         prepared = prepare_table(source, options, recipe, limits)
     elif options.columns or options.exclude or isinstance(options.weights, str):
@@ -34,27 +36,22 @@ def prepare(
     return prepared
 
 
-def shape_of(source: Source, options: Options, recipe: Recipe | None, limits: Limits) -> tuple[int, int]:
-    """The rows that `prepare` will give, and at most how many features."""
+class Footprint(NamedTuple):
+    """Of the values that `prepare` will give."""
+
+    rows: int
+    width: int  # at most
+    itemsize: int
+    copies: int  # made of them on the way to the engine
+
+
+def footprint_of(source: Source, options: Options, recipe: Recipe | None, limits: Limits) -> Footprint:
     if isinstance(source, Table):
-        from kmeansd.inputs.features import most_features
+        from kmeansd.inputs.tables import table_footprint
 
-        return source.rows, most_features(source, options, recipe, limits)
-    rows, width = (source.values if isinstance(source, Matrix) else source.colors).shape
-    return rows, width
-
-
-def values_of(source: Source, options: Options, recipe: Recipe | None) -> tuple[int, int]:
-    """The bytes in each value that the engine will read, and how many copies of them are made."""
-    if isinstance(source, Table):
-        from kmeansd.inputs.column_names import choose
-        from kmeansd.inputs.vectors import vector_column
-
-        if (recipe and recipe.kind == "table") or not (name := vector_column(source, choose(source, options))):
-            return 8, 2  # its parsed columns, then its features
-        return source.cells[name].type.value_type.byte_width, int(source.cells[name].num_chunks > 1)
+        return Footprint(source.rows, *table_footprint(source, options, recipe, limits))
     values = source.values if isinstance(source, Matrix) else source.colors
-    return values.itemsize, int(not values.flags.c_contiguous)
+    return Footprint(len(values), values.shape[1], values.itemsize, int(not values.flags.c_contiguous))
 
 
 def _hold_to(recipe: Recipe, prepared: Prepared) -> None:

@@ -20,6 +20,10 @@ class Ingredient:
     shares: list[float] | None = None  # of the rows in each category; they stand in for a blank
 
     @property
+    def width(self) -> int:
+        return 1 if self.categories is None else len(self.categories)
+
+    @property
     def features(self) -> list[str]:
         return [self.name] if self.categories is None else [f"{self.name}={value}" for value in self.categories]
 
@@ -29,6 +33,7 @@ class Recipe:
     kind: Literal["matrix", "table", "image"]
     width: int  # the number of features
     ingredients: tuple[Ingredient, ...] = ()  # of a table
+    vectors: str | None = None  # the column that a matrix came from
 
     @property
     def features(self) -> list[str] | None:
@@ -36,7 +41,7 @@ class Recipe:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        return cls(stored["kind"], stored["width"], tuple(Ingredient(**each) for each in stored["ingredients"]))
+        return cls(**stored | {"ingredients": tuple(Ingredient(**each) for each in stored["ingredients"])})
 
 
 @dataclass(slots=True)

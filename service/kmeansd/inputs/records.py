@@ -2,29 +2,35 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from itertools import chain, islice, repeat
 from typing import Any
 
 import pyarrow as pa
 
 from kmeansd.errors import BadInputError, counted, quoted
 from kmeansd.inputs.body import check_expanded, check_width
-from kmeansd.inputs.layout import column_names
+from kmeansd.inputs.column_names import unique_names
 from kmeansd.inputs.source import Table
 from kmeansd.limits import Limits
+
+_BATCH_ROWS = 128
+# Arrow takes longer to infer these than to convert them.
+_TYPES = {frozenset([float]): pa.float64(), frozenset([int]): pa.int64(), frozenset([str]): pa.string()}
 
 
 def from_records(records: Iterable[Any], limits: Limits) -> Table:
     columns: dict[str, list[Any]] = {}
-    for row, record in enumerate(records):
-        if not isinstance(record, dict):
-            raise BadInputError(f"Row {row} is not an object, as row 0 is.")
-        if record.keys() != columns.keys():
-            new = [name for name in record if name not in columns]
-            check_width(len(columns) + len(new), limits)
-            check_expanded(8 * row * (len(columns) + len(new)), limits)
-            columns |= {name: [None] * row for name in new}
+    rows, remaining = 0, iter(records)
+    while batch := list(islice(remaining, _BATCH_ROWS)):
+        if not all(are_objects := list(map(isinstance, batch, repeat(dict)))):
+            raise BadInputError(f"Row {rows + are_objects.index(False)} is not an object, as row 0 is.")
+        new = [name for name in dict.fromkeys(chain.from_iterable(batch)) if name not in columns]
+        check_width(len(columns) + len(new), limits)
+        check_expanded(8 * rows * (len(columns) + len(new)), limits)
+        columns |= {name: [None] * rows for name in new}
         for name, cells in columns.items():
-            cells.append(record.get(name))
+            cells.extend(map(dict.get, batch, repeat(name)))
+        rows += len(batch)
     return _from_columns(columns, limits)
 
 
@@ -56,7 +62,7 @@ def _from_columns(columns: Mapping[Any, Any], limits: Limits) -> Table:
             raise BadInputError(
                 f"Column {quoted(name)} has {counted(len(cells), 'row')}, but the first has {len(values[0])}."
             )
-    return Table(pa.table(list(map(column_of, values)), column_names(headings)), headings)
+    return Table(pa.table(list(map(column_of, values)), unique_names(headings)), headings)
 
 
 def _are_rows(entries: Mapping[Any, Any]) -> bool:
@@ -73,7 +79,7 @@ def column_of(cells: Any) -> pa.Array:
     kinds = set(map(type, cells)) - {type(None)}
     if dict not in kinds and not (bool in kinds and len(kinds) > 1):
         try:
-            return pa.array(cells)
+            return pa.array(cells, _TYPES.get(frozenset(kinds)))
         except (pa.ArrowException, TypeError, OverflowError, UnicodeError):
             pass
     return pa.array([None if cell is None else _text(cell).encode(errors="replace") for cell in cells], pa.string())

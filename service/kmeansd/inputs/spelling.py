@@ -44,6 +44,7 @@ GRAMMARS = {decimal: _grammar(decimal, thousands) for decimal, thousands in OTHE
 _STEPS = [(re.compile(pattern), replacement) for pattern, replacement in UNDRESSING]
 _WITH_POINT, _WITH_COMMA = re.compile(GRAMMARS["."]), re.compile(GRAMMARS[","])
 _DIGIT_OR_SIGN = re.compile(f"[0-9]|{CURRENCY_SIGN}")
+_WORD = re.compile("[A-Za-z]{4}")  # no currency has so long a name
 _LONGEST_NUMBER = 80
 
 
@@ -52,7 +53,13 @@ def is_blank(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    return bool(marks_that_fit(cell))
+    return bool(_WITH_POINT.match(cell) or marks_that_fit(cell))
+
+
+def is_mostly_numbers(cells: list[str]) -> bool:
+    """An empty sample counts, so that a sparse column is parsed in full."""
+    some = cells[:: 1 + len(cells) // 40]
+    return all(map(is_number, some[:: 1 + len(some) // 4])) or 2 * sum(map(is_number, some)) >= len(some)
 
 
 def marks_that_fit(cell: str) -> str:
@@ -60,7 +67,7 @@ def marks_that_fit(cell: str) -> str:
     cell = cell.strip()
     if marks := _bare_marks(cell):
         return marks
-    if len(cell) > _LONGEST_NUMBER or not _DIGIT_OR_SIGN.search(cell):
+    if len(cell) > _LONGEST_NUMBER or not _DIGIT_OR_SIGN.search(cell) or _WORD.search(cell):
         return ""
     for pattern, replacement in _STEPS:
         cell = pattern.sub(replacement, cell)

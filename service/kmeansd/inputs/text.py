@@ -3,44 +3,55 @@
 import codecs
 import re
 from collections.abc import Iterator
-from itertools import filterfalse
+from itertools import filterfalse, islice
 
 from kmeansd.errors import BadInputError, UnsupportedFormatError
 from kmeansd.inputs.body import SUPPORTED, Buffer, slices
 
-# A table has too few words to tell more single-byte encodings apart.
-_LIKELY_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252", "cp1251", "cp932", "gb18030", "cp949")
 _BLOCK_BYTES = 2**22
+_SAMPLED_LINES = 200
+_CELL = re.compile(rb'[^,;\t"]+')
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
 
 def encoding_of(body: Buffer) -> str:
-    """As chardet finds it from the first line that is not ASCII."""
-    lines = (line for block in slices(body, _BLOCK_BYTES) if not block.isascii() for line in block.splitlines())
-    for line in filterfalse(bytes.isascii, lines):
-        import chardet
+    """As chardet finds it. It judges by language, so it is shown only the distinct cells that are not ASCII."""
+    lines = (line for block in slices(body, _BLOCK_BYTES // 16) if not block.isascii() for line in block.splitlines())
+    cells = _CELL.findall(b",".join(islice(filterfalse(bytes.isascii, lines), _SAMPLED_LINES)))
+    if not (words := b" ".join(dict.fromkeys(filterfalse(bytes.isascii, cells)))):
+        return "utf-8"
+    import chardet
 
-        return chardet.detect(line, include_encodings=_LIKELY_ENCODINGS, compat_names=False)["encoding"] or "utf-8"
-    return "utf-8"
+    found = chardet.detect(words, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True, compat_names=False)
+    return found["encoding"] or "utf-8"
 
 
 def utf8_blocks(body: Buffer, encoding: str) -> Iterator[bytes]:
-    unfinished: list[str] = []
+    unfinished: list[bytes | memoryview] = []
     try:
-        for number, text in enumerate(codecs.iterdecode(slices(body, _BLOCK_BYTES), encoding)):
+        for number, block in enumerate(_recoded(body, encoding)):
             if number == 0:
-                text = text.removeprefix("\ufeff")
-                _refuse_binary(text[:1024].encode())
-            end = text.rfind("\n") + 1 or text.rfind("\r", 0, -1) + 1
+                block = block.removeprefix(codecs.BOM_UTF8)
+                _refuse_binary(block[:1024])
+            end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
             if end and len(body) > _BLOCK_BYTES:
-                yield "".join([*unfinished, text[:end]]).encode()
-                unfinished, text = [], text[end:]
-            unfinished.append(text)
-        if last := "".join(unfinished):
-            yield last.encode()
+                yield b"".join([*unfinished, memoryview(block)[:end]])
+                unfinished, block = [], block[end:]
+            unfinished.append(block)
+        if last := b"".join(unfinished):
+            yield last
     except UnicodeError:
         _refuse_binary(body[:1024])
         raise BadInputError(f"The file is not valid {encoding} text. Name its encoding with 'encoding'.") from None
+
+
+def _recoded(body: Buffer, encoding: str) -> Iterator[bytes]:
+    """UTF-8 is decoded only to check it."""
+    decoder, is_utf8 = codecs.getincrementaldecoder(encoding)(), codecs.lookup(encoding).name.startswith("utf-8")
+    for block in slices(body, _BLOCK_BYTES):
+        text = decoder.decode(block)
+        yield block if is_utf8 else text.encode()
+    yield decoder.decode(b"", final=True).encode()
 
 
 def _refuse_binary(head: bytes | bytearray) -> None:

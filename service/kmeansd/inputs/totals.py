@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmeansd.inputs.numbers import column_to_floats
+from kmeansd.inputs.numbers import Notation, chunks_to_floats
 from kmeansd.inputs.spelling import is_blank, marks_that_fit
 from kmeansd_kernels.arrays import Numbers
 
@@ -51,13 +51,15 @@ def _drop_closing_totals(grid: pa.Table, kept: Numbers) -> list[str]:
 
 def _is_sum_of_the_rest(grid: pa.Table, kept: Numbers, row: int) -> bool:
     """In two columns, and half of those where it has a number; the others may hold means or rates."""
-    numbers = [(place, marks[0]) for place, cell in _filled_cells(grid, row) if (marks := marks_that_fit(cell))]
+    numbers = [
+        (place, Notation(marks[0])) for place, cell in _filled_cells(grid, row) if (marks := marks_that_fit(cell))
+    ]
     sums, needed, near = 0, max(2, len(numbers) / 2), max(row - _NEIGHBOURS, 0)
-    neighbours = (column_to_floats(grid[place][near : row + _NEIGHBOURS], mark) for place, mark in numbers)
+    neighbours = (chunks_to_floats(grid[place][near : row + _NEIGHBOURS].chunks, mark) for place, mark in numbers)
     if sum(abs(each[row - near]) >= np.abs(each[np.isfinite(each)]).max(initial=0) for each in neighbours) < needed:
         return False  # a sum tops the rows near it, so few tables need parsing in full
     for place, mark in numbers:
-        values = column_to_floats(grid[place], mark)
+        values = chunks_to_floats(grid[place].chunks, mark)
         addends = values[kept & np.isfinite(values) & (values != 0)] / 2 / len(values)  # so that no sum overflows
         sums += len(addends) > 4 and bool(np.isclose(addends.sum(), values[row] / len(values), 2e-4, 0))
     return sums >= needed

@@ -11,8 +11,13 @@ from kmeansd.inputs.source import Table
 from kmeansd.result import Column
 
 
-def vector_column(table: Table, choice: Choice) -> str | None:
-    names = [each.name for each in table.cells.schema if is_vector(each.type) and not choice.reason_against(each.name)]
+def vector_column(table: Table, choice: Choice, recipe: Recipe | None) -> str | None:
+    if recipe and recipe.kind == "table":
+        return None
+    kinds = zip(table.names, table.cells.schema.types, strict=True)
+    names = [name for name, kind in kinds if is_vector(kind) and not choice.reason_against(name)]
+    if recipe and recipe.vectors in names:
+        return recipe.vectors
     if choice.columns is None and len(table.names) > len(names):
         names = [name for name in names if _has_one_length(table.cells[name])]  # not lists of tags, say
     if len(names) > 1 or (names and len(choice.columns or names) > 1):
@@ -35,7 +40,14 @@ def from_vectors(table: Table, name: str, choice: Choice) -> Prepared:
         else Column(name=each, used=False, reason=choice.reason_against(each) or "beside a column of vectors")
         for each in table.names
     ]
-    return Prepared(table, Recipe("matrix", values.shape[1]), values, columns=columns)
+    return Prepared(table, Recipe("matrix", values.shape[1], vectors=name), values, columns=columns)
+
+
+def layout_of_vectors(table: Table, name: str) -> tuple[int, int, int]:
+    """Their usual length, the bytes in each value, and whether they must be copied to be a matrix."""
+    cells = table.cells[name]
+    length = (pc.sum(pc.list_value_length(cells)).as_py() or 0) // table.rows
+    return length, cells.type.value_type.byte_width, int(cells.num_chunks > 1)
 
 
 def is_vector(kind: pa.DataType) -> bool:

@@ -3,6 +3,7 @@
 import datetime
 import io
 import re
+import string
 import zipfile
 import zlib
 from itertools import islice
@@ -13,8 +14,9 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 
 from kmeansd.errors import BadInputError, BadOptionError, UnsupportedFormatError, quoted, suggestion
 from kmeansd.inputs.body import CURL_HINT, Buffer, check_expanded
+from kmeansd.inputs.cells import as_grid
 from kmeansd.inputs.header import TOP_ROWS, read_top
-from kmeansd.inputs.layout import as_grid, tidy
+from kmeansd.inputs.layout import tidy
 from kmeansd.inputs.source import Table
 from kmeansd.inputs.spelling import is_number
 from kmeansd.limits import Limits
@@ -24,8 +26,9 @@ from kmeansd_kernels.watch import Watch
 _BYTES_PER_CELL = 32  # in calamine's rectangle of cells
 _BATCH_CELLS = 200_000
 _SCAN_BYTES = 2**19
-_FILLED_CELL = re.compile(rb"""\br=["']([A-Za-z]+)(\d{1,10})["'][^>/]*>""")
+_FILLED_CELL = re.compile(rb"""r=["']([A-Za-z]+\d{1,10})["'][^>/]*+>""")
 _SHARED_TEXT = re.compile(rb"""t=["']s["'][^>]*>\s*<(?:\w+:)?v>(\d{1,10})""")
+_DIGITS, _LETTERS = string.digits.encode(), string.ascii_uppercase.encode()
 _SHEETS_NAMED = 10
 
 
@@ -105,8 +108,8 @@ def _check_size(archive: zipfile.ZipFile, limits: Limits, watch: Watch) -> None:
             while more := member.read(_SCAN_BYTES):
                 watch.check()
                 piece = piece[-200:] + more  # a tag may span two pieces
-                if cells := _FILLED_CELL.findall(piece):
-                    letters, numbers = map(set, zip(*cells, strict=True))
+                if cells := b" ".join(_FILLED_CELL.findall(piece)).upper():
+                    letters, numbers = (set(cells.translate(None, other).split()) for other in (_DIGITS, _LETTERS))
                     rows, columns = max(rows, *map(int, numbers)), max(columns, *map(_column_number, letters))
                 if has_long_text:
                     text_bytes += sum(text_sizes[int(at) % len(text_sizes)] for at in _SHARED_TEXT.findall(piece))
@@ -114,4 +117,4 @@ def _check_size(archive: zipfile.ZipFile, limits: Limits, watch: Watch) -> None:
 
 
 def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters[:8].upper())))
+    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters[:8])))

@@ -9,12 +9,12 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmeansd.inputs.numbers import is_numeric, plain, to_floats
+from kmeansd.inputs.cells import bytes_of, is_numeric, plain
+from kmeansd.inputs.numbers import Notation, to_floats
 from kmeansd.inputs.parallel import map_over
 from kmeansd.inputs.source import Source, Table
 from kmeansd.outcome import AnyOutcome
 from kmeansd.outputs.labelled import added_names, labelled_batches
-from kmeansd_kernels.arrays import Numbers
 
 _KEPT_DELIMITERS = (";", "\t", "|")
 _BATCHES_AT_ONCE = 16
@@ -44,7 +44,7 @@ def _lines(batch: pa.RecordBatch, delimiter: str, decimal: str) -> memoryview:
         distances = pc.replace_substring(distances, ".", ",")
     ends = pc.binary_join_element_wise(distances, "", "\n")
     lines = pc.binary_join_element_wise(*columns, ends, delimiter, null_handling="replace")
-    return _bytes_of(lines)[0].data
+    return bytes_of(lines)[0].data
 
 
 def _as_text(cells: pa.Array, delimiter: str, decimal: str) -> pa.Array:
@@ -60,20 +60,13 @@ def _as_json(cell: Any) -> bytes | None:
     return None if cell is None else orjson.dumps(cell, default=str)
 
 
-def _bytes_of(text: pa.Array) -> tuple[Numbers, Numbers]:
-    """The cells' bytes end to end, and where each cell starts in them."""
-    _, offsets, content = text.buffers()
-    edges = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
-    return np.frombuffer(content or b"", np.uint8)[edges[0] : edges[-1]], edges[:-1] - edges[0]
-
-
 def _inert(text: pa.Array, decimal: str) -> pa.Array:
     """Puts ' before what a spreadsheet would run. A signed number, however it is written, is no formula."""
-    content, starts = _bytes_of(text)
-    if not len(content) or not (is_suspect := _MAY_START_FORMULA.take(content.take(starts, mode="clip"))).any():
+    content, edges = bytes_of(text)
+    if not len(content) or not (is_suspect := _MAY_START_FORMULA.take(content.take(edges[:-1], mode="clip"))).any():
         return text
     suspects = text.filter(is_suspect).fill_null("")
-    is_words = np.isinf(to_floats(suspects, decimal))
+    is_words = np.isinf(to_floats(suspects, Notation(decimal)))
     if ord("=") in content:  # ="007" reads as a number
         is_words |= np.asarray(pc.match_substring(suspects, "="))
     if not is_words.any():
@@ -83,7 +76,7 @@ def _inert(text: pa.Array, decimal: str) -> pa.Array:
 
 
 def _quoted(text: pa.Array, delimiter: str) -> pa.Array:
-    specials, content = f'{delimiter}"\r\n', _bytes_of(text)[0].tobytes()
+    specials, content = f'{delimiter}"\r\n', bytes_of(text)[0].tobytes()
     if not any(special in content for special in specials.encode()):
         return text
     in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")

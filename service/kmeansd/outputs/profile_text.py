@@ -4,15 +4,14 @@ from itertools import islice
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from kmeansd.inputs.cells import categories_of, is_text, plain
 from kmeansd.inputs.column_roles import DATE, ROW_ID
-from kmeansd.inputs.numbers import is_text, plain, to_words
 from kmeansd.inputs.recipe import Prepared
 from kmeansd.inputs.source import Table
 from kmeansd.outputs.wording import shortened
 from kmeansd.result import CommonValue
-from kmeansd_kernels.arrays import Indices, Labels
+from kmeansd_kernels.arrays import Labels
 
 _MOST_COLUMNS = 30
 _MOST_VALUES = 5
@@ -26,7 +25,7 @@ def common_values(table: Table, prepared: Prepared, labels: Labels, k: int) -> l
     sizes = np.bincount(labels, minlength=k)
     common: list[list[CommonValue]] = [[] for _ in sizes]
     for name in islice(names, _MOST_COLUMNS):
-        words, codes = _encoded(table.cells[name])
+        words, codes = categories_of(table.cells[name])
         is_known = codes >= 0
         pairs, counts = np.unique((labels.astype(np.int64) * len(words) + codes)[is_known], return_counts=True)
         clusters, values = np.divmod(pairs, max(len(words), 1))
@@ -64,10 +63,3 @@ def _text_columns(table: Table, prepared: Prepared) -> list[str]:
 def _repeats(cells: pa.ChunkedArray) -> bool:
     head = plain(cells[:_PROBED_ROWS].combine_chunks())
     return len(head.unique()) <= max(_MOST_DISTINCT * len(head), 1)
-
-
-def _encoded(cells: pa.ChunkedArray) -> tuple[pa.Array, Indices]:
-    """The distinct words, and each row's place among them; -1 for a blank."""
-    raw = pc.dictionary_encode(pa.chunked_array(map(plain, cells.chunks)), "encode").combine_chunks()
-    words = to_words(raw.dictionary).dictionary_encode()
-    return words.dictionary, np.asarray(words.indices.fill_null(-1))[np.asarray(raw.indices)]

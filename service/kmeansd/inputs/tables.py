@@ -1,0 +1,93 @@
+"""Prepares a table: by a survey of its own, by a model's recipe, or as its one column of vectors."""
+
+import numpy as np
+
+from kmeansd.errors import BadInputError, quoted
+from kmeansd.inputs.cells import is_numeric, is_text, sample_text
+from kmeansd.inputs.column_names import Choice, choose, match_model
+from kmeansd.inputs.decimal_marks import choose_marks, marks_by_evidence
+from kmeansd.inputs.features import follow
+from kmeansd.inputs.measures import measure_columns
+from kmeansd.inputs.numbers import Notation, chunks_to_floats
+from kmeansd.inputs.recipe import Prepared, Recipe
+from kmeansd.inputs.source import Table
+from kmeansd.inputs.spelling import is_mostly_numbers
+from kmeansd.inputs.survey import survey
+from kmeansd.inputs.vectors import from_vectors, layout_of_vectors, vector_column
+from kmeansd.limits import Limits
+from kmeansd.options import Options
+from kmeansd.result import Column
+from kmeansd_kernels.arrays import Floats
+
+
+def prepare_table(table: Table, options: Options, recipe: Recipe | None, limits: Limits) -> Prepared:
+    choice, decimal = choose(table, options), options.decimal or table.decimal
+    if vectors := vector_column(table, choice, recipe):
+        prepared = from_vectors(table, vectors, choice)
+    elif recipe and recipe.kind == "table":
+        prepared = _by_model(table, recipe, decimal)
+    else:
+        prepared = _by_survey(table, _for_matrix_model(table, recipe, choice) if recipe else choice, decimal, limits)
+    prepared.warnings[:0] = table.warnings
+    if choice.weights:
+        weights = _weights_from(table, choice.weights, decimal)
+        prepared.weights = weights if prepared.weights is None else weights * prepared.weights
+    return prepared
+
+
+def table_footprint(table: Table, options: Options, recipe: Recipe | None, limits: Limits) -> tuple[int, int, int]:
+    """At most how many features, the bytes in each value, and the copies made of them."""
+    choice = choose(table, options)
+    if vectors := vector_column(table, choice, recipe):
+        return layout_of_vectors(table, vectors)
+    width = recipe.width if recipe else len(choice.columns or table.names)
+    if choice.columns and not recipe:
+        samples = sample_text(table.cells, list(choice.columns))
+        words = [name for name, cells in samples.items() if not is_mostly_numbers(cells)]
+        width += sum(min(len(table.cells[name].unique()), limits.categories) for name in words)
+    return width, 8, 2  # its parsed columns, then its features
+
+
+def _by_survey(table: Table, choice: Choice, decimal: str | None, limits: Limits) -> Prepared:
+    recipe, columns, warnings, measures = survey(table, choice, decimal, limits)
+    prepared = follow(table, recipe, [each.name for each in recipe.ingredients], measures)
+    prepared.columns, prepared.warnings = columns, warnings + prepared.warnings
+    return prepared
+
+
+def _for_matrix_model(table: Table, recipe: Recipe, choice: Choice) -> Choice:
+    """It knows no names. New rows may be few, so that a column is constant or counts up by chance."""
+    if recipe.vectors and table.headings and not choice.columns:
+        raise BadInputError(
+            f"The model needs a column of vectors, like the {quoted(recipe.vectors)} that it was fitted on. "
+            "If this table has their entries as columns, name those in 'columns'."
+        )
+    takes_all = choice.columns is None and table.cells.num_columns == recipe.width
+    return choice._replace(columns=dict.fromkeys(table.names)) if takes_all else choice
+
+
+def _by_model(table: Table, recipe: Recipe, decimal: str | None) -> Prepared:
+    names = match_model(table, [each.name for each in recipe.ingredients])
+    numeric = {name: each for name, each in zip(names, recipe.ingredients, strict=True) if each.categories is None}
+    for name, kind in zip(table.names, table.cells.schema.types, strict=True):
+        if name in numeric and not (is_text(kind) or is_numeric(kind)):
+            raise BadInputError(f"Column {quoted(name)} must hold numbers, not {str(kind)[:40]}.")
+    marks = {} if decimal else marks_by_evidence(sample_text(table.cells, list(numeric)))
+    notations = {name: Notation(decimal or marks.get(name, each.decimal), each.unit) for name, each in numeric.items()}
+    prepared, used = follow(table, recipe, names, measure_columns(table.cells, notations)), set(names)
+    prepared.columns = [
+        Column(name=name, used=True) if name in used else Column(name=name, used=False, reason="not in the model")
+        for name in table.names
+    ]
+    return prepared
+
+
+def _weights_from(table: Table, name: str, decimal: str | None) -> Floats:
+    cells = table.cells[name]
+    if not (is_text(cells.type) or is_numeric(cells.type)):
+        raise BadInputError(f"The weights column {quoted(name)} must hold numbers.")
+    mark = decimal or choose_marks(sample_text(table.cells, table.names), table.delimiter)[0].get(name, ".")
+    weights = chunks_to_floats(cells.chunks, Notation(mark))
+    if len(bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
+        raise BadInputError(f"Row {bad[0]} of the weights column {quoted(name)} is blank, negative or not a number.")
+    return weights
