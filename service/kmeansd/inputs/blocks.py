@@ -77,7 +77,7 @@ class BlockParser:
 
     def _by_arrow(self, content: Numbers, has_quotes: bool) -> pa.Table | None:
         names = [f"f{place}" for place in range(self.width)]
-        batch_bytes = max(2**20, self.width * _BYTES_PER_COLUMN_OF_A_BATCH)
+        batch_bytes = max(2**19, self.width * _BYTES_PER_COLUMN_OF_A_BATCH)
         try:
             return pyarrow.csv.read_csv(
                 pa.BufferReader(content),

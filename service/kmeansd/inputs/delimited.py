@@ -30,7 +30,8 @@ def read_delimited(body: Buffer, options: Options, limits: Limits, watch: Watch)
     if first.strip() and b"\n" not in first and b"\r" not in first and options.header is not False:
         raise BadInputError(f"The text is a single line. {CURL_HINT} If it is one row of data, set header=false.")
     lines = _top_lines(first)
-    check_width(max((line.count(mark) + 1 for line in lines for mark in "\t;|, "), default=0), limits)
+    long_lines = (line for line in lines if len(line) >= limits.columns)
+    check_width(max((line.count(mark) + 1 for line in long_lines for mark in "\t;|, "), default=0), limits)
     hint = hinted_delimiter(lines[0]) if lines else None
     skipped = int(hint is not None)
     delimiter = options.delimiter or hint or find_delimiter(lines)

@@ -18,7 +18,7 @@ from kmeansd_kernels.watch import Watch
 _LARGEST_WHOLE = 64 * 2**20  # bytes of an object, other than its rows and weights, which are parsed in one go
 _ROWS_KEY = re.compile(rb'"(data|weights)"\s*:\s*(?=\[)')
 _RECORDS = re.compile(rb"\[\s*\{")
-_LINES_OF_NUMBERS = re.compile(rb"\[[^\[\]\n]*+\]\s*+\[")
+_LINES_OF_NUMBERS = re.compile(rb"\[[^\[\]{\n]*+\]\s*+\[")
 _NEXT_OBJECT = re.compile(rb"\s*\{")
 _END = re.compile(rb"\s*\Z")
 

@@ -14,8 +14,6 @@ from kmeansd.inputs.source import Table
 from kmeansd.limits import Limits
 
 _BATCH_ROWS = 128
-# Arrow takes longer to infer these than to convert them.
-_TYPES = {frozenset([float]): pa.float64(), frozenset([int]): pa.int64(), frozenset([str]): pa.string()}
 
 
 def from_records(records: Iterable[Any], limits: Limits) -> Table:
@@ -79,7 +77,7 @@ def column_of(cells: Any) -> pa.Array:
     kinds = set(map(type, cells)) - {type(None)}
     if dict not in kinds and not (bool in kinds and len(kinds) > 1):
         try:
-            return pa.array(cells, _TYPES.get(frozenset(kinds)))
+            return pa.array(cells)
         except (pa.ArrowException, TypeError, OverflowError, UnicodeError):
             pass
     return pa.array([None if cell is None else _text(cell).encode(errors="replace") for cell in cells], pa.string())

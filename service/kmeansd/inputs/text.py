@@ -49,7 +49,8 @@ def _recoded(body: Buffer, encoding: str) -> Iterator[bytes]:
     """UTF-8 is decoded only to check it."""
     decoder, is_utf8 = codecs.getincrementaldecoder(encoding)(), codecs.lookup(encoding).name.startswith("utf-8")
     for block in slices(body, _BLOCK_BYTES):
-        text = decoder.decode(block)
+        is_plain = is_utf8 and block.isascii() and not decoder.getstate()[0]
+        text = "" if is_plain else decoder.decode(block)
         yield block if is_utf8 else text.encode()
     yield decoder.decode(b"", final=True).encode()
 

@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmeansd.inputs.numbers import Notation, chunks_to_floats
+from kmeansd.inputs.measures import measure_columns
+from kmeansd.inputs.numbers import Notation
 from kmeansd.inputs.spelling import is_blank, marks_that_fit
 from kmeansd_kernels.arrays import Numbers
 
@@ -51,15 +52,13 @@ def _drop_closing_totals(grid: pa.Table, kept: Numbers) -> list[str]:
 
 def _is_sum_of_the_rest(grid: pa.Table, kept: Numbers, row: int) -> bool:
     """In two columns, and half of those where it has a number; the others may hold means or rates."""
-    numbers = [
-        (place, Notation(marks[0])) for place, cell in _filled_cells(grid, row) if (marks := marks_that_fit(cell))
-    ]
-    sums, needed, near = 0, max(2, len(numbers) / 2), max(row - _NEIGHBOURS, 0)
-    neighbours = (chunks_to_floats(grid[place][near : row + _NEIGHBOURS].chunks, mark) for place, mark in numbers)
-    if sum(abs(each[row - near]) >= np.abs(each[np.isfinite(each)]).max(initial=0) for each in neighbours) < needed:
+    cells = ((grid.field(place).name, marks_that_fit(cell)) for place, cell in _filled_cells(grid, row))
+    notations = {name: Notation(marks[0]) for name, marks in cells if marks}
+    sums, needed, near = 0, max(2, len(notations) / 2), max(row - _NEIGHBOURS, 0)
+    neighbours = measure_columns(grid.select(list(notations))[near : row + _NEIGHBOURS], notations).values()
+    if sum(abs(each.floats[row - near]) >= max(-each.low, each.high) for each in neighbours) < needed:
         return False  # a sum tops the rows near it, so few tables need parsing in full
-    for place, mark in numbers:
-        values = chunks_to_floats(grid[place].chunks, mark)
+    for values, *_ in measure_columns(grid, notations).values():
         addends = values[kept & np.isfinite(values) & (values != 0)] / 2 / len(values)  # so that no sum overflows
         sums += len(addends) > 4 and bool(np.isclose(addends.sum(), values[row] / len(values), 2e-4, 0))
     return sums >= needed

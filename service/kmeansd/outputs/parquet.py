@@ -15,7 +15,9 @@ _ROW_GROUP_BYTES = 64 * 2**20
 def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
     batches = labelled_batches(outcome)
     first = next(batches)
-    with ParquetWriter(file, first.schema) as writer:
+    # Trying a dictionary on floats is most of the time to write them, and they seldom repeat enough.
+    repeating = [each.name for each in first.schema if not pa.types.is_floating(each.type)]
+    with ParquetWriter(file, first.schema, use_dictionary=repeating) as writer:
         group, size = [], 0
         for batch in chain([first], batches):
             group.append(batch)
