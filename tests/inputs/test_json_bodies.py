@@ -151,3 +151,24 @@ def test_only_valid_json_is_accepted(tokens):
         assert error.status == 422  # noqa: PT017
     else:
         assert source.rows == len(json.loads(data))
+
+
+@pytest.mark.parametrize("integer", [2**64 - 1, 2**64, 10**20 - 1, -(2**63) - 1, 10**30])
+def test_integers_near_64_bits_are_numbers(integer):
+    assert read(f"[1, {integer}]").source.values[1, 0] == float(integer)
+
+
+@pytest.mark.parametrize(
+    "write", [json.dumps, lambda records: "\n".join(map(json.dumps, records))], ids=["array", "lines"]
+)
+def test_many_records_read_as_one_by_one(write):
+    records = [{"a": row / 8, "note": '}, {"' if 9000 < row < 12_000 else "é", "key": row} for row in range(20_000)]
+    records[3000]["a"], records[6000]["key"], records[15_000]["late"] = float("nan"), 2**70 + 1, 1
+    cells = read(write(records)).source.cells
+    assert_array_equal(cells["a"], [each["a"] for each in records])
+    assert cells["note"].to_pylist() == [each["note"] for each in records]
+    assert (cells["key"][6000].as_py(), cells["late"].null_count) == (str(2**70 + 1), 19_999)
+    with pytest.raises(BadInputError, match="in row 17000"):
+        read(write(records).replace('"key": 17000', '"key" 17000'))
+    with pytest.raises(BadInputError, match="nested"):
+        read(write(records).replace('"key": 17000', '"key": ' + "[" * 40 + "]" * 40))

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,7 @@ from sklearn.preprocessing import StandardScaler
 
 from kmeansd import BadInputError, BadOptionError, TooLargeError
 from kmeansd.limits import Limits
+from kmeansd.model import Model
 from tests.inputs.reading import NUMBERS, fitted, joined, lines, predicted, prepared, text
 
 N = 40
@@ -175,3 +178,47 @@ def test_start_from_keeps_cluster_numbers_and_preprocessing():
     assert fitted(text(), start=first.model, start_from="id", algorithm="medians").model.metric == "manhattan"
     with pytest.raises(BadOptionError, match="has 4 centres"):
         fitted(text(), start=first.model, start_from="id", k=2)
+
+
+def test_categories_ignore_letter_case_and_keep_the_commonest_spelling():
+    outcome = fitted("x,plan\n1,free \n2,Free\n3,PLUS\n4,Free\n5,Plus\n6,Plus\n", k=2, columns="x,plan")
+    assert outcome.result.features == ["x", "plan=Free", "plan=Plus"]
+    assert outcome.prepared.values[:, 1].tolist() == [1, 1, 0, 1, 0, 0]
+    assert predicted(outcome.model, "x,plan\n1,FREE\n").warnings == []
+    assert predicted(outcome.model, '[{"x": 1, "plan": null}]').distances.size == 1
+
+
+def test_a_damaged_word_is_named_once():
+    warning = prepared(beside_a_measure("age", ["unknown" if i % 9 == 1 else n for i, n in enumerate(SPREAD)])).warnings
+    assert warning == [
+        "Column 'age' has 5 cells with no valid number, read as blank: 'unknown' in row 1 (counted from 0)."
+    ]
+
+
+def test_predict_warns_of_a_column_with_no_values():
+    [warning] = predicted(fitted(text(), k=2).model, "age,income,score\n30,,1\n40,,2\n").warnings
+    assert "'income' has no values" in warning
+
+
+def test_a_model_of_vectors_takes_vectors_or_a_matrix_but_no_table_of_other_numbers():
+    records = [{"embedding": row} for row in NUMBERS.tolist()]
+    outcome = fitted(json.dumps(records), k=3)
+    model, beside_others = Model.from_bytes(outcome.model.to_bytes()), [{"other": [1, 2]} | each for each in records]
+    for body in (json.dumps(beside_others), str(NUMBERS.tolist()), text(NUMBERS.tolist(), header=None)):
+        assert_array_equal(predicted(model, body).labels, outcome.result.labels)
+    with pytest.raises(BadInputError, match="needs a column of vectors, like the 'embedding'"):
+        predicted(model, text())
+
+
+@pytest.mark.parametrize("rows", [3, 3000, 40_000])
+def test_columns_of_any_length_and_type_are_summed_up_as_pandas_does(rows):
+    rng = np.random.default_rng(rows)
+    frame = pd.DataFrame(rng.normal(size=(rows, 30)) * 100).add_prefix("m").mask(np.eye(rows, 30, dtype=bool))
+    frame = frame.astype({"m3": np.float32}).assign(
+        few=rng.permutation(rows) % 7, money=frame.m5.map("${:,.2f}".format)
+    )
+    expected = frame.assign(money=frame.m5.round(2)).astype(float)
+    for body in (frame.to_parquet(), frame.to_csv(index=False)):
+        table = prepared(body)
+        assert_allclose(table.values, expected.fillna(expected.mean()), rtol=1e-6, atol=1e-5)
+        assert [column["count"] for column in table.columns] == expected.count().tolist()

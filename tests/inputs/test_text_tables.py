@@ -118,7 +118,13 @@ def test_rows_that_are_no_data_are_skipped_and_named(name):
             ("cp1252", word)
             for word in ("Größe", "Größe in £", "âge", "año", "durée", "Höhe", "°C", "€", "Città", "µg")
         ),
+        ("cp1250", "příjem"),
+        ("cp1250", "wysokość"),
         ("cp1251", "возраст"),
+        ("cp1253", "ηλικία"),
+        ("cp1254", "yaş"),
+        ("cp1255", "הכנסה"),
+        ("cp1257", "Rīga Liepāja"),
         ("cp932", "年齢と収入"),
         ("gbk", "年龄和收入"),
         ("utf-8", "возраст"),
@@ -188,6 +194,11 @@ def test_an_ambiguous_mark_is_refused_or_named():
     grouped = prepared("a;b\n1.234;7\n987;9\n")
     assert grouped.values[0, 0] == 1234
     assert "'decimal'" in grouped.warnings[0]
+
+
+def test_a_comma_after_a_dollar_sign_groups_thousands():
+    table = prepared("a\tb\n$29,044\t7\n$2,500\t9\n")
+    assert (table.values[0, 0], table.warnings) == (29_044, [])
 
 
 def test_other_columns_settle_an_ambiguous_mark():
@@ -263,6 +274,12 @@ def test_any_text_gives_finite_features_or_a_refusal(body):
     else:
         assert table.values.size
         assert np.isfinite(table.values).all()
+
+
+def test_lines_are_counted_through_blocks_of_quoted_line_breaks():
+    rows = [f'{i}.5,"a ""note""\n{"x" * 80}\n",{i * 3}' for i in range(100_000)]
+    with pytest.raises(BadInputError, match="Line 300002 has 4 cells"):
+        read(joined(["a,note,b", *rows, "1,2,3,4"]))
 
 
 def test_a_wide_file_of_several_blocks_keeps_its_rows():

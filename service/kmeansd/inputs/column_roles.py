@@ -114,7 +114,7 @@ def _may_name_id(words: list[str]) -> bool:
 
 def _is_nearly_unique(values: Floats) -> bool:
     head = np.sort(values[:100_000])
-    return 1 + np.count_nonzero(head[1:] != head[:-1]) >= 0.9 * len(head)
+    return 1 + int(np.count_nonzero(head[1:] != head[:-1])) >= 0.9 * len(head)
 
 
 def _is_running_count(measure: Measure, place: int, words: list[str]) -> bool:

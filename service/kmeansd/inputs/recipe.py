@@ -41,7 +41,8 @@ class Recipe:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        return cls(**stored | {"ingredients": tuple(Ingredient(**each) for each in stored["ingredients"])})
+        ingredients = tuple(Ingredient(**each) for each in stored["ingredients"])
+        return cls(stored["kind"], stored["width"], ingredients, stored.get("vectors"))
 
 
 @dataclass(slots=True)

@@ -60,7 +60,7 @@ def _for_matrix_model(table: Table, recipe: Recipe, choice: Choice) -> Choice:
     if recipe.vectors and table.headings and not choice.columns:
         raise BadInputError(
             f"The model needs a column of vectors, like the {quoted(recipe.vectors)} that it was fitted on. "
-            "If this table has their entries as columns, name those in 'columns'."
+            "Send each row's vector as one list, or send a matrix."
         )
     takes_all = choice.columns is None and table.cells.num_columns == recipe.width
     return choice._replace(columns=dict.fromkeys(table.names)) if takes_all else choice

@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterator
-from itertools import filterfalse, islice
+from itertools import islice
 
 from kmeansd.errors import BadInputError, UnsupportedFormatError
 from kmeansd.inputs.body import SUPPORTED, Buffer, slices
@@ -17,8 +17,8 @@ _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
 def encoding_of(body: Buffer) -> str:
     """As chardet finds it. It judges by language, so it is shown only the distinct cells that are not ASCII."""
     lines = (line for block in slices(body, _BLOCK_BYTES // 16) if not block.isascii() for line in block.splitlines())
-    cells = _CELL.findall(b",".join(islice(filterfalse(bytes.isascii, lines), _SAMPLED_LINES)))
-    if not (words := b" ".join(dict.fromkeys(filterfalse(bytes.isascii, cells)))):
+    cells = _CELL.findall(b",".join(islice((line for line in lines if not line.isascii()), _SAMPLED_LINES)))
+    if not (words := b" ".join(dict.fromkeys(cell for cell in cells if not cell.isascii()))):
         return "utf-8"
     import chardet
 
