@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels
-from kmeansd_kernels.backends.cpu.exact import gap_below
 from kmeansd_kernels.native.jit import inline, kernel
 from kmeansd_kernels.native.selection import first_above
-from kmeansd_kernels.native.source import Source, locate, read, read_row, weight_of
+from kmeansd_kernels.native.source import Source, locate, read, weight_of
 from kmeansd_kernels.native.steps import add_step
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, span_of
 from kmeansd_kernels.native.vectors import load, pointer, splat, total
@@ -18,7 +17,7 @@ BLOCK = 64  # rows that share one total of costs; parts are whole blocks
 
 
 @inline
-def _gap_to(source: Source, row: int, centers: Floats, center: int, norm: int) -> float:
+def gap_to(source: Source, row: int, centers: Floats, center: int, norm: int) -> float:
     located, gap = locate(source, row), splat(0.0, 8)
     for column in range(0, source.padded, 8):
         gap = add_step(gap, read(source, located, column) - load(centers, center * source.padded + column, 8), norm)
@@ -34,7 +33,7 @@ def measure_parts(parts: Parts, source: Source, centers: Floats, labels: Labels,
         for row in range(start, stop):
             label, weight = pointer(labels, 0)[row], weight_of(source, row)
             gap, cluster = (
-                _gap_to(source, row, centers, label, norm),
+                gap_to(source, row, centers, label, norm),
                 pointer(costs, (part * costs.shape[1] + label) * 2),
             )
             cluster[0] += weight * (gap if norm == 1 else math.sqrt(gap))
@@ -53,34 +52,12 @@ def lower_gaps(
         for first in range(start, stop, BLOCK):
             cost = 0.0
             for row in range(first, min(first + BLOCK, stop)):
-                gap = _gap_to(source, row, centers, pointer(labels, 0)[row] if len(labels) else 0, norm)
+                gap = gap_to(source, row, centers, pointer(labels, 0)[row] if len(labels) else 0, norm)
                 if len(gaps):
                     pointer(gaps, 0)[row] = gap = gap if len(labels) else min(gap, pointer(gaps, 0)[row])
                 cost += gap * weight_of(source, row)
             block_costs[first // BLOCK] = cost
         part = next_part(parts)
-
-
-@kernel
-def try_candidates(parts: Parts, source: Source, candidates: Floats, norm: int, gaps: Floats, costs: Floats) -> None:
-    """Add to costs[part, candidate]."""
-    point = np.empty(source.padded)
-    part = first_part(parts)
-    while part >= 0:
-        start, stop = span_of(parts, part)
-        _try_rows(source, start, stop, point, candidates, norm, gaps, pointer(costs, part * costs.shape[1]))
-        part = next_part(parts)
-
-
-@inline
-def _try_rows(
-    source: Source, start: int, stop: int, point: Floats, candidates: Floats, norm: int, gaps: Floats, costs: Floats
-) -> None:
-    for row in range(start, stop):
-        read_row(source, row, point)
-        gap, weight = pointer(gaps, 0)[row], weight_of(source, row)
-        for candidate in range(len(candidates)):
-            costs[candidate] += weight * min(gap, gap_below(point, candidates, candidate, norm, gap))
 
 
 class Gaps(NamedTuple):
@@ -92,7 +69,7 @@ class Gaps(NamedTuple):
 
 @inline
 def _gap_of(source: Source, gaps: Gaps, row: int) -> float:
-    return gaps.kept[row] if len(gaps.kept) else _gap_to(source, row, gaps.centers, gaps.labels[row], gaps.norm)
+    return gaps.kept[row] if len(gaps.kept) else gap_to(source, row, gaps.centers, gaps.labels[row], gaps.norm)
 
 
 @kernel

@@ -6,7 +6,7 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Labels, Singles
 from kmeansd_kernels.backends.cpu.frame import Frame, read_framed
-from kmeansd_kernels.backends.cpu.labeller import Labeller, Pass
+from kmeansd_kernels.backends.cpu.labeller import Labeller
 from kmeansd_kernels.backends.cpu.quantized import CHUNK, quantize
 from kmeansd_kernels.backends.cpu.room import affordable
 from kmeansd_kernels.native.jit import inline
@@ -33,7 +33,7 @@ def _row_bytes(width: int) -> int:
     return 2 * round_up(width, CHUNK) + 8
 
 
-def _new_kept(rows: int, width: int) -> Kept:
+def new_kept(rows: int, width: int) -> Kept:
     rows, pairs = kept_bytes(rows, width) // _row_bytes(width), round_up(width, CHUNK) // 2
     space = np.empty(rows * pairs + _LINE // 4, np.int32)
     aligned = space[-space.ctypes.data % _LINE // 4 :][: rows * pairs]
@@ -43,7 +43,7 @@ def _new_kept(rows: int, width: int) -> Kept:
 class QuantizingLabeller(Labeller):
     def _kept_rows(self, source: Source) -> Kept:
         if self._passes < 2:  # rows that are seen only once are not worth keeping
-            self._kept = _new_kept(self._passes * source.rows, source.width)
+            self._kept = new_kept(self._passes * source.rows, source.width)
         return self._kept
 
     def _reframe(self, frame: Frame) -> None:
@@ -54,10 +54,10 @@ class QuantizingLabeller(Labeller):
 
 @inline
 def quantized_row(
-    current: Pass, kept: Kept, rows: Memory, values: Singles, spare: Memory
+    source: Source, frame: Frame, kept: Kept, rows: Memory, values: Singles, spare: Memory
 ) -> tuple[int, Single, Single]:
     """The address of the pairs of rows[0], their scale and their square. The next 16 `rows` are the ones to come."""
-    source, row, keeps = current.source, rows[0], rows[0] < len(kept.facts)
+    row, keeps = rows[0], rows[0] < len(kept.facts)
     pairs = pointer(kept.pairs, row * kept.pairs.shape[1]) if keeps else spare
     facts = pointer(kept.facts, 2 * row if keeps else 0)
     if keeps and facts[0] > 0:
@@ -66,7 +66,7 @@ def quantized_row(
     coming = locate(source, rows[min(1 + PREFETCH_BYTES // (source.width * source.itemsize), 16)]).address
     for column in range(0, source.padded, 8):
         prefetch(coming + column * source.itemsize)
-        store(values, column, read_framed(source, current.frame, located, column))
+        store(values, column, read_framed(source, frame, located, column))
     scale, square = quantize(values, pairs)
     if keeps:
         facts[0], facts[1] = scale, square

@@ -85,6 +85,13 @@ def distance_below(score: Vector, length: Vector, error: Single) -> Vector:
 
 
 @inline
+def score_above(distance: Vector, length: Vector, error: Single) -> Vector:
+    """No centre within this distance has a greater score."""
+    root = (distance + length * (_TWO * error)) * (_ONE + _TWO * error)
+    return root * root + length * length * _SCORE_ERROR
+
+
+@inline
 def score_margin(distance: Vector, length: Vector, longest_center: Single, error: Single) -> Vector:
     """How far the truly nearest centre's score can be above the least score, if that is within `distance`.
 

@@ -14,16 +14,16 @@ from kmeansd_kernels.backends.cpu.gaps import (
     look_up_gaps,
     lower_gaps,
     measure_parts,
-    try_candidates,
 )
 from kmeansd_kernels.backends.cpu.kept import kept_bytes
 from kmeansd_kernels.backends.cpu.labeller import Labeller
 from kmeansd_kernels.backends.cpu.middle import MiddleLabeller
 from kmeansd_kernels.backends.cpu.narrow import NarrowLabeller
 from kmeansd_kernels.backends.cpu.room import affordable
+from kmeansd_kernels.backends.cpu.trials import Trials
 from kmeansd_kernels.backends.cpu.wide import BOUNDS_BUDGET, WideLabeller
 from kmeansd_kernels.backends.interface import Costs, Rows, Totals
-from kmeansd_kernels.native.source import Source, source_of
+from kmeansd_kernels.native.source import Source, padded, source_of
 from kmeansd_kernels.native.sums import ledger_budget
 from kmeansd_kernels.native.threads import part_count, run_parts
 from kmeansd_kernels.points import Points
@@ -59,10 +59,12 @@ class CpuRows(Rows):
         self._parts = part_count(points.count, points.width, 64)
         self._labellers: dict[str, Labeller] = {}
         self._costs: Costs | None = None
+        self._trials: Trials | None = None
+        self._tried: Trials | None = None  # the same, while the gaps are as its last candidates met them
         self._gaps = self._running_costs = np.empty(0)
 
     def assign(self, centers: Floats) -> Totals:
-        self._costs, self._gaps = None, np.empty(0)
+        self._costs, self._gaps, self._tried = None, np.empty(0), None
         return self._labeller("all", self._source, centers).assign(self._source, centers)
 
     def hurry(self, centers: Floats, most_steps: int, least_movement: float) -> tuple[Floats, int]:
@@ -78,7 +80,7 @@ class CpuRows(Rows):
         if self._costs is None:
             centers = self._centers()
             costs = np.zeros((self._parts, len(centers) + _SPACER, 2))
-            self._run(measure_parts, 1, centers, self.labels(), self.norm, costs)
+            self._run(measure_parts, centers, self.labels(), self.norm, costs)
             self._costs = Costs(*costs[:, : len(centers)].sum(0).T.copy())
         return self._costs
 
@@ -90,6 +92,7 @@ class CpuRows(Rows):
         return gaps if self.norm == 1 else np.sqrt(gaps, out=gaps)
 
     def reset_gaps(self, assigned: bool) -> float:
+        self._tried = None
         if not assigned:
             self._gaps = np.full(self.points.count, math.inf)
             return math.inf
@@ -99,13 +102,15 @@ class CpuRows(Rows):
         return float(self._running_costs[-1])
 
     def trial_costs(self, candidates: Floats) -> Floats:
-        costs = np.zeros((self._parts, len(candidates) + _SPACER))
-        self._run(try_candidates, len(candidates), self._padded(candidates), self.norm, self._kept_gaps(), costs)
-        summed: Floats = costs[:, : len(candidates)].sum(0)
-        return summed
+        if self._trials is None or self._trials.count != len(candidates):
+            self._trials = Trials(self.points, self._source, candidates, self.norm, self.watch)
+        self._tried = self._trials
+        return self._trials.costs(plain(candidates), self._kept_gaps())
 
     def add_center(self, center: Floats) -> float:
-        self._running_costs = self._lower(self._padded(center[None]), _NO_LABELS, self._kept_gaps())
+        gaps, tried, self._tried = self._kept_gaps(), self._tried, None
+        costs = tried.accept(plain(center), gaps) if tried else None
+        self._running_costs = self._lower(padded(center)[None], _NO_LABELS, gaps) if costs is None else costs.cumsum()
         return float(self._running_costs[-1])
 
     def draw(self, fractions: Floats) -> Indices:
@@ -149,14 +154,9 @@ class CpuRows(Rows):
 
     def _lower(self, centers: Floats, labels: Labels, gaps: Floats) -> Floats:
         block_costs = np.empty(-(-self.points.count // BLOCK))
-        self._run(lower_gaps, 1, centers, labels, self.norm, gaps, block_costs)
+        self._run(lower_gaps, centers, labels, self.norm, gaps, block_costs)
         return block_costs.cumsum()
 
-    def _padded(self, centers: Floats) -> Floats:
-        padded = np.zeros((len(centers), self._source.padded))
-        padded[:, : self.points.width] = centers
-        return padded
-
-    def _run(self, work: Callable[..., None], gaps_per_row: int, *arguments: Any) -> None:
-        cycles = self.points.count * gaps_per_row * (20 + self.points.width)
+    def _run(self, work: Callable[..., None], *arguments: Any) -> None:
+        cycles = self.points.count * (20 + self.points.width)
         run_parts(work, self.points.count, self._parts, cycles, self.watch, self._source, *arguments)

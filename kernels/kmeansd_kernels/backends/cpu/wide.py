@@ -135,7 +135,8 @@ def _quantize_row(current: Pass, kept: Kept, block: Block, place: int) -> None:
     for byte in range(0, size, 64):
         prefetch(coming + byte)
     spare = pointer(block.pairs, place * block.pairs.shape[1])
-    pointer(block.addresses, 0)[place], scale, facts[SQUARE] = quantized_row(current, kept, rows, block.values, spare)
+    address, scale, square = quantized_row(current.source, current.frame, kept, rows, block.values, spare)
+    pointer(block.addresses, 0)[place], facts[SQUARE] = address, square
     facts[SCALE], facts[LENGTH], facts[OWN_SCORE] = np.float32(-2) * scale, length_of(scale), INFINITY
 
 
