@@ -25,6 +25,25 @@ DRAWS = {
 }
 
 
+def load(values, norm):
+    return CpuBackend().load(survey_points(values, None, "none", False, Watch())[0], norm, Watch())
+
+
+def check_passes(values, k, norm, rng):
+    loaded = load(values, norm)
+    centers = values[:k].astype(float)
+    for step in range(9):
+        totals, gaps = loaded.assign(centers), cdist(values, centers, "sqeuclidean" if norm == 2 else "cityblock")
+        labels = loaded.labels()
+        np.testing.assert_allclose(gaps[np.arange(len(values)), labels], gaps.min(1), rtol=1e-14)
+        members = (labels == np.arange(k)[:, None]).astype(float)
+        mass = members @ np.abs(values).sum(1, dtype=float)
+        assert (np.abs(totals.sums - members @ values) <= 1e-10 * mass[:, None]).all()
+        np.divide(totals.sums, totals.weights[:, None], out=centers, where=totals.weights[:, None] > 0)
+        if step == 5:
+            centers[rng.integers(k)] = values[-1] * rng.choice([1, 1e3])
+
+
 @settings(max_examples=90)
 @given(
     draw=st.sampled_from(list(DRAWS)),
@@ -42,18 +61,30 @@ def test_every_pass_is_exact(draw, dtype, width, k, kind, budget, seed):
         patch.setattr(rows, "filter_for", lambda *_: kind)
         patch.setattr(wide, "BOUNDS_BUDGET", budget)
         patch.setattr(kept, "KEPT_BUDGET", budget)
-        loaded = CpuBackend().load(survey_points(values, None, "none", False, Watch())[0], 2, Watch())
-        centers = values[:k].astype(float)
-        for step in range(9):
-            totals, gaps = loaded.assign(centers), cdist(values, centers, "sqeuclidean")
-            labels = loaded.labels()
-            np.testing.assert_allclose(gaps[np.arange(len(values)), labels], gaps.min(1), rtol=1e-14)
-            members = (labels == np.arange(k)[:, None]).astype(float)
-            mass = members @ np.abs(values).sum(1, dtype=float)
-            assert (np.abs(totals.sums - members @ values) <= 1e-10 * mass[:, None]).all()
-            np.divide(totals.sums, totals.weights[:, None], out=centers, where=totals.weights[:, None] > 0)
-            if step == 5:
-                centers[rng.integers(k)] = values[-1] * rng.choice([1, 1e3])
+        check_passes(values, k, 2, rng)
+
+
+@pytest.mark.parametrize("draw", DRAWS)
+@pytest.mark.parametrize(("width", "k", "norm"), [(1, 100, 2), (2, 300, 2), (3, 97, 1), (6, 200, 2)])
+def test_passes_by_neighbour_lists_are_exact(draw, width, k, norm):
+    rng = np.random.default_rng(width)
+    check_passes(DRAWS[draw](rng, (5003, width)), k, norm, rng)
+
+
+@pytest.mark.parametrize("draw", DRAWS)
+@pytest.mark.parametrize(("width", "dtype"), [(2, np.float64), (45, np.float32)])
+def test_candidates_are_priced_exactly(draw, width, dtype):
+    rng = np.random.default_rng(width)
+    values = DRAWS[draw](rng, (5003, width)).astype(dtype)
+    loaded, gaps = load(values, 2), np.full(len(values), np.inf)
+    loaded.reset_gaps(assigned=False)
+    for _ in range(40):
+        candidates = values[rng.integers(len(values), size=5)].astype(float)
+        lowered = np.minimum(gaps, cdist(candidates, values, "sqeuclidean"))
+        np.testing.assert_allclose(loaded.trial_costs(candidates), lowered.sum(1), rtol=1e-12)
+        gaps = lowered[3]
+        assert loaded.add_center(candidates[3]) == pytest.approx(gaps.sum(), rel=1e-12)
+        np.testing.assert_allclose(loaded.gaps_at(np.arange(len(values))), gaps, rtol=1e-13)
 
 
 @pytest.mark.parametrize(("rows", "width", "k"), [(300, 2, 4), (9000, 3, 12), (3000, 40, 9), (1500, 200, 60)])

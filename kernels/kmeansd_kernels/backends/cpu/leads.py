@@ -31,7 +31,7 @@ from kmeansd_kernels.native.vectors import (
 TILE = 2 * LANES  # rows
 AT_ONCE = 4  # centres: with two registers each, enough sums in flight to hide their latency
 _BATCH = 2048
-_LOOK_AHEAD = 3 * TILE
+LOOK_AHEAD = 3 * TILE
 
 
 class Leads(NamedTuple):
@@ -59,21 +59,22 @@ class Batch(NamedTuple):
 
     rows: Indices
     labels: Labels  # their new ones
-    movers: Labels  # places in `rows`
+    leads: Singles
+    places: Labels  # some positions in `rows`
     point: Floats
     candidates: Labels
 
 
 @allocating
 def new_batch(k: int, padded_width: int) -> Batch:
-    size = _BATCH + _LOOK_AHEAD
-    labels, movers, candidates = np.empty(size, np.int32), np.empty(size, np.int32), np.empty(k + 1, np.int32)
-    return Batch(np.empty(size, np.int64), labels, movers, np.empty(padded_width), candidates)
+    size = _BATCH + LOOK_AHEAD
+    rows, labels, leads = np.empty(size, np.int64), np.empty(size, np.int32), np.empty(size, np.float32)
+    return Batch(rows, labels, leads, np.empty(size, np.int32), np.empty(padded_width), np.empty(k + 1, np.int32))
 
 
 @inline
 def fill_batch(current: Pass, leads: Leads, batch: Batch, row: int, stop: int) -> tuple[int, int]:
-    """Returns the next row to look at, and how many were listed. The last is repeated, so whole tiles can be read."""
+    """Returns the next row to look at, and how many were listed."""
     labels, of_row, spent = pointer(current.labels, 0), pointer(leads.of_row, 0), pointer(leads.spent, 0)
     listed, count = pointer(batch.rows, 0), 0
     while row < stop and count + 64 <= _BATCH:
@@ -82,25 +83,31 @@ def fill_batch(current: Pass, leads: Leads, batch: Batch, row: int, stop: int) -
             for lane in range(0, 64, 8):
                 mask ^= bits(gather(spent, load(labels, row + lane, 8)) < load(of_row, row + lane, 8)) << lane
         row, count = row + 64, list_bits(mask & first_bits(stop - row), row, listed, count)
-    if count:
-        store(listed, count, splat(listed[count - 1], _LOOK_AHEAD))
+    close_batch(batch, count)
     return row, count
 
 
 @inline
-def record(current: Pass, leads: Leads, batch: Batch, at: int, count: int, lead: Vector, movers: int) -> int:
-    """Store the leads of the tile at this place, once its labels are in the batch. Returns the movers so far."""
-    rows, labels, stored = pointer(batch.rows, at), load(batch.labels, at, TILE), stack(np.float32, TILE)
-    store(stored, 0, (lead + gather(pointer(leads.spent, 0), labels)) * ROUND_DOWN)
-    for lane in range(TILE):
-        pointer(leads.of_row, 0)[rows[lane]] = stored[lane]
-    moving = bits(gather(pointer(current.labels, 0), load(rows, 0, TILE)) != labels)
-    return list_bits(moving & first_bits(count - at), at, pointer(batch.movers, 0), movers)
+def close_batch(batch: Batch, count: int) -> None:
+    """Repeat the last row, so that whole tiles can be read."""
+    if count:
+        store(batch.rows, count, splat(batch.rows[count - 1], LOOK_AHEAD))
 
 
 @inline
-def move_rows(current: Pass, batch: Batch, part: int, movers: int) -> None:
-    rows, labels, places = pointer(batch.rows, 0), pointer(batch.labels, 0), pointer(batch.movers, 0)
+def record(current: Pass, leads: Leads, batch: Batch, count: int, part: int) -> None:
+    """Store the batch's leads and labels."""
+    rows, labels, places, movers = pointer(batch.rows, 0), pointer(batch.labels, 0), pointer(batch.places, 0), 0
+    of_row, spent, old = pointer(leads.of_row, 0), pointer(leads.spent, 0), pointer(current.labels, 0)
+    stored = stack(np.float32, 8)
+    for first in range(0, count, 64):
+        moving = 0
+        for at in range(first, min(first + 64, count), 8):
+            store(stored, 0, (load(batch.leads, at, 8) + gather(spent, load(labels, at, 8))) * ROUND_DOWN)
+            for lane in range(7, -1, -1):  # so that the last row's repeats do not count
+                of_row[rows[at + lane]] = stored[lane]
+            moving |= bits(gather(old, load(rows, at, 8)) != load(labels, at, 8)) << at - first
+        movers = list_bits(moving & first_bits(count - first), first, places, movers)
     for mover in range(movers):
         prefetch_row(current.source, rows[places[min(mover + 4, movers - 1)]])
         set_label(current, part, rows[places[mover]], labels[places[mover]])

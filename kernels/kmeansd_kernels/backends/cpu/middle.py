@@ -12,7 +12,6 @@ from kmeansd_kernels.backends.cpu.leads import (
     Batch,
     Leads,
     fill_batch,
-    move_rows,
     new_batch,
     new_leads,
     record,
@@ -30,7 +29,6 @@ from kmeansd_kernels.native.jit import inline, kernel
 from kmeansd_kernels.native.source import Source
 from kmeansd_kernels.native.threads import Parts, first_part, halted, next_part, reopen, span_of
 from kmeansd_kernels.native.vectors import (
-    Vector,
     bits,
     load,
     lowest_bit,
@@ -78,20 +76,18 @@ def _label_claimed(
     while part >= 0:
         row, stop = span_of(parts, part)
         while row < stop:
-            (row, count), movers = fill_batch(current, leads, batch, row, stop), 0
+            row, count = fill_batch(current, leads, batch, row, stop)
             for at in range(0, count, TILE):
                 load_tile(current.source, current.frame, kept, pointer(batch.rows, at), tile)
-                lead = _label_tile(current, rivals, batch, at, tile)
-                movers = record(current, leads, batch, at, count, lead, movers)
+                _label_tile(current, rivals, batch, at, tile)
                 if halted(parts):
                     return
-            move_rows(current, batch, part, movers)
+            record(current, leads, batch, count, part)
         part = next_part(parts)
 
 
 @inline
-def _label_tile(current: Pass, rivals: Rivals, batch: Batch, at: int, tile: Tile) -> Vector:
-    """Put the labels in the batch, and return the leads."""
+def _label_tile(current: Pass, rivals: Rivals, batch: Batch, at: int, tile: Tile) -> None:
     best, second = two_nearest(score_tile(rivals, tile, current.source.width), pointer(batch.labels, at))
     length, cuts = length_of(load(tile.facts, 0, TILE)), stack(np.float32, TILE)
     distance = distance_above(best, length, rivals.error)
@@ -104,4 +100,4 @@ def _label_tile(current: Pass, rivals: Rivals, batch: Batch, at: int, tile: Tile
             found += pointer(tile.scores, lane)[center * TILE] <= cuts[lane]
         batch.labels[at + lane] = nearest_among(current, batch.rows[at + lane], batch.point, batch.candidates, found)
         doubtful &= doubtful - 1
-    return distance_below(second, length, rivals.error) - distance
+    store(batch.leads, at, distance_below(second, length, rivals.error) - distance)

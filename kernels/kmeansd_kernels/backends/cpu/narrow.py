@@ -1,21 +1,32 @@
 """The filter for few columns, and for Manhattan distance: float32, a tile of rows to a vector."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Singles
 from kmeansd_kernels.backends.cpu.exact import nearest_among
-from kmeansd_kernels.backends.cpu.frame import Centers, read_framed
-from kmeansd_kernels.backends.cpu.labeller import Labeller, Pass, steps_on
+from kmeansd_kernels.backends.cpu.frame import Centers
+from kmeansd_kernels.backends.cpu.labeller import Labeller, Pass, first_bits, list_bits, steps_on
 from kmeansd_kernels.backends.cpu.leads import (
     TILE,
     Batch,
     Leads,
+    close_batch,
     fill_batch,
-    move_rows,
     new_batch,
     new_leads,
     record,
     spend,
+)
+from kmeansd_kernels.backends.cpu.neighbours import (
+    SETTLED,
+    TRIED,
+    Neighbours,
+    lists_ready,
+    meet_neighbours,
+    new_neighbours,
+    renew,
 )
 from kmeansd_kernels.backends.cpu.tile import (
     ABSOLUTE,
@@ -23,14 +34,14 @@ from kmeansd_kernels.backends.cpu.tile import (
     PRODUCTS,
     Panels,
     fill_panels,
+    load_tile,
     nearest_and_lead,
     new_panels,
 )
 from kmeansd_kernels.native.jit import inline, kernel
-from kmeansd_kernels.native.source import Row, Source, locate, prefetch
-from kmeansd_kernels.native.squares import transpose
+from kmeansd_kernels.native.source import Source
 from kmeansd_kernels.native.threads import Parts, first_part, halted, next_part, reopen, span_of
-from kmeansd_kernels.native.vectors import Memory, bits, lowest_bit, maximum, pointer, stack, store
+from kmeansd_kernels.native.vectors import bits, lowest_bit, pointer, store
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
 
@@ -39,83 +50,95 @@ _ROWS_PER_DOUBT = 48
 _PATIENCE = 16 * _ROWS_PER_DOUBT
 
 
+class State(NamedTuple):
+    leads: Leads
+    panels: Panels
+    neighbours: Neighbours
+
+
 class NarrowLabeller(Labeller):
     def __init__(self, points: Points, source: Source, centers: Floats, norm: int, watch: Watch) -> None:
         super().__init__(points, source, centers, norm, watch)
-        self._leads, self._panels = new_leads(source.rows, len(centers)), new_panels(*centers.shape)
+        rows, (k, width) = source.rows, centers.shape
+        self._state = State(new_leads(rows, k), new_panels(k, width), new_neighbours(rows, width, k))
 
     def _label(self, current: Pass) -> None:
-        _follow(current.centers, self._leads, self._panels, current.fresh)
-        self._run(_label_parts, current, self._leads, self._panels)
+        _follow(current.centers, self._state, current.fresh)
+        self._run(_label_parts, current, self._state)
 
 
 @kernel
-def _follow(centers: Centers, leads: Leads, panels: Panels, fresh: bool) -> None:
-    spend(leads, centers.steps, fresh)
-    fill_panels(panels, centers.framed)
+def _follow(centers: Centers, state: State, fresh: bool) -> None:
+    spend(state.leads, centers.steps, fresh)
+    fill_panels(state.panels, centers.framed)
+    renew(state.neighbours, centers.framed)
 
 
 @kernel
-def _label_parts(parts: Parts, current: Pass, leads: Leads, panels: Panels) -> None:
-    batch = new_batch(len(leads.spent), current.source.padded)
-    tile = np.empty((current.source.padded, TILE), np.float32)
+def _label_parts(parts: Parts, current: Pass, state: State) -> None:
+    padded = current.source.padded
+    batch, rest, tile = new_batch(0, padded), new_batch(0, padded), np.empty((padded, TILE), np.float32)
+    gaps = np.empty(state.neighbours.columns.shape[1], np.float32)
     while True:
-        _label_claimed(parts, current, leads, panels, batch, tile)
+        _label_claimed(parts, current, state, batch, rest, tile, gaps)
         if not steps_on(parts, current):
             return
-        _follow(current.centers, leads, panels, current.fresh)
+        _follow(current.centers, state, current.fresh)
         reopen(parts)
 
 
 @inline
-def _label_claimed(parts: Parts, current: Pass, leads: Leads, panels: Panels, batch: Batch, tile: Singles) -> None:
-    form = ABSOLUTE if current.norm == 1 else PRODUCTS if current.source.width >= 4 else DIFFERENCES
-    patience = _PATIENCE
-    part = first_part(parts)
+def _label_claimed(
+    parts: Parts, current: Pass, state: State, batch: Batch, rest: Batch, tile: Singles, gaps: Singles
+) -> None:
+    part, patience = first_part(parts), _PATIENCE
     while part >= 0:
-        row, stop = span_of(parts, part)
+        (row, stop), nearby = span_of(parts, part), lists_ready(current, state.neighbours, gaps)
         while row < stop:
-            (row, count), movers = fill_batch(current, leads, batch, row, stop), 0
-            for at in range(0, count, TILE):
-                _load_tile(current, pointer(batch.rows, at), tile)
-                lead = maximum(nearest_and_lead(tile, panels, form, leads.numbers, pointer(batch.labels, at)), 0)
-                patience += TILE - _ROWS_PER_DOUBT * _settle_doubts(current, leads, batch, at, bits(lead == 0))
-                if patience < 0 and form == PRODUCTS:
-                    form = DIFFERENCES
-                movers = record(current, leads, batch, at, count, lead, movers)
-            move_rows(current, batch, part, movers)
+            row, count = fill_batch(current, state.leads, batch, row, stop)
+            left = _meet_neighbours(current, state.neighbours, batch, count, rest, tile) if nearby else count
+            patience = _meet_everyone(current, state, rest if nearby else batch, left, tile, patience)
+            for at in range(left if nearby else 0):
+                batch.labels[rest.places[at]], batch.leads[rest.places[at]] = rest.labels[at], rest.leads[at]
+            record(current, state.leads, batch, count, part)
             if halted(parts):
                 return
         part = next_part(parts)
 
 
 @inline
-def _load_tile(current: Pass, rows: Memory, tile: Singles) -> None:
-    source = current.source
-    addresses, coming, gains, square = (
-        stack(np.int64, 8),
-        stack(np.int64, 8),
-        stack(np.float64, 8),
-        stack(np.float32, 64),
-    )
-    for first in range(0, TILE, 8):
-        for lane in range(8):
-            addresses[lane], gains[lane] = locate(source, rows[first + lane])
-            coming[lane] = locate(source, rows[first + lane + 2 * TILE]).address
-            prefetch(coming[lane] + source.width * source.itemsize - 1)
-        for column in range(0, source.padded, 8):
-            for lane in range(8):
-                prefetch(coming[lane] + column * source.itemsize)
-                store(square, 8 * lane, read_framed(source, current.frame, Row(addresses[lane], gains[lane]), column))
-            transpose(square, 0, tile, column * TILE + first, TILE)
+def _meet_neighbours(
+    current: Pass, neighbours: Neighbours, batch: Batch, count: int, rest: Batch, tile: Singles
+) -> int:
+    """List in `rest` the rows that this does not settle, and their places. Returns how many."""
+    left = 0
+    for at in range(0, count, TILE):
+        load_tile(current.source, current.frame, pointer(batch.rows, at), tile)
+        leads = meet_neighbours(current, neighbours, batch, at, tile)
+        store(batch.leads, at, leads)
+        left = list_bits(bits(leads == 0) & first_bits(count - at), at, pointer(rest.places, 0), left)
+    for at in range(left):
+        rest.rows[at] = batch.rows[rest.places[at]]
+    close_batch(rest, left)
+    neighbours.tally[TRIED] += count
+    neighbours.tally[SETTLED] += count - left
+    return left
 
 
 @inline
-def _settle_doubts(current: Pass, leads: Leads, batch: Batch, at: int, doubtful: int) -> int:
-    """Returns how many there were."""
-    count, k = 0, len(current.centers.steps)
-    while doubtful:
-        place = at + lowest_bit(doubtful)
-        batch.labels[place] = nearest_among(current, batch.rows[place], batch.point, leads.numbers, k)
-        count, doubtful = count + 1, doubtful & doubtful - 1
-    return count
+def _meet_everyone(current: Pass, state: State, batch: Batch, count: int, tile: Singles, patience: int) -> int:
+    """Returns the patience that is left."""
+    everyone, k = state.leads.numbers, len(state.leads.spent)
+    for at in range(0, count, TILE):
+        form = (
+            ABSOLUTE if current.norm == 1 else PRODUCTS if patience > 0 and current.source.width >= 4 else DIFFERENCES
+        )
+        load_tile(current.source, current.frame, pointer(batch.rows, at), tile)
+        leads = nearest_and_lead(tile, state.panels, form, everyone, pointer(batch.labels, at))
+        store(batch.leads, at, leads)
+        doubtful, patience = bits(leads == 0) & first_bits(count - at), patience + TILE * (patience > 0)
+        while doubtful:
+            place, doubtful = at + lowest_bit(doubtful), doubtful & doubtful - 1
+            batch.labels[place] = nearest_among(current, batch.rows[place], batch.point, everyone, k)
+            patience -= _ROWS_PER_DOUBT
+    return patience

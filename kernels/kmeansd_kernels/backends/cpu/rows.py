@@ -19,6 +19,7 @@ from kmeansd_kernels.backends.cpu.kept import kept_bytes
 from kmeansd_kernels.backends.cpu.labeller import Labeller
 from kmeansd_kernels.backends.cpu.middle import MiddleLabeller
 from kmeansd_kernels.backends.cpu.narrow import NarrowLabeller
+from kmeansd_kernels.backends.cpu.neighbours import neighbour_bytes
 from kmeansd_kernels.backends.cpu.room import affordable
 from kmeansd_kernels.backends.cpu.trials import Trials
 from kmeansd_kernels.backends.cpu.wide import BOUNDS_BUDGET, WideLabeller
@@ -49,7 +50,7 @@ def cpu_memory(count: int, width: int, k: int, norm: int) -> int:
     kind = filter_for(width, k, norm)
     if kind is WideLabeller:
         state += min(count * k // 2, max(affordable(BOUNDS_BUDGET), 4 * count))
-    return state if kind is NarrowLabeller else state + kept_bytes(count, width)
+    return state + (neighbour_bytes(count, width, k) if kind is NarrowLabeller else kept_bytes(count, width))
 
 
 class CpuRows(Rows):

@@ -14,7 +14,7 @@ from kmeansd_kernels.backends.cpu.frame import TINY, Centers, Frame, frame_for, 
 from kmeansd_kernels.backends.cpu.gaps import BLOCK, gap_to
 from kmeansd_kernels.backends.cpu.kept import Kept, new_kept
 from kmeansd_kernels.backends.cpu.labeller import first_bits
-from kmeansd_kernels.backends.cpu.leads import TILE, two_nearest
+from kmeansd_kernels.backends.cpu.leads import LOOK_AHEAD, TILE, two_nearest
 from kmeansd_kernels.backends.cpu.quantized import length_of, score_above
 from kmeansd_kernels.backends.cpu.scores import Rivals, Tile, load_tile, new_rivals, new_tile, score_tile, set_rivals
 from kmeansd_kernels.native.jit import inline, kernel
@@ -26,6 +26,7 @@ from kmeansd_kernels.native.vectors import (
     convert,
     load,
     lowest_bit,
+    minimum,
     pointer,
     square_root,
     stack,
@@ -35,6 +36,8 @@ from kmeansd_kernels.native.vectors import (
 )
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
+
+_AHEAD = np.arange(LOOK_AHEAD)
 
 
 class _Trial(NamedTuple):
@@ -113,9 +116,8 @@ def _try_block(trial: _Trial, filtering: bool, gaps: Floats, start: int, stop: i
 @inline
 def _near_rows(trial: _Trial, gaps: Floats, first: int, tile: Tile, cuts: Memory) -> tuple[int, float]:
     """A bit for each row whose gap a candidate may lower, and the cost of the rest. `cuts` gets the scores to beat."""
-    source, gain, rows, labels = trial.source, trial.frame.gain[0], stack(np.int64, 96), stack(np.int32, TILE)
-    for at in range(3 * TILE):
-        rows[at] = min(first + at, source.rows - 1)
+    source, gain, rows, labels = trial.source, trial.frame.gain[0], stack(np.int64, LOOK_AHEAD), stack(np.int32, TILE)
+    store(rows, 0, minimum(load(_AHEAD, 0, LOOK_AHEAD) + first, source.rows - 1))
     load_tile(source, trial.frame, trial.kept, rows, tile)
     best, _ = two_nearest(score_tile(trial.rivals, tile, source.width), labels)
     costs = load(gaps, first, TILE)

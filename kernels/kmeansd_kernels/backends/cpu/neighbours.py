@@ -1,0 +1,170 @@
+"""With many centres in few columns, a row need meet only those near its last one.
+
+No other centre is nearer than the reach of that list, less the row's distance from its own (J. Newling and F. Fleuret,
+"Fast k-means with accurate bounds", 2016). A row that this does not settle meets every centre.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Indices, Labels, Singles
+from kmeansd_kernels.backends.cpu.frame import INFINITY
+from kmeansd_kernels.backends.cpu.labeller import Pass, list_bits
+from kmeansd_kernels.backends.cpu.leads import TILE, Batch, new_ranking, ranked, two_nearest
+from kmeansd_kernels.backends.cpu.tile import FAR, as_distances, lead_of, lengths_of, summing_error
+from kmeansd_kernels.native.jit import inline
+from kmeansd_kernels.native.source import round_up
+from kmeansd_kernels.native.squares import transpose
+from kmeansd_kernels.native.steps import add_step
+from kmeansd_kernels.native.threads import Parts, first_part, may_reopen, next_part, reopen, span_of
+from kmeansd_kernels.native.vectors import (
+    Single,
+    Vector,
+    bits,
+    gather,
+    load,
+    minimum,
+    pointer,
+    splat,
+    stack,
+    store,
+    total,
+    where,
+)
+
+LISTED = 32  # centres in a list
+_ENOUGH = 27
+_TILE_OF_GAPS = LISTED * TILE
+_SQUARE_OF_GAPS = LISTED * 8
+_MOST_PROBES = 24
+_RESTING_PASSES = 12  # after one in which most rows were not settled
+TRIED, SETTLED, _RESTING = range(3)
+_ZERO = np.float32(0)
+
+
+class Neighbours(NamedTuple):
+    numbers: Labels  # (k, LISTED): each centre itself, and then those near it
+    values: Singles  # (k, width, LISTED)
+    reach: Singles  # (k,): no centre off the list has a lesser gap
+    columns: Singles  # (width, k rounded up to 64): all the centres
+    parts: Parts  # of the centres, whose lists the threads make at the start of a pass
+    tally: Indices  # of rows in the last pass. Threads may lose counts, which decide only the speed
+
+
+def neighbour_bytes(rows: int, width: int, k: int) -> int:
+    """0 where the lists cannot pay for their making."""
+    return 4 * k * (LISTED + 1) * (width + 2) if width < LISTED and 3 * LISTED <= k <= rows // 16 else 0
+
+
+def new_neighbours(rows: int, width: int, k: int) -> Neighbours:
+    k = k if neighbour_bytes(rows, width, k) else 0
+    return Neighbours(
+        np.empty((k, LISTED), np.int32),
+        np.empty((k, width, LISTED), np.float32),
+        np.full(k, FAR),
+        np.full((width, round_up(k, 64)), FAR),
+        Parts(-(-k // 16), 16, k, np.zeros(3, np.int64), np.zeros(1, np.uint8), np.zeros(1, np.int64), False),
+        np.zeros(3, np.int64),
+    )
+
+
+@inline
+def renew(neighbours: Neighbours, centers: Singles) -> None:
+    """The centres have moved."""
+    tally, (k, width, _) = neighbours.tally, neighbours.values.shape
+    tally[_RESTING] = _RESTING_PASSES if 3 * tally[SETTLED] < tally[TRIED] else max(tally[_RESTING] - 1, 0)
+    tally[TRIED] = tally[SETTLED] = 0
+    for center in range(k):
+        for column in range(width):
+            neighbours.columns[column, center] = centers[center, column]
+    reopen(neighbours.parts)
+
+
+@inline
+def lists_ready(current: Pass, neighbours: Neighbours, gaps: Singles) -> bool:
+    """Whether to use them in this pass, after this thread has made its share. `gaps` is scratch space."""
+    if len(neighbours.reach) == 0 or current.fresh or neighbours.tally[_RESTING]:
+        return False
+    part = first_part(neighbours.parts)
+    while part >= 0:
+        start, stop = span_of(neighbours.parts, part)
+        for center in range(start, stop):
+            _copy_listed(neighbours, center, _list_near(neighbours, current.centers.framed, center, current.norm, gaps))
+        part = next_part(neighbours.parts)
+    return may_reopen(neighbours.parts)
+
+
+@inline
+def _copy_listed(neighbours: Neighbours, center: int, count: int) -> None:
+    (width, stride), numbers = neighbours.columns.shape, pointer(neighbours.numbers, center * LISTED)
+    for column in range(width):
+        values = pointer(neighbours.values, (center * width + column) * LISTED)
+        store(values, 0, splat(FAR, LISTED))
+        for slot in range(count):
+            values[slot] = pointer(neighbours.columns, column * stride)[numbers[slot]]
+
+
+@inline
+def _list_near(neighbours: Neighbours, centers: Singles, center: int, norm: int, gaps: Singles) -> int:
+    numbers, count = pointer(neighbours.numbers, center * LISTED), 1
+    for first in range(0, len(gaps), 64):
+        some = splat(_ZERO, 64)
+        for column in range(len(neighbours.columns)):
+            some = add_step(
+                some, load(neighbours.columns, column * len(gaps) + first, 64) - centers[center, column], norm
+            )
+        store(gaps, first, some)
+    gaps[center] = INFINITY
+    neighbours.reach[center] = reach = _widest_reach(gaps, neighbours.reach[center])
+    store(numbers, 0, splat(np.int32(center), LISTED))
+    for first in range(0, len(gaps), 64):
+        count = list_bits(bits(load(gaps, first, 64) < reach), first, numbers, count)
+    return count
+
+
+@inline
+def _widest_reach(gaps: Singles, guess: Single) -> Single:
+    """A gap that leaves nearly a list's worth below it: strides from the guess grow until they pass it, then halve."""
+    low, high, probe, stride = 0.0, math.inf, float(guess if guess > 0 else FAR), 1.1
+    for _ in range(_MOST_PROBES):
+        counts = splat(np.int32(0), 32)
+        for first in range(0, len(gaps), 32):
+            counts += where(load(gaps, first, 32) < probe, splat(np.int32(1), 32), 0)
+        if _ENOUGH <= total(counts) < LISTED:
+            return np.float32(probe)
+        low, high = (probe, high) if total(counts) < LISTED else (low, probe)
+        probe = probe * stride if high == math.inf else probe / stride if low == 0 else math.sqrt(low * high)
+        stride = min(stride * stride, 1e4)
+    return np.float32(low)
+
+
+@inline
+def meet_neighbours(current: Pass, neighbours: Neighbours, batch: Batch, at: int, tile: Singles) -> Vector:
+    """Put the labels of the tile at this place in the batch, and return their leads."""
+    width, norm, owners = current.source.width, current.norm, stack(np.int32, TILE)
+    row, squares, gaps = stack(np.float32, LISTED), stack(np.float32, _SQUARE_OF_GAPS), stack(np.float32, _TILE_OF_GAPS)
+    store(owners, 0, gather(pointer(current.labels, 0), load(batch.rows, at, TILE)))
+    for first in range(0, TILE, 8):
+        for lane in range(8):
+            values, some = pointer(neighbours.values, owners[first + lane] * width * LISTED), splat(_ZERO, LISTED)
+            for column in range(width):
+                step = load(values, column * LISTED, LISTED) - pointer(tile, first + lane)[column * TILE]
+                some = add_step(some, step, norm)
+            store(row, 0, some)
+            for slot in range(0, LISTED, 8):
+                store(squares, 8 * (slot + lane), load(row, slot, 8))
+        for slot in range(0, LISTED, 8):
+            transpose(squares, 8 * slot, gaps, slot * TILE + first, TILE)
+    ranking = new_ranking(LISTED)
+    for slot in range(LISTED):
+        ranking = ranked(ranking, load(gaps, slot * TILE, TILE), slot)
+    best, second = two_nearest(ranking, pointer(batch.labels, at))
+    listed = load(owners, 0, TILE) * LISTED + load(batch.labels, at, TILE)
+    store(batch.labels, at, gather(pointer(neighbours.numbers, 0), listed))
+
+    error, reach = summing_error(width), gather(pointer(neighbours.reach, 0), load(owners, 0, TILE))
+    beyond = as_distances(reach, norm) * (1 - error) - as_distances(load(gaps, 0, TILE), norm) * (1 + error)
+    second, length = minimum(as_distances(second, norm), beyond), as_distances(lengths_of(tile, width, norm), norm)
+    return lead_of(as_distances(best, norm), second, length, width)
