@@ -86,11 +86,12 @@ def starts():
 
 
 def inputs():
-    """Two iterations, so that most of the time is reading."""
-    case = partial(Case, options=steps(2), peer_name=PANDAS, peer=files.clusters, through=interfaces.http)
+    """Two iterations, so that most of the time is reading. The peers are spared HTTP, so most of these are too."""
+    case = partial(Case, options=steps(2), peer_name=PANDAS, peer=files.clusters)
     table = partial(case, make=data.customers, shape=(100_000, 10))
-    yield case("NPY", data.integer, (200_000, 16), form=forms.npy, peer_name=f"NumPy, {SKLEARN}")
-    yield case("JSON matrix", data.float64, (95_000, 16), form=forms.json_matrix, peer_name=f"pydantic, {SKLEARN}")
+    yield case("NPY", data.integer, (200_000, 16), form=forms.npy, peer_name=SKLEARN, through=interfaces.http)
+    matrix = partial(case, form=forms.json_matrix, peer_name=f"pydantic, {SKLEARN}", through=interfaces.http)
+    yield matrix("JSON matrix", data.float64, (95_000, 16))
     yield table("JSON records", shape=(20_000, 10), form=forms.json_records)
     yield table("JSON columns", shape=(20_000, 10), form=forms.json_columns)
     yield table("JSON Lines", shape=(20_000, 10), form=forms.json_lines)
@@ -98,12 +99,12 @@ def inputs():
     yield table("CSV, gzipped", form=forms.gzipped_csv)
     yield table("CSV, European", form=forms.european_csv)
     yield table("CSV, quoted", form=forms.quoted_csv)
-    yield table("CSV, wide", shape=(200, 5_000), form=forms.csv, through=interfaces.python)
+    yield table("CSV, wide", shape=(200, 5_000), form=forms.csv)
     yield table("XLSX", shape=(4_000, 10), form=forms.xlsx)
     yield table("Parquet", form=forms.parquet)
     yield table("Arrow", form=forms.arrow)
-    yield case("Parquet of vectors", data.float32, (10_000, 384), form=forms.parquet_vectors, through=interfaces.python)
-    yield table("pandas frame", through=interfaces.python)
+    yield case("Parquet of vectors", data.float32, (10_000, 384), form=forms.parquet_vectors)
+    yield table("pandas frame")
 
 
 def outputs():

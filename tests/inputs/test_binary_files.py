@@ -135,12 +135,35 @@ def far_corner_workbook():
     return file.getvalue()
 
 
+def workbook_of(rows):
+    """With the sheet's XML as given."""
+    file, original = io.BytesIO(), zipfile.ZipFile(io.BytesIO(workbook(Data=[[1]])))
+    sheet = f"<worksheet><sheetData>{rows}</sheetData></worksheet>"
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in original.namelist():
+            archive.writestr(name, sheet if name.endswith("sheet1.xml") else original.read(name))
+    return file.getvalue()
+
+
+def test_a_workbook_whose_cells_name_no_place():
+    rows = "".join(f"<row>{''.join(f'<c><v>{cell}</v></c>' for cell in row)}</row>" for row in NUMBERS.tolist())
+    assert_array_equal(prepared(workbook_of(rows), ONE_MEGABYTE).values, NUMBERS)
+
+
+def test_a_column_of_tensors_is_vectors():
+    cells = pa.table({"embedding": pa.FixedShapeTensorArray.from_numpy_ndarray(NUMBERS), "other": NUMBERS[:, 1]})
+    assert_array_equal(prepared(as_parquet(cells)).values, NUMBERS)
+
+
 BOMBS = {
     "gzip": lambda: gzip.compress(bytes(2**22)),
     "parquet of zeros": lambda: as_parquet(pa.table({"a": np.zeros(10**6)})),
     "parquet of one long text": lambda: as_parquet(pa.table({"a": ["x" * 10_000] * 1000})),
     "arrow": lambda: as_arrow(pa.table({"a": np.zeros(200_000)}), compression="zstd"),
     "xlsx with a far corner": far_corner_workbook,
+    "xlsx with a far row": lambda: workbook_of(
+        f'<row>{"<c><v>1</v></c>" * 50}</row><row r="5000"><c><v>1</v></c></row>'
+    ),
     "xlsx of one long text": lambda: workbook(Data=[["x" * 30_000]] * 100),
 }
 

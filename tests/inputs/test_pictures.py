@@ -1,4 +1,5 @@
 import io
+import struct
 
 import numpy as np
 import pytest
@@ -53,6 +54,19 @@ def test_exif_rotation_is_applied():
     exif[0x0112] = 6
     upright, turned = (read(encoded(PIXELS, "JPEG", exif=each)).source for each in (Image.Exif(), exif))
     assert_array_equal(turned.colors[turned.inverse], np.rot90(upright.colors[upright.inverse], -1))
+
+
+def test_a_tag_of_an_unusual_type_does_not_spoil_a_photo():
+    tags = struct.pack("<HHI4sHHI4s", 0x0112, 3, 1, b"\6", 0x011A, 2, 3, b"72")  # turned; its resolution as text
+    exif = b"Exif\0\0II*\0\x08\0\0\0\2\0" + tags + bytes(4)
+    assert read(encoded(PIXELS, "JPEG", exif=exif)).source.inverse.shape == PIXELS.shape[1::-1]
+
+
+def test_a_large_image_is_folded_like_a_small_one():
+    pixels = np.tile(PIXELS, (40, 50, 1))
+    small, large = (read(encoded(each)).source for each in (PIXELS, pixels))
+    assert_array_equal(large.colors[large.inverse], pixels)
+    assert_array_equal(large.counts, 2000 * small.counts)
 
 
 def test_bad_images_are_refused():

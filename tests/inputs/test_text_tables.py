@@ -134,6 +134,14 @@ def test_usual_encodings_are_recognised(encoding, word):
     assert prepared(text().replace("age", word).encode(encoding)).recipe.features[0] == word
 
 
+@pytest.mark.parametrize("padding", range(3))
+@pytest.mark.parametrize("encoding", ["utf-8", "cp932"])
+def test_long_lines_of_wide_letters_keep_their_encoding(encoding, padding):
+    notes = [f"{'東京の顧客は若い' * 200}{row}" for row in range(150)]
+    body = joined(["x" * (1 + padding) + ",note", *(f"{row}.5,{note}" for row, note in enumerate(notes))])
+    assert read(body.encode(encoding)).source.cells["note"].to_pylist() == notes
+
+
 @pytest.mark.parametrize("row", ["Total Recall,79,89999,9", "Zoe,refused,refused,refused", "Sum 41,20,600,1"])
 @pytest.mark.parametrize("place", [1, 41])
 def test_rows_that_only_look_like_totals_or_headings_stay(row, place):

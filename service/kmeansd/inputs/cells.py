@@ -68,7 +68,7 @@ def trimmed(text: pa.Array, blanks: pa.Array = _BLANK_NUMBERS) -> pa.Array:
 
 def sample_text(cells: pa.Table, names: Sequence[str]) -> dict[str, list[str]]:
     """Trimmed cells that are not blank, from all over each text column."""
-    kinds = dict(zip(cells.column_names, cells.schema.types, strict=True))
+    kinds = dict(zip(cells.schema.names, cells.schema.types, strict=True))
     if not (texts := [name for name in names if is_text(kinds[name])]):
         return {}
     count = min(cells.num_rows, _SAMPLED_ROWS, max(_FEWEST_SAMPLED_ROWS, _SAMPLED_CELLS // len(texts)))

@@ -87,14 +87,16 @@ def typed_table(cells: pa.Table, limits: Limits) -> Table:
     if not cells.num_rows or not cells.num_columns:
         raise BadInputError("The table has no rows.")
     headings = list(cells.column_names)
-    cells = cells.cast(pa.schema(each.with_type(_without_views(each.type)) for each in cells.schema))
+    cells = cells.cast(pa.schema(each.with_type(_ordinary(each.type)) for each in cells.schema))
     return Table(cells.rename_columns(unique_names(headings)).unify_dictionaries(), headings)
 
 
-def _without_views(kind: pa.DataType) -> pa.DataType:
-    """Polars holds text as views, which few of Arrow's functions take."""
+def _ordinary(kind: pa.DataType) -> pa.DataType:
+    """Polars holds text as views, and vectors may be tensors. Few of Arrow's functions take either."""
+    if isinstance(kind, pa.FixedShapeTensorType):
+        return kind.storage_type
     if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+        return pa.dictionary(kind.index_type, _ordinary(kind.value_type), kind.ordered)
     return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
 
 

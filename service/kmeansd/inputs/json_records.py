@@ -13,8 +13,9 @@ from kmeansd.inputs.body import Buffer
 from kmeansd.limits import Limits
 from kmeansd_kernels.watch import Watch
 
-_PIECE_LENGTH = 2**16
-_BETWEEN_RECORDS = {True: re.compile(r"\}(\s*+,\s*+)\{"), False: re.compile(r"\}([ \t\r]*+\n\s*+)\{")}
+_PIECE_LENGTH = 2**17
+_LAST_GAP_IN_ARRAY = re.compile(r".*\}(\s*+,\s*+)\{", re.DOTALL)
+_LAST_GAP_IN_LINES = re.compile(r".*\}([ \t\r]*+\n\s*+)\{", re.DOTALL)
 _SPACE = re.compile(r"\s*")
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 _DEPTH_STEPS = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in range(256))
@@ -39,13 +40,15 @@ class RecordReader:
         return self._size - len(self._text[self._position :].encode())
 
     def records(self) -> Iterator[Any]:
+        last_gap = _LAST_GAP_IN_ARRAY if self._in_array else _LAST_GAP_IN_LINES
         while not self._has_ended:
             self._watch.check()
             stop = self._position + _PIECE_LENGTH
-            gap = _BETWEEN_RECORDS[self._in_array].search(self._text, stop, stop + _PIECE_LENGTH)
+            gap = last_gap.match(self._text, self._position, stop)
             if gap and (records := self._at_once(self._text[self._position : gap.start(1)].encode())):
                 self._position, self._rows = gap.end(1), self._rows + len(records)
                 yield from records
+                continue
             while self._position < stop and not self._has_ended:
                 yield self._next_record()
 

@@ -2,6 +2,7 @@
 
 import io
 import struct
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -13,8 +14,10 @@ from kmeansd.inputs.body import CURL_HINT, Buffer
 from kmeansd.inputs.source import Picture
 from kmeansd.limits import Limits
 
+_DAMAGE = (OSError, SyntaxError, ValueError, struct.error)
 _COLORS = 2**24
-_BAND_PIXELS = 2**20
+_BAND_PIXELS = 2**20  # NumPy widens indices to 64 bits, so it is given a band at a time
+_WORTH_A_TABLE = 2**18  # pixels; fewer are sorted sooner than a table of every colour is made
 
 
 def read_picture(body: Buffer, limits: Limits) -> Picture:
@@ -26,15 +29,24 @@ def read_picture(body: Buffer, limits: Limits) -> Picture:
             raise TooLargeError(
                 f"The image is {image.width:,} by {image.height:,}; the limit is {limits.pixels:,} pixels."
             )
-        ImageOps.exif_transpose(image, in_place=True)
+        _turn_upright(image)
         pixels, alpha = _pixels(image)
     except TooLargeError:
         raise
-    except (OSError, SyntaxError, ValueError, struct.error):
+    except _DAMAGE:
         raise BadInputError(f"The image is truncated or damaged. {CURL_HINT}") from None
     if alpha is not None and not alpha.any():
         raise BadInputError("Every pixel of the image is transparent.")
     return replace(_folded(pixels, alpha), icc_profile=_rgb_profile(image))
+
+
+def _turn_upright(image: Image.Image) -> None:
+    """Faulty EXIF data spoils no pixel. Pillow would also write it anew, and fail on a tag of an unusual type."""
+    image.load()
+    with suppress(*_DAMAGE):
+        image.getexif()  # which the image remembers
+    image.info = {key: value for key, value in image.info.items() if key in ("transparency", "icc_profile")}
+    ImageOps.exif_transpose(image, in_place=True)
 
 
 def _rgb_profile(image: Image.Image) -> NDArray[np.uint8] | None:
@@ -57,19 +69,29 @@ def _pixels(image: Image.Image) -> tuple[NDArray[np.int32], NDArray[np.uint8] | 
 
 
 def _folded(pixels: NDArray[np.int32], alpha: NDArray[np.uint8] | None) -> Picture:
-    """Overwrites `pixels` with their colours' row numbers, a band at a time, since NumPy widens indices to 64 bits."""
+    """Overwrites `pixels` with their colours' row numbers."""
     flat = pixels.reshape(-1)
-    bands = [flat[start : start + _BAND_PIXELS] for start in range(0, flat.size, _BAND_PIXELS)]
-    is_used = np.zeros(_COLORS, bool)
-    for band in bands:
-        is_used[band.astype(np.intp)] = True
-    codes = np.flatnonzero(is_used)
-    row_of = np.empty(_COLORS, np.int32)
-    row_of[codes] = np.arange(len(codes))
+    bands = [slice(start, start + _BAND_PIXELS) for start in range(0, flat.size, _BAND_PIXELS)]
+    if flat.size < _WORTH_A_TABLE:
+        codes, flat[:] = np.unique(flat, return_inverse=True)
+    else:
+        codes = _numbered_by_table([flat[band] for band in bands])
     counts = np.zeros(len(codes))
-    for number, band in enumerate(bands):
-        band[:] = row_of.take(band)
-        shown = band if alpha is None else band[alpha.reshape(-1)[number * _BAND_PIXELS :][: len(band)] > 0]
+    for band in bands:
+        shown = flat[band] if alpha is None else flat[band][alpha.reshape(-1)[band] > 0]
         counts += np.bincount(shown, minlength=len(codes))
     colors = codes.astype("<u4").view(np.uint8).reshape(-1, 4)[:, :3].copy()
     return Picture(colors, counts, pixels, alpha)
+
+
+def _numbered_by_table(bands: list[NDArray[np.int32]]) -> NDArray[np.int32]:
+    """Returns the distinct colours in order, and leaves in each band its pixels' places among them."""
+    is_used = np.zeros(_COLORS, bool)
+    for band in bands:
+        is_used[band.astype(np.intp)] = True
+    codes = np.flatnonzero(is_used).astype(np.int32)
+    row_of = np.empty(_COLORS, np.int32)
+    row_of[codes] = np.arange(len(codes))
+    for band in bands:
+        band[:] = row_of.take(band)
+    return codes

@@ -61,7 +61,7 @@ class Table:
 
     @property
     def names(self) -> list[str]:
-        return list(self.cells.column_names)
+        return list(self.cells.schema.names)
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,7 +44,7 @@ GRAMMARS = {decimal: _grammar(decimal, thousands) for decimal, thousands in OTHE
 _STEPS = [(re.compile(pattern), replacement) for pattern, replacement in UNDRESSING]
 _WITH_POINT, _WITH_COMMA = re.compile(GRAMMARS["."]), re.compile(GRAMMARS[","])
 _DIGIT_OR_SIGN = re.compile(f"[0-9]|{CURRENCY_SIGN}")
-_WORD = re.compile("[A-Za-z]{4}")  # no currency has so long a name
+_NO_OTHER_LETTERS = re.compile(rf"(?:{_CURRENCY}|[\W\d_eE])*+")
 _LONGEST_NUMBER = 80
 
 
@@ -67,7 +67,7 @@ def marks_that_fit(cell: str) -> str:
     cell = cell.strip()
     if marks := _bare_marks(cell):
         return marks
-    if len(cell) > _LONGEST_NUMBER or not _DIGIT_OR_SIGN.search(cell) or _WORD.search(cell):
+    if len(cell) > _LONGEST_NUMBER or not _DIGIT_OR_SIGN.search(cell) or not _NO_OTHER_LETTERS.fullmatch(cell):
         return ""
     for pattern, replacement in _STEPS:
         cell = pattern.sub(replacement, cell)

@@ -9,37 +9,37 @@ from kmeansd.errors import BadInputError, UnsupportedFormatError
 from kmeansd.inputs.body import SUPPORTED, Buffer, slices
 
 _BLOCK_BYTES = 2**22
-_SAMPLED_LINES = 200
+_SAMPLED_LINES, _SAMPLED_BLOCK_BYTES = 200, 2**18
 _CELL = re.compile(rb'[^,;\t"]+')
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
 
 def encoding_of(body: Buffer) -> str:
     """As chardet finds it. It judges by language, so it is shown only the distinct cells that are not ASCII."""
-    lines = (line for block in slices(body, _BLOCK_BYTES // 16) if not block.isascii() for line in block.splitlines())
+    blocks = _in_whole_lines(slices(body, _SAMPLED_BLOCK_BYTES))
+    lines = (line for block in blocks if not block.isascii() for line in block.splitlines())
     cells = _CELL.findall(b",".join(islice((line for line in lines if not line.isascii()), _SAMPLED_LINES)))
     if not (words := b" ".join(dict.fromkeys(cell for cell in cells if not cell.isascii()))):
         return "utf-8"
     import chardet
 
-    found = chardet.detect(words, encoding_era=chardet.EncodingEra.MODERN_WEB, prefer_superset=True, compat_names=False)
+    found = chardet.detect(
+        words,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        exclude_encodings=("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"),  # with no byte-order mark
+        prefer_superset=True,
+        compat_names=False,
+    )
     return found["encoding"] or "utf-8"
 
 
 def utf8_blocks(body: Buffer, encoding: str) -> Iterator[bytes]:
-    unfinished: list[bytes | memoryview] = []
     try:
-        for number, block in enumerate(_recoded(body, encoding)):
+        for number, block in enumerate(_in_whole_lines(_recoded(body, encoding))):
             if number == 0:
                 block = block.removeprefix(codecs.BOM_UTF8)
                 _refuse_binary(block[:1024])
-            end = block.rfind(b"\n") + 1 or block.rfind(b"\r", 0, -1) + 1
-            if end and len(body) > _BLOCK_BYTES:
-                yield b"".join([*unfinished, memoryview(block)[:end]])
-                unfinished, block = [], block[end:]
-            unfinished.append(block)
-        if last := b"".join(unfinished):
-            yield last
+            yield block
     except UnicodeError:
         _refuse_binary(body[:1024])
         raise BadInputError(f"The file is not valid {encoding} text. Name its encoding with 'encoding'.") from None
@@ -52,7 +52,20 @@ def _recoded(body: Buffer, encoding: str) -> Iterator[bytes]:
         is_plain = is_utf8 and block.isascii() and not decoder.getstate()[0]
         text = "" if is_plain else decoder.decode(block)
         yield block if is_utf8 else text.encode()
-    yield decoder.decode(b"", final=True).encode()
+    if last := decoder.decode(b"", final=True):
+        yield last.encode()
+
+
+def _in_whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    waiting: list[bytes | memoryview] = []
+    for block in blocks:
+        if waiting and (end := block.find(b"\n") + 1 or block.find(b"\r", 0, -1) + 1):
+            yield b"".join([*waiting, block[:end]])
+            waiting = [memoryview(block)[end:]]
+        else:
+            waiting.append(block)
+    if last := b"".join(waiting):
+        yield last
 
 
 def _refuse_binary(head: bytes | bytearray) -> None:

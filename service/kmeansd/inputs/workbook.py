@@ -2,8 +2,6 @@
 
 import datetime
 import io
-import re
-import string
 import zipfile
 import zlib
 from itertools import islice
@@ -13,34 +11,32 @@ import pyarrow as pa
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from kmeansd.errors import BadInputError, BadOptionError, UnsupportedFormatError, quoted, suggestion
-from kmeansd.inputs.body import CURL_HINT, Buffer, check_expanded
+from kmeansd.inputs.body import CURL_HINT, Buffer
 from kmeansd.inputs.cells import as_grid
 from kmeansd.inputs.header import TOP_ROWS, read_top
 from kmeansd.inputs.layout import tidy
 from kmeansd.inputs.source import Table
 from kmeansd.inputs.spelling import is_number
+from kmeansd.inputs.workbook_size import check_size
 from kmeansd.limits import Limits
 from kmeansd.options import Options
 from kmeansd_kernels.watch import Watch
 
-_BYTES_PER_CELL = 32  # in calamine's rectangle of cells
 _BATCH_CELLS = 200_000
-_SCAN_BYTES = 2**19
-_FILLED_CELL = re.compile(rb"""r=["']([A-Za-z]+\d{1,10})["'][^>/]*+>""")
-_SHARED_TEXT = re.compile(rb"""t=["']s["'][^>]*>\s*<(?:\w+:)?v>(\d{1,10})""")
-_DIGITS, _LETTERS = string.digits.encode(), string.ascii_uppercase.encode()
 _SHEETS_NAMED = 10
 
 
 def read_workbook(body: Buffer, options: Options, limits: Limits, watch: Watch) -> Table:
     content = bytes(body)
     try:
-        _check_size(zipfile.ZipFile(io.BytesIO(content)), limits, watch)
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        _check_kind(archive.namelist())
+        check_size(archive, limits, watch)
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         sheet = _named_sheet(book, options.sheet) if options.sheet else _first_sheet_of_numbers(book)
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, OSError, CalamineError):
         raise BadInputError(f"The XLSX file is truncated or damaged. {CURL_HINT}") from None
-    rows = (list(map(_text, row)) for row in (sheet.iter_rows(preserve_errors=True) if sheet.height else ()))
+    rows = map(_as_text, sheet.iter_rows(preserve_errors=True) if sheet.height else ())
     batch = list(islice(rows, TOP_ROWS))
     top = read_top(batch, options.header)
     batch, grids = batch[top.start :], []
@@ -55,9 +51,11 @@ def read_workbook(body: Buffer, options: Options, limits: Limits, watch: Watch) 
     return tidy(pa.concat_tables(grids), top, warnings)
 
 
-def _text(cell: Any) -> str:
-    if isinstance(cell, float):
-        return repr(cell).removesuffix(".0")
+def _as_text(row: list[Any]) -> list[str]:
+    return [repr(cell).removesuffix(".0") if type(cell) is float else _other_text(cell) for cell in row]
+
+
+def _other_text(cell: Any) -> str:
     if isinstance(cell, datetime.datetime):
         return cell.isoformat(" ")
     return cell.value if isinstance(cell, CellError) else str(cell)
@@ -77,7 +75,7 @@ def _first_sheet_of_numbers(book: CalamineWorkbook) -> CalamineSheet:
     for about in book.sheets_metadata:
         if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible:
             sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
-            rows = sum(any(is_number(_text(cell)) for cell in row) for row in sheet.to_python(nrows=TOP_ROWS))
+            rows = sum(any(map(is_number, _as_text(row))) for row in sheet.to_python(nrows=TOP_ROWS))
             if rows >= 5 and rows * 2 >= min(sheet.height, TOP_ROWS):
                 return sheet
             if rows > most_rows:
@@ -87,34 +85,9 @@ def _first_sheet_of_numbers(book: CalamineWorkbook) -> CalamineSheet:
     return best
 
 
-def _check_size(archive: zipfile.ZipFile, limits: Limits, watch: Watch) -> None:
-    """calamine holds the rectangle around a sheet's cells, and copies a shared text into each cell that uses it."""
-    names = archive.namelist()
-    if "xl/workbook.xml" not in names:
-        kind = (
-            "an NPZ file; send one of its arrays as NPY"
-            if any(name.endswith(".npy") for name in names)
-            else ("a ZIP archive, but no XLSX workbook; send the file that it holds")
-        )
-        raise UnsupportedFormatError(f"The data is {kind}.")
-    check_expanded(sum(member.file_size for member in archive.infolist()), limits)
-    shared = archive.read("xl/sharedStrings.xml") if "xl/sharedStrings.xml" in names else b""
-    text_sizes = [len(text) for text in shared.split(b"</si>")]
-    has_long_text = max(text_sizes) > 1000
-    for name in names:
-        rows = columns = text_bytes = 0
-        with archive.open(name) as member:
-            piece = b""
-            while more := member.read(_SCAN_BYTES):
-                watch.check()
-                piece = piece[-200:] + more  # a tag may span two pieces
-                if cells := b" ".join(_FILLED_CELL.findall(piece)).upper():
-                    letters, numbers = (set(cells.translate(None, other).split()) for other in (_DIGITS, _LETTERS))
-                    rows, columns = max(rows, *map(int, numbers)), max(columns, *map(_column_number, letters))
-                if has_long_text:
-                    text_bytes += sum(text_sizes[int(at) % len(text_sizes)] for at in _SHARED_TEXT.findall(piece))
-                check_expanded(rows * columns * _BYTES_PER_CELL + text_bytes, limits)
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters[:8])))
+def _check_kind(names: list[str]) -> None:
+    if "xl/workbook.xml" in names:
+        return
+    if any(name.endswith(".npy") for name in names):
+        raise UnsupportedFormatError("The data is an NPZ file; send one of its arrays as NPY.")
+    raise UnsupportedFormatError("The data is a ZIP archive, but no XLSX workbook; send the file that it holds.")

@@ -6,6 +6,7 @@ from typing import IO
 import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
+from kmeansd.errors import BadOptionError
 from kmeansd.outcome import AnyOutcome
 from kmeansd.outputs.labelled import labelled_batches
 
@@ -15,9 +16,7 @@ _ROW_GROUP_BYTES = 64 * 2**20
 def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
     batches = labelled_batches(outcome)
     first = next(batches)
-    # Trying a dictionary on floats is most of the time to write them, and they seldom repeat enough.
-    repeating = [each.name for each in first.schema if not pa.types.is_floating(each.type)]
-    with ParquetWriter(file, first.schema, use_dictionary=repeating) as writer:
+    with _writer(file, first.schema) as writer:
         group, size = [], 0
         for batch in chain([first], batches):
             group.append(batch)
@@ -26,3 +25,14 @@ def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
                 group, size = [], 0
         if group:
             writer.write_table(pa.Table.from_batches(group))
+
+
+def _writer(file: IO[bytes], schema: pa.Schema) -> ParquetWriter:
+    # Trying a dictionary on floats is most of the time to write them, and they seldom repeat enough.
+    repeating = [each.name for each in schema if not pa.types.is_floating(each.type)]
+    try:
+        return ParquetWriter(file, schema, use_dictionary=repeating)
+    except pa.ArrowNotImplementedError as error:
+        raise BadOptionError(
+            f"Parquet cannot hold a column of this table; use output=csv. {str(error)[:200]}"
+        ) from None
