@@ -18,7 +18,7 @@ serve: install
 install: $(VENV)/installed-$(RUNTIME)
 
 test: install $(VENV)/installed-test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: $(VENV)/installed-test
 	$(BIN)/ruff check

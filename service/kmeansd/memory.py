@@ -45,7 +45,7 @@ class MemoryBudget:
         if wanted > self.total:
             raise TooLargeError(
                 f"This needs about {describe_bytes(wanted)} of memory, and the server has {describe_bytes(self.total)} "
-                "(KMEANSD_MAX_MEMORY_BYTES). A stored NPY dataset needs the least."
+                "to give (KMEANSD_MAX_MEMORY_BYTES). A stored NPY dataset needs the least."
             )
 
     def exchange(self, held: int, wanted: int) -> None:
