@@ -25,16 +25,16 @@ class Model:
     recipe: Recipe
 
     def to_bytes(self) -> bytes:
-        arrays = {"centroids": self.centroids, "centers": self.centers, "counts": self.counts}
-        if self.scaling:
-            arrays |= {"offset": self.scaling.offset, "scale": self.scaling.scale}
+        """The optional arrays go first, since a damaged archive can lose its last entries unnoticed."""
+        arrays = {"offset": self.scaling.offset, "scale": self.scaling.scale} if self.scaling else {}
+        arrays |= {"centroids": self.centroids, "centers": self.centers, "counts": self.counts}
         return pack({"version": _VERSION, "metric": self.metric, "recipe": self.recipe, **arrays})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
         stored = unpack(content)
         check_version(stored, _VERSION, "model")
-        scaling = Scaling(stored["offset"], stored["scale"]) if "scale" in stored else None
+        scaling = Scaling(stored["offset"], stored["scale"]) if stored.keys() & {"offset", "scale"} else None
         recipe = Recipe.from_dict(stored["recipe"])
         return cls(stored["centroids"], stored["centers"], stored["counts"], stored["metric"], scaling, recipe)
 
@@ -45,5 +45,5 @@ def read_model_file(path: Path) -> Model:
         raise BadOptionError("That id names a model on a server: use --server, or kmeansd.Client.")
     try:
         return Model.from_bytes(path.read_bytes())
-    except (BadZipFile, EOFError, KeyError, TypeError, ValueError):
+    except (BadZipFile, EOFError, KeyError, RuntimeError, TypeError, ValueError):
         raise BadInputError(f"{path} is not a whole model. 'kmeansd fit --save NAME.model' writes one.") from None
