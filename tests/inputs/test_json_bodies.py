@@ -172,3 +172,9 @@ def test_many_records_read_as_one_by_one(write):
         read(write(records).replace('"key": 17000', '"key" 17000'))
     with pytest.raises(BadInputError, match="nested"):
         read(write(records).replace('"key": 17000', '"key": ' + "[" * 40 + "]" * 40))
+
+
+def test_a_column_of_records_may_change_type_far_down():
+    records = [{"a": row, "b": None, "c": row} for row in range(3000)] + [{"c": "n/a", "b": 1.5, "a": 0.5}]
+    cells = read(json.dumps(records)).source.cells
+    assert cells.take([7, 3000]).to_pylist() == [{"a": 7, "b": None, "c": "7"}, {"a": 0.5, "b": 1.5, "c": "n/a"}]

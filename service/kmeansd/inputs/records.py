@@ -13,23 +13,39 @@ from kmeansd.inputs.column_names import unique_names
 from kmeansd.inputs.source import Table
 from kmeansd.limits import Limits
 
-_BATCH_ROWS = 128
+_BATCH_ROWS = 512
 
 
 def from_records(records: Iterable[Any], limits: Limits) -> Table:
-    columns: dict[str, list[Any]] = {}
+    """A batch at a time, so that few Python objects are alive at once."""
+    columns: dict[Any, list[pa.Array]] = {}
     rows, remaining = 0, iter(records)
     while batch := list(islice(remaining, _BATCH_ROWS)):
         if not all(are_objects := list(map(isinstance, batch, repeat(dict)))):
             raise BadInputError(f"Row {rows + are_objects.index(False)} is not an object, as row 0 is.")
-        new = [name for name in dict.fromkeys(chain.from_iterable(batch)) if name not in columns]
-        check_width(len(columns) + len(new), limits)
-        check_expanded(8 * rows * (len(columns) + len(new)), limits)
-        columns |= {name: [None] * rows for name in new}
-        for name, cells in columns.items():
-            cells.extend(map(dict.get, batch, repeat(name)))
+        keys = list(chain.from_iterable(batch))
+        if keys == list(columns) * len(batch):  # as nearly always, so no key needs looking up
+            flat = list(chain.from_iterable(map(dict.values, batch)))
+            by_column = (flat[place :: len(columns)] for place in range(len(columns)))
+        else:
+            blanks = [pa.nulls(rows)] if rows else []
+            columns |= {name: blanks.copy() for name in dict.fromkeys(keys) if name not in columns}
+            by_column = ([record.get(name) for record in batch] for name in columns)
+        check_width(len(columns), limits)
+        check_expanded(8 * (rows + len(batch)) * len(columns), limits)
+        for parts, cells in zip(columns.values(), by_column, strict=True):
+            parts.append(column_of(cells))
         rows += len(batch)
-    return _from_columns(columns, limits)
+    return _table(columns, list(map(_joined, columns.values())))
+
+
+def _joined(parts: list[pa.Array]) -> pa.Array:
+    if len(parts) == 1:
+        return parts[0]
+    if len(kinds := {part.type for part in parts} - {pa.null()}) != 1:
+        return column_of([cell for part in parts for cell in part.to_pylist()])
+    [kind] = kinds
+    return pa.chunked_array([part.cast(kind) for part in parts]).combine_chunks()
 
 
 def from_object(entries: Mapping[Any, Any], limits: Limits) -> Table:
@@ -45,7 +61,6 @@ def from_object(entries: Mapping[Any, Any], limits: Limits) -> Table:
 def _from_columns(columns: Mapping[Any, Any], limits: Limits) -> Table:
     """Each column is a list, or an object keyed by row as pandas writes it. Plain values are a single record."""
     check_width(len(columns), limits)
-    headings = [str(name).encode(errors="replace").decode() for name in columns]
     values = list(columns.values())
     if all(isinstance(cells, dict) for cells in values):
         rows = dict.fromkeys(row for cells in values for row in cells)
@@ -53,14 +68,19 @@ def _from_columns(columns: Mapping[Any, Any], limits: Limits) -> Table:
         values = [[cells.get(row) for row in rows] for cells in values]
     elif any(isinstance(cells, str | dict) or not hasattr(cells, "__len__") for cells in values):
         values = [[cell] for cell in values]
-    if not values or not len(values[0]):
+    return _table(columns, list(map(column_of, values)))
+
+
+def _table(names: Iterable[Any], columns: list[pa.Array]) -> Table:
+    headings = [str(name).encode(errors="replace").decode() for name in names]
+    if not columns or not len(columns[0]):
         raise BadInputError("The table has no rows, or no columns.")
-    for name, cells in zip(headings, values, strict=True):
-        if len(cells) != len(values[0]):
+    for name, cells in zip(headings, columns, strict=True):
+        if len(cells) != len(columns[0]):
             raise BadInputError(
-                f"Column {quoted(name)} has {counted(len(cells), 'row')}, but the first has {len(values[0])}."
+                f"Column {quoted(name)} has {counted(len(cells), 'row')}, but the first has {len(columns[0])}."
             )
-    return Table(pa.table(list(map(column_of, values)), unique_names(headings)), headings)
+    return Table(pa.table(columns, unique_names(headings)), headings)
 
 
 def _are_rows(entries: Mapping[Any, Any]) -> bool:
