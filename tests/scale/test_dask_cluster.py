@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -86,6 +87,14 @@ def test_workers_read_the_file_and_give_the_one_machine_answer(cluster, file, fi
     assert_same(kmeansd.fit(file, device="dask", **options), kmeansd.fit(file, device="cpu", **options))
 
 
+@pytest.mark.parametrize("k", [9, 250, "auto"])
+def test_a_search_makes_no_round_trip_for_each_of_its_steps(cluster, file, monkeypatch, k):
+    trips, run = [], dask_cluster.Cluster.run
+    monkeypatch.setattr(dask_cluster.Cluster, "run", lambda *arguments: trips.append(1) or run(*arguments))
+    kmeansd.fit(file, k=k, device="dask", max_iter=1)
+    assert len(trips) < 2 * 25
+
+
 @pytest.mark.parametrize("rows", [1, 500])
 def test_rows_in_memory_are_sent(cluster, rows):
     options = {"k": min(rows, 3), "algorithm": "batch", "seed": 1, "max_iter": 3}
@@ -130,6 +139,23 @@ def test_a_fit_survives_the_death_of_a_worker(cluster, file, files_only):
     found = engine.cluster(values, Plan(device="dask", **plan), watch=Watch(on_progress=kill_midway))
     assert len(cluster.workers) == 1
     assert_same(found, engine.cluster(values, Plan(device="cpu", **plan)))
+
+
+def test_a_scheduler_that_stalls_is_waited_for_but_not_for_ever(cluster, monkeypatch):
+    monkeypatch.setattr(dask_cluster, "CONNECT_SECONDS", 0.5)
+    points, exact = make_points(VALUES)
+    with closing(DaskBackend(cluster.address).load(points, 2, Watch())) as rows:
+        try:
+            cluster.scheduler.send_signal(signal.SIGSTOP)
+            threading.Timer(1.5, cluster.scheduler.send_signal, [signal.SIGCONT]).start()
+            Referee(rows, exact).assign(exact[:3])
+
+            monkeypatch.setattr(dask_cluster, "SILENT_SECONDS", 0.2)
+            cluster.scheduler.send_signal(signal.SIGSTOP)
+            with pytest.raises(DeviceUnavailableError, match="scheduler was lost"):
+                rows.assign(exact[:3])
+        finally:
+            cluster.scheduler.send_signal(signal.SIGCONT)
 
 
 def test_a_lost_shard_comes_back_with_its_labels_and_gaps(cluster):

@@ -19,6 +19,7 @@ from kmeansd_kernels.errors import ClusteringError, DeviceUnavailableError
 from kmeansd_kernels.watch import Watch
 
 CONNECT_SECONDS = 2.0
+SILENT_SECONDS = 120.0  # once connected: a scheduler that is relaying gigabytes answers nothing else
 WORKERLESS_SECONDS = 30.0  # for a worker to come back, when the last one is lost
 _CENSUS_SECONDS = 0.5
 _POLL_SECONDS = 0.05
@@ -95,6 +96,7 @@ class Cluster:
         except Exception as error:
             self._connected.set_exception(error)
         else:
+            self._client.rpc.timeout = SILENT_SECONDS  # the client opens more connections as it needs them
             self._census = asyncio.create_task(self._keep_counting())
             self._connected.set_result(None)
             await asyncio.gather(self._census, return_exceptions=True)
@@ -105,7 +107,7 @@ class Cluster:
     async def _keep_counting(self) -> None:
         while self._client.status == "running":
             await asyncio.sleep(_CENSUS_SECONDS)
-            await self._count()
+            await asyncio.wait_for(self._count(), SILENT_SECONDS)
 
     async def _count(self) -> None:
         workers = (await self._client.scheduler.identity(n_workers=-1))["workers"]

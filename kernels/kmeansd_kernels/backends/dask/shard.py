@@ -49,7 +49,8 @@ class Shard:
 
 def load(recipe: Recipe) -> Shard:
     from kmeansd_kernels.backends import devices  # imports Numba, which the scheduler can do without
-    from kmeansd_kernels.native.threads import set_threads, thread_count
+    from kmeansd_kernels.backends.cpu.room import set_memory
+    from kmeansd_kernels.native.threads import set_threads
 
     worker = get_worker()
     points = replace(recipe.points, values=recipe.span.open()) if recipe.span else recipe.points
@@ -58,8 +59,9 @@ def load(recipe: Recipe) -> Shard:
             "A Dask worker's share of the rows would pass its memory limit, which counts mapped files too. "
             "Start the workers with --memory-limit 0."
         )
-    if thread_count() != worker.state.nthreads:
-        set_threads(worker.state.nthreads)
+    if limit:
+        set_memory(limit)
+    set_threads(worker.state.nthreads)
     return Shard(devices.strongest().load(points, recipe.norm, Watch()))
 
 

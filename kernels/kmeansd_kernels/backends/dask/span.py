@@ -38,7 +38,7 @@ def span_of(values: Numbers) -> FileSpan | None:
     """
     first = values.ctypes.data
     with suppress(OSError):
-        for line in _MAPPINGS.read_text(errors="surrogateescape").splitlines():
+        for line in _MAPPINGS.read_text(errors="surrogateescape").split("\n")[:-1]:
             addresses, permissions, offset, _device, _inode, *name = line.split(maxsplit=5)
             start, end = (int(address, 16) for address in addresses.split("-"))
             if start <= first <= end - values.nbytes and name and "w" not in permissions:
