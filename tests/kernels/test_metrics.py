@@ -64,8 +64,9 @@ def test_units_change_nothing(scale, offset):
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("apart", [0, 1e3, 1e7, 1e30])
-def test_wide_rows_are_scored_well_however_close_or_far(metric, apart):
-    values, rng = blobs(200, 70), np.random.default_rng(1)
+@pytest.mark.parametrize("width", [70, 301])
+def test_wide_rows_are_scored_well_however_close_or_far(width, metric, apart):
+    values, rng = blobs(200, width), np.random.default_rng(1)
     values[:20], values[-1] = values[0], values[-1] + apart
     values[100:] += min(apart, 1e7)
     if metric == "cosine":

@@ -78,15 +78,22 @@ def _traced(job: Job, low: int, high: int, shape: Shape | None) -> tuple[Curve, 
     rows = min(points.count, int(_row_count(job)))
     furthest = high if job.plan.k_max else max(high, min(FURTHEST_K_MAX, rows // _LEAST_ROWS_PER_CLUSTER))
     while True:
-        curve = Curve(stand_in(job, max(1500, high * min(max(5 * points.width, 60), 100)), high), high)
+        curve = Curve(stand_in(job, sample_size(high, points.width), high), high)
         curve.extend_to(high, low)
         if high >= furthest or not _points_upward(curve, high, shape) or not job.rows.has_time():
             break
         high = min(furthest, 3 * high)
     coarse = [k for k in curve.ks if max(low, USUAL_K_MAX + 1) <= k <= high and curve.sharpness(k) >= 1.4]
-    for k in sorted(coarse, key=curve.sharpness)[-2:]:
-        curve.refine_around(k)
+    knees = sorted((curve.sharpness(k), k) for k in coarse)[-2:]
+    for sharpness, k in knees:
+        if sharpness >= knees[-1][0] / 3:
+            curve.refine_around(k)
     return curve, high
+
+
+def sample_size(high: int, width: int) -> int:
+    """Every k costs several passes, so hundreds of clusters make do with fewer rows each."""
+    return max(1500, min(high * min(max(5 * width, 60), 100), max(16_000, high * _LEAST_ROWS_PER_CLUSTER)))
 
 
 def _points_upward(curve: Curve, high: int, shape: Shape | None) -> bool:

@@ -2,6 +2,7 @@
 
 from kmeansd_kernels.algorithms.medoids import sample_size
 from kmeansd_kernels.algorithms.metrics import exact_limit
+from kmeansd_kernels.algorithms.swaps import USUAL_PASSES
 from kmeansd_kernels.native.cloud import table_bytes
 from kmeansd_kernels.native.threads import thread_count
 from kmeansd_kernels.plan import Plan
@@ -18,6 +19,7 @@ def method_memory(count: int, width: int, plan: Plan) -> int:
         fitting += min(thread_count() * _MEDIAN_SCRATCH, 2 * count * width * 8)
     if plan.algorithm == "medoids":
         pool = min(count, 2 * sample_size(plan.likely_k, width)) + plan.likely_k
-        fitting += pool * (width + 4) * _BYTES_PER_SAMPLED_VALUE + table_bytes(pool, width)
-    scoring = count * 32 + min(count, exact_limit(width)) * width * _BYTES_PER_SAMPLED_VALUE
+        fitting += pool * (width + 4) * _BYTES_PER_SAMPLED_VALUE + table_bytes(pool, width, USUAL_PASSES)
+    scored = min(count, exact_limit(width))
+    scoring = count * 32 + scored * width * _BYTES_PER_SAMPLED_VALUE + table_bytes(scored, width, 1)
     return max(fitting, scoring if plan.metrics else 0)

@@ -7,9 +7,11 @@ import numpy as np
 from kmeansd_kernels.algorithms.job import Job
 from kmeansd_kernels.algorithms.plus_plus import only_center, plus_plus, topped_up
 from kmeansd_kernels.algorithms.sampling import distinct_points, farthest_rows, stand_in
-from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.errors import BadDataError
+from kmeansd_kernels.native.cloud import Cloud, cloud_of, distance
 from kmeansd_kernels.native.columns import column_moments
+from kmeansd_kernels.native.jit import kernel
 from kmeansd_kernels.native.sums import sums_by_label
 from kmeansd_kernels.plan import Start
 
@@ -81,9 +83,20 @@ def _end_of_widest_pair(job: Job) -> int:
         # One end of a wider pair lies at least half its length from any point, which rules most rows out.
         only_center(rows, (points.low + points.high) / 2)
         pool = np.arange(points.count) if points.weights is None else np.flatnonzero(points.weights)
-        outer = pool[rows.gaps_at(pool) * 2**rows.norm >= best[0] * (1 - 1e-9)]
-        best = max([best, *(pair_from(int(row)) for row in outer)])
+        outer = np.flatnonzero(rows.gaps_at(pool) * 2**rows.norm >= best[0] * (1 - 1e-9))
+        return int(pool[_first_end(cloud_of(rows.take(pool), job.plan.metric), outer)])
     return -best[1]
+
+
+@kernel
+def _first_end(cloud: Cloud, outer: Indices) -> int:
+    widest, first = -1.0, 0
+    for row in outer:
+        for other in range(len(cloud.points)):
+            apart = distance(cloud, row, other)
+            if apart > widest or (apart == widest and min(row, other) < first):
+                widest, first = apart, min(row, other)
+    return first
 
 
 _STARTS: dict[Start, Callable[[Job, int], Floats]] = {

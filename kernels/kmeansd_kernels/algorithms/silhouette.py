@@ -16,6 +16,7 @@ from kmeansd_kernels.native.cloud import (
     fill_block,
     measure_group,
     new_block,
+    tabulated,
 )
 from kmeansd_kernels.native.jit import kernel, routine
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, run_parts
@@ -55,7 +56,7 @@ def silhouettes(
     starts = np.append(0, np.cumsum(labelings.max(axis=1) + 1, dtype=np.int64))
     clusters = np.ascontiguousarray(labelings + starts[:-1, None], np.int64)
     cluster_weights = np.bincount(clusters.ravel(), np.tile(weights, len(clusters))).astype(np.float64)
-    cloud, scores = cloud_of(points, metric), np.zeros(clusters.shape)
+    cloud, scores = tabulated(cloud_of(points, metric), 1, watch), np.zeros(clusters.shape)
     known = _Labelings(clusters, starts, cluster_weights, weights, own)
     cycles = count**2 * (width + 8 + len(clusters)) / 6
     run_parts(_score_rows, count, block_count(count), cycles, watch, cloud, known, scores)

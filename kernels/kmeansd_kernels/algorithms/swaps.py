@@ -30,6 +30,7 @@ from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, run_parts, span_of
 from kmeansd_kernels.native.vectors import Vector, load, maximum, minimum, multiply_add, splat, store
 
+USUAL_PASSES = 4
 _BATCH = 8 * BLOCK
 _MOST_REFUSALS = 8  # in a row, after which a batch's prices count as out of date
 _SHORTLIST_SHARE = 16
@@ -52,7 +53,11 @@ class Swaps:
         count, self._width = points.shape
         ranked, distances = np.empty((count, 2), np.int64), np.empty((count, 2))
         self._state = _State(
-            tabulated(cloud_of(points, job.plan.metric), job.rows.watch), weights, medoids, ranked, distances
+            tabulated(cloud_of(points, job.plan.metric), USUAL_PASSES, job.rows.watch),
+            weights,
+            medoids,
+            ranked,
+            distances,
         )
         self._order = job.rng.permutation(count)  # in sorted data, early swaps would crowd one corner
         self._prices = np.zeros(count)

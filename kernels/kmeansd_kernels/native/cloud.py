@@ -37,7 +37,7 @@ _DOUBLES, _SINGLES = 8, 16  # in a tile
 _MANY_COLUMNS = 32
 _CLOSE = np.float32(1 / 64)  # a squared distance, against the squares of the two lengths
 _WIDEST_RANGE = 1e12  # from the point nearest the middle to the farthest, for float32 to hold the squares of both
-_TABLE_COLUMNS, _TABLE_ROWS = 64, 6400
+_TABLE_ROWS, _TABLE_WORK = 6400, 256  # columns × uses
 _NONE = np.empty((0, 0), np.float32)
 
 
@@ -77,15 +77,15 @@ def cloud_of(points: Floats, metric: Metric) -> Cloud:
     return cloud._replace(unit=unit, singles=singles, squares=squares)
 
 
-def table_bytes(count: int, width: int) -> int:
+def table_bytes(count: int, width: int, uses: int) -> int:
     """At most, for any number of points up to `count`."""
-    return 4 * min(count, _TABLE_ROWS) ** 2 if width >= _TABLE_COLUMNS else 0
+    return 4 * min(count, _TABLE_ROWS) ** 2 if width * uses >= _TABLE_WORK else 0
 
 
-def tabulated(cloud: Cloud, watch: Watch) -> Cloud:
-    """For a caller that needs each distance several times: they are kept, if they are dear and not too many."""
+def tabulated(cloud: Cloud, uses: int, watch: Watch) -> Cloud:
+    """Keep the distances, if they are dear and not too many. Each is found once, for both its ends and every use."""
     count = len(cloud.points)
-    if not cloud.unit or cloud.width < _TABLE_COLUMNS or count > _TABLE_ROWS:
+    if not cloud.unit or cloud.width * uses < _TABLE_WORK or count > _TABLE_ROWS:
         return cloud
     table = np.empty((count, count), np.float32)
     run_parts(_tabulate, count, block_count(count), count**2 * cloud.width / 16, watch, cloud, table)
