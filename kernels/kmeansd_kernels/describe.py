@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.job import Job, Solution, distances_of
+from kmeansd_kernels.algorithms.job import Job, Solution, Waypoint, distances_of
 from kmeansd_kernels.algorithms.metrics import metrics_of
 from kmeansd_kernels.algorithms.numbering import numbered
 from kmeansd_kernels.arrays import Floats
@@ -13,7 +13,7 @@ from kmeansd_kernels.plan import Scaling
 def describe(job: Job, solution: Solution, scaling: Scaling | None, device: str) -> Fit:
     rows, plan = job.rows, job.plan
     weight = float(solution.totals.weights.sum())
-    path_errors = [_error_at(job, centers, weight) for centers in job.path]
+    path_errors = [_distance_at(job, waypoint) / weight for waypoint in job.path]
     if job.path:
         rows.assign(solution.centers)
     distance, inertia = job.summed_distances()
@@ -44,14 +44,16 @@ def describe(job: Job, solution: Solution, scaling: Scaling | None, device: str)
         if not job.spherical:
             fit.centroids = rows.points.values[fit.medoids].astype(np.float64)  # unscaling would round them
     if job.path:
-        path = [_unscaled(step, scaling) for step in job.path]
+        path = [_unscaled(waypoint.centers, scaling) for waypoint in job.path]
         fit.start, *fit.history = map(Step, path, path_errors)
     return fit
 
 
-def _error_at(job: Job, centers: Floats, weight: float) -> float:
-    job.rows.assign(centers)
-    return job.summed_distances()[0] / weight
+def _distance_at(job: Job, waypoint: Waypoint) -> float:
+    if waypoint.distance is not None:
+        return waypoint.distance
+    job.rows.assign(waypoint.centers)
+    return job.summed_distances()[0]
 
 
 def _unscaled(centers: Floats, scaling: Scaling | None) -> Floats:

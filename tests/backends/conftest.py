@@ -7,9 +7,9 @@ import pytest
 
 from kmeansd_kernels.backends.array import ArrayBackend
 from kmeansd_kernels.backends.cpu import CpuBackend
-from kmeansd_kernels.backends.cpu.middle import MiddleLabeller
-from kmeansd_kernels.backends.cpu.narrow import NarrowLabeller
-from kmeansd_kernels.backends.cpu.wide import WideLabeller
+from kmeansd_kernels.backends.cpu.middle import MiddleFilter
+from kmeansd_kernels.backends.cpu.narrow import NarrowFilter
+from kmeansd_kernels.backends.cpu.wide import WideFilter
 from kmeansd_kernels.backends.dask.backend import DaskBackend
 from kmeansd_kernels.backends.probe import has_driver
 from kmeansd_kernels.backends.small import SmallBackend
@@ -79,8 +79,9 @@ def backend(request, monkeypatch):
     if request.param == "dask":
         return DaskBackend(request.getfixturevalue("dask_address"))
     if request.param.startswith("cpu-"):  # at sizes that it would leave to the narrow filter
-        kinds = {1: NarrowLabeller, 2: WideLabeller if "wide" in request.param else MiddleLabeller}
-        monkeypatch.setattr("kmeansd_kernels.backends.cpu.rows.filter_for", lambda width, k, norm: kinds[norm])
+        kinds = {1: NarrowFilter, 2: WideFilter if "wide" in request.param else MiddleFilter}
+        monkeypatch.setattr("kmeansd_kernels.backends.cpu.labeller.filter_for", lambda width, k, norm: kinds[norm])
+        monkeypatch.setattr("kmeansd_kernels.backends.cpu.labeller.WIDTH_TO_START_QUANTIZED", 0)
     if "cramped" in request.param:
         monkeypatch.setattr("kmeansd_kernels.backends.cpu.wide.BOUNDS_BUDGET", 2000)
         monkeypatch.setattr("kmeansd_kernels.backends.cpu.kept.KEPT_BUDGET", 5000)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.backends.cpu import CpuBackend, kept, middle, narrow, rows, wide
+from kmeansd_kernels.backends.cpu import CpuBackend, kept, labeller, middle, narrow, wide
 from kmeansd_kernels.plan import Plan
 from kmeansd_kernels.survey import survey_points
 from kmeansd_kernels.watch import Watch
@@ -50,7 +50,7 @@ def check_passes(values, k, norm, rng):
     dtype=st.sampled_from([np.float32, np.float64]),
     width=st.integers(1, 70),
     k=st.integers(1, 150),
-    kind=st.sampled_from([narrow.NarrowLabeller, middle.MiddleLabeller, wide.WideLabeller]),
+    kind=st.sampled_from([narrow.NarrowFilter, middle.MiddleFilter, wide.WideFilter]),
     budget=st.sampled_from([1 << 16, 1 << 28]),
     seed=st.integers(0, 999),
 )
@@ -58,7 +58,8 @@ def test_every_pass_is_exact(draw, dtype, width, k, kind, budget, seed):
     rng = np.random.default_rng(seed)
     values = DRAWS[draw](rng, (5003, width)).astype(dtype)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rows, "filter_for", lambda *_: kind)
+        patch.setattr(labeller, "filter_for", lambda *_: kind)
+        patch.setattr(labeller, "WIDTH_TO_START_QUANTIZED", 0)
         patch.setattr(wide, "BOUNDS_BUDGET", budget)
         patch.setattr(kept, "KEPT_BUDGET", budget)
         check_passes(values, k, 2, rng)
@@ -97,3 +98,16 @@ def test_steps_taken_in_a_kernel_equal_those_taken_singly(draw, rows, width, k, 
     assert (hurried.iterations, hurried.stopped) == (single.iterations, single.stopped)
     np.testing.assert_array_equal(hurried.centers, single.centers)
     np.testing.assert_array_equal(hurried.labels, single.labels)
+
+
+@pytest.mark.parametrize(("width", "k"), [(30, 12), (120, 70), (900, 8), (900, 30)])
+@pytest.mark.parametrize("draw", ["noise", "tight and far"])
+def test_the_filters_that_a_shape_gets_are_exact_until_it_settles(draw, width, k):
+    """Late passes lean on the finest margins, and tight clusters make the labeller change its filter."""
+    values = DRAWS[draw](np.random.default_rng(2), (1500, width)).astype(np.float32)
+    loaded, centers = load(values, 2), values[:k].astype(float)
+    for _ in range(20):
+        totals = loaded.assign(centers)
+        np.testing.assert_array_equal(loaded.labels(), cdist(values, centers, "sqeuclidean").argmin(1))
+        np.testing.assert_array_equal(totals.weights, np.bincount(loaded.labels(), minlength=k))
+        centers = (centers + totals.sums / np.maximum(totals.weights, 1)[:, None]) / 2

@@ -1,6 +1,7 @@
 """What every algorithm is given, and what it hands back."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +13,17 @@ from kmeansd_kernels.plan import Metric, Plan
 UNIT_ROUNDING = 1e-14  # how far apart rounding can leave two points of one direction, at unit length
 
 
+class Waypoint(NamedTuple):
+    centers: Floats
+    distance: float | None  # summed over the rows, if they were assigned to these centres
+
+
 @dataclass(slots=True)
 class Job:
     rows: Rows
     plan: Plan
     rng: np.random.Generator
-    path: list[Floats] = field(default_factory=list)  # for `history`: the start, then each iteration's centres
+    path: list[Waypoint] = field(default_factory=list)  # for `history`: the start, then each iteration's centres
     warnings: list[str] = field(default_factory=list)
     k_scores: list[KScore] | None = None
 
@@ -26,10 +32,10 @@ class Job:
         """Rows and centres have unit length, so the nearest centre is also the one at the least angle."""
         return self.plan.metric == "cosine"
 
-    def passed(self, iteration: int, centers: Floats | None) -> None:
+    def passed(self, iteration: int, centers: Floats | None, assigned: bool = False) -> None:
         """Call with 0 and the start, then after each iteration. The centres are needed only for `history`."""
         if self.plan.history and centers is not None:
-            self.path.append(centers.copy())
+            self.path.append(Waypoint(centers.copy(), self.summed_distances()[0] if assigned else None))
         self.rows.watch.report("iterating", iteration, self.plan.iteration_limit)
 
     def pass_work(self, k: int) -> int:

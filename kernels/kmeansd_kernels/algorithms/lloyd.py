@@ -15,7 +15,8 @@ from kmeansd_kernels.fit import Stop
 # weighted and squared. It is infinite if time ran out midway.
 Update = Callable[[Job, Floats, Totals], tuple[Floats, float]]
 _MARGIN = 1.25
-_WORK_BETWEEN_CHECKS = 400_000_000  # of the time and for progress: some ten milliseconds
+_SECONDS_BETWEEN_CHECKS = 0.02  # of the time, and for progress
+_WORK_PER_SECOND = 2e10  # roughly, in units of `Job.pass_work`
 
 
 def to_means(job: Job, centers: Floats, totals: Totals) -> tuple[Floats, float]:
@@ -46,7 +47,7 @@ def lloyd(job: Job, centers: Floats, update: Update = to_means, done: int = 0) -
                 done += walk.hurry(job.plan.iteration_limit - done - 1, settled.limit)
             if not walk.move() and job.plan.empty != "keep":
                 walk = _walk_from(job, walk.position()[0], update)
-        job.passed(done, walk.position()[0] if job.plan.history else None)
+        job.passed(done, walk.position()[0] if job.plan.history else None, assigned=True)
     return Solution(*walk.position(), done, stopped)
 
 
@@ -67,7 +68,8 @@ class _HostWalk(Walk):
     def hurry(self, most_steps: int, least_movement: float) -> int:
         if self._update is not to_means or self._job.spherical:
             return 0
-        steps = min(most_steps, _WORK_BETWEEN_CHECKS // self._job.pass_work(len(self._aimed)))
+        seconds = min(_SECONDS_BETWEEN_CHECKS, max(self._job.rows.watch.seconds_left / 4, 0))
+        steps = min(most_steps, int(seconds * _WORK_PER_SECOND / self._job.pass_work(len(self._aimed))))
         self._aimed, steps = self._job.rows.hurry(self._aimed, steps, least_movement)
         return steps
 

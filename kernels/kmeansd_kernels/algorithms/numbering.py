@@ -37,7 +37,7 @@ def _new_order(job: Job, sizes: Indices) -> Indices | None:
 
 
 def _reordered(job: Job, solution: Solution, order: Indices) -> Solution:
-    job.path = [step[order] if len(step) == len(order) else step for step in job.path]
+    job.path = [at._replace(centers=at.centers[order]) if len(at.centers) == len(order) else at for at in job.path]
     totals = solution.totals._replace(sums=solution.totals.sums[order], weights=solution.totals.weights[order])
     medoids = None if solution.medoids is None else solution.medoids[order]
     return Solution(solution.centers[order], totals, solution.iterations, solution.stopped, medoids)

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers, Singles
+from kmeansd_kernels.arrays import Indices, Labels, Numbers, Singles
+from kmeansd_kernels.backends.cpu.doubts import Doubt, new_doubt
 from kmeansd_kernels.backends.cpu.frame import INFINITY
 from kmeansd_kernels.backends.cpu.groups import Groups
-from kmeansd_kernels.backends.cpu.labeller import first_bits, list_bits
+from kmeansd_kernels.backends.cpu.passes import first_bits, list_bits
 from kmeansd_kernels.native.jit import allocating, inline
 from kmeansd_kernels.native.squares import row_minima
 from kmeansd_kernels.native.vectors import (
@@ -45,8 +46,7 @@ class Block(NamedTuple):
     pairs: Labels  # (places, pairs): room for rows that are not kept quantized
     places: Labels  # those that need the group at hand
     values: Singles
-    point: Floats
-    candidates: Labels
+    doubt: Doubt
 
 
 @allocating
@@ -64,8 +64,7 @@ def new_block(groups: Groups, padded_width: int) -> Block:
         np.empty((places, pairs | LANES), np.int32),
         np.empty(places + 8, np.int32),
         np.zeros(2 * pairs, np.float32),
-        np.empty(padded_width),
-        np.empty(len(groups.scales) + 1, np.int32),
+        new_doubt(len(groups.scales), padded_width),
     )
 
 

@@ -3,7 +3,7 @@
 import math
 
 from kmeansd_kernels.arrays import Floats, Labels
-from kmeansd_kernels.backends.cpu.labeller import Pass
+from kmeansd_kernels.backends.cpu.passes import EXACT_GAPS, TIED, Pass
 from kmeansd_kernels.native.jit import inline, routine
 from kmeansd_kernels.native.source import read_row
 from kmeansd_kernels.native.steps import add_deciding_step, add_step
@@ -36,6 +36,7 @@ def nearest_among(current: Pass, row: int, point: Floats, candidates: Labels, co
     """The nearest of the first `count` candidates, which may be in any order. `point` is scratch space."""
     centers, norm = current.centers.exact, current.norm
     read_row(current.source, row, point)
+    current.notes[EXACT_GAPS] += count + 2  # reading the row costs as much as two
     nearest, best, second = -1, math.inf, math.inf
     for index in range(count):
         gap = gap_below(point, centers, candidates[index], norm, best * _ORDER_MATTERS)
@@ -46,7 +47,7 @@ def nearest_among(current: Pass, row: int, point: Floats, candidates: Labels, co
     if second > best * _ORDER_MATTERS:
         return nearest
 
-    current.tied[0] = 1
+    current.notes[TIED] = 1
     limit, best = best * _ORDER_MATTERS, math.inf
     for index in range(count):
         center = candidates[index]

@@ -1,12 +1,13 @@
 """The rows' quantized form, which is kept as far as memory allows: a pass then reads half the bytes, or fewer."""
 
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from kmeansd_kernels.arrays import Labels, Singles
 from kmeansd_kernels.backends.cpu.frame import Frame, read_framed
-from kmeansd_kernels.backends.cpu.labeller import Labeller
 from kmeansd_kernels.backends.cpu.quantized import CHUNK, quantize
 from kmeansd_kernels.backends.cpu.room import affordable
 from kmeansd_kernels.native.jit import inline
@@ -40,16 +41,11 @@ def new_kept(rows: int, width: int) -> Kept:
     return Kept(aligned.reshape(rows, pairs), np.zeros((rows, 2), np.float32))
 
 
-class QuantizingLabeller(Labeller):
-    def _kept_rows(self, source: Source) -> Kept:
-        if self._passes < 2:  # rows that are seen only once are not worth keeping
-            self._kept = new_kept(self._passes * source.rows, source.width)
-        return self._kept
-
-    def _reframe(self, frame: Frame) -> None:
-        super()._reframe(frame)
-        if self._passes:
-            self._kept.facts.fill(0)
+def kept_by_pass(source: Source, seen: bool) -> Iterator[Kept]:
+    """Rows that may be seen only once are not worth keeping."""
+    if not seen:
+        yield new_kept(0, source.width)
+    yield from itertools.repeat(new_kept(source.rows, source.width))
 
 
 @inline

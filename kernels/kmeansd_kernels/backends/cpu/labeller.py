@@ -1,102 +1,45 @@
-"""What the filters share: the state that lasts from one assignment to the next."""
+"""The state that lasts from one assignment to the next, and the choice of a filter."""
 
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers, plain
-from kmeansd_kernels.backends.cpu.frame import Centers, Frame, frame_for, move_centers, new_centers
+from kmeansd_kernels.arrays import Floats, plain
+from kmeansd_kernels.backends.cpu.frame import frame_for, move_centers, new_centers
+from kmeansd_kernels.backends.cpu.kept import kept_bytes
+from kmeansd_kernels.backends.cpu.middle import MiddleFilter
+from kmeansd_kernels.backends.cpu.narrow import NarrowFilter
+from kmeansd_kernels.backends.cpu.neighbours import neighbour_bytes
+from kmeansd_kernels.backends.cpu.passes import EXACT_GAPS, NO_HURRY, TIED, Filter, Hurry, Pass
+from kmeansd_kernels.backends.cpu.wide import WideFilter, bounds_bytes
 from kmeansd_kernels.backends.interface import Totals
-from kmeansd_kernels.backends.means import cluster_means, leaves_empty
-from kmeansd_kernels.native.jit import inline, kernel
-from kmeansd_kernels.native.source import Source, locate, prefetch
-from kmeansd_kernels.native.sums import Ledger, move_row, new_ledger, recount, settle
-from kmeansd_kernels.native.threads import CYCLES_PER_SECOND, Parts, may_reopen, run_parts
-from kmeansd_kernels.native.vectors import Memory, lowest_bit, pointer
+from kmeansd_kernels.native.source import Source
+from kmeansd_kernels.native.sums import new_ledger, recount, settle
+from kmeansd_kernels.native.threads import CYCLES_PER_SECOND, run_parts
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
 
-
-class Hurry(NamedTuple):
-    """Lloyd's steps that a kernel may take by itself, since Python between passes costs as much as a small pass."""
-
-    centers: Floats  # (k, width): where they have led
-    steps_left: Indices  # (1,)
-    least_movement: float
+# With fewer columns, quantizing costs more than one pass saves, so it waits for a sign that many passes will follow:
+WIDTH_TO_START_QUANTIZED = 64
+_UNSETTLED = 200  # one row in this many has moved
+_MOST_COLUMNS_FOR_FLOAT32 = 256  # with more, its sums err as much as 16 bits do
 
 
-_NO_HURRY = Hurry(np.empty((0, 0)), np.zeros(1, np.int64), 0.0)
+def filter_for(width: int, k: int, norm: int) -> type[Filter]:
+    """Each pays more for a row than the one before, and less for a distance."""
+    if norm == 2 and (width - 4) * max(k - 16, 0) >= 5600:
+        return WideFilter
+    return MiddleFilter if norm == 2 and width >= (12 if k >= 64 else 20) else NarrowFilter
 
 
-class Pass(NamedTuple):
-    """One assignment, as the kernels see it."""
-
-    source: Source
-    frame: Frame
-    centers: Centers
-    ledger: Ledger
-    labels: Labels  # -1 before the first
-    tied: Numbers  # (1,)
-    norm: int
-    fresh: bool  # the bounds hold nothing yet
-    hurry: Hurry
+def filter_bytes(rows: int, width: int, k: int, norm: int) -> int:
+    kind = filter_for(width, k, norm)
+    if kind is NarrowFilter:
+        return neighbour_bytes(rows, width, k)
+    return kept_bytes(rows, width) + (bounds_bytes(rows, k) if kind is WideFilter else 0)
 
 
-@kernel
-def steps_on(parts: Parts, current: Pass) -> bool:
-    """After a pass: whether this thread has moved the centres to their means, and should begin another."""
-    centers, steps_left, least_movement = current.hurry
-    if steps_left[0] == 0 or not may_reopen(parts):
-        return False
-    sums, weights, moved, spoiled = settle(current.ledger, current.source.width)
-    totals = Totals(sums, weights, moved, 0)
-    means, movement = cluster_means(centers, totals, False)
-    if spoiled or movement <= least_movement or leaves_empty(totals):
-        return False
-    for at in range(means.size):
-        pointer(centers, 0)[at] = pointer(means, 0)[at]
-    steps_left[0] -= 1
-    return bool(steps_left[0] > 0 and move_centers(current.centers, centers, current.frame, current.norm))
-
-
-@inline
-def set_label(current: Pass, part: int, row: int, label: int) -> None:
-    slot = pointer(current.labels, row)
-    if slot[0] != label:
-        move_row(current.source, current.ledger, part, row, slot[0], label)
-        slot[0] = label
-
-
-@inline
-def prefetch_row(source: Source, row: int) -> None:
-    """Its start, from which the CPU reads on by itself."""
-    address = locate(source, row).address
-    for byte in range(0, min(source.width * source.itemsize + 63, 512), 64):
-        prefetch(address + byte)
-
-
-@inline
-def first_bits(count: int) -> int:
-    return (1 << count) - 1 if count < 64 else -1
-
-
-@inline
-def list_bits(mask: int, first: int, listed: Memory, count: int) -> int:
-    """Append `first` plus the position of each set bit, and return the new count.
-
-    Testing 64 rows and then listing them beats doing both in one loop, where each load waits for the last store.
-    """
-    while mask:
-        listed[count] = first + lowest_bit(mask)
-        count += 1
-        mask &= mask - 1
-    return count
-
-
-class Labeller(ABC):
+class Labeller:
     """Assigns a fixed number of rows to a fixed number of centres."""
 
     def __init__(self, points: Points, source: Source, centers: Floats, norm: int, watch: Watch) -> None:
@@ -106,8 +49,11 @@ class Labeller(ABC):
         self._frame = frame_for(points, source, centers)
         self._ledger = new_ledger(source, len(centers))
         self._cycles = source.rows * (40 + source.width * (1.5 + len(centers) / 24))
-        self._fresh = True
-        self._passes = 0
+        self._best = filter_for(source.width, len(centers), norm)
+        waits = self._best is MiddleFilter and source.width < WIDTH_TO_START_QUANTIZED
+        self._kind = NarrowFilter if waits else self._best
+        self._filter: Filter | None = None
+        self._upheaval = False
 
     def suits(self, source: Source, centers: Floats) -> bool:
         return len(self.labels) == source.rows and len(self.centers.exact) == len(centers)
@@ -116,19 +62,22 @@ class Labeller(ABC):
         """Other rows are coming."""
         self.labels.fill(-1)
         self._ledger.clear()
-        self._fresh, self._passes = True, 0
+        self._filter = None
 
     def assign(self, source: Source, centers: Floats) -> Totals:
-        tied = self._pass(source, plain(centers), _NO_HURRY)
+        seen = bool(self.labels[0] >= 0)
+        tied = self._pass(source, plain(centers), NO_HURRY)
         sums, weights, moved, spoiled = settle(self._ledger, source.width)
         if spoiled:
             sums, weights = recount(source, self._ledger, self.labels, self._watch)
-        # After an upheaval, such as a restart, the groups of centres no longer fit and the bounds are worth little.
-        self._fresh = self._passes > 1 and 2 * moved > source.rows
+        # After one, such as a restart, the groups of centres no longer fit and the bounds are worth little.
+        self._upheaval = seen and 2 * moved > source.rows
+        if self._kind is not self._best and seen and _UNSETTLED * moved > source.rows:
+            self._kind, self._filter = self._best, None
         return Totals(sums, weights, moved, tied)
 
     def hurry(self, source: Source, centers: Floats, most_steps: int, least_movement: float) -> tuple[Floats, int]:
-        if self._fresh or most_steps < 2:
+        if self._filter is None or self._kind is not self._best or self._upheaval or most_steps < 2:
             return centers, 0
         hurry = Hurry(centers.copy(), np.full(1, most_steps), least_movement)
         self._pass(source, hurry.centers, hurry)
@@ -137,23 +86,21 @@ class Labeller(ABC):
     def _pass(self, source: Source, centers: Floats, hurry: Hurry) -> int:
         """Returns whether there was a tie."""
         if not move_centers(self.centers, centers, self._frame, self._norm):
-            self._reframe(frame_for(self._points, source, centers))
+            self._frame, self._filter = frame_for(self._points, source, centers), None
             move_centers(self.centers, centers, self._frame, self._norm)
-        tied = np.zeros(1, np.uint8)
-        self._label(
-            Pass(source, self._frame, self.centers, self._ledger, self.labels, tied, self._norm, self._fresh, hurry)
-        )
-        self._passes += 1
-        return int(tied[0])
-
-    def _reframe(self, frame: Frame) -> None:
-        self._frame, self._fresh = frame, True
-
-    def _run(self, work: Callable[..., None], current: Pass, *state: Any) -> None:
-        began, parts = time.perf_counter(), len(self._ledger.changes)
-        passes = max(int(current.hurry.steps_left[0]), 1)
-        threads = run_parts(work, current.source.rows, parts, self._cycles * passes, self._watch, current, *state)
+        fresh, notes = self._filter is None or self._upheaval, np.zeros(2, np.int64)
+        self._filter = self._filter or self._kind(source, len(centers), self.labels[0] >= 0)
+        current = Pass(source, self._frame, self.centers, self._ledger, self.labels, notes, self._norm, fresh, hurry)
+        work, state = self._filter.prepare(current)
+        began, passes, parts = time.perf_counter(), max(int(hurry.steps_left[0]), 1), len(self._ledger.changes)
+        threads = run_parts(work, source.rows, parts, self._cycles * passes, self._watch, current, *state)
         self._cycles = (time.perf_counter() - began) * threads * CYCLES_PER_SECOND / passes  # a guess at the next
+        if self._kind is not NarrowFilter and _too_coarse(source, len(centers), int(notes[EXACT_GAPS]) / passes):
+            self._best, self._kind, self._filter = NarrowFilter, NarrowFilter, None
+        return int(notes[TIED])
 
-    @abstractmethod
-    def _label(self, current: Pass) -> None: ...
+
+def _too_coarse(source: Source, k: int, exact_gaps: float) -> bool:
+    """Whether 16 bits left more to float64 than a pass in float32 would cost, as tight clusters far apart do."""
+    width = source.width
+    return width <= _MOST_COLUMNS_FOR_FLOAT32 and exact_gaps * (20 + width / 3) > source.rows * (k + 8) * width / 10

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, Indices, Labels, Singles
+from kmeansd_kernels.arrays import Indices, Labels, Singles
 from kmeansd_kernels.backends.cpu.frame import INFINITY, ROUND_DOWN, ROUND_UP
-from kmeansd_kernels.backends.cpu.labeller import Pass, first_bits, list_bits, prefetch_row, set_label
+from kmeansd_kernels.backends.cpu.passes import Pass, first_bits, list_bits, prefetch_row, set_label
 from kmeansd_kernels.native.jit import allocating, inline
 from kmeansd_kernels.native.vectors import (
     LANES,
@@ -61,15 +61,13 @@ class Batch(NamedTuple):
     labels: Labels  # their new ones
     leads: Singles
     places: Labels  # some positions in `rows`
-    point: Floats
-    candidates: Labels
 
 
 @allocating
-def new_batch(k: int, padded_width: int) -> Batch:
+def new_batch() -> Batch:
     size = _BATCH + LOOK_AHEAD
     rows, labels, leads = np.empty(size, np.int64), np.empty(size, np.int32), np.empty(size, np.float32)
-    return Batch(rows, labels, leads, np.empty(size, np.int32), np.empty(padded_width), np.empty(k + 1, np.int32))
+    return Batch(rows, labels, leads, np.empty(size, np.int32))
 
 
 @inline

@@ -1,12 +1,13 @@
 """The filter for many columns and few centres: 16-bit dot products, a tile of rows to a vector."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats
-from kmeansd_kernels.backends.cpu.exact import nearest_among
-from kmeansd_kernels.backends.cpu.frame import Centers
-from kmeansd_kernels.backends.cpu.kept import Kept, QuantizingLabeller
-from kmeansd_kernels.backends.cpu.labeller import Pass, steps_on
+from kmeansd_kernels.backends.cpu.doubts import Doubt, new_doubt, resolve
+from kmeansd_kernels.backends.cpu.frame import ROUND_DOWN, Centers
+from kmeansd_kernels.backends.cpu.kept import Kept, kept_by_pass
 from kmeansd_kernels.backends.cpu.leads import (
     TILE,
     Batch,
@@ -18,6 +19,7 @@ from kmeansd_kernels.backends.cpu.leads import (
     spend,
     two_nearest,
 )
+from kmeansd_kernels.backends.cpu.passes import Filter, Pass, steps_on
 from kmeansd_kernels.backends.cpu.quantized import (
     distance_above,
     distance_below,
@@ -29,26 +31,29 @@ from kmeansd_kernels.native.jit import inline, kernel
 from kmeansd_kernels.native.source import Source
 from kmeansd_kernels.native.threads import Parts, first_part, halted, next_part, reopen, span_of
 from kmeansd_kernels.native.vectors import (
+    Memory,
+    Single,
     bits,
     load,
     lowest_bit,
     maximum,
     pointer,
+    square_root,
     stack,
     store,
 )
-from kmeansd_kernels.points import Points
-from kmeansd_kernels.watch import Watch
+
+_COARSE_WIDTH = 128
 
 
-class MiddleLabeller(QuantizingLabeller):
-    def __init__(self, points: Points, source: Source, centers: Floats, norm: int, watch: Watch) -> None:
-        super().__init__(points, source, centers, norm, watch)
-        self._leads, self._rivals = new_leads(source.rows, len(centers)), new_rivals(*centers.shape)
+class MiddleFilter(Filter):
+    def __init__(self, source: Source, k: int, seen: bool) -> None:
+        self._leads, self._rivals = new_leads(source.rows, k), new_rivals(k, source.width)
+        self._kept = kept_by_pass(source, seen)
 
-    def _label(self, current: Pass) -> None:
+    def prepare(self, current: Pass) -> tuple[Callable[..., None], tuple[Any, ...]]:
         _follow(current.centers, self._leads, self._rivals, current.fresh)
-        self._run(_label_parts, current, self._leads, self._rivals, self._kept_rows(current.source))
+        return _label_parts, (self._leads, self._rivals, next(self._kept))
 
 
 @kernel
@@ -59,9 +64,9 @@ def _follow(centers: Centers, leads: Leads, rivals: Rivals, fresh: bool) -> None
 
 @kernel
 def _label_parts(parts: Parts, current: Pass, leads: Leads, rivals: Rivals, kept: Kept) -> None:
-    batch, tile = new_batch(len(leads.spent), current.source.padded), new_tile(rivals)
+    batch, tile, doubt = new_batch(), new_tile(rivals), new_doubt(len(leads.spent), current.source.padded)
     while True:
-        _label_claimed(parts, current, leads, rivals, kept, batch, tile)
+        _label_claimed(parts, current, leads, rivals, kept, batch, tile, doubt)
         if not steps_on(parts, current):
             return
         _follow(current.centers, leads, rivals, current.fresh)
@@ -70,7 +75,7 @@ def _label_parts(parts: Parts, current: Pass, leads: Leads, rivals: Rivals, kept
 
 @inline
 def _label_claimed(
-    parts: Parts, current: Pass, leads: Leads, rivals: Rivals, kept: Kept, batch: Batch, tile: Tile
+    parts: Parts, current: Pass, leads: Leads, rivals: Rivals, kept: Kept, batch: Batch, tile: Tile, doubt: Doubt
 ) -> None:
     part = first_part(parts)
     while part >= 0:
@@ -79,7 +84,7 @@ def _label_claimed(
             row, count = fill_batch(current, leads, batch, row, stop)
             for at in range(0, count, TILE):
                 load_tile(current.source, current.frame, kept, pointer(batch.rows, at), tile)
-                _label_tile(current, rivals, batch, at, tile)
+                _label_tile(current, rivals, batch, at, tile, doubt)
                 if halted(parts):
                     return
             record(current, leads, batch, count, part)
@@ -87,17 +92,32 @@ def _label_claimed(
 
 
 @inline
-def _label_tile(current: Pass, rivals: Rivals, batch: Batch, at: int, tile: Tile) -> None:
+def _label_tile(current: Pass, rivals: Rivals, batch: Batch, at: int, tile: Tile, doubt: Doubt) -> None:
     best, second = two_nearest(score_tile(rivals, tile, current.source.width), pointer(batch.labels, at))
-    length, cuts = length_of(load(tile.facts, 0, TILE)), stack(np.float32, TILE)
-    distance = distance_above(best, length, rivals.error)
-    store(cuts, 0, maximum(best, 0) + score_margin(distance, length, rivals.longest[0], rivals.error))
+    length, longest, error = length_of(load(tile.facts, 0, TILE)), rivals.longest[0], rivals.error
+    best, cuts, distances = maximum(best, 0), stack(np.float32, TILE), stack(np.float32, TILE)
+    distance = distance_above(best, length, error)
+    store(distances, 0, distance)
+    store(cuts, 0, best + score_margin(distance, length, longest, error))
+    rival = distance_below(second, length, error)
+    if current.source.width >= _COARSE_WIDTH:  # the difference of two scores is then far surer than either
+        gap = second - best - score_margin(distance_above(second, length, error), length, longest, error)
+        rival = maximum(square_root(maximum(distance * distance + gap, 0)) * ROUND_DOWN, rival)
+    store(batch.leads, at, rival - distance)
     doubtful = bits(second <= load(cuts, 0, TILE))
     while doubtful:
-        lane, found, candidates = lowest_bit(doubtful), 0, pointer(batch.candidates, 0)
-        for center in range(len(current.centers.steps)):
-            candidates[found] = center
-            found += pointer(tile.scores, lane)[center * TILE] <= cuts[lane]
-        batch.labels[at + lane] = nearest_among(current, batch.rows[at + lane], batch.point, batch.candidates, found)
-        doubtful &= doubtful - 1
-    store(batch.leads, at, distance_below(second, length, rivals.error) - distance)
+        lane, doubtful = lowest_bit(doubtful), doubtful & doubtful - 1
+        count = _list_candidates(rivals, pointer(tile.scores, lane), cuts[lane], doubt)
+        row, row_length = batch.rows[at + lane], length_of(tile.facts[0, lane])
+        batch.labels[at + lane] = resolve(current, row, doubt, count, distances[lane], row_length, error)
+
+
+@inline
+def _list_candidates(rivals: Rivals, scores: Memory, cut: Single, doubt: Doubt) -> int:
+    count = 0
+    for center in range(len(rivals.scales)):
+        if scores[center * TILE] <= cut:
+            doubt.centers[count], doubt.scores[count] = center, scores[center * TILE]
+            doubt.lengths[count] = length_of(rivals.scales[center] / -2)
+            count += 1
+    return count

@@ -1,13 +1,13 @@
 """The filter for few columns, and for Manhattan distance: float32, a tile of rows to a vector."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Singles
 from kmeansd_kernels.backends.cpu.exact import nearest_among
 from kmeansd_kernels.backends.cpu.frame import Centers
-from kmeansd_kernels.backends.cpu.labeller import Labeller, Pass, first_bits, list_bits, steps_on
 from kmeansd_kernels.backends.cpu.leads import (
     TILE,
     Batch,
@@ -28,6 +28,7 @@ from kmeansd_kernels.backends.cpu.neighbours import (
     new_neighbours,
     renew,
 )
+from kmeansd_kernels.backends.cpu.passes import Filter, Pass, first_bits, list_bits, steps_on
 from kmeansd_kernels.backends.cpu.tile import (
     ABSOLUTE,
     DIFFERENCES,
@@ -42,8 +43,6 @@ from kmeansd_kernels.native.jit import inline, kernel
 from kmeansd_kernels.native.source import Source
 from kmeansd_kernels.native.threads import Parts, first_part, halted, next_part, reopen, span_of
 from kmeansd_kernels.native.vectors import bits, lowest_bit, pointer, store
-from kmeansd_kernels.points import Points
-from kmeansd_kernels.watch import Watch
 
 # Products are given up for the rest of a pass once they leave more than one row in this many in doubt.
 _ROWS_PER_DOUBT = 48
@@ -56,15 +55,22 @@ class State(NamedTuple):
     neighbours: Neighbours
 
 
-class NarrowLabeller(Labeller):
-    def __init__(self, points: Points, source: Source, centers: Floats, norm: int, watch: Watch) -> None:
-        super().__init__(points, source, centers, norm, watch)
-        rows, (k, width) = source.rows, centers.shape
+class Scratch(NamedTuple):
+    batch: Batch
+    rest: Batch  # those of its rows that their neighbours do not settle
+    tile: Singles  # (padded, TILE)
+    gaps: Singles  # from one centre to all
+    point: Floats
+
+
+class NarrowFilter(Filter):
+    def __init__(self, source: Source, k: int, seen: bool) -> None:
+        rows, width = source.rows, source.width
         self._state = State(new_leads(rows, k), new_panels(k, width), new_neighbours(rows, width, k))
 
-    def _label(self, current: Pass) -> None:
+    def prepare(self, current: Pass) -> tuple[Callable[..., None], tuple[Any, ...]]:
         _follow(current.centers, self._state, current.fresh)
-        self._run(_label_parts, current, self._state)
+        return _label_parts, (self._state,)
 
 
 @kernel
@@ -76,11 +82,10 @@ def _follow(centers: Centers, state: State, fresh: bool) -> None:
 
 @kernel
 def _label_parts(parts: Parts, current: Pass, state: State) -> None:
-    padded = current.source.padded
-    batch, rest, tile = new_batch(0, padded), new_batch(0, padded), np.empty((padded, TILE), np.float32)
-    gaps = np.empty(state.neighbours.columns.shape[1], np.float32)
+    padded, every_gap = current.source.padded, np.empty(state.neighbours.columns.shape[1], np.float32)
+    scratch = Scratch(new_batch(), new_batch(), np.empty((padded, TILE), np.float32), every_gap, np.empty(padded))
     while True:
-        _label_claimed(parts, current, state, batch, rest, tile, gaps)
+        _label_claimed(parts, current, state, scratch)
         if not steps_on(parts, current):
             return
         _follow(current.centers, state, current.fresh)
@@ -88,16 +93,15 @@ def _label_parts(parts: Parts, current: Pass, state: State) -> None:
 
 
 @inline
-def _label_claimed(
-    parts: Parts, current: Pass, state: State, batch: Batch, rest: Batch, tile: Singles, gaps: Singles
-) -> None:
+def _label_claimed(parts: Parts, current: Pass, state: State, scratch: Scratch) -> None:
+    batch, rest, tile, gaps, _ = scratch
     part, patience = first_part(parts), _PATIENCE
     while part >= 0:
         (row, stop), nearby = span_of(parts, part), lists_ready(current, state.neighbours, gaps)
         while row < stop:
             row, count = fill_batch(current, state.leads, batch, row, stop)
             left = _meet_neighbours(current, state.neighbours, batch, count, rest, tile) if nearby else count
-            patience = _meet_everyone(current, state, rest if nearby else batch, left, tile, patience)
+            patience = _meet_everyone(current, state, rest if nearby else batch, left, scratch, patience)
             for at in range(left if nearby else 0):
                 batch.labels[rest.places[at]], batch.leads[rest.places[at]] = rest.labels[at], rest.leads[at]
             record(current, state.leads, batch, count, part)
@@ -126,9 +130,9 @@ def _meet_neighbours(
 
 
 @inline
-def _meet_everyone(current: Pass, state: State, batch: Batch, count: int, tile: Singles, patience: int) -> int:
+def _meet_everyone(current: Pass, state: State, batch: Batch, count: int, scratch: Scratch, patience: int) -> int:
     """Returns the patience that is left."""
-    everyone, k = state.leads.numbers, len(state.leads.spent)
+    everyone, k, tile = state.leads.numbers, len(state.leads.spent), scratch.tile
     for at in range(0, count, TILE):
         form = (
             ABSOLUTE if current.norm == 1 else PRODUCTS if patience > 0 and current.source.width >= 4 else DIFFERENCES
@@ -139,6 +143,6 @@ def _meet_everyone(current: Pass, state: State, batch: Batch, count: int, tile: 
         doubtful, patience = bits(leads == 0) & first_bits(count - at), patience + TILE * (patience > 0)
         while doubtful:
             place, doubtful = at + lowest_bit(doubtful), doubtful & doubtful - 1
-            batch.labels[place] = nearest_among(current, batch.rows[place], batch.point, everyone, k)
+            batch.labels[place] = nearest_among(current, batch.rows[place], scratch.point, everyone, k)
             patience -= _ROWS_PER_DOUBT
     return patience

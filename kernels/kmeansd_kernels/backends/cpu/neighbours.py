@@ -11,8 +11,8 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Indices, Labels, Singles
 from kmeansd_kernels.backends.cpu.frame import INFINITY
-from kmeansd_kernels.backends.cpu.labeller import Pass, list_bits
 from kmeansd_kernels.backends.cpu.leads import TILE, Batch, new_ranking, ranked, two_nearest
+from kmeansd_kernels.backends.cpu.passes import Pass, list_bits
 from kmeansd_kernels.backends.cpu.tile import FAR, as_distances, lead_of, lengths_of, summing_error
 from kmeansd_kernels.native.jit import inline
 from kmeansd_kernels.native.source import round_up

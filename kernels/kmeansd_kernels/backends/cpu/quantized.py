@@ -92,7 +92,7 @@ def score_above(distance: Vector, length: Vector, error: Single) -> Vector:
 
 
 @inline
-def score_margin(distance: Vector, length: Vector, longest_center: Single, error: Single) -> Vector:
+def score_margin(distance: Vector, length: Vector, longest_center: Vector, error: Single) -> Vector:
     """How far the truly nearest centre's score can be above the least score, if that is within `distance`.
 
     The row's own error counts only along the line between the two centres, which makes this far tighter than the

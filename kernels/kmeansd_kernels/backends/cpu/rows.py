@@ -15,14 +15,8 @@ from kmeansd_kernels.backends.cpu.gaps import (
     lower_gaps,
     measure_parts,
 )
-from kmeansd_kernels.backends.cpu.kept import kept_bytes
-from kmeansd_kernels.backends.cpu.labeller import Labeller
-from kmeansd_kernels.backends.cpu.middle import MiddleLabeller
-from kmeansd_kernels.backends.cpu.narrow import NarrowLabeller
-from kmeansd_kernels.backends.cpu.neighbours import neighbour_bytes
-from kmeansd_kernels.backends.cpu.room import affordable
+from kmeansd_kernels.backends.cpu.labeller import Labeller, filter_bytes
 from kmeansd_kernels.backends.cpu.trials import Trials
-from kmeansd_kernels.backends.cpu.wide import BOUNDS_BUDGET, WideLabeller
 from kmeansd_kernels.backends.interface import Costs, Rows, Totals
 from kmeansd_kernels.native.source import Source, padded, source_of
 from kmeansd_kernels.native.sums import ledger_budget
@@ -35,22 +29,11 @@ _MOST_KEPT_GAPS = 1 << 22
 _SPACER = 8  # values between the totals of two parts, so that threads do not share a cache line
 
 
-def filter_for(width: int, k: int, norm: int) -> type[Labeller]:
-    """Each pays more for a row than the one before, and less for a distance."""
-    if norm == 2 and (width - 4) * (k - 16) >= 5600 and k > 16:
-        return WideLabeller
-    return MiddleLabeller if norm == 2 and width >= 20 else NarrowLabeller
-
-
 def cpu_memory(count: int, width: int, k: int, norm: int) -> int:
     """Bytes of state: a label and a bound for each row, the sums and centres, and what the filter keeps."""
     state = 8 * count + 8 * min(count, _MOST_KEPT_GAPS)
     state += min(ledger_budget(count, width), 2 * min(count, 1024 * k) * (width + 16))
-    state += 96 * k * (width + 16)
-    kind = filter_for(width, k, norm)
-    if kind is WideLabeller:
-        state += min(count * k // 2, max(affordable(BOUNDS_BUDGET), 4 * count))
-    return state + (neighbour_bytes(count, width, k) if kind is NarrowLabeller else kept_bytes(count, width))
+    return state + 96 * k * (width + 16) + filter_bytes(count, width, k, norm)
 
 
 class CpuRows(Rows):
@@ -149,8 +132,7 @@ class CpuRows(Rows):
         if role in self._labellers and not self._labellers[role].suits(source, centers):
             del self._labellers[role]  # frees its memory before the next one's is taken
         if role not in self._labellers:
-            kind = filter_for(source.width, len(centers), self.norm)
-            self._labellers[role] = kind(self.points, source, centers, self.norm, self.watch)
+            self._labellers[role] = Labeller(self.points, source, centers, self.norm, self.watch)
         return self._labellers[role]
 
     def _lower(self, centers: Floats, labels: Labels, gaps: Floats) -> Floats:

@@ -13,8 +13,8 @@ from kmeansd_kernels.backends.cpu.exact import gap_below
 from kmeansd_kernels.backends.cpu.frame import TINY, Centers, Frame, frame_for, move_centers, new_centers
 from kmeansd_kernels.backends.cpu.gaps import BLOCK, gap_to
 from kmeansd_kernels.backends.cpu.kept import Kept, new_kept
-from kmeansd_kernels.backends.cpu.labeller import first_bits
 from kmeansd_kernels.backends.cpu.leads import LOOK_AHEAD, TILE, two_nearest
+from kmeansd_kernels.backends.cpu.passes import first_bits
 from kmeansd_kernels.backends.cpu.quantized import length_of, score_above
 from kmeansd_kernels.backends.cpu.scores import Rivals, Tile, load_tile, new_rivals, new_tile, score_tile, set_rivals
 from kmeansd_kernels.native.jit import inline, kernel

@@ -1,8 +1,10 @@
 """The filter for many columns and many centres: 16-bit dot products, a panel of centres to a vector."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends.cpu.block import (
     FACTS,
     LENGTH,
@@ -24,11 +26,11 @@ from kmeansd_kernels.backends.cpu.bounds import (
     stored_lower,
     upper_bound,
 )
-from kmeansd_kernels.backends.cpu.exact import nearest_among
+from kmeansd_kernels.backends.cpu.doubts import resolve
 from kmeansd_kernels.backends.cpu.frame import INFINITY, ROUND_UP
 from kmeansd_kernels.backends.cpu.groups import Groups, follow, new_groups, regroup
-from kmeansd_kernels.backends.cpu.kept import PREFETCH_BYTES, Kept, QuantizingLabeller, kept_address, quantized_row
-from kmeansd_kernels.backends.cpu.labeller import Pass, list_bits, prefetch_row, set_label, steps_on
+from kmeansd_kernels.backends.cpu.kept import PREFETCH_BYTES, Kept, kept_address, kept_by_pass, quantized_row
+from kmeansd_kernels.backends.cpu.passes import Filter, Pass, list_bits, prefetch_row, set_label, steps_on
 from kmeansd_kernels.backends.cpu.quantized import (
     dot_product,
     length_of,
@@ -52,25 +54,26 @@ from kmeansd_kernels.native.vectors import (
     store,
     where,
 )
-from kmeansd_kernels.points import Points
-from kmeansd_kernels.watch import Watch
 
 BOUNDS_BUDGET = 256 << 20  # bytes; beyond it, groups grow
 _NO_RIVAL = np.float32(1e37)  # above any score, but not the infinity that marks a group as not met
 
 
-class WideLabeller(QuantizingLabeller):
-    def __init__(self, points: Points, source: Source, centers: Floats, norm: int, watch: Watch) -> None:
-        super().__init__(points, source, centers, norm, watch)
-        k, width = centers.shape
-        self._groups = new_groups(k, width, max(1, affordable(BOUNDS_BUDGET) // (4 * source.rows)))
-        self._bounds = new_bounds(source.rows, len(self._groups.scales) // self._groups.size, width)
+def bounds_bytes(rows: int, k: int) -> int:
+    return min(rows * k // 2, max(affordable(BOUNDS_BUDGET), 4 * rows))
 
-    def _label(self, current: Pass) -> None:
+
+class WideFilter(Filter):
+    def __init__(self, source: Source, k: int, seen: bool) -> None:
+        self._groups = new_groups(k, source.width, max(1, affordable(BOUNDS_BUDGET) // (4 * source.rows)))
+        self._bounds = new_bounds(source.rows, len(self._groups.scales) // self._groups.size, source.width)
+        self._kept = kept_by_pass(source, seen)
+
+    def prepare(self, current: Pass) -> tuple[Callable[..., None], tuple[Any, ...]]:
         if current.fresh:
             regroup(current.centers, self._groups)
         follow(current.centers, self._groups, current.fresh)
-        self._run(_label_parts, current, self._groups, self._bounds, self._kept_rows(current.source))
+        return _label_parts, (self._groups, self._bounds, next(self._kept))
 
 
 @kernel
@@ -172,7 +175,10 @@ def _decide(current: Pass, groups: Groups, bounds: Bounds, block: Block, part: i
     pointer(bounds.upper, 0)[row] = distance = upper_bound(bounds, score, facts)
     cut = score + least(score_margin(splat(distance, 1), facts[LENGTH], groups.longest[0], bounds.error))
     count = _list_candidates(groups, bounds, block, place, own, cut)
-    nearest = block.candidates[0] if count == 1 else nearest_among(current, row, block.point, block.candidates, count)
+    nearest = block.doubt.centers[0]
+    if count > 1:
+        _describe_candidates(groups, block, place, own, count)
+        nearest = resolve(current, row, block.doubt, count, distance, facts[LENGTH], bounds.error)
 
     slots, lower = pointer(groups.slot_of, 0), pointer(bounds.lower, lower_at(row, bounds.groups))
     group = slots[nearest] // groups.size
@@ -188,7 +194,7 @@ def _decide(current: Pass, groups: Groups, bounds: Bounds, block: Block, part: i
 
 @inline
 def _list_candidates(groups: Groups, bounds: Bounds, block: Block, place: int, own: int, cut: Single) -> int:
-    candidates = pointer(block.candidates, 0)
+    candidates = pointer(block.doubt.centers, 0)
     candidates[0], count = own, int(pointer(block.facts, place * FACTS)[OWN_SCORE] <= cut)
     for first in range(0, bounds.groups, LANES):
         near = bits(load(block.minima, place * block.minima.shape[1] + first, LANES) <= cut)
@@ -202,6 +208,17 @@ def _list_candidates(groups: Groups, bounds: Bounds, block: Block, place: int, o
                     count += 1
                     rivals &= rivals - 1
     return count
+
+
+@inline
+def _describe_candidates(groups: Groups, block: Block, place: int, own: int, count: int) -> None:
+    centers, scores, lengths, _ = block.doubt
+    for at in range(count):
+        slot = groups.slot_of[centers[at]]
+        scores[at] = (
+            block.facts[place, OWN_SCORE] if centers[at] == own else block.scores[slot // LANES, place, slot % LANES]
+        )
+        lengths[at] = length_of(groups.scales[slot])
 
 
 @inline
