@@ -3,13 +3,7 @@
 import time
 from dataclasses import replace
 
-from kmeansd_kernels.algorithms.breathing import (
-    MOST_ROUNDS,
-    ROUNDS_WORK,
-    Effort,
-    descend,
-    improved,
-)
+from kmeansd_kernels.algorithms.breathing import MOST_ROUNDS, ROUNDS_WORK, Effort, descend, improved
 from kmeansd_kernels.algorithms.districts import LEAST_CENTERS, district_centers
 from kmeansd_kernels.algorithms.job import Job, Solution
 from kmeansd_kernels.algorithms.lloyd import lloyd

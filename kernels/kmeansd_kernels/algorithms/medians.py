@@ -15,7 +15,7 @@ from kmeansd_kernels.native.source import Source, locate, prefetch, read_unmaske
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, run_parts
 from kmeansd_kernels.native.vectors import stack, store
 
-_SCRATCH_VALUES = 1 << 21  # for each thread, unless one column of a cluster is more
+SCRATCH_VALUES = 1 << 22  # for each thread, unless one column of a cluster is more
 _MOST_COLUMNS = 32
 _ROWS_AHEAD = 16
 
@@ -54,7 +54,7 @@ def _medians_of(job: Job, labels: Labels, wanted: Numbers, centers: Floats) -> F
     rows, starts = members_of(labels, job.rows.points.weights, wanted)
     if len(rows):
         sizes = np.diff(starts)
-        sweep = 1 << min(_MOST_COLUMNS, max(1, _SCRATCH_VALUES // int(sizes.max()))).bit_length() - 1
+        sweep = 1 << min(_MOST_COLUMNS, max(1, SCRATCH_VALUES // int(sizes.max()))).bit_length() - 1
         groups = _Groups(rows, starts, np.argsort(-sizes)[: np.count_nonzero(sizes)], sweep)
         tasks, cycles = len(groups.clusters) * -(-source.width // sweep), len(rows) * source.width * 8
         run_parts(_find_medians, len(rows), tasks, cycles, job.rows.watch, source, groups, medians)

@@ -16,7 +16,8 @@ from kmeansd_kernels.native.source import round_up
 from kmeansd_kernels.native.subspace import main_subspace
 from kmeansd_kernels.points import Points
 
-_LEAST_DIRECTIONS = 24
+_LEAST_DIRECTIONS, _MOST_DIRECTIONS = 24, 128  # the search moves to the host, so it must be light
+_PRODUCTS_PER_SECOND = 3e9  # of rows × columns × directions, on one slow core
 _LEAST_NARROWING = 3
 
 
@@ -42,9 +43,10 @@ def projected(job: Job, k: int, with_leftover: bool = False) -> Projection:
     """For a search among up to k centres. Where that would save little, it is the job itself."""
     rows, points = job.rows, job.rows.points
     directions = round_up(max(2 * k + 8, _LEAST_DIRECTIONS), 8)
-    if min(points.count, points.width) < _LEAST_NARROWING * directions or rows.norm == 1:
+    if directions > min(_MOST_DIRECTIONS, min(points.count, points.width) / _LEAST_NARROWING) or rows.norm == 1:
         return Projection(job)
-    if is_small(points.count, points.width, k) or not rows.has_time():
+    seconds = points.count * points.width * directions / _PRODUCTS_PER_SECOND
+    if is_small(points.count, points.width, k) or rows.watch.seconds_left < seconds:
         return Projection(job)
     origin = np.zeros(points.width) if job.spherical else points.origin
     guess = rows.take(job.random_rows(directions)) - origin
