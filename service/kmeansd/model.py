@@ -15,7 +15,7 @@ from kmeansd_kernels.plan import Metric, Scaling
 _VERSION = 1
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, weakref_slot=True)
 class Model:
     centroids: Floats  # in the data's units
     centers: Floats  # after scaling

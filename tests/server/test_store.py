@@ -1,6 +1,7 @@
 """The store by itself, on both databases."""
 
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
@@ -156,6 +157,19 @@ def test_models_stay_in_memory_only_within_their_share_of_it(tmp_path):
         models = [opened(values) for values in (25_000, 25_000, 25_000, 100_000)]  # 0.4 MB each, then 1.6
         kept = [store.models._cache.get(each) is not None for each in models]
     assert kept == [False, True, True, False]
+
+
+def test_callers_share_a_model_that_is_too_large_to_keep(tmp_path):
+    centers = np.zeros((1, 100_000))
+    with closing(Store(Settings.load(data_dir=tmp_path, max_memory_bytes="16MiB"))) as store:
+        with store.models.adding(Model(centers, centers, np.ones(1), "euclidean", None, Recipe("matrix", 1))) as model:
+            pass
+        with ThreadPoolExecutor(8) as pool:
+            opened = list(pool.map(store.models.open, [model] * 8))
+        assert len(set(map(id, opened))) == 1
+        copy = weakref.ref(opened[0])
+        opened.clear()
+        assert copy() is None
 
 
 def test_the_operator_is_told_why_the_database_fails(tmp_path, postgres, capsys):

@@ -1,9 +1,11 @@
 """Stored models."""
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakValueDictionary
 
 import sqlalchemy as sa
 
@@ -27,6 +29,8 @@ class Models(Catalog[ModelSummary]):
     def __init__(self, database: sa.Engine, folders: Folders, cache_bytes: int) -> None:
         super().__init__(database, folders)
         self._cache = ModelCache(cache_bytes)
+        self._in_use: WeakValueDictionary[str, Model] = WeakValueDictionary()
+        self._reading = threading.Lock()
 
     @contextmanager
     def adding(self, model: Model) -> Iterator[str]:
@@ -60,8 +64,11 @@ class Models(Catalog[ModelSummary]):
         self._cache.forget(identifier)
 
     def _read(self, identifier: str) -> Kept:
+        """Requests in progress share one copy, even of a model that is too large for the cache."""
         folder = self._folders.path(identifier)
         try:
-            return Kept(read_model(folder), (folder / MODEL).stat().st_size + _OVERHEAD_BYTES)
+            with self._reading:
+                model = self._in_use[identifier] = self._in_use.get(identifier) or read_model(folder)
+            return Kept(model, (folder / MODEL).stat().st_size + _OVERHEAD_BYTES)
         except FileNotFoundError:
             raise self._missing(identifier) from None
