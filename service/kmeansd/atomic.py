@@ -18,5 +18,9 @@ def replace_file(path: Path, writer: Writer) -> None:
                 shutil.copymode(path, draft)
             writer(file)
         draft.replace(path)
+    except OSError as error:
+        if error.filename != str(draft):
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from None  # the draft's name would mean nothing
     finally:
         draft.unlink(missing_ok=True)

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from kmeansd import pipeline
-from kmeansd.atomic import replace_file
 from kmeansd.errors import BadOptionError
 from kmeansd.inputs.objects import read_object
-from kmeansd.model import Model, read_model_file
+from kmeansd.model import Model
+from kmeansd.model_file import read_model_file, write_model_file
 from kmeansd.options import Options
 from kmeansd.result import Prediction, Result
 
@@ -24,8 +24,8 @@ class LocalResult(Result):
         return {name: value for name, value in Result.to_dict(self).items() if name != "_model"}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, for `predict` and `start_from` here and on the command line."""
-        replace_file(Path(path), lambda file: file.write(self._model.to_bytes()))
+        """Write the model as NAME.model, for `predict` and `start_from` here and on the command line."""
+        write_model_file(self._model, Path(path))
 
 
 AnyModel = Result | str | os.PathLike[str]
@@ -33,7 +33,7 @@ AnyModel = Result | str | os.PathLike[str]
 
 def fit(data: Any, /, *, start_from: AnyModel | None = None, **options: Any) -> LocalResult:
     """Cluster an array, nested lists, a pandas, Polars or Arrow frame, or the file at a path."""
-    start = _model_of(start_from) if start_from else None
+    start = None if start_from is None else _model_of(start_from)
     parsed = _parse(options | {"start_from": start and "given"})  # so that what conflicts with it is refused
     if parsed.save:
         raise BadOptionError("Option 'save' belongs to a server. Here, call save(path) on the result.")
@@ -43,8 +43,8 @@ def fit(data: Any, /, *, start_from: AnyModel | None = None, **options: Any) -> 
 
 def predict(model: AnyModel, data: Any, /, **options: Any) -> Prediction:
     """Label new rows by a result of `fit`, or by a model's file."""
-    parsed = _parse(options)
-    return pipeline.predict(read_object(data, parsed), _model_of(model), parsed).result
+    parsed, opened = _parse(options), _model_of(model)
+    return pipeline.predict(read_object(data, parsed), opened, parsed).result
 
 
 def _parse(options: dict[str, Any]) -> Options:

@@ -1,13 +1,9 @@
 """What a fit leaves behind: enough to label new rows, or to carry on. docs/storage.md describes the file."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
-from zipfile import BadZipFile
 
 from kmeansd.archive import check_version, pack, unpack
-from kmeansd.errors import BadInputError, BadOptionError
-from kmeansd.ids import kind_of
 from kmeansd.inputs.recipe import Recipe
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.plan import Metric, Scaling
@@ -37,13 +33,3 @@ class Model:
         scaling = Scaling(stored["offset"], stored["scale"]) if stored.keys() & {"offset", "scale"} else None
         recipe = Recipe.from_dict(stored["recipe"])
         return cls(stored["centroids"], stored["centers"], stored["counts"], stored["metric"], scaling, recipe)
-
-
-def read_model_file(path: Path) -> Model:
-    """One that a user names, which may be any file."""
-    if kind_of(str(path)) == "model":
-        raise BadOptionError("That id names a model on a server: use --server, or kmeansd.Client.")
-    try:
-        return Model.from_bytes(path.read_bytes())
-    except (BadZipFile, EOFError, KeyError, RuntimeError, TypeError, ValueError):
-        raise BadInputError(f"{path} is not a whole model. 'kmeansd fit --save NAME.model' writes one.") from None

@@ -99,6 +99,14 @@ def test_predict_says_what_is_wrong(line, cause):
     assert cause in cause_of(predict(line))
 
 
+def test_neither_a_model_nor_a_redirected_input_is_replaced(folder):
+    (folder / "model.npz").write_bytes(b"earlier")
+    assert "is the input" in cause_of(predict("model.npz in.csv -o model.npz"))
+    assert "is the input" in cause_of(fit("in.csv --start-from model.npz -o model.npz"))
+    with (folder / "in.csv").open() as rows:
+        assert "is the input" in cause_of(subprocess.run([*COMMAND, "-o", "in.csv"], stdin=rows, capture_output=True))
+
+
 def test_help_lists_every_option():
     described = fit("--help", check=True).stdout.decode()
     assert all(f"--{name.replace('_', '-')} " in described for name in Options.model_fields)
@@ -130,7 +138,7 @@ def test_png_is_a_plot_for_a_table_and_the_image_for_an_image(folder):
         ("in.csv --n-clusters 3", "Did you mean 'k'"),
         ("in.csv out.csv", "Unexpected argument 'out.csv'"),
         ("in.csv --save", "such as segments.model"),
-        ("in.csv --save out.csv", "For the labelled rows, use -o"),
+        ("in.csv --save out.csv", "For the labelled rows"),
         ("in.csv --save nowhere/a.model", "no folder nowhere"),
         ("in.csv --json --output csv", "--json takes standard output"),
     ],

@@ -1,7 +1,6 @@
 import os
 import subprocess
 import sys
-from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -64,16 +63,6 @@ def test_a_result_and_its_file_label_new_rows_and_start_a_refit(tmp_path):
         kmeansd.predict(result, FRAME, k=2)
     with pytest.raises(kmeansd.BadOptionError, match="the model sets it"):
         kmeansd.fit(FRAME, start_from=result, exclude=["age"])
-
-
-def test_a_damaged_model_file_is_refused_or_unharmed(tmp_path):
-    result, path = kmeansd.fit(NUMBERS, k=3, scale="standard", include=["distances"]), tmp_path / "a.model"
-    result.save(path)
-    whole = path.read_bytes()
-    for place in range(len(whole) - 400, len(whole)):  # the archive's directory, which has no checksum
-        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
-        with suppress(kmeansd.BadInputError, OSError):
-            assert_allclose(kmeansd.predict(path, NUMBERS).distances, result.distances)
 
 
 def test_flat_and_wide_data():

@@ -59,7 +59,7 @@ def deliver(
         destination.write(answer.write)
     status.close()
     if as_json and not prints_data:
-        Destination(None, "json", request.path).write(lambda file: file.write(write_result(answer.result, "json")))
+        Destination(None, "json").write(lambda file: file.write(write_result(answer.result, "json")))
     for warning in answer.result.warnings:
         print(f"warning: {printable(warning)}", file=sys.stderr)
     if summary:

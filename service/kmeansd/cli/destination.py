@@ -4,6 +4,7 @@ import io
 import os
 import re
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from kmeansd.atomic import Writer, replace_file
@@ -28,11 +29,11 @@ def output_for(path: str, is_image: bool) -> Output:
 class Destination:
     """Checked when it is made, so that no long fit is lost to a mistyped folder."""
 
-    def __init__(self, path: str | None, output: Output, source: Path | None) -> None:
+    def __init__(self, path: str | None, output: Output, inputs: Iterable[Path] = ()) -> None:
         self._path = Path(path) if path and path != "-" else None
         self._output = output
         if self._path:
-            check_writable(self._path, source)
+            check_writable(self._path, inputs)
         elif sys.stdout.isatty() and output not in ("json", "csv"):
             raise BadOptionError(f"--output {output} is not text. Name a file for it with -o.")
 
@@ -54,13 +55,13 @@ def _is_stream(path: Path) -> bool:
     return path.is_fifo() or path.is_char_device()
 
 
-def check_writable(path: Path, source: Path | None) -> None:
+def check_writable(path: Path, inputs: Iterable[Path]) -> None:
     folder = path.resolve().parent
     if _is_stream(path):
         return
     if path.is_dir():
         raise BadOptionError(f"{path} is a folder. Name a file.")
-    if source and path.exists() and path.samefile(source):
+    if path.exists() and any(each.exists() and path.samefile(each) for each in inputs):
         raise BadOptionError(f"{path} is the input. Write the answer to another file.")
     if not folder.is_dir():
         raise BadOptionError(f"There is no folder {path.parent} to write in.")

@@ -8,9 +8,8 @@ from kmeansd.cli.answer import deliver, running, wants_summary
 from kmeansd.cli.destination import check_writable
 from kmeansd.cli.report import describe_result
 from kmeansd.errors import BadOptionError
+from kmeansd.model_file import check_model_name
 from kmeansd.options import NAMES
-
-_MODEL_SUFFIX = ".model"  # so that --save out.csv, meant as -o, replaces nobody's table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
         model_file = _model_file(arguments)
         if arguments.server and arguments.model is not None:
             fields["save"] = True
-        asked, describes = request.understand(arguments, fields), wants_summary(arguments)
+        asked, describes = request.understand(arguments, fields, fields.get("start_from")), wants_summary(arguments)
         if arguments.server:
             answer = remote.fit(asked, describes, arguments.server, status)
         else:
@@ -50,7 +49,6 @@ def _model_file(arguments: argparse.Namespace) -> Path | None:
         raise BadOptionError("With --server, the model stays there and gets an id: give --save alone.")
     if arguments.server or arguments.model is None:
         return None
-    if not arguments.model.endswith(_MODEL_SUFFIX):
-        raise BadOptionError(f"--save takes a name such as segments{_MODEL_SUFFIX}. For the labelled rows, use -o.")
-    check_writable(path := Path(arguments.model), None if arguments.file == "-" else Path(arguments.file))
+    check_model_name(path := Path(arguments.model))
+    check_writable(path, [request.input_of(arguments)])
     return path

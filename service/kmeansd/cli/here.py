@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kmeansd import outputs
-from kmeansd.atomic import replace_file
 from kmeansd.cli.answer import Answer
 from kmeansd.cli.request import Request
 from kmeansd.cli.status import Status
@@ -15,7 +14,7 @@ from kmeansd.errors import BadInputError, BadOptionError
 from kmeansd.inputs.read import read_request
 from kmeansd.inputs.source import Source
 from kmeansd.limits import Limits
-from kmeansd.model import read_model_file
+from kmeansd.model_file import read_model_file, write_model_file
 from kmeansd.options import Options
 from kmeansd.result import Prediction, Result
 from kmeansd_kernels.watch import Watch
@@ -33,7 +32,7 @@ def fit(request: Request, describes: bool, model_file: Path | None, status: Stat
         options = options.including("profile") if describes else options
         outcome = pipeline.run(source, options, start=start, watch=watch, limits=limits)
     if model_file:
-        replace_file(model_file, lambda file: file.write(outcome.model.to_bytes()))
+        write_model_file(outcome.model, model_file)
         outcome.result.model = str(model_file)
     return Answer(outcome.result, lambda file: outputs.write_to(file, outcome, options.output))
 

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     with running(arguments) as status:
-        asked = request.understand(arguments, request.fields_of(arguments))
+        asked = request.understand(arguments, request.fields_of(arguments), arguments.model)
         if arguments.server:
             answer = remote.predict(asked, arguments.model, arguments.server, status)
         else:

@@ -55,7 +55,13 @@ def fields_of(arguments: argparse.Namespace) -> dict[str, Any]:
     return collect((name, value) for name in Options.model_fields for value in getattr(arguments, name, None) or ())
 
 
-def understand(arguments: argparse.Namespace, fields: dict[str, Any]) -> Request:
+def input_of(arguments: argparse.Namespace) -> Path:
+    """Standard input may be a file too."""
+    return Path("/dev/stdin" if arguments.file == "-" else arguments.file)
+
+
+def understand(arguments: argparse.Namespace, fields: dict[str, Any], model: str | None) -> Request:
+    """`model` is the one that will be read."""
     path = arguments.path
     if not path and "." in fields.get("output", ""):
         path = fields.pop("output")  # many tools take --output FILE
@@ -68,7 +74,7 @@ def understand(arguments: argparse.Namespace, fields: dict[str, Any]) -> Request
         output = fields["output"] = output_for(path, is_image=format_of(body)[0] == "image")
     else:
         return Request(source, body, fields, None)
-    destination = Destination(path, output, source)
+    destination = Destination(path, output, [input_of(arguments), *([Path(model)] if model else [])])
     if arguments.json and destination.is_standard_output and output != "json":
         raise BadOptionError("--json takes standard output, so name a file for the other output with -o.")
     return Request(source, body, fields, destination)
