@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 _ENOUGH_SECONDS, _MOST_RUNS = 0.6, 30
+_LONG_SECONDS = 2  # a shorter run is repeated at least once, since the first also pays for imports
 # A child inherits its parent's peak, so a small parent stands between.
 _LAUNCHER = """
 import os, sys, time
@@ -39,10 +40,14 @@ def best_of(run):
     """The quickest of a few runs, with the least peak among them."""
     time.sleep(0.1)  # the other side's OpenMP threads spin for a while
     runs = [run()]
-    while sum(each.seconds for each in runs) < _ENOUGH_SECONDS and len(runs) < _MOST_RUNS:
+    while len(runs) < _MOST_RUNS and not _are_enough(runs):
         runs[-1] = runs[-1]._replace(answer=None)
         runs.append(run())
     return Run(min(each.seconds for each in runs), min(each.memory for each in runs), runs[-1].answer)
+
+
+def _are_enough(runs):
+    return sum(each.seconds for each in runs) >= (_LONG_SECONDS if len(runs) == 1 else _ENOUGH_SECONDS)
 
 
 def watched(call, pids, baseline):
@@ -60,11 +65,10 @@ def in_this_process(call, input_bytes):
     return best_of(lambda: watched(call, ["self"], baseline))
 
 
-def in_own_process(words, output, runs=2):
+def in_own_process(words, output):
     def run():
         command = [sys.executable, "-S", "-c", _LAUNCHER, *map(str, words)]
         seconds, peak = subprocess.run(command, capture_output=True, check=True).stdout.split()[-2:]
         return Run(float(seconds), int(peak), output.read_bytes())
 
-    first = run()
-    return min([first, *(run() for _ in range(runs - 1) if first.seconds < 3)])
+    return best_of(run)
