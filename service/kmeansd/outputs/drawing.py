@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from matplotlib import font_manager
+from matplotlib import font_manager, rc_context
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -18,6 +18,7 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from PIL import Image
 
+from kmeansd.outputs.dots import Dots
 from kmeansd.outputs.wording import rounded
 from kmeansd.result import Frame, Projection
 from kmeansd_kernels.arrays import Floats, Labels
@@ -31,7 +32,7 @@ _ONE_AT_A_TIME = threading.Lock()  # Matplotlib shares fonts and caches between 
 
 @contextmanager
 def new_figure(width: int, height: int) -> Iterator[Figure]:
-    with _ONE_AT_A_TIME:
+    with _ONE_AT_A_TIME, rc_context({"text.hinting": "no_hinting"}):  # hinting is a third of the time for text
         figure = Figure((width / _DPI, height / _DPI), _DPI, facecolor="white")
         FigureCanvasAgg(figure)
         yield figure
@@ -101,9 +102,8 @@ def add_plane(figure: Figure, box: tuple[int, int, int, int], view: Projection) 
 
 def draw_rows(axes: Axes, view: Projection, labels: Labels) -> Artist:
     """The more rows there are, the smaller and fainter."""
-    size, opacity = (np.interp(np.log10(len(labels)), [2, 4.3], span) for span in ([48, 7], [0.85, 0.55]))
-    colors = to_rgba_array(view["colors"], float(opacity))[labels]
-    return _dots(axes, view["points"], s=size, c=colors, linewidths=0)
+    radius, opacity = (float(np.interp(np.log10(len(labels)), [2, 4.3], span)) for span in ([4.8, 1.85], [0.85, 0.55]))
+    return axes.add_artist(Dots(view["points"], labels, to_rgba_array(view["colors"], opacity), radius))
 
 
 def draw_paths(axes: Axes, frames: list[Frame]) -> list[Artist]:
@@ -113,16 +113,16 @@ def draw_paths(axes: Axes, frames: list[Frame]) -> list[Artist]:
     paths = np.stack([frame["centers"] for frame in frames[first:]], axis=1)
     weight = 1 if k <= _MOST_NUMBERED else 0.5
     lines = LineCollection(list(paths), colors=INK, linewidths=1.1 * weight, alpha=0.7, zorder=2)
-    starts = _dots(axes, paths[:, 0], s=26 * weight**2, c="white", edgecolors=INK, linewidths=weight, zorder=3)
+    starts = _scatter(axes, paths[:, 0], s=26 * weight**2, c="white", edgecolors=INK, linewidths=weight, zorder=3)
     return [axes.add_collection(lines, autolim=False), starts]
 
 
 def draw_centers(axes: Axes, view: Projection, centers: Floats) -> list[Artist]:
     if len(centers) > _MOST_NUMBERED:
         size = np.interp(len(centers), [_MOST_NUMBERED, 1000], [36, 8])
-        return [_dots(axes, centers, s=size, c=INK, edgecolors="white", linewidths=0.7, zorder=5)]
+        return [_scatter(axes, centers, s=size, c=INK, edgecolors="white", linewidths=0.7, zorder=5)]
     rims = view["colors"][: len(centers)]
-    discs = _dots(axes, centers, s=250, c=INK, edgecolors=rims, linewidths=2, zorder=5)
+    discs = _scatter(axes, centers, s=250, c=INK, edgecolors=rims, linewidths=2, zorder=5)
     style: dict[str, Any] = {"ha": "center", "va": "center_baseline", "color": "white", "size": 8.5, "weight": "bold"}
     return [discs, *(axes.text(x, y, str(number), zorder=6, **style) for number, (x, y) in enumerate(centers))]
 
@@ -131,8 +131,8 @@ def draw_true_centers(axes: Axes, view: Projection) -> list[Artist]:
     if (centers := view["true_centers"]) is None:
         return []
     size = 1100 if len(centers) <= _MOST_NUMBERED else 180
-    return [_dots(axes, centers, s=size, marker="+", c=INK, linewidths=1.2, zorder=4)]
+    return [_scatter(axes, centers, s=size, marker="+", c=INK, linewidths=1.2, zorder=4)]
 
 
-def _dots(axes: Axes, points: Floats, **style: Any) -> Artist:
+def _scatter(axes: Axes, points: Floats, **style: Any) -> Artist:
     return axes.scatter(points[:, 0], points[:, 1], **style)
