@@ -7,7 +7,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from kmeansd.inputs.npy import npy_header
+from kmeansd.inputs.formats.npy import npy_header
 from kmeansd.limits import DEFAULT_LIMITS
 from kmeansd_kernels.arrays import Floats
 

@@ -134,6 +134,26 @@ def test_usual_encodings_are_recognised(encoding, word):
     assert prepared(text().replace("age", word).encode(encoding)).recipe.features[0] == word
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16", "utf-32"])
+@pytest.mark.parametrize("price", ["£{}", "{} €", "(£{})", "{} °C"])
+@pytest.mark.parametrize("names", ["Smith Jones", "Hélène François", "Muñoz Peña José", "Müller Groß"])
+def test_symbols_beside_numbers_are_not_taken_for_another_alphabet(encoding, price, names):
+    rows = [[name, price.format(row[2]), row[1]] for name, row in zip(names.split() * 20, ROWS, strict=False)]
+    table = prepared(text(rows, ["name", "spend", "visits"]).encode(encoding))
+    assert table.source.cells.to_pylist()[0] == {"name": rows[0][0], "spend": rows[0][1], "visits": str(rows[0][2])}
+    assert table.recipe.features == ["spend", "visits"]
+
+
+def test_pounds_stay_numbers_where_the_words_fit_several_code_pages():
+    rows = [[name, f"£{row[2]}", row[1]] for name, row in zip(["Seán", "Café Nero", "Smith"] * 20, ROWS, strict=False)]
+    assert_array_equal(prepared(text(rows, ["name", "spend", "visits"]).encode("cp1252")).values, NUMBERS[:, 1::-1])
+
+
+def test_a_number_with_an_exponent_groups_no_thousands():
+    table = prepared("a;b\n1.661E+03;7,5\n2.500E+03;9\n")
+    assert (table.values[0].tolist(), table.warnings) == ([1661, 7.5], [])
+
+
 @pytest.mark.parametrize("padding", range(3))
 @pytest.mark.parametrize("encoding", ["utf-8", "cp932"])
 def test_long_lines_of_wide_letters_keep_their_encoding(encoding, padding):

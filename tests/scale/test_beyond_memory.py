@@ -10,7 +10,7 @@ from pyarrow import parquet
 import kmeansd
 from benchmarks.beyond_memory import write_npy, write_parquet
 from kmeansd import pipeline
-from kmeansd.inputs import spill
+from kmeansd.inputs.formats import spill
 from kmeansd.inputs.prepare import prepare
 from kmeansd.inputs.source import Matrix
 from kmeansd.inputs.store import open_source, store_file

@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 _LOOKUP_THREADS = 12
 _REOPEN_SECONDS = 5
-_READERS = ("delimited", "features", "picture", "workbook", "columnar", "records")
+_READERS = ("formats.delimited", "formats.picture", "formats.workbook", "formats.columnar", "columns.tables")
 
 
 class Work(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 
 from kmeansd.archive import to_json
 from kmeansd.ids import kind_of
-from kmeansd.inputs.npy import npy_header
+from kmeansd.inputs.formats.npy import npy_header
 from kmeansd.inputs.objects import read_object
 from kmeansd.inputs.source import Matrix, Table
 from kmeansd.options import Options

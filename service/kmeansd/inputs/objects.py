@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 
 from kmeansd.errors import BadInputError
-from kmeansd.inputs.json_matrix import read_numbers
+from kmeansd.inputs.formats.json_matrix import read_numbers
 from kmeansd.inputs.read import read_request
 from kmeansd.inputs.source import Matrix, Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
@@ -44,13 +44,13 @@ def _table(data: Any) -> Table | None:
     if hasattr(data, "collect_schema") and hasattr(data, "collect"):  # a lazy frame
         data = data.collect()
     if hasattr(data, "__arrow_c_stream__") and (hasattr(data, "columns") or hasattr(data, "schema")):
-        from kmeansd.inputs.columnar import read_frame
+        from kmeansd.inputs.formats.columnar import read_frame
 
         return read_frame(data, DEFAULT_LIMITS)
     if isinstance(data, np.ndarray):
         data = {name: data[name] for name in data.dtype.names or ()}
     if isinstance(data, dict) or (isinstance(data, list | tuple) and data and isinstance(data[0], dict)):
-        from kmeansd.inputs.records import from_object, from_records
+        from kmeansd.inputs.formats.records import from_object, from_records
 
         return from_object(data, DEFAULT_LIMITS) if isinstance(data, dict) else from_records(data, DEFAULT_LIMITS)
     return None

@@ -19,7 +19,7 @@ def prepare(
     if options.output == "image" and not isinstance(source, Picture):
         raise BadOptionError("output=image needs a PNG or JPEG image as the input.")
     if isinstance(source, Table):
-        from kmeansd.inputs.tables import prepare_table
+        from kmeansd.inputs.columns.tables import prepare_table
 
         prepared = prepare_table(source, options, recipe, limits)
     elif options.columns or options.exclude or isinstance(options.weights, str):
@@ -47,7 +47,7 @@ class Footprint(NamedTuple):
 
 def footprint_of(source: Source, options: Options, recipe: Recipe | None, limits: Limits) -> Footprint:
     if isinstance(source, Table):
-        from kmeansd.inputs.tables import table_footprint
+        from kmeansd.inputs.columns.tables import table_footprint
 
         return Footprint(source.rows, *table_footprint(source, options, recipe, limits))
     values = source.values if isinstance(source, Matrix) else source.colors

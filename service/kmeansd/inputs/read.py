@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from kmeansd.errors import BadInputError, UnsupportedFormatError, kernel_errors_translated
 from kmeansd.inputs.body import GZIP_MAGIC, SUPPORTED, Buffer, inflate, map_file
-from kmeansd.inputs.json_body import JsonReader
-from kmeansd.inputs.npy import read_npy
+from kmeansd.inputs.formats.json_body import JsonReader
+from kmeansd.inputs.formats.npy import read_npy
 from kmeansd.inputs.source import Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
 from kmeansd.options import Options
@@ -99,20 +99,20 @@ def _read_file(kind: str, body: Buffer, options: Options, limits: Limits, watch:
         case "npy":
             return read_npy(body)
         case "text":
-            from kmeansd.inputs.delimited import read_delimited, unwrapped
+            from kmeansd.inputs.formats.delimited import read_delimited, unwrapped
 
             return unwrapped(read_delimited(body, options, limits, watch), options, limits, watch)
         case "xlsx":
-            from kmeansd.inputs.delimited import unwrapped
-            from kmeansd.inputs.workbook import read_workbook
+            from kmeansd.inputs.formats.delimited import unwrapped
+            from kmeansd.inputs.formats.workbook import read_workbook
 
             return unwrapped(read_workbook(body, options, limits, watch), options, limits, watch)
         case "parquet" | "arrow":
-            from kmeansd.inputs.columnar import read_arrow, read_parquet
+            from kmeansd.inputs.formats.columnar import read_arrow, read_parquet
 
             return read_parquet(body, limits, watch) if kind == "parquet" else read_arrow(body, limits)
         case "image":
-            from kmeansd.inputs.picture import read_picture
+            from kmeansd.inputs.formats.picture import read_picture
 
             return read_picture(body, limits)
         case "gzip":

@@ -9,7 +9,7 @@ import orjson
 
 from kmeansd.archive import check_version
 from kmeansd.inputs.body import GZIP_MAGIC, Buffer, inflate_into, map_file
-from kmeansd.inputs.npy import npy_header, read_npy
+from kmeansd.inputs.formats.npy import npy_header, read_npy
 from kmeansd.inputs.read import Request, format_of, memory_to_read, read_request
 from kmeansd.inputs.source import Matrix, Picture, Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
@@ -91,7 +91,7 @@ def open_source(folder: Path) -> Source:
 def _bytes_read_into_memory(body: Buffer) -> int:
     if format_of(body)[0] != "parquet":
         return len(body)
-    from kmeansd.inputs.spill import spilled_bytes
+    from kmeansd.inputs.formats.spill import spilled_bytes
 
     return len(body) - spilled_bytes(body)
 
@@ -108,7 +108,7 @@ def _save_by_rows(values: Numbers, path: Path) -> None:
 def _save_cells(table: Table, path: Path) -> None:
     import pyarrow as pa
 
-    from kmeansd.inputs.vectors import is_vector
+    from kmeansd.inputs.columns.vectors import is_vector
 
     # Vectors in one piece are a matrix as they lie, and the writer would cut them wherever another column is cut.
     has_matrix = any(is_vector(column.type) and column.num_chunks == 1 for column in table.cells.columns)

@@ -9,9 +9,9 @@ import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmeansd.inputs.cells import bytes_of, is_numeric, plain
-from kmeansd.inputs.numbers import Notation, to_floats
-from kmeansd.inputs.parallel import map_over
+from kmeansd.inputs.columns.cells import bytes_of, is_numeric, plain
+from kmeansd.inputs.columns.numbers import Notation, to_floats
+from kmeansd.inputs.columns.parallel import map_over
 from kmeansd.inputs.source import Source, Table
 from kmeansd.outcome import AnyOutcome
 from kmeansd.outputs.labelled import added_names, labelled_batches

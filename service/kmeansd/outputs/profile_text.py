@@ -5,8 +5,8 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from kmeansd.inputs.cells import categories_of, is_text, plain
-from kmeansd.inputs.column_roles import DATE, ROW_ID
+from kmeansd.inputs.columns.cells import categories_of, is_text, plain
+from kmeansd.inputs.columns.roles import DATE, ROW_ID
 from kmeansd.inputs.recipe import Prepared
 from kmeansd.inputs.source import Table
 from kmeansd.outputs.wording import shortened

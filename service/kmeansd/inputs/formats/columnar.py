@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 
 from kmeansd.errors import BadInputError
 from kmeansd.inputs.body import CURL_HINT, Buffer, check_expanded, check_width
-from kmeansd.inputs.column_names import unique_names
-from kmeansd.inputs.records import column_of
+from kmeansd.inputs.columns.names import unique_names
+from kmeansd.inputs.formats.records import column_of
 from kmeansd.inputs.source import Table
 from kmeansd.limits import Limits
 from kmeansd_kernels.watch import Watch
@@ -22,7 +22,7 @@ _DAMAGE = (pa.ArrowException, OSError, UnicodeError)
 def read_parquet(body: Buffer, limits: Limits, watch: Watch) -> Table:
     import pyarrow.parquet as parquet
 
-    from kmeansd.inputs.spill import spill, spilled_columns
+    from kmeansd.inputs.formats.spill import spill, spilled_columns
 
     try:
         file = parquet.ParquetFile(pa.BufferReader(body))

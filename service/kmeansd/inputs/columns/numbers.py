@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmeansd.inputs.cells import NO_TEXT, bytes_of, is_text, plain, trimmed
-from kmeansd.inputs.spelling import COMMON_SYMBOLS, GRAMMARS, OTHER_MARK, UNDRESSING
+from kmeansd.inputs.columns.cells import NO_TEXT, bytes_of, is_text, plain, trimmed
+from kmeansd.inputs.columns.spelling import COMMON_SYMBOLS, GRAMMARS, OTHER_MARK, UNDRESSING
 from kmeansd_kernels.arrays import Floats
 
 _DAMAGED = pa.scalar(np.inf)

@@ -8,7 +8,7 @@ from statistics import median_high
 from typing import NamedTuple
 
 from kmeansd.errors import BadInputError, counted
-from kmeansd.inputs.spelling import is_blank, is_number
+from kmeansd.inputs.columns.spelling import is_blank, is_number
 
 TOP_ROWS = 200
 NO_ROWS = "The table has a header but no rows. If that row is data, set header=false."

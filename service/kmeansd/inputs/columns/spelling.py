@@ -16,7 +16,8 @@ BLANK_NUMBER = BLANK_TEXT | _in_any_case("none")  # among words, "None" is an an
 _SPACE = " \t\u00a0\u2009\u202f"
 CURRENCY_SIGN = "[$£¥\u20a0-\u20bf]"
 _CURRENCY_CODES = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|RUB|BRL|MXN|ZAR|AED|SGD|KRW|IDR"
-_CURRENCY = f"(?:US|NZ|HK|[ACRS])\\$|{CURRENCY_SIGN}|¢|{_CURRENCY_CODES}|(?:Rs|Rp|kr)\\.?|zł|Kč|円|元"
+# Ł is the byte of £ in the Central European code page, which a few words such as "Café" cannot rule out.
+_CURRENCY = f"(?:US|NZ|HK|[ACRS])\\$|{CURRENCY_SIGN}|¢|{_CURRENCY_CODES}|(?:Rs|Rp|kr)\\.?|zł|Ł|Kč|円|元"
 _UNIT = f"[{_SPACE}]*(?:{_CURRENCY}|%)[{_SPACE}]*"
 COMMON_SYMBOLS = "$€£% "  # trimming these is enough for most cells, and far quicker
 
@@ -34,8 +35,9 @@ UNDRESSING = (
 def _grammar(decimal: str, thousands: str) -> str:
     in_threes = f"[1-9][0-9]{{0,2}}(?:[{thousands}_][0-9]{{3}})+"
     in_lakhs = f"[1-9][0-9]?(?:[{thousands}][0-9]{{2}})+[{thousands}][0-9]{{3}}"
-    whole = f"[0-9]+|{in_threes}|{in_lakhs}"
-    return f"^[-+]?(?:(?:{whole})(?:[{decimal}][0-9]*)?|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?$"
+    fraction = f"(?:[{decimal}][0-9]*)?"
+    ungrouped = f"(?:[0-9]+{fraction}|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
+    return f"^[-+]?(?:{ungrouped}|(?:{in_threes}|{in_lakhs}){fraction})$"
 
 
 OTHER_MARK = {".": ",", ",": "."}

@@ -12,12 +12,12 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 
 from kmeansd.errors import BadInputError, BadOptionError, UnsupportedFormatError, quoted, suggestion
 from kmeansd.inputs.body import CURL_HINT, Buffer
-from kmeansd.inputs.cells import as_grid
-from kmeansd.inputs.header import TOP_ROWS, read_top
-from kmeansd.inputs.layout import tidy
+from kmeansd.inputs.columns.cells import as_grid
+from kmeansd.inputs.columns.spelling import is_number
+from kmeansd.inputs.formats.header import TOP_ROWS, read_top
+from kmeansd.inputs.formats.layout import tidy
+from kmeansd.inputs.formats.workbook_size import check_size
 from kmeansd.inputs.source import Table
-from kmeansd.inputs.spelling import is_number
-from kmeansd.inputs.workbook_size import check_size
 from kmeansd.limits import Limits
 from kmeansd.options import Options
 from kmeansd_kernels.watch import Watch

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmeansd.inputs.parallel import map_batches
-from kmeansd.inputs.spelling import BLANK_NUMBER, BLANK_TEXT
+from kmeansd.inputs.columns.parallel import map_batches
+from kmeansd.inputs.columns.spelling import BLANK_NUMBER, BLANK_TEXT
 from kmeansd_kernels.arrays import Indices, Numbers
 
 NO_TEXT = pa.scalar(None, pa.string())

@@ -7,14 +7,21 @@ from itertools import chain, islice, pairwise
 import pyarrow as pa
 
 from kmeansd.errors import BadInputError
-from kmeansd.inputs.blocks import BlockParser
 from kmeansd.inputs.body import CURL_HINT, Buffer, check_width
-from kmeansd.inputs.dialect import ONE_COLUMN, find_delimiter, hinted_delimiter, is_closed, split_lines, unclosed_quote
-from kmeansd.inputs.header import TOP_ROWS, Top, read_top
-from kmeansd.inputs.layout import tidy
+from kmeansd.inputs.columns.spelling import is_number
+from kmeansd.inputs.formats.blocks import BlockParser
+from kmeansd.inputs.formats.dialect import (
+    ONE_COLUMN,
+    find_delimiter,
+    hinted_delimiter,
+    is_closed,
+    split_lines,
+    unclosed_quote,
+)
+from kmeansd.inputs.formats.header import TOP_ROWS, Top, read_top
+from kmeansd.inputs.formats.layout import tidy
+from kmeansd.inputs.formats.text import encoding_of, utf8_blocks
 from kmeansd.inputs.source import Table
-from kmeansd.inputs.spelling import is_number
-from kmeansd.inputs.text import encoding_of, utf8_blocks
 from kmeansd.limits import Limits
 from kmeansd.options import Options
 from kmeansd_kernels.watch import Watch

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from kmeansd.inputs.cells import plain
-from kmeansd.inputs.numbers import Notation, chunks_to_floats
-from kmeansd.inputs.parallel import map_over
+from kmeansd.inputs.columns.cells import plain
+from kmeansd.inputs.columns.numbers import Notation, chunks_to_floats
+from kmeansd.inputs.columns.parallel import map_over
 from kmeansd_kernels.arrays import Floats
 
 _CELLS_AT_ONCE = 2**15

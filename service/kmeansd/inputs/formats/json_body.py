@@ -8,8 +8,8 @@ import orjson
 
 from kmeansd.errors import BadInputError, TooLargeError
 from kmeansd.inputs.body import Buffer
-from kmeansd.inputs.json_matrix import read_numbers
-from kmeansd.inputs.json_records import RecordReader, check_nesting
+from kmeansd.inputs.formats.json_matrix import read_numbers
+from kmeansd.inputs.formats.json_records import RecordReader, check_nesting
 from kmeansd.inputs.source import Matrix, Source, Table
 from kmeansd.limits import Limits
 from kmeansd.options import NAMES
@@ -92,12 +92,12 @@ class JsonReader:
             return JsonReader(orjson.dumps(data), self.limits, self.watch).read(0)[0], fields
         if not isinstance(data, dict):
             raise BadInputError("'data' must be a list of numbers, rows or records, or an object of columns.")
-        from kmeansd.inputs.records import from_object
+        from kmeansd.inputs.formats.records import from_object
 
         return from_object(data, self.limits), fields
 
     def _records(self, start: int, in_array: bool) -> tuple[Table, int]:
-        from kmeansd.inputs.records import from_records
+        from kmeansd.inputs.formats.records import from_records
 
         reader = RecordReader(self.body, start, in_array, self.limits, self.watch)
         return from_records(reader.records(), self.limits), reader.end

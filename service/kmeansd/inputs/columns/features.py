@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmeansd.errors import BadInputError, counted, quoted
-from kmeansd.inputs.cells import as_compared, categories_of, take_rows
-from kmeansd.inputs.measures import Measure
-from kmeansd.inputs.parallel import map_over
+from kmeansd.inputs.columns.cells import as_compared, categories_of, take_rows
+from kmeansd.inputs.columns.measures import Measure
+from kmeansd.inputs.columns.parallel import map_over
 from kmeansd.inputs.recipe import Ingredient, Prepared, Recipe
 from kmeansd.inputs.source import Table
 from kmeansd_kernels.arrays import Floats, Indices, Numbers

@@ -12,7 +12,7 @@ from pyarrow.parquet import ColumnChunkMetaData, ParquetFile
 
 from kmeansd.errors import BadInputError, DiskFullError, quoted
 from kmeansd.inputs.body import Buffer, check_expanded
-from kmeansd.inputs.vectors import is_vector
+from kmeansd.inputs.columns.vectors import is_vector
 from kmeansd.limits import Limits
 from kmeansd_kernels.arrays import Indices
 from kmeansd_kernels.watch import Watch

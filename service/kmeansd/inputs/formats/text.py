@@ -9,28 +9,40 @@ from kmeansd.errors import BadInputError, UnsupportedFormatError
 from kmeansd.inputs.body import SUPPORTED, Buffer, slices
 
 _BLOCK_BYTES = 2**22
+_HEAD_BYTES = 1024
 _SAMPLED_LINES, _SAMPLED_BLOCK_BYTES = 200, 2**18
-_CELL = re.compile(rb'[^,;\t"]+')
+_ASCII_WORDS = 12  # enough to tell the language of a "Café", too few to drown a Greek heading
+# Not a lone £ or €, which is in no language and looks like a letter in many.
+_WORD = re.compile(rb"[^\x00-\x3f]{3,}|[\x80-\xff]{2}")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
 
 def encoding_of(body: Buffer) -> str:
-    """As chardet finds it. It judges by language, so it is shown only the distinct cells that are not ASCII."""
-    blocks = _in_whole_lines(slices(body, _SAMPLED_BLOCK_BYTES))
-    lines = (line for block in blocks if not block.isascii() for line in block.splitlines())
-    cells = _CELL.findall(b",".join(islice((line for line in lines if not line.isascii()), _SAMPLED_LINES)))
-    if not (words := b" ".join(dict.fromkeys(cell for cell in cells if not cell.isascii()))):
+    if (sample := _words_in(body)) is None:
         return "utf-8"
     import chardet
 
     found = chardet.detect(
-        words,
+        sample,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
-        exclude_encodings=("utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"),  # with no byte-order mark
+        empty_input_encoding="cp1252",
         prefer_superset=True,
         compat_names=False,
     )
     return found["encoding"] or "utf-8"
+
+
+def _words_in(body: Buffer) -> bytes | None:
+    """chardet judges by language, which a table's numbers would drown. None if all of the table is ASCII."""
+    if b"\0" in (head := bytes(body[:_HEAD_BYTES])) and not head.isascii():
+        return head  # letters of two or four bytes cannot be cut into words
+    blocks = _in_whole_lines(slices(body, _SAMPLED_BLOCK_BYTES))
+    lines = (line for block in blocks if not block.isascii() for line in block.splitlines() if not line.isascii())
+    if not (sample := b"\n".join(islice(lines, _SAMPLED_LINES))):
+        return None
+    words = [word for word in _WORD.findall(sample) if not word.isascii()]
+    first_words = list(dict.fromkeys(filter(bytes.isalpha, _WORD.findall(head))))
+    return b" ".join(dict.fromkeys(words + first_words[:_ASCII_WORDS]))
 
 
 def utf8_blocks(body: Buffer, encoding: str) -> Iterator[bytes]:
@@ -38,10 +50,10 @@ def utf8_blocks(body: Buffer, encoding: str) -> Iterator[bytes]:
         for number, block in enumerate(_in_whole_lines(_recoded(body, encoding))):
             if number == 0:
                 block = block.removeprefix(codecs.BOM_UTF8)
-                _refuse_binary(block[:1024])
+                _refuse_binary(block[:_HEAD_BYTES])
             yield block
     except UnicodeError:
-        _refuse_binary(body[:1024])
+        _refuse_binary(body[:_HEAD_BYTES])
         raise BadInputError(f"The file is not valid {encoding} text. Name its encoding with 'encoding'.") from None
 
 

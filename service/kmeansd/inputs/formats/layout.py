@@ -8,13 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmeansd.errors import BadInputError, counted, quoted
-from kmeansd.inputs.cells import take_rows
-from kmeansd.inputs.column_names import unique_names
-from kmeansd.inputs.header import NO_ROWS, Top
-from kmeansd.inputs.parallel import map_batches
+from kmeansd.inputs.columns.cells import take_rows
+from kmeansd.inputs.columns.names import unique_names
+from kmeansd.inputs.columns.parallel import map_batches
+from kmeansd.inputs.columns.spelling import is_blank, is_number
+from kmeansd.inputs.formats.header import NO_ROWS, Top
+from kmeansd.inputs.formats.totals import drop_totals
 from kmeansd.inputs.source import Table
-from kmeansd.inputs.spelling import is_blank, is_number
-from kmeansd.inputs.totals import drop_totals
 from kmeansd_kernels.arrays import Indices, Numbers
 
 _NAMED = 3

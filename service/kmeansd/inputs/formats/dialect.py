@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 
 from kmeansd.errors import BadInputError
-from kmeansd.inputs.spelling import is_number
+from kmeansd.inputs.columns.spelling import is_number
 
 ONE_COLUMN = "\x1f"  # a delimiter that no text holds
 _CANDIDATES = ("\t", ";", "|", ",", " ")

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmeansd.errors import BadInputError, quoted
-from kmeansd.inputs.column_names import Choice
+from kmeansd.inputs.columns.names import Choice
 from kmeansd.inputs.recipe import Prepared, Recipe
 from kmeansd.inputs.source import Table
 from kmeansd.result import Column

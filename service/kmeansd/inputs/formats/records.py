@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from kmeansd.errors import BadInputError, counted, quoted
 from kmeansd.inputs.body import check_expanded, check_width
-from kmeansd.inputs.column_names import unique_names
+from kmeansd.inputs.columns.names import unique_names
 from kmeansd.inputs.source import Table
 from kmeansd.limits import Limits
 

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmeansd.inputs.measures import measure_columns
-from kmeansd.inputs.numbers import Notation
-from kmeansd.inputs.spelling import is_blank, marks_that_fit
+from kmeansd.inputs.columns.measures import measure_columns
+from kmeansd.inputs.columns.numbers import Notation
+from kmeansd.inputs.columns.spelling import is_blank, marks_that_fit
 from kmeansd_kernels.arrays import Numbers
 
 _LABEL = re.compile(r"(?:(?:grand |sub[- ]?)?totals?|sum|average|mean|median|gesamt|summe|итого|всего|合计|合計):?")

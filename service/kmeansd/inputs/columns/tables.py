@@ -3,17 +3,17 @@
 import numpy as np
 
 from kmeansd.errors import BadInputError, quoted
-from kmeansd.inputs.cells import is_numeric, is_text, sample_text
-from kmeansd.inputs.column_names import Choice, choose, match_model
-from kmeansd.inputs.decimal_marks import choose_marks, marks_by_evidence
-from kmeansd.inputs.features import follow
-from kmeansd.inputs.measures import measure_columns
-from kmeansd.inputs.numbers import Notation, chunks_to_floats
+from kmeansd.inputs.columns.cells import is_numeric, is_text, sample_text
+from kmeansd.inputs.columns.decimal_marks import choose_marks, marks_by_evidence
+from kmeansd.inputs.columns.features import follow
+from kmeansd.inputs.columns.measures import measure_columns
+from kmeansd.inputs.columns.names import Choice, choose, match_model
+from kmeansd.inputs.columns.numbers import Notation, chunks_to_floats
+from kmeansd.inputs.columns.spelling import is_mostly_numbers
+from kmeansd.inputs.columns.survey import survey
+from kmeansd.inputs.columns.vectors import from_vectors, layout_of_vectors, vector_column
 from kmeansd.inputs.recipe import Prepared, Recipe
 from kmeansd.inputs.source import Table
-from kmeansd.inputs.spelling import is_mostly_numbers
-from kmeansd.inputs.survey import survey
-from kmeansd.inputs.vectors import from_vectors, layout_of_vectors, vector_column
 from kmeansd.limits import Limits
 from kmeansd.options import Options
 from kmeansd.result import Column

@@ -8,13 +8,13 @@ import numpy as np
 import pyarrow as pa
 
 from kmeansd.errors import BadInputError, TooLargeError, quoted
-from kmeansd.inputs import column_roles
-from kmeansd.inputs.cells import categories_of, is_text, value_type
-from kmeansd.inputs.measures import Measure
-from kmeansd.inputs.numbers import Notation
+from kmeansd.inputs.columns import roles
+from kmeansd.inputs.columns.cells import categories_of, is_text, value_type
+from kmeansd.inputs.columns.measures import Measure
+from kmeansd.inputs.columns.numbers import Notation
+from kmeansd.inputs.columns.spelling import is_number
 from kmeansd.inputs.recipe import Ingredient
 from kmeansd.inputs.source import Table
-from kmeansd.inputs.spelling import is_number
 from kmeansd.limits import Limits
 from kmeansd.result import Column
 
@@ -71,13 +71,13 @@ class Examiner:
             return finding.left_out("side notes")
         if measure.low == measure.high:
             return finding.left_out("constant")
-        if column_roles.has_several_currencies(self.sample):
+        if roles.has_several_currencies(self.sample):
             finding.warning = f"Column {quoted(self.name)} was left out: its amounts are in several currencies."
-            return finding.left_out(column_roles.MIXED_UNITS)
-        if reason := column_roles.why_not_numbers(self.name, self.place, measure, self.sample, has_header):
+            return finding.left_out(roles.MIXED_UNITS)
+        if reason := roles.why_not_numbers(self.name, self.place, measure, self.sample, has_header):
             return finding.left_out(reason)
         is_unnamed_first = not has_header and self.place == 0 and self.table.cells.num_columns > 2
-        if is_unnamed_first and column_roles.may_be_unnamed_id(measure):
+        if is_unnamed_first and roles.may_be_unnamed_id(measure):
             finding.warning = "The first column has no name, and was used. If it holds ids, name '#0' in 'exclude'."
         return finding
 
@@ -96,8 +96,8 @@ class Examiner:
         if self.is_named:
             finding.ingredient = self._one_hot()
             return finding
-        reason = column_roles.DATE if is_temporal else column_roles.why_not_text(self.name, self.sample)
-        if reason == column_roles.MIXED_UNITS:
+        reason = roles.DATE if is_temporal else roles.why_not_text(self.name, self.sample)
+        if reason == roles.MIXED_UNITS:
             finding.warning = f"Column {quoted(self.name)} was left out: its numbers are in several units."
         return finding.left_out(reason)
 

@@ -5,8 +5,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from kmeansd.inputs.measures import Measure
-from kmeansd.inputs.spelling import CURRENCY_SIGN, is_number
+from kmeansd.inputs.columns.measures import Measure
+from kmeansd.inputs.columns.spelling import CURRENCY_SIGN, is_number
 from kmeansd_kernels.arrays import Floats
 
 ROW_ID = "row id"

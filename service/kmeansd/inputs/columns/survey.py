@@ -3,16 +3,16 @@
 from typing import NamedTuple
 
 from kmeansd.errors import BadInputError, quoted
-from kmeansd.inputs import column_roles
-from kmeansd.inputs.cells import is_numeric, sample_text
-from kmeansd.inputs.column_names import Choice
-from kmeansd.inputs.decimal_marks import choose_marks
-from kmeansd.inputs.findings import Examiner, Finding
-from kmeansd.inputs.measures import Measure, measure_columns
-from kmeansd.inputs.numbers import Notation
+from kmeansd.inputs.columns import roles
+from kmeansd.inputs.columns.cells import is_numeric, sample_text
+from kmeansd.inputs.columns.decimal_marks import choose_marks
+from kmeansd.inputs.columns.findings import Examiner, Finding
+from kmeansd.inputs.columns.measures import Measure, measure_columns
+from kmeansd.inputs.columns.names import Choice
+from kmeansd.inputs.columns.numbers import Notation
+from kmeansd.inputs.columns.spelling import is_mostly_numbers
 from kmeansd.inputs.recipe import Recipe
 from kmeansd.inputs.source import Table
-from kmeansd.inputs.spelling import is_mostly_numbers
 from kmeansd.limits import Limits
 from kmeansd.result import Column
 
@@ -31,7 +31,7 @@ def survey(table: Table, choice: Choice, decimal: str | None, limits: Limits) ->
     samples = sample_text(table.cells, names)
     notations, warnings = _notations(table, samples, choice, decimal)
     measures = measure_columns(table.cells, notations)
-    ours, findings = column_roles.earlier_results(names), []
+    ours, findings = roles.earlier_results(names), []
     for place, name in enumerate(names):
         column = Examiner(table, place, name, samples.get(name, []), name in (choice.columns or ()), limits)
         finding = column.as_numbers(measures[name], notations[name]) if name in measures else column.as_text()
@@ -53,7 +53,7 @@ def _notations(
     table: Table, samples: dict[str, list[str]], choice: Choice, decimal: str | None
 ) -> tuple[dict[str, Notation], list[str]]:
     """Of the columns that seem to hold numbers, with warnings. Their units are taken off `samples`."""
-    units = {name: unit for name, cells in samples.items() if (unit := column_roles.shared_unit(cells))}
+    units = {name: unit for name, cells in samples.items() if (unit := roles.shared_unit(cells))}
     samples |= {name: [cell.removesuffix(unit).rstrip() for cell in samples[name]] for name, unit in units.items()}
     texts = {name: cells for name, cells in samples.items() if is_mostly_numbers(cells)}
     wanted = {name: cells for name, cells in texts.items() if not choice.reason_against(name) or name == choice.weights}

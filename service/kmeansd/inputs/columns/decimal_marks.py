@@ -5,7 +5,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from kmeansd.errors import BadInputError, quoted
-from kmeansd.inputs.spelling import OTHER_MARK, marks_that_fit
+from kmeansd.inputs.columns.spelling import OTHER_MARK, marks_that_fit
 
 _CLEAR_LEAD = 3
 _MARK = re.compile(r"\d[.,]\d{3}")

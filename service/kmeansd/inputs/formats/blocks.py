@@ -11,9 +11,9 @@ import pyarrow.csv
 
 from kmeansd.errors import BadInputError, counted
 from kmeansd.inputs.body import check_expanded
-from kmeansd.inputs.cells import as_grid
-from kmeansd.inputs.dialect import is_closed, split_lines, unclosed_quote
-from kmeansd.inputs.spelling import is_number
+from kmeansd.inputs.columns.cells import as_grid
+from kmeansd.inputs.columns.spelling import is_number
+from kmeansd.inputs.formats.dialect import is_closed, split_lines, unclosed_quote
 from kmeansd.limits import Limits
 from kmeansd_kernels.arrays import Indices, Numbers
 from kmeansd_kernels.watch import Watch
