@@ -12,8 +12,8 @@ _BLOCK_BYTES = 2**22
 _HEAD_BYTES = 1024
 _SAMPLED_LINES, _SAMPLED_BLOCK_BYTES = 200, 2**18
 _ASCII_WORDS = 12  # enough to tell the language of a "Café", too few to drown a Greek heading
-# Not a lone £ or €, which is in no language and looks like a letter in many.
-_WORD = re.compile(rb"[^\x00-\x3f]{3,}|[\x80-\xff]{2}")
+_WORD = re.compile(rb"[^\x00-\x3f]+")
+_SYMBOL = re.compile(rb"[\x40-\x7f]?[\x80-\xff]|[\x80-\xff][\x40-\x7f]")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
 
@@ -41,7 +41,9 @@ def _words_in(body: Buffer) -> bytes | None:
     if not (sample := b"\n".join(islice(lines, _SAMPLED_LINES))):
         return None
     words = [word for word in _WORD.findall(sample) if not word.isascii()]
-    first_words = list(dict.fromkeys(filter(bytes.isalpha, _WORD.findall(head))))
+    if all(map(_SYMBOL.fullmatch, words)):
+        return b""  # a lone £ or °C is in no language, and looks like a letter in many
+    first_words = list(dict.fromkeys(word for word in _WORD.findall(head) if word.isalpha() and len(word) > 2))
     return b" ".join(dict.fromkeys(words + first_words[:_ASCII_WORDS]))
 
 
