@@ -1,6 +1,6 @@
-"""Everything to run on a machine with a GPU: the back-end suite, then times beside peers, then a sweep of tile sizes.
+"""Everything to run on a machine with a GPU: the back-end suite, times beside peers, whole fits, and tile sizes.
 
-    PYTHONPATH=kernels python -m benchmarks.gpu [tests] [peers] [tiles] [--minutes 7.5]
+    PYTHONPATH=kernels python -m benchmarks.gpu [tests] [peers] [fits] [tiles] [--minutes 7.5]
 
 It needs NumPy, Numba, CuPy, Triton and pytest. PyTorch and flash-kmeans are timed where they are installed. Every
 side starts with its rows on the device and makes 25 iterations from one start; flash-kmeans gets float16, its fastest.
@@ -19,29 +19,34 @@ from unittest import mock
 
 import numpy as np
 
+from kmeansd_kernels import engine
 from kmeansd_kernels.backends import devices
 from kmeansd_kernels.backends.gpu import tiles
 from kmeansd_kernels.backends.gpu.card import Tile
-from kmeansd_kernels.backends.means import cluster_means
+from kmeansd_kernels.plan import Plan
 from kmeansd_kernels.survey import survey_points
 from kmeansd_kernels.watch import Watch
 
 SHAPES = [(10_000_000, 3, 256), (10_000_000, 32, 64), (1_000_000, 128, 1024), (2_000_000, 768, 4096)]
-SPREADS = {"mixture": 2.0, "noise": 0.0}  # on noise, bounds skip next to nothing
+FITS = [(100_000, 16, 10), (1_000_000, 16, 10), (100_000, 128, 100), (200_000, 64, 1024), *SHAPES]
+DATA = ["mixture", "overlapping", "noise"]
 ITERATIONS = 25
-STAGES = ["tests", "peers", "tiles"]
+STAGES = ["tests", "peers", "fits", "tiles"]
 
 
-def generate(count, width, k, spread):
-    values = np.empty((count, width), np.float32)
-    middles = np.random.default_rng(0).normal(0, spread, (k, width)).astype(np.float32)
+def generate(count, width, k, data):
+    """A mixture has k separate groups. Overlapping ones differ much in size, and their columns fall in variance."""
+    values, rng = np.empty((count, width), np.float32), np.random.default_rng(0)
+    middles = rng.normal(0, {"mixture": 2, "overlapping": 0.7, "noise": 0}[data], (k, width)).astype(np.float32)
+    skew, falling = (3, np.arange(1, width + 1, dtype=np.float32) ** -0.4) if data == "overlapping" else (1, 1)
 
     def fill(part, rng):
         rng.standard_normal(dtype=np.float32, out=part)
-        part += middles[rng.integers(k, size=len(part))]
+        part += middles[(rng.random(len(part)) ** skew * k).astype(int)]
+        part *= falling
 
     with ThreadPoolExecutor() as threads:
-        list(threads.map(fill, np.array_split(values, 64), np.random.default_rng(1).spawn(64)))
+        list(threads.map(fill, np.array_split(values, 256), rng.spawn(256)))
     return survey_points(values, None, "none", False, Watch())[0]
 
 
@@ -57,7 +62,7 @@ def best_of(run, prepare=lambda: None, runs=3):
 
 
 def measure_ceilings(xp, side=8192):
-    """Bytes a second in a copy, and operations a second in cuBLAS, for float32 and for float16."""
+    """Bytes a second through memory, and operations a second in cuBLAS, for float32 and for float16."""
 
     def rate(amount, operation):
         def run(_):
@@ -70,7 +75,7 @@ def measure_ceilings(xp, side=8192):
     singles = xp.asarray(np.random.default_rng(0).standard_normal((side, side), np.float32))
     halves = singles.astype(np.float16)
     products = [rate(2 * side**3, lambda each=each: each.dot(each)) for each in (singles, halves)]
-    return rate(2 * singles.nbytes, singles.copy), *products
+    return rate(2 * singles.nbytes, lambda: singles + singles), *products
 
 
 def least_seconds(ceilings, count, width, k):
@@ -82,9 +87,12 @@ def least_seconds(ceilings, count, width, k):
 
 
 def iterate(rows, centers):
+    """With no stop rule, so that every side makes all its iterations."""
+    rows.assign(centers)
+    walk = rows.walk(spherical=False)
     for _ in range(ITERATIONS):
-        centers, _ = cluster_means(centers, rows.assign(centers), False)
-    return centers
+        walk.move()
+    return walk.position()[0]
 
 
 def full_pass_seconds(rows, centers):
@@ -129,35 +137,44 @@ PEERS = {"torch": by_pytorch, "flash_kmeans": by_flash_kmeans}
 
 
 def compare(backend, ceilings, shape, data):
-    points = generate(*shape, SPREADS[data])
-    start = points.take(slice(shape[2]))
-    loading, rows = best_of(lambda _: backend.load(points, 2, Watch()), runs=1)
+    points = generate(*shape, data)
+    start, rows = points.take(slice(shape[2])), backend.load(points, 2, Watch())
 
     def inertia_of(centers):
         rows.assign(centers)
         return rows.measure().squared.sum()
 
-    seconds, centers = best_of(lambda fresh: iterate(fresh, start), lambda: backend.load(points, 2, Watch()))
-    inertia, full_pass = inertia_of(centers), full_pass_seconds(rows, centers)
-    print(f"{describe(shape)}, {data}: {seconds:.4f} s, after {loading:.3f} s to upload")
-    print(f"  a full pass: {full_pass * 1e3:.2f} ms, {least_seconds(ceilings, *shape) / full_pass:.0%} of the ceiling")
+    def fresh_rows():
+        fresh = rows.subset(np.arange(shape[0]), None)
+        fresh.gaps_to(start[0])[:1].get()  # wait for the copy
+        return fresh
+
+    seconds, centers = best_of(lambda fresh: iterate(fresh, start), fresh_rows)
+    inertia, share = inertia_of(centers), least_seconds(ceilings, *shape) / full_pass_seconds(rows, centers)
+    cells = [describe(shape), data, f"{seconds * 1e3:.1f} ms", f"{share:.0%}"]
     for name, peer in PEERS.items():
         if find_spec(name) is None:
-            print(f"  {name}: not installed")
+            cells.append("not installed")
             continue
-        try:
-            theirs, centers = peer(points.values, start)
-        except Exception as error:
-            print(f"  {name}: failed, {error!r:.150}")
-        else:
-            print(
-                f"  {name}: {theirs:.4f} s, {theirs / seconds:.2f}× ours, inertia {inertia_of(centers) / inertia:.4f}×"
-            )
+        theirs, centers = peer(points.values, start)
+        cells.append(f"{theirs / seconds:.1f}× ({inertia_of(centers) / inertia - 1:+.2%})")
         sys.modules["torch"].cuda.empty_cache()
+    print("|", " | ".join(cells), "|")
+
+
+def time_fits(shape):
+    """The default fit, from an array on the host to labels on the host."""
+    values, cells = generate(*shape, "overlapping").values, [describe(shape)]
+    for device in ["gpu", "cpu", "auto"]:
+        plan = Plan(k=shape[2], device=device)
+        runs = 1 if device == "auto" or (device == "cpu" and values.size > 1e9) else 3
+        seconds, fit = best_of(lambda _, plan=plan: engine.cluster(values, plan), runs=runs)
+        cells.append(fit.device if device == "auto" else f"{seconds:.3f} s")
+    print("|", " | ".join(cells), "|")
 
 
 def other_tiles(shipped, width):
-    if not shipped.centers:
+    if width <= tiles.MOST_DIRECT_COLUMNS:
         return [shipped._replace(rows=rows, warps=warps) for rows, warps in [(256, 4), (1024, 4), (1024, 8)]]
     sizes = [(64, 64, 4), (64, 128, 4), (128, 64, 4), (128, 128, 4), (128, 128, 8), (128, 256, 8), (256, 128, 8)]
     depths = [2, 3] if width <= shipped.columns else [3, 4]
@@ -166,7 +183,7 @@ def other_tiles(shipped, width):
 
 
 def sweep(backend, shape, has_time):
-    points = generate(*shape, SPREADS["mixture"])
+    points = generate(*shape, "mixture")
     centers, shipped = points.take(slice(shape[2])), tiles.for_filter(backend.card, points.width)
     whole, everything = backend.load(points, 2, Watch()), np.arange(min(points.count, (1 << 27) // points.width))
     print(f"{describe(shape)}: a full pass over {len(everything):,} rows, the shipped tile first")
@@ -204,7 +221,7 @@ def before(deadline, work):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("stages", nargs="*", default=STAGES, help="all three, unless some are named")
+    parser.add_argument("stages", nargs="*", default=STAGES, help="all four, unless some are named")
     parser.add_argument("--minutes", type=float, default=7.5)
     arguments = parser.parse_args()
     if unknown := set(arguments.stages) - set(STAGES):
@@ -219,9 +236,15 @@ def main():
     if "peers" in arguments.stages:
         ceilings = measure_ceilings(found.cupy)
         print("Ceilings: {:.2f} TB/s; TFLOP/s: {:.0f} in float32, {:.0f} in float16".format(*np.divide(ceilings, 1e12)))
-        for data, shape in ((data, shape) for data in SPREADS for shape in SHAPES):
+        print("| Shape | Data | kmeansd | Full pass, of the ceiling |", *(f"{name} (inertia) |" for name in PEERS))
+        for data, shape in ((data, shape) for data in DATA for shape in SHAPES):
             if has_time(f"{describe(shape)}, {data}"):
                 compare(found.backend, ceilings, shape, data)
+    if "fits" in arguments.stages:
+        print("| Shape | GPU | CPU | `auto` chooses |")
+        for shape in FITS:
+            if has_time(f"fits of {describe(shape)}"):
+                time_fits(shape)
     for shape in SHAPES if "tiles" in arguments.stages else []:
         if has_time(f"tiles for {describe(shape)}"):
             sweep(found.backend, shape, has_time)

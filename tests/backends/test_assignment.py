@@ -114,6 +114,14 @@ def test_near_ties_are_decided_in_float64(load, width):
         referee.assign(centers + nudge * across)
 
 
+@pytest.mark.parametrize(("width", "k"), [(3, 30), (24, 200), (130, 300)])
+def test_near_ties_among_two_to_four_centres_anywhere_in_the_list(load, width, k):
+    rng = np.random.default_rng(5)
+    sites = rng.normal(size=(k // 2, width))
+    centers = sites[rng.integers(len(sites), size=k)] + rng.normal(scale=1e-5, size=(k, width))
+    load(sites + rng.normal(scale=0.05, size=sites.shape)).assign(centers)
+
+
 @pytest.mark.parametrize(("width", "apart"), [(2, 1e-3), (16, 0.2), (16, 0.05)])
 def test_near_ties_where_every_column_rounds_the_same_way(load, width, apart):
     """With equal columns, rounding errors add up to their bound, where in other data they mostly cancel."""

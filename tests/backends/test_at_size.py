@@ -9,12 +9,11 @@ from kmeansd_kernels.watch import Watch
 from tests.backends.reference import blobs, make_points
 
 cupy = pytest.importorskip("cupy")
-pytestmark = [
-    pytest.mark.skipif(not cupy.is_available(), reason="needs a real GPU"),
-    pytest.mark.parametrize("backend", ["triton", "streamed"], indirect=True),
-]
+pytestmark = pytest.mark.skipif(not cupy.is_available(), reason="needs a real GPU")
+resident_or_streamed = pytest.mark.parametrize("backend", ["triton", "streamed"], indirect=True)
 
 
+@resident_or_streamed
 @pytest.mark.parametrize(("count", "width", "k"), [(3_000_000, 3, 200), (300_000, 100, 500), (40_000, 500, 1100)])
 def test_many_rows_agree_with_the_cpu(backend, count, width, k):
     points, exact = make_points(blobs(count, width, 20).astype(np.float32))
@@ -28,6 +27,26 @@ def test_many_rows_agree_with_the_cpu(backend, count, width, k):
         centers = found.sums / np.maximum(found.weights, 1)[:, None]
 
 
+@pytest.mark.parametrize("backend", ["triton"], indirect=True)
+@pytest.mark.parametrize("seed", range(16))
+def test_a_walk_agrees_with_the_cpu_on_any_data(backend, seed):
+    rng = np.random.default_rng(seed)
+    width, k = [2, 5, 8, 17, 64, 100, 200, 700][seed % 8], int(rng.integers(2, 600))
+    values = blobs(4_000_000 // (width + 20), width, k // 3 + 1, seed, 10 ** rng.uniform(-2, 1))
+    values = [values, values * rng.pareto(1.5, (len(values), 1)), (values * 3).round(), np.exp(values / 4)][seed // 4]
+    weights = rng.integers(3, size=len(values)).astype(float) if seed % 3 == 0 else None
+    points, exact = make_points(values.astype([np.float32, np.float64][seed % 2]), weights)
+    ours, theirs = (each.load(points, 2, Watch()) for each in (backend, CpuBackend()))
+    ours.assign(exact[:k])
+    walk = ours.walk(spherical=False)
+    for _ in range(12):
+        walk.move()
+        centers, totals = walk.position()
+        np.testing.assert_array_equal(totals.weights, theirs.assign(centers).weights)
+        np.testing.assert_array_equal(ours.labels(), theirs.labels())
+
+
+@resident_or_streamed
 def test_more_than_2_to_the_31_values(backend):
     values = np.zeros((2**24 + 100, 128), np.uint8)
     values[-50:] = 3

@@ -14,6 +14,7 @@ PLANS = {
     "medians": Plan(k=3, algorithm="medians", metric="manhattan", max_iter=2),
     "batch": Plan(k=3, algorithm="batch", scale="standard", max_iter=3, distances=True),
     "sampled": Plan(k=3, algorithm="sampled", metric="cosine", init="rows", sample_rate=0.5, max_iter=3),
+    "cosine": Plan(k=4, algorithm="batch", metric="cosine", init="rows", max_iter=3, history=True),
     "auto": Plan(k=3, max_iter=2),
     "k=auto": Plan(k_max=3, algorithm="batch", max_iter=2),
     "an empty cluster": Plan(algorithm="batch", init=np.outer([-1, 1, 500], np.ones(10)), max_iter=3),
@@ -36,6 +37,17 @@ def test_a_fit_is_the_same_as_on_the_plain_back_end(backend, use, name):
     np.testing.assert_array_equal(found.labels, expected.labels)
     np.testing.assert_allclose(found.centers, expected.centers, rtol=1e-9)
     assert found.inertia == pytest.approx(expected.inertia, rel=1e-9)
+    assert (found.iterations, found.stopped) == (expected.iterations, expected.stopped)
+
+
+@pytest.mark.parametrize(("empty", "sizes"), [("reseed", [1, 2, 3]), ("keep", [0, 3, 3]), ("drop", [3, 3])])
+def test_a_cluster_that_empties_midway(backend, use, empty, sizes):
+    """The middle centre starts with a row on each side, and loses both once the outer ones have moved in."""
+    values = np.array([-1.3, -1.2, -1, 1, 1.2, 1.5])[:, None]
+    use(backend)
+    fit = engine.cluster(values, Plan(algorithm="batch", init=np.array([[-2.2], [0], [2.2]]), empty=empty))
+    assert sorted(fit.sizes) == sizes
+    np.testing.assert_array_equal(fit.labels, gaps_between(values, fit.centers, 2).argmin(axis=1))
 
 
 def test_hundreds_of_clusters_are_numbered_alike(use):

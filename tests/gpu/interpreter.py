@@ -57,7 +57,10 @@ class Function:
         self.parameters = re.findall(rf"\.param \.\w(\d+)( \.ptr)?[^\n]* {self.name}_param_\d+", compiled.asm["ptx"])
         self.threads = int(re.search(r"\.reqntid (\d+)", compiled.asm["ptx"])[1])
 
-    def __call__(self, grid, block, arguments, shared):
+    def __call__(self, *launch):
+        self.device.queue(lambda: self._run(*launch))
+
+    def _run(self, grid, block, arguments, shared):
         metadata, source = self.compiled.metadata, self.compiled.src
         assert block == (self.threads,)
         assert metadata.shared <= shared <= self.shared_limit

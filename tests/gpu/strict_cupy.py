@@ -8,6 +8,7 @@ import inspect
 import re
 import threading
 import weakref
+from functools import partial
 from types import ModuleType, SimpleNamespace
 
 import cupy as real
@@ -75,12 +76,15 @@ class DeviceArray:
         self.host[unwrap(index)] = unwrap(value)
 
     def get(self, out=None):
-        self.device.waits += 1
+        self.device.wait()
         if out is None:
             return self.host.copy()
         assert (out.shape, out.dtype) == (self.shape, self.dtype)
         out[...] = self.host
         return out
+
+    def fill(self, value):
+        self.device.queue(partial(self.host.fill, value))
 
     def set(self, array):
         assert (type(array), array.shape, array.dtype) == (np.ndarray, self.shape, self.dtype)
@@ -107,11 +111,29 @@ for _kind in [int, float, bool]:
 
 
 class Stream:
-    def __init__(self, **keywords):
+    """While it captures, the thread's launches and fills are kept for the graph, and nothing else may be done."""
+
+    def __init__(self, device, **keywords):
         check_keywords(real.cuda.Stream.__init__, keywords)
+        self.device = device
 
     def use(self):
         return self
+
+    __enter__ = use
+
+    def __exit__(self, *_):
+        pass
+
+    def synchronize(self):
+        self.device.wait()
+
+    def begin_capture(self):
+        self.device.captured[threading.get_ident()] = []
+
+    def end_capture(self):
+        work = self.device.captured.pop(threading.get_ident())
+        return _like(real.cuda.Graph, launch=lambda: [each() for each in work])
 
 
 class StrictCupy(ModuleType):
@@ -121,11 +143,13 @@ class StrictCupy(ModuleType):
         self.capability, self.memory, self.dry = capability, memory, dry
         self.used = self.waits = self.uploaded = self.accesses = 0
         self.kernels = []  # every one that has been loaded
+        self.captured = {}  # by thread
         self._accounts = threading.RLock()
         self.cuda = _like(
             real.cuda,
             Module=lambda: Module(self),
-            Stream=Stream,
+            Stream=partial(Stream, self),
+            get_current_stream=partial(Stream, self),
             alloc_pinned_memory=lambda size: bytearray(b"\xa5" * (size + 512)),
             driver=_like(real.cuda.driver, funcSetAttribute=self._set_attribute),
             runtime=_like(
@@ -139,6 +163,16 @@ class StrictCupy(ModuleType):
 
     def __getattr__(self, name):
         return self.lift(getattr(np, name), getattr(real, name))
+
+    def queue(self, work):
+        if threading.get_ident() in self.captured:
+            self.captured[threading.get_ident()].append(work)
+        else:
+            work()
+
+    def wait(self):
+        assert threading.get_ident() not in self.captured, "A capturing stream was waited for"
+        self.waits += 1
 
     def lift(self, function, model):
         def lifted(*arguments, **keywords):
@@ -162,6 +196,7 @@ class StrictCupy(ModuleType):
         return _like(real.cuda.MemoryPool, free_bytes=lambda: 0, free_all_blocks=lambda: None)
 
     def charge(self, host):
+        assert threading.get_ident() not in self.captured, "A graph would point to memory that it does not own"
         with self._accounts:
             if self.used + host.nbytes > self.memory:
                 raise real.cuda.memory.OutOfMemoryError(host.nbytes, self.used)

@@ -24,7 +24,7 @@ def backend(request):
 
 def test_the_filter_for_many_columns_is_pipelined_on_tensor_cores(backend):
     device = backend.card.xp
-    filters = [each for each in device.kernels if each.name in ("nearest_by_products", "draw_up_shortlists")]
+    filters = [each for each in device.kernels if each.name in ("find_leaders", "draw_up_shortlists")]
     assert len(filters) == 6
     for kernel in filters:
         assert TENSOR_CORE_INSTRUCTION[device.capability] in kernel.compiled.asm["ptx"]

@@ -82,7 +82,8 @@ def test_an_old_card_runs_plain_cupy_when_asked(machine):
 
 
 def test_kernels_that_give_wrong_answers_are_not_used(machine, monkeypatch):
-    monkeypatch.setattr(filters.TensorFilter, "_recheck", lambda *_: None)
+    steps = filters.TensorFilter._steps
+    monkeypatch.setattr(filters.TensorFilter, "_steps", lambda *given: steps(*given)[:-1])  # near ties go unsettled
     report = machine(StrictCupy(), cases=[(20, "float16", 70, 2)])
     assert report["backend"] == "cupy"
     assert "wrong labels on 20 columns" in report["reason"]

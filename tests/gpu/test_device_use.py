@@ -6,13 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from kmeansd_kernels.backends import copying
 from kmeansd_kernels.backends.gpu import tiles
 from kmeansd_kernels.backends.gpu.backend import GpuBackend
 from kmeansd_kernels.backends.gpu.card import Card
-from kmeansd_kernels.backends.gpu.kernels.access import RowList
+from kmeansd_kernels.backends.gpu.kernels.access import Labelling, RowList
+from kmeansd_kernels.backends.gpu.kernels.differences import label_by_differences
 from kmeansd_kernels.backends.gpu.kernels.exact import scan_centers
-from kmeansd_kernels.backends.gpu.kernels.nearest import nearest_by_differences, nearest_by_products
-from kmeansd_kernels.backends.gpu.kernels.sketch import Scores, Sketch
+from kmeansd_kernels.backends.gpu.kernels.products import find_leaders
+from kmeansd_kernels.backends.gpu.kernels.ranking import SCORE_BITS, Leaders
+from kmeansd_kernels.backends.gpu.kernels.sketch import Precision, Sketch
 from kmeansd_kernels.backends.gpu.transfer import unscaled_points
 from kmeansd_kernels.watch import Watch
 from tests.backends.reference import Referee, blobs, make_points
@@ -46,6 +49,20 @@ def test_an_iteration_waits_once_and_uploads_only_its_centres(width):
 
 
 @either_width
+def test_a_step_of_a_walk_waits_once_and_uploads_nothing(width):
+    device = StrictCupy()
+    referee = load(device, blobs(300, width, 4))
+    referee.assign(referee.exact[:4])
+    assert list(counted(device, referee.rows.walk(spherical=False).move)[:2]) == [1, 0]
+
+
+def test_a_large_upload_arrives_whole(monkeypatch):
+    monkeypatch.setattr(copying, "PIECE_VALUES", 50)
+    values = np.arange(1001 * 3, dtype=np.int16).reshape(-1, 3)
+    np.testing.assert_array_equal(copying.upload(StrictCupy(), values, Watch(), np.float32).get(), values)
+
+
+@either_width
 def test_settled_rows_are_not_read(width):
     device = StrictCupy()
     referee = load(device, blobs(1000, width, 3, spread=0.01))
@@ -64,7 +81,7 @@ def test_near_ties_are_rechecked_against_a_shortlist_and_not_every_centre():
 
 
 def test_programs_stride_when_there_are_more_tiles_than_programs():
-    referee = load(StrictCupy(), blobs(17_000, 2, 3).astype(np.float32))
+    referee = load(StrictCupy(), blobs(34_000, 2, 3).astype(np.float32))
     referee.lloyd(referee.exact[:3], 2)
 
 
@@ -113,27 +130,34 @@ class TestOffsetsPast32Bits:
         matrix = np.zeros((count, width), dtype)
         matrix[-1] = 1
         listed = RowList(*(device.asarray(np.array([each], np.int32)) for each in (count - 1, 1)))
-        return device, DeviceArray(device, matrix), listed, device.zeros(count, np.int32)
+        labels, former, moved = (device.zeros(count, np.int32) for _ in range(3))
+        counters = [device.zeros(1, np.int32) for _ in range(3)]
+        labelling = Labelling(
+            labels, device.zeros(count, np.float32), former, RowList(moved, counters[0]), *counters[1:]
+        )
+        return device, DeviceArray(device, matrix), listed, labelling
 
     def test_in_the_points(self):
-        device, matrix, listed, labels = self.far_row(16, np.float16)
+        device, matrix, listed, labelling = self.far_row(16, np.float16)
         card, by_column = Card(device), device.asarray(np.tile([0.0, 1.0], (16, 1)))
-        state = labels, device.zeros(len(matrix), np.float32), device.zeros(1, np.int32)
-        card.launch(scan_centers, tiles.SCAN, 1, unscaled_points(card, matrix), listed, by_column, 2, 2, 1.0, *state)
-        assert int(labels[-1]) == 1
+        card.launch(scan_centers, tiles.SCAN, 1, unscaled_points(card, matrix), listed, by_column, 2, 2, 1.0, labelling)
+        assert int(labelling.labels[-1]) == 1
 
     @pytest.mark.parametrize(("width", "dtype"), [(8, np.float32), (64, np.float16)])
     def test_in_the_sketch(self, width, dtype):
-        device, matrix, listed, labels = self.far_row(width, dtype)
-        card, spare = Card(device), device.zeros(4, np.float32)
-        cells = np.arange(64, dtype=dtype)[:, None] / 4 * np.ones(width, dtype)
+        device, matrix, listed, labelling = self.far_row(width, dtype)
+        card, zeros = Card(device), device.zeros(len(matrix), np.float32)
+        cells = np.arange(256, dtype=dtype)[:, None] / 4 * np.ones(width, dtype)
         squares = (cells.astype(np.float32) ** 2).sum(axis=1)
-        rows = Sketch(matrix, device.zeros(len(matrix), np.float32), spare, spare, len(matrix))
+        rows = Sketch(matrix, device.zeros(len(matrix), np.float32), zeros, zeros, len(matrix))
         rows.squares[-1] = width
-        centers = Sketch(device.asarray(cells), device.asarray(squares), spare, spare, 64)
-        tile, given, results = tiles.for_filter(card, width), (listed, rows, centers, 8), (labels, Scores(spare, spare))
+        centers = Sketch(device.asarray(cells), device.asarray(squares), zeros, zeros, len(cells))
+        tile, given = tiles.for_filter(card, width), (listed, rows, centers, 8)
         if dtype is np.float32:
-            card.launch(nearest_by_differences, tile, 1, *given, *results, STRIDE=width)
+            exact = Precision(*np.zeros(len(Precision._fields), np.float32))
+            card.launch(label_by_differences, tile, 1, *given, exact, labelling, listed, STRIDE=width)
+            assert int(labelling.labels[-1]) == 4
         else:
-            card.launch(nearest_by_products, tile, 1, *given, 1, *results, ONE_STEP=True)
-        assert int(labels[-1]) == 4
+            leaders = Leaders(labelling.labels, labelling.former, zeros, zeros, zeros)
+            card.launch(find_leaders, tile, 1, *given, 1, SCORE_BITS.value, leaders, ONE_STEP=True)
+            assert int(leaders.label[0]) == 4

@@ -15,7 +15,7 @@ def test_the_comparison_runs(monkeypatch, capsys):
     monkeypatch.setattr(gpu, "PEERS", {"an_absent_peer": None})
     device = StrictCupy()
     gpu.compare(GpuBackend(device), gpu.measure_ceilings(device, side=32), SHAPE, "mixture")
-    assert re.search(r"k=4, mixture: [\d.]+ s.*of the ceiling.*not installed", capsys.readouterr().out, re.DOTALL)
+    assert re.search(r"k=4 \| mixture \| [\d.]+ ms \| \d+% \| not installed", capsys.readouterr().out)
 
 
 def test_the_sweep_times_tiles_that_fit_and_reports_those_that_do_not(monkeypatch, capsys):

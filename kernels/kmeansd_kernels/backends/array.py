@@ -8,9 +8,9 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
+from kmeansd_kernels.arrays import Floats, Indices, Labels
+from kmeansd_kernels.backends.copying import upload
 from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Totals
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
@@ -26,16 +26,6 @@ def spans(count: int, values_per_row: int, watch: Watch) -> Iterator[slice]:
         yield slice(start, start + step)
 
 
-def upload(xp: ModuleType, array: Numbers, watch: Watch, dtype: DTypeLike = np.float64) -> DeviceArray:
-    """In pieces, because `cupy.asarray` would take page-locked host memory for the whole array, and keep it."""
-    if xp is np:
-        return array
-    placed = xp.empty(array.shape, dtype)
-    for span in spans(len(array), array[0].size, watch):
-        placed[span].set(np.asarray(array[span], dtype))
-    return placed
-
-
 def stored_type(points: Points) -> np.dtype[Any]:
     """The narrowest float that converts to float64 just as the values do."""
     return np.promote_types(points.values.dtype, np.float16)
@@ -44,10 +34,12 @@ def stored_type(points: Points) -> np.dtype[Any]:
 class ArrayGaps(Rows):
     """Whatever follows from each row's gap and weight, once a subclass can work out gaps."""
 
-    def __init__(self, points: Points, norm: int, watch: Watch, xp: ModuleType, weights: DeviceArray | None) -> None:
-        super().__init__(points, norm, watch)
+    xp: ModuleType
+    _weights: DeviceArray
+
+    def _live_on(self, xp: ModuleType, count: int, weights: DeviceArray | None) -> None:
         self.xp = xp
-        self._weights = xp.broadcast_to(xp.ones(1), (points.count,)) if weights is None else weights
+        self._weights = xp.broadcast_to(xp.ones(1), (count,)) if weights is None else weights
 
     @abstractmethod
     def assigned_gaps(self) -> DeviceArray:
@@ -58,7 +50,7 @@ class ArrayGaps(Rows):
 
     @cached_property
     def gaps(self) -> DeviceArray:
-        return self.xp.full(self.points.count, math.inf)
+        return self.xp.full(len(self._weights), math.inf)
 
     def distances(self) -> Floats:
         gaps = self.assigned_gaps()
@@ -66,7 +58,7 @@ class ArrayGaps(Rows):
         return distances
 
     def reset_gaps(self, assigned: bool) -> float:
-        self.gaps = self.assigned_gaps() if assigned else self.xp.full(self.points.count, math.inf)
+        self.gaps = self.assigned_gaps() if assigned else self.xp.full(len(self._weights), math.inf)
         return self._total_cost() if assigned else math.inf
 
     def add_center(self, center: Floats) -> float:
@@ -117,7 +109,8 @@ class ArrayBackend(Backend):
 
 class ArrayRows(ArrayGaps):
     def __init__(self, points: Points, norm: int, watch: Watch, xp: ModuleType = np) -> None:
-        super().__init__(points, norm, watch, xp, None if points.weights is None else upload(xp, points.weights, watch))
+        super().__init__(points, norm, watch)
+        self._live_on(xp, points.count, None if points.weights is None else upload(xp, points.weights, watch))
         self._values = upload(xp, points.values, watch, stored_type(points))
         self._offset, self._gain = xp.asarray(points.offset), xp.asarray(points.gain)
         self._row_gain = None if points.row_gain is None else upload(xp, points.row_gain, watch)

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends.array import ArrayBackend
-from kmeansd_kernels.backends.interface import Backend
+from kmeansd_kernels.backends.interface import Backend, Rows
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
 
@@ -52,6 +53,15 @@ def answers(backend: Backend, width: int, dtype: str, k: int, norm: int) -> Iter
         yield "draws", rows.draw(rng.random(4))
         yield "farthest row", rows.farthest()
         yield "sample sums", rows.sample_totals(rng.integers(ROWS, size=9), centers[:3]).sums
+        yield "means", _walked(rows, centers)
+
+
+def _walked(rows: Rows, centers: Floats) -> Floats:
+    totals = rows.assign(centers)
+    if walk := rows.walk(spherical=False):
+        walk.move()
+        return walk.position()[0]
+    return np.divide(totals.sums, totals.weights[:, None], out=centers.copy(), where=totals.weights[:, None] > 0)
 
 
 def _random_points(rng: np.random.Generator, width: int, dtype: str) -> Points:

@@ -1,16 +1,17 @@
 """One set of rows on the device, followed from each set of centres to the next."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends.gpu import tiles
-from kmeansd_kernels.backends.gpu.card import Card
+from kmeansd_kernels.backends.gpu.card import Card, Launch
 from kmeansd_kernels.backends.gpu.filters import Frame, Worksheet, make_filter
-from kmeansd_kernels.backends.gpu.kernels.access import DevicePoints, RowList
+from kmeansd_kernels.backends.gpu.kernels.access import DevicePoints, Labelling, RowList
 from kmeansd_kernels.backends.gpu.kernels.exact import scan_centers
-from kmeansd_kernels.backends.gpu.kernels.margins import list_unsettled, measure_drifts
+from kmeansd_kernels.backends.gpu.kernels.margins import Centers, advance_centers, list_unsettled
 from kmeansd_kernels.backends.gpu.tally import Extent, Tally
 from kmeansd_kernels.backends.gpu.transfer import unscaled_points
 from kmeansd_kernels.backends.interface import Totals
@@ -29,46 +30,44 @@ class Setting(NamedTuple):
 class Assignment:
     def __init__(self, setting: Setting, points: DevicePoints) -> None:
         self._setting, self._points = setting, points
-        card, xp = setting.card, setting.card.xp
-        self._filter = make_filter(card, points, setting.frame) if setting.norm == 2 else None
+        xp, count = setting.card.xp, points.length
+        self._filter = make_filter(setting.card, points, setting.frame) if setting.norm == 2 else None
         # One array, to be cleared in one call; each counter has a row, to be aligned as kernels expect.
-        self._counters = xp.zeros((7, 4), np.int32)
-        *lengths, tied, longest, widest = (counter[:1] for counter in self._counters)
-        self._widest_drift = widest.view(np.float32)
-        self._moved, *lists = (RowList(xp.empty(points.length, np.int32), length) for length in lengths)
-        self.labels, self._former = xp.empty(points.length, np.int32), xp.empty(points.length, np.int32)
-        margins = xp.zeros(points.length, np.float32)
-        unsettled, doubtful, undecided = lists
-        self._sheet = Worksheet(self.labels, margins, unsettled, doubtful, undecided, tied, longest.view(np.float32))
-        self.centers = unscaled_points(card, xp.empty((0, points.width)))
+        self._counters = xp.zeros((9, 4), np.int32)
+        *lengths, weighty_moves, tied, widest_drift, extremes = self._counters
+        moved, unsettled, doubtful, crowded, undecided = (
+            RowList(xp.empty(count, np.int32), length) for length in lengths
+        )
+        self.labels, former = xp.empty(count, np.int32), xp.empty(count, np.int32)
+        labelling = Labelling(self.labels, xp.zeros(count, np.float32), former, moved, weighty_moves, tied)
+        self._sheet = Worksheet(labelling, unsettled, doubtful, crowded, undecided, extremes.view(np.float32))
+        self._widest_drift = widest_drift.view(np.float32)
+        self.k = 0
 
     def assign(self, centers: Floats) -> Totals:
         """Queues every step, then waits once."""
-        card, norm, frame = self._setting[:3]
-        previous = self.centers
-        self.centers = previous._replace(raw=card.xp.asarray(centers, order="C"), length=len(centers))
-        if previous.length != len(centers):
-            self._start_over()
-            previous = self.centers
-        self._counters.fill(0)
-        self._list_unsettled(previous)
-        sheet, undecided = self._sheet, self._sheet.unsettled
-        if self._filter is not None:
-            self._filter.label(self.centers, sheet)
-            undecided = sheet.undecided
-        search = self._points, undecided, card.xp.ascontiguousarray(self.centers.raw.T), len(centers), norm, frame.scale
-        card.launch(scan_centers, tiles.SCAN, self._points.length, *search, self.labels, sheet.margins, sheet.tied)
-        return self._tally.follow(self.labels, self._former, self._moved, sheet.tied)
+        if len(centers) != self.k:
+            self._start_over(len(centers))
+        self.centers.coming.set(np.ascontiguousarray(centers))
+        for step in self.steps:
+            step()
+        return self.tally.read()
 
-    def _start_over(self) -> None:
-        setting = self._setting
+    def _start_over(self, k: int) -> None:
+        card, norm, frame, values, weights = self._setting
+        xp, points, sheet = card.xp, self._points, self._sheet
+        count, width = points.length, points.width
         self.labels.fill(-1)
-        self._tally = Tally(setting.card, self._points, setting.values, setting.weights, self.centers.length)
-
-    def _list_unsettled(self, previous: DevicePoints) -> None:
-        card, norm, frame = self._setting[:3]
-        count, k, sheet = self._points.length, self.centers.length, self._sheet
-        drifts = card.xp.empty(k, np.float32), self._widest_drift
-        card.launch(measure_drifts, tiles.WIDE, k, self.centers, previous.raw, norm, frame.scale, *drifts)
-        state = self.labels, self._former, sheet.margins
-        card.launch(list_unsettled, tiles.PER_ROW, count, count, *state, *drifts, sheet.unsettled)
+        matrices = xp.empty((k, width)), xp.zeros((k, width)), xp.empty((width, k))
+        self.k, self.centers = k, Centers(*matrices, xp.empty(k, np.float32), self._widest_drift, k, width)
+        self.tally = Tally(card, points, values, weights, k, sheet.labelling)
+        filtering = self._filter.steps(unscaled_points(card, self.centers.current), sheet) if self._filter else []
+        scan = points, sheet.undecided if self._filter else sheet.unsettled, self.centers.by_column, k, norm
+        self.steps: list[Launch] = [  # an assignment to the coming centres
+            partial(self._counters.fill, 0),
+            card.bind(advance_centers, tiles.CENTERS, k, self.centers, norm, frame.scale),
+            card.bind(list_unsettled, tiles.PER_ROW, count, count, sheet.labelling, self.centers, sheet.unsettled),
+            *filtering,
+            card.bind(scan_centers, tiles.SCAN, count, *scan, frame.scale, sheet.labelling),
+            *self.tally.steps,
+        ]

@@ -5,9 +5,10 @@ the calling convention of the pinned Triton version.
 """
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import triton
@@ -16,12 +17,15 @@ from triton.compiler import ASTSource
 
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends.array import DeviceArray
+from kmeansd_kernels.backends.copying import page_locked
 
 PROGRAMS_PER_PROCESSOR = 16
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # the driver's name and number for this attribute of a function
 # Triton adds two pointers to every kernel's parameters. CuPy would turn None into a stray address, not a null one.
 SCRATCH_POINTERS = (np.uint64(0), np.uint64(0))
 SCALAR_TYPES = {int: np.int32, float: np.float64, np.float32: np.float32}
+
+Launch = Callable[[], object]  # queues work on the current stream
 
 
 class Tile(NamedTuple):
@@ -47,32 +51,48 @@ class Card:
         return int(self.xp.cuda.runtime.memGetInfo()[0] + self.xp.get_default_memory_pool().free_bytes())
 
     def download(self, array: DeviceArray) -> Floats:
-        """Through page-locked memory, which the device writes several times as fast as any other."""
-        pinned = np.frombuffer(self.xp.cuda.alloc_pinned_memory(array.nbytes), np.float64, array.size)
+        pinned: Floats = page_locked(self.xp, array.shape, np.float64)
         array.get(out=pinned)
         return pinned
 
     def programs_for(self, rows: int, tile: Tile) -> int:
         return min(-(-rows // tile.rows), self.processors * PROGRAMS_PER_PROCESSOR)
 
-    def launch(self, kernel: Any, tile: Tile, rows: int, *arguments: Any, **constants: int) -> None:
-        """Queue a kernel for up to `rows` rows. Arguments are 16-byte aligned arrays, scalars, or tuples of those."""
-        leaves = [leaf for _, leaf in _leaves(arguments)]
-        key = (kernel.fn, tile, *constants.values(), *(leaf.dtype for leaf in leaves))
+    def bind(self, kernel: Any, tile: Tile, rows: int, *arguments: Any, **constants: int) -> Launch:
+        """For up to `rows` rows. Arguments are 16-byte aligned arrays, scalars, or tuples of those.
+
+        Binding takes several times as long as launching, so what runs on every iteration is bound once.
+        """
+        leaves = _leaves(arguments)
+        key = (kernel.fn, tile, *constants.values(), *[leaf.dtype for leaf in leaves])
         if key not in self._loaded:
             with self._loading:
                 if key not in self._loaded:  # replacing a kernel would unload it under the thread that runs it
                     self._loaded[key] = self._load(self._compile(kernel, tile, arguments, constants))
         function, metadata = self._loaded[key]
-        threads = 32 * metadata.num_warps
-        function((self.programs_for(rows, tile),), (threads,), (*leaves, *SCRATCH_POINTERS), metadata.shared)
+        grid, block = (self.programs_for(rows, tile),), (32 * metadata.num_warps,)
+        return partial(function, grid, block, (*leaves, *SCRATCH_POINTERS), metadata.shared)
+
+    def launch(self, kernel: Any, tile: Tile, rows: int, *arguments: Any, **constants: int) -> None:
+        self.bind(kernel, tile, rows, *arguments, **constants)()
+
+    def record(self, launches: Iterable[Launch]) -> Launch:
+        """As one CUDA graph, which leaves no gaps between short kernels."""
+        with self.xp.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            try:
+                for launch in launches:
+                    launch()
+            finally:
+                graph = stream.end_capture()
+        return cast(Launch, graph.launch)
 
     def _compile(self, kernel: Any, tile: Tile, arguments: tuple[Any, ...], constants: dict[str, int]) -> Any:
         sizes = {"ROWS": tile.rows, "COLUMNS": tile.columns, "CENTERS": tile.centers}
         constants = constants | {name: size for name, size in sizes.items() if name in kernel.arg_names}
         variables = [name for name in kernel.arg_names if name not in constants]
         signature = dict(zip(variables, map(_type_of, arguments), strict=True)) | dict.fromkeys(constants, "constexpr")
-        aligned = {path: [["tt.divisibility", 16]] for path, leaf in _leaves(arguments) if leaf.ndim}
+        aligned = {path: [["tt.divisibility", 16]] for path in _paths_to_arrays(arguments)}
         return triton.compile(
             ASTSource(kernel, signature, constants, aligned),
             target=GPUTarget("cuda", self.capability, 32),
@@ -88,12 +108,22 @@ class Card:
         return function, compiled.metadata
 
 
-def _leaves(arguments: tuple[Any, ...], path: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], Any]]:
+def _leaves(arguments: tuple[Any, ...]) -> list[Any]:
+    leaves = []
+    for argument in arguments:
+        if isinstance(argument, tuple):
+            leaves += _leaves(argument)
+        else:
+            leaves.append(_sized(argument))
+    return leaves
+
+
+def _paths_to_arrays(arguments: tuple[Any, ...]) -> Iterator[tuple[int, ...]]:
     for position, argument in enumerate(arguments):
         if isinstance(argument, tuple):
-            yield from _leaves(argument, (*path, position))
-        else:
-            yield (*path, position), _sized(argument)
+            yield from ((position, *path) for path in _paths_to_arrays(argument))
+        elif _sized(argument).ndim:
+            yield (position,)
 
 
 def _sized(argument: Any) -> Any:

@@ -8,15 +8,16 @@ import numpy as np
 
 from kmeansd_kernels.backends.array import DeviceArray
 from kmeansd_kernels.backends.gpu import tiles
-from kmeansd_kernels.backends.gpu.card import Card
-from kmeansd_kernels.backends.gpu.kernels.access import DevicePoints, RowList
+from kmeansd_kernels.backends.gpu.card import Card, Launch
+from kmeansd_kernels.backends.gpu.kernels.access import PLACES, DevicePoints, Labelling, RowList, Shortlists
+from kmeansd_kernels.backends.gpu.kernels.differences import label_by_differences
 from kmeansd_kernels.backends.gpu.kernels.exact import settle_shortlists
-from kmeansd_kernels.backends.gpu.kernels.nearest import draw_up_shortlists, nearest_by_differences, nearest_by_products
-from kmeansd_kernels.backends.gpu.kernels.sketch import Precision, Scores, Sketch, draw_sketch, judge_scores
+from kmeansd_kernels.backends.gpu.kernels.products import draw_up_shortlists, find_leaders, judge_leaders
+from kmeansd_kernels.backends.gpu.kernels.ranking import SCORE_BITS, Leaders
+from kmeansd_kernels.backends.gpu.kernels.sketch import Precision, Sketch, draw_sketch
 from kmeansd_kernels.native.source import round_up
 from kmeansd_kernels.points import Points
 
-SHORTLIST_PLACES = 16
 FRAME_SAMPLE = 64
 
 
@@ -38,13 +39,12 @@ def choose_frame(card: Card, points: Points) -> Frame:
 class Worksheet(NamedTuple):
     """What one assignment reads and writes. Each list starts it empty."""
 
-    labels: DeviceArray
-    margins: DeviceArray
+    labelling: Labelling
     unsettled: RowList  # their margins have run out
     doubtful: RowList  # the filter could not prove their labels
+    crowded: RowList  # the doubtful rows that may have more than two centres to choose from
     undecided: RowList  # they must be compared with every centre in float64
-    tied: DeviceArray
-    longest_center: DeviceArray
+    center_extremes: DeviceArray
 
 
 class Filter(ABC):
@@ -53,29 +53,23 @@ class Filter(ABC):
         self._cell_type, self._precision = cell_type, precision
         self._tile = tiles.for_filter(card, points.width)
         self._stride = round_up(points.width, max(self._tile.columns, tiles.NARROW.columns))
-        self._rows = self._sketch(points, points.length, card.xp.zeros(1, np.float32))
-        best, second, self._cutoffs = (card.xp.empty(points.length, np.float32) for _ in range(3))
-        self._scores = Scores(best, second)
+        self._rows, draw = self._sketch(points, points.length, card.xp.zeros(2, np.float32))
+        draw()
+
+    def steps(self, centers: DevicePoints, sheet: Worksheet) -> list[Launch]:
+        """They give each unsettled row its label and margin, or else list it as undecided."""
+        sketch, draw = self._sketch(centers, round_up(centers.length, self._tile.centers), sheet.center_extremes)
+        return [draw, *self._steps(centers, sketch, sheet)]
 
     @abstractmethod
-    def label(self, centers: DevicePoints, sheet: Worksheet) -> None:
-        """Give each unsettled row its label and margin, or else list it as undecided."""
+    def _steps(self, centers: DevicePoints, sketch: Sketch, sheet: Worksheet) -> list[Launch]: ...
 
-    def _sketch(self, points: DevicePoints, length: int, longest: DeviceArray) -> Sketch:
+    def _sketch(self, points: DevicePoints, length: int, extremes: DeviceArray) -> tuple[Sketch, Launch]:
         xp, tile = self._card.xp, tiles.for_matrix(points.width)
         cells = xp.empty((length, self._stride), self._cell_type)
-        sketch = Sketch(cells, xp.empty(length, np.float32), xp.empty(length, np.float32), longest, length)
+        sketch = Sketch(cells, xp.empty(length, np.float32), xp.empty(length, np.float32), extremes, length)
         steps = self._stride // tile.columns
-        self._card.launch(draw_sketch, tile, length, points, *self._frame, self._precision, steps, sketch)
-        return sketch
-
-    def _sketch_centers(self, centers: DevicePoints, sheet: Worksheet) -> Sketch:
-        return self._sketch(centers, round_up(centers.length, max(self._tile.centers, 1)), sheet.longest_center)
-
-    def _judge(self, centers: Sketch, sheet: Worksheet, doubtful: RowList) -> None:
-        evidence = sheet.unsettled, self._scores, self._rows, centers, self._precision, sheet.labels
-        verdicts = sheet.margins, self._cutoffs, doubtful
-        self._card.launch(judge_scores, tiles.PER_ROW, self._points.length, *evidence, *verdicts)
+        return sketch, self._card.bind(draw_sketch, tile, length, points, *self._frame, self._precision, steps, sketch)
 
 
 class DirectFilter(Filter):
@@ -87,15 +81,13 @@ class DirectFilter(Filter):
         )
         super().__init__(card, points, frame, np.float32, precision)
 
-    def label(self, centers: DevicePoints, sheet: Worksheet) -> None:
-        sketch = self._sketch_centers(centers, sheet)
-        arguments = sheet.unsettled, self._rows, sketch, centers.length, sheet.labels, self._scores
-        self._card.launch(nearest_by_differences, self._tile, self._points.length, *arguments, STRIDE=self._stride)
-        self._judge(sketch, sheet, sheet.undecided)
+    def _steps(self, centers: DevicePoints, sketch: Sketch, sheet: Worksheet) -> list[Launch]:
+        search = sheet.unsettled, self._rows, sketch, centers.length, self._precision, sheet.labelling, sheet.undecided
+        return [self._card.bind(label_by_differences, self._tile, self._points.length, *search, STRIDE=self._stride)]
 
 
 class TensorFilter(Filter):
-    """Float16 products on tensor cores. A second pass shortlists the centres that a doubtful row could belong to."""
+    """Float16 products on tensor cores. A doubtful row gets a shortlist of centres, to be compared in float64."""
 
     def __init__(self, card: Card, points: DevicePoints, frame: Frame) -> None:
         precision = _precision(
@@ -107,27 +99,29 @@ class TensorFilter(Filter):
             # because the score doubles the product.
             product=2**-21 * (points.width + 16),
             summing=2**-21,
-            slack=2**-14,
+            slack=2**-15,  # half of this covers the bits that a key takes from its score
         )
         super().__init__(card, points, frame, np.float16, precision)
-        self._shortlists = card.xp.empty((points.length, SHORTLIST_PLACES), np.int32)
-        self._lengths = card.xp.empty(points.length, np.int32)
+        xp, count = card.xp, points.length
+        self._leaders = Leaders(*(xp.empty(count, kind) for kind in 2 * [np.int32] + 3 * [np.float32]))
+        self._shortlists = Shortlists(xp.empty((count, PLACES.value), np.int32), xp.empty(count, np.int32))
+        self._cutoffs = xp.empty(count, np.float32)
 
-    def label(self, centers: DevicePoints, sheet: Worksheet) -> None:
-        sketch = self._sketch_centers(centers, sheet)
+    def _steps(self, centers: DevicePoints, sketch: Sketch, sheet: Worksheet) -> list[Launch]:
+        bind, count, k = self._card.bind, self._points.length, centers.length
         steps = self._stride // self._tile.columns
-        arguments = sheet.unsettled, self._rows, sketch, centers.length, steps, sheet.labels, self._scores
-        self._card.launch(nearest_by_products, self._tile, self._points.length, *arguments, ONE_STEP=steps == 1)
-        self._judge(sketch, sheet, sheet.doubtful)
-        self._recheck(centers, sketch, sheet)
-
-    def _recheck(self, centers: DevicePoints, sketch: Sketch, sheet: Worksheet) -> None:
-        launch, count, shortlists = self._card.launch, self._points.length, (self._shortlists, self._lengths)
-        tile = tiles.SHORTLIST._replace(columns=min(self._tile.columns, tiles.SHORTLIST.columns))
-        search = sheet.doubtful, self._rows, sketch, centers.length, self._stride // tile.columns, self._cutoffs
-        launch(draw_up_shortlists, tile, count, *search, *shortlists, sheet.undecided, PLACES=SHORTLIST_PLACES)
-        choice = self._points, sheet.doubtful, *shortlists, centers.raw, sheet.labels, sheet.tied
-        launch(settle_shortlists, tiles.WIDE, count, *choice, PLACES=SHORTLIST_PLACES)
+        search = sheet.unsettled, self._rows, sketch, k, steps, SCORE_BITS.value, self._leaders
+        evidence = sheet.unsettled, self._leaders, self._rows, sketch, self._precision, sheet.labelling
+        doubts = sheet.doubtful, self._shortlists, sheet.crowded, self._cutoffs
+        tile = tiles.for_shortlists(self._tile)
+        second_search = sheet.crowded, self._rows, sketch, k, self._stride // tile.columns, self._cutoffs
+        choice = self._points, sheet.doubtful, self._shortlists, centers.raw, sheet.labelling, sheet.undecided
+        return [
+            bind(find_leaders, self._tile, count, *search, ONE_STEP=steps == 1),
+            bind(judge_leaders, tiles.JUDGE, count, *evidence, *doubts),
+            bind(draw_up_shortlists, tile, count * -(-k // tile.centers), *second_search, self._shortlists),
+            bind(settle_shortlists, tiles.SETTLE, count, *choice),
+        ]
 
 
 def make_filter(card: Card, points: DevicePoints, frame: Frame) -> Filter:

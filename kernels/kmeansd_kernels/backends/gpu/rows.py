@@ -1,6 +1,7 @@
 """Rows that stay on the device from loading to the last label."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -10,25 +11,32 @@ from kmeansd_kernels.backends.gpu import tiles
 from kmeansd_kernels.backends.gpu.assignment import Assignment, Setting
 from kmeansd_kernels.backends.gpu.card import Card
 from kmeansd_kernels.backends.gpu.filters import choose_frame
-from kmeansd_kernels.backends.gpu.kernels.access import DevicePoints, RowList
+from kmeansd_kernels.backends.gpu.kernels.access import DevicePoints, Labelling, RowList
 from kmeansd_kernels.backends.gpu.kernels.exact import own_gaps, trial_costs
 from kmeansd_kernels.backends.gpu.tally import Tally, extent_of_points, extent_of_weights
 from kmeansd_kernels.backends.gpu.transfer import take_points, unscaled_points, upload_points, weighted
-from kmeansd_kernels.backends.interface import Costs, Rows, Totals
+from kmeansd_kernels.backends.gpu.walk import DeviceWalk
+from kmeansd_kernels.backends.interface import Costs, Rows, Totals, Walk
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
 
 
 class GpuRows(ArrayGaps):
-    def __init__(self, points: Points, watch: Watch, setting: Setting, placed: DevicePoints) -> None:
-        super().__init__(points, setting.norm, watch, setting.card.xp, placed.weights if placed.has_weights else None)
+    def __init__(self, find_points: Callable[[], Points], watch: Watch, setting: Setting, placed: DevicePoints) -> None:
+        self._find_points, self.norm, self.watch = find_points, setting.norm, watch
         self._card, self._setting, self._placed = setting.card, setting, placed
+        self._live_on(setting.card.xp, placed.length, placed.weights if placed.has_weights else None)
 
     @classmethod
     def upload(cls, card: Card, points: Points, norm: int, watch: Watch) -> "GpuRows":
         placed = upload_points(card, points, watch)
         extents = extent_of_points(card, placed), extent_of_weights(points.weights)
-        return cls(points, watch, Setting(card, norm, choose_frame(card, points), *extents), placed)
+        return cls(lambda: points, watch, Setting(card, norm, choose_frame(card, points), *extents), placed)
+
+    @cached_property
+    def points(self) -> Points:  # type: ignore[override]
+        """A subset is copied on the host only if it is wanted there, which takes longer than many passes here."""
+        return self._find_points()
 
     @cached_property
     def _assignment(self) -> Assignment:
@@ -39,22 +47,28 @@ class GpuRows(ArrayGaps):
         self.watch.check()
         return self._assignment.assign(centers)
 
+    def walk(self, spherical: bool) -> Walk:
+        return DeviceWalk(self._card, self._assignment, spherical, self.watch)
+
     def labels(self) -> Labels:
         labels: Labels = self._assignment.labels.get()
         return labels
 
     def measure(self) -> Costs:
-        xp, count = self.xp, self.points.count
+        xp, count = self.xp, self._placed.length
         powers = unscaled_points(self._card, xp.stack(self._distance_powers(), axis=1))
         powers = weighted(powers, self._placed.weights if self._placed.has_weights else None)
         extents = extent_of_points(self._card, powers), self._setting.weights
-        tally = Tally(self._card, powers, *extents, self._assignment.centers.length)
-        listed = RowList(xp.empty(count, np.int32), xp.zeros(1, np.int32))
-        totals = tally.follow(self._assignment.labels, xp.full(count, -1, np.int32), listed, listed.length)
-        return Costs(*totals.sums.T.copy())
+        everything = RowList(xp.arange(count, dtype=np.int32), xp.full(1, count, np.int32))
+        labels, unused = self._assignment.labels, xp.zeros(1, np.int32)
+        arrivals = Labelling(labels, unused.view(np.float32), xp.full(count, -1, np.int32), everything, unused, unused)
+        tally = Tally(self._card, powers, *extents, self._assignment.k, arrivals)
+        for step in tally.steps:
+            step()
+        return Costs(*tally.read().sums.T.copy())
 
     def assigned_gaps(self) -> DeviceArray:
-        return self.own_gaps(self._assignment.centers.raw, self._assignment.labels)
+        return self.own_gaps(self._assignment.centers.current, self._assignment.labels)
 
     def gaps_to(self, center: Floats) -> DeviceArray:
         self.watch.check()
@@ -62,7 +76,7 @@ class GpuRows(ArrayGaps):
 
     def trial_costs(self, candidates: Floats) -> Floats:
         self.watch.check()
-        count, tile = self.points.count, tiles.TRIALS
+        count, tile = self._placed.length, tiles.TRIALS
         shares = self.xp.empty((self._card.programs_for(count, tile), tile.centers))
         trials = self.xp.asarray(candidates.T, order="C"), len(candidates)
         self._card.launch(trial_costs, tile, count, self._placed, *trials, self.gaps, self.norm, shares)
@@ -73,7 +87,7 @@ class GpuRows(ArrayGaps):
         placed = take_points(weighted(self._placed, None), self.xp.asarray(indices))
         placed = weighted(placed, None if weights is None else self.xp.asarray(weights))
         setting = self._setting._replace(weights=extent_of_weights(weights))
-        return GpuRows(self.points.subset(indices, weights), self.watch, setting, placed)
+        return GpuRows(partial(self.points.subset, indices.copy(), weights), self.watch, setting, placed)
 
     def sample_totals(self, indices: Indices, centers: Floats) -> Totals:
         self.watch.check()
@@ -81,8 +95,8 @@ class GpuRows(ArrayGaps):
 
     def own_gaps(self, centers: DeviceArray, labels: DeviceArray | None) -> DeviceArray:
         """From each row to the centre that it is labelled with, or without labels, to the only one."""
-        gaps = self.xp.empty(self.points.count)
+        gaps = self.xp.empty(self._placed.length)
         choice = (self.xp.empty(1, np.int32), 0) if labels is None else (labels, 1)
-        tile = tiles.for_matrix(self.points.width)
+        tile = tiles.for_matrix(self._placed.width)
         self._card.launch(own_gaps, tile, len(gaps), self._placed, centers, *choice, self.norm, gaps)
         return gaps

@@ -8,7 +8,8 @@ from itertools import chain
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Labels
-from kmeansd_kernels.backends.array import ArrayGaps, upload
+from kmeansd_kernels.backends.array import ArrayGaps
+from kmeansd_kernels.backends.copying import upload
 from kmeansd_kernels.backends.gpu.card import Card
 from kmeansd_kernels.backends.gpu.rows import GpuRows
 from kmeansd_kernels.backends.interface import Costs, Rows, Totals
@@ -43,7 +44,8 @@ class Lanes:
 
 class VisitingRows(ArrayGaps):
     def __init__(self, card: Card, points: Points, norm: int, watch: Watch) -> None:
-        super().__init__(points, norm, watch, np, points.weights)
+        super().__init__(points, norm, watch)
+        self._live_on(np, points.count, points.weights)
         self._card = card
         self._centers: Floats = np.empty((0, points.width))
         self._labels: Labels = np.empty(0, np.int32)

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats
-from kmeansd_kernels.backends.array import DeviceArray
 from kmeansd_kernels.backends.gpu import tiles
 from kmeansd_kernels.backends.gpu.card import Card
-from kmeansd_kernels.backends.gpu.kernels.access import DevicePoints, RowList
-from kmeansd_kernels.backends.gpu.kernels.ledger import Ledger, list_moved, measure_extent, read_totals, transfer_rows
+from kmeansd_kernels.backends.gpu.kernels.access import DevicePoints, Labelling
+from kmeansd_kernels.backends.gpu.kernels.ledger import Ledger, measure_extent, read_totals, transfer_rows
 from kmeansd_kernels.backends.interface import Totals
 
 MOST_COPIES = 32
@@ -19,15 +18,15 @@ FLOAT64_BITS = 53
 
 
 class Extent(NamedTuple):
-    """Every magnitude but 0 is at least 2 ** (top - span) and below 2 ** top."""
+    """Every magnitude is a multiple of 2 ** (top - span), and below 2 ** top."""
 
     top: int
     span: int
 
     @classmethod
-    def between(cls, least: float, greatest: float) -> "Extent":
+    def between(cls, lowest_bit: float, greatest: float) -> "Extent":
         top = math.frexp(greatest)[1]
-        return cls(top, top - math.frexp(min(least, greatest))[1] + 1)
+        return cls(top, top - math.frexp(min(lowest_bit, greatest))[1] + 1)
 
 
 def extent_of_points(card: Card, points: DevicePoints) -> Extent:
@@ -39,29 +38,33 @@ def extent_of_points(card: Card, points: DevicePoints) -> Extent:
 def extent_of_weights(weights: Floats | None) -> Extent:
     if weights is None:
         return Extent.between(1, 1)
-    return Extent.between(weights.min(initial=math.inf, where=weights > 0), weights.max())
+    top, span = Extent.between(weights.min(initial=math.inf, where=weights > 0), weights.max())
+    return Extent(top, span + FLOAT64_BITS)
 
 
 class Tally:
-    def __init__(self, card: Card, points: DevicePoints, values: Extent, weights: Extent, k: int) -> None:
-        self._card, self._points = card, points
-        self._cells = k * (points.width + 1)
+    def __init__(
+        self, card: Card, points: DevicePoints, values: Extent, weights: Extent, k: int, labelling: Labelling
+    ) -> None:
+        self._card, self._k, self._sums = card, k, k * points.width
+        cells, tile = self._sums + k, tiles.for_transfer(points.width)
         bits = 62 - points.length.bit_length()  # so that a digit from every row fits in one counter
-        digits = math.ceil((values.span + weights.span + FLOAT64_BITS) / bits)
-        programs = card.programs_for(points.length, tiles.for_matrix(points.width))
-        copies = min(max(UNCROWDED_COUNTERS // self._cells, 1), programs, MOST_COPIES)
-        counters = card.xp.zeros((copies, digits, self._cells), np.int64)
+        digits = math.ceil((values.span + weights.span) / bits)
+        copies = min(max(UNCROWDED_COUNTERS // cells, 1), card.programs_for(points.length, tile), MOST_COPIES)
         scales = (2.0 ** min(-top, 1022) for top in (values.top + weights.top, weights.top))
-        self._ledger = Ledger(counters, copies, digits, k, 2.0**bits, *scales)
+        ledger = Ledger(card.xp.zeros((copies, digits, cells), np.int64), copies, digits, k, 2.0**bits, *scales)
+        self.totals = card.xp.empty(cells + 2 + k)  # sums, weights, moved, tied, and room for movements
+        counts = labelling.weighty_moves, labelling.tied
+        self.steps = [  # take in the moved rows
+            card.bind(transfer_rows, tile, points.length, points, labelling, ledger),
+            card.bind(read_totals, tiles.TOTALS, cells, ledger, points.width, *counts, self.totals),
+        ]
 
-    def follow(self, labels: DeviceArray, former: DeviceArray, moved: RowList, tied: DeviceArray) -> Totals:
-        """Take in the rows whose labels differ from `former`. This is where an assignment waits for the device."""
-        card, points, k = self._card, self._points, self._ledger.k
-        card.launch(list_moved, tiles.PER_ROW, points.length, points, labels, former, moved)
-        tile = tiles.for_matrix(points.width)
-        card.launch(transfer_rows, tile, points.length, points, moved, labels, former, self._ledger)
-        totals = card.xp.empty(self._cells + 2)
-        arguments = self._ledger, points.width, moved.length, tied, totals
-        card.launch(read_totals, tiles.TOTALS, self._cells, *arguments, COPIES=MOST_COPIES)
-        read = card.download(totals)
-        return Totals(read[: k * points.width].reshape(k, -1), read[-k - 2 : -2], int(read[-2]), int(read[-1]))
+    def read(self) -> Totals:
+        read = self._card.download(self.totals[: -self._k])
+        return Totals(read[: self._sums].reshape(self._k, -1), read[self._sums : -2], int(read[-2]), int(read[-1]))
+
+    def read_summary(self) -> tuple[Floats, Floats]:
+        """Each cluster's weight and movement."""
+        read = self._card.download(self.totals[self._sums :])
+        return read[: self._k], read[-self._k :]

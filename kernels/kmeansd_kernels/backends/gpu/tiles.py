@@ -4,14 +4,18 @@ from kmeansd_kernels.backends.gpu.card import Card, Tile
 
 MOST_DIRECT_COLUMNS = 8
 
-PER_ROW = Tile(1024, warps=8)
+PER_ROW = Tile(2048, warps=8)
 NARROW = Tile(256, 4, warps=8)
 WIDE = Tile(32, 32, warps=8)
 SCAN = Tile(8, centers=128)
 TRIALS = Tile(64, centers=16, warps=8)
-TOTALS = Tile(64, warps=8)
+TOTALS = Tile(256, warps=8)
+JUDGE = Tile(512, warps=8)
+SETTLE = Tile(32, 32, warps=8)
+CENTERS = Tile(4, 128)
+TRANSFER = Tile(32, 32, warps=8)
 
-DIRECT = [Tile(512, columns) for columns in (2, 3, 4, MOST_DIRECT_COLUMNS)]
+DIRECT = [Tile(1024, 2, 4), Tile(1024, 3, 4), Tile(512, 4, 4), Tile(512, MOST_DIRECT_COLUMNS, 4)]
 ONE_STEP = [Tile(128, 32, 64, stages=3), Tile(128, 64, 64, stages=3), Tile(128, 128, 64, stages=3)]
 STEPPED = Tile(128, 64, 128, warps=8, stages=3)
 STEPPED_ON_HOPPER = Tile(128, 64, 256, warps=8, stages=3)
@@ -21,6 +25,14 @@ SHORTLIST = Tile(128, 64, 64, warps=8, stages=3)  # its centres must divide thos
 def for_matrix(width: int) -> Tile:
     """For kernels that read each value once."""
     return NARROW if width <= MOST_DIRECT_COLUMNS else WIDE
+
+
+def for_transfer(width: int) -> Tile:
+    return NARROW if width <= MOST_DIRECT_COLUMNS else TRANSFER
+
+
+def for_shortlists(filtering: Tile) -> Tile:
+    return SHORTLIST._replace(columns=min(filtering.columns, SHORTLIST.columns))
 
 
 def for_filter(card: Card, width: int) -> Tile:

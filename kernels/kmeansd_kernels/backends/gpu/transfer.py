@@ -1,6 +1,7 @@
 """Putting points on the device, and taking rows from those already there."""
 
-from kmeansd_kernels.backends.array import DeviceArray, stored_type, upload
+from kmeansd_kernels.backends.array import DeviceArray, stored_type
+from kmeansd_kernels.backends.copying import upload
 from kmeansd_kernels.backends.gpu.card import Card
 from kmeansd_kernels.backends.gpu.kernels.access import DevicePoints
 from kmeansd_kernels.points import Points

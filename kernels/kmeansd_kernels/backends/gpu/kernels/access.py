@@ -7,6 +7,8 @@ import triton.language as tl
 
 from kmeansd_kernels.backends.array import DeviceArray
 
+PLACES = tl.constexpr(16)
+
 
 class DevicePoints(NamedTuple):
     """`Points` on the device. An array whose flag is 0 is a placeholder, and is never read."""
@@ -27,6 +29,24 @@ class RowList(NamedTuple):
 
     rows: DeviceArray
     length: DeviceArray  # (1,)
+
+
+class Shortlists(NamedTuple):
+    """For a doubtful row, every centre that may be its nearest."""
+
+    centers: DeviceArray  # (rows, PLACES)
+    lengths: DeviceArray  # above PLACES where they did not fit
+
+
+class Labelling(NamedTuple):
+    """Each row's label, and what an assignment notes as it changes them."""
+
+    labels: DeviceArray  # -1 before the first assignment
+    margins: DeviceArray  # see margins.py
+    former: DeviceArray  # of the moved rows
+    moved: RowList
+    weighty_moves: DeviceArray  # (1,): how many of those have a weight above 0
+    tied: DeviceArray  # (1,)
 
 
 @triton.jit
@@ -53,5 +73,18 @@ def listed_rows(listed: RowList, slot: tl.tensor, length: tl.tensor) -> tuple[tl
 @triton.jit
 def append_rows(listed: RowList, row: tl.tensor, chosen: tl.tensor) -> None:
     taken = chosen.to(tl.int32)
-    start = tl.atomic_add(listed.length, tl.sum(taken), sem="relaxed")
-    tl.store(listed.rows + start + tl.cumsum(taken) - 1, row, chosen)
+    count = tl.sum(taken)
+    if count > 0:
+        start = tl.atomic_add(listed.length, count, sem="relaxed")
+        tl.store(listed.rows + start + tl.cumsum(taken) - 1, row, chosen)
+
+
+@triton.jit
+def relabel(labelling: Labelling, row: tl.tensor, label: tl.tensor, chosen: tl.tensor) -> None:
+    """For a row's final label: each row may come here once in an assignment."""
+    former = tl.load(labelling.labels + row, chosen, 0)
+    changed = chosen & (label != former)
+    tl.debug_barrier()  # several threads may hold one row, and all must read before any writes
+    tl.store(labelling.labels + row, label, changed)
+    tl.store(labelling.former + row, former, changed)
+    append_rows(labelling.moved, row, changed)

@@ -3,7 +3,18 @@
 import triton
 import triton.language as tl
 
-from kmeansd_kernels.backends.gpu.kernels.access import DevicePoints, RowList, listed_rows, load_points, load_weights
+from kmeansd_kernels.backends.gpu.kernels.access import (
+    PLACES,
+    DevicePoints,
+    Labelling,
+    RowList,
+    Shortlists,
+    append_rows,
+    listed_rows,
+    load_points,
+    load_weights,
+    relabel,
+)
 
 
 @triton.jit
@@ -78,38 +89,39 @@ def trial_costs(
 
 @triton.jit
 def note_ties(tied: tl.tensor, ties: tl.tensor) -> None:
-    tl.atomic_or(tied, tl.max(ties.to(tl.int32)), sem="relaxed")
+    tl.store(tied + tl.zeros(ties.shape, tl.int32), 1, ties)
 
 
 @triton.jit
 def settle_shortlists(
-    points: DevicePoints, doubtful: RowList, shortlists: tl.tensor, lengths: tl.tensor, centers: tl.tensor,
-    labels: tl.tensor, tied: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr, PLACES: tl.constexpr,
+    points: DevicePoints, doubtful: RowList, shortlists: Shortlists, centers: tl.tensor, labelling: Labelling,
+    undecided: RowList, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Label each doubtful row with the nearest centre on its shortlist, unless that is empty."""
+    """Label each doubtful row with the nearest centre on its shortlist, unless that has overflowed."""
     count = tl.load(doubtful.length)
     for start in range(tl.program_id(0) * ROWS, count, tl.num_programs(0) * ROWS):
-        slot = start + tl.arange(0, ROWS)
-        row, live = listed_rows(doubtful, slot, count)
-        length = tl.load(lengths + slot, live, 0)
+        row, live = listed_rows(doubtful, start + tl.arange(0, ROWS), count)
+        length = tl.load(shortlists.lengths + row, live, 0)
+        append_rows(undecided, row, length > PLACES)
+        length = tl.where(length > PLACES, 0, length)
         best = tl.full((ROWS,), float("inf"), tl.float64)
         second = best
         label = tl.zeros((ROWS,), tl.int32)
         for place in range(tl.max(length)):
             named = place < length
-            center = tl.load(shortlists + slot.to(tl.int64) * PLACES + place, named, 0)
+            center = tl.load(shortlists.centers + row.to(tl.int64) * PLACES + place, named, 0)
             gap = tl.where(named, paired_gaps(points, row, named, centers, center, 2, COLUMNS), float("inf"))
             label = tl.where((gap < best) | ((gap == best) & (center < label)), center, label)
             second = tl.minimum(second, tl.maximum(best, gap))
             best = tl.minimum(best, gap)
-        tl.store(labels + row, label, length > 0)
-        note_ties(tied, (length > 0) & (second == best))
+        relabel(labelling, row, label, length > 0)
+        note_ties(labelling.tied, (length > 0) & (second == best))
 
 
 @triton.jit
 def scan_centers(
     points: DevicePoints, undecided: RowList, by_column: tl.tensor, k: tl.tensor, norm: tl.tensor, scale: tl.tensor,
-    labels: tl.tensor, margins: tl.tensor, tied: tl.tensor, ROWS: tl.constexpr, CENTERS: tl.constexpr,
+    labelling: Labelling, ROWS: tl.constexpr, CENTERS: tl.constexpr,
 ) -> None:  # fmt: skip
     """Label each undecided row by its gap to every centre, and set its margin."""
     count = tl.load(undecided.length)
@@ -127,6 +139,6 @@ def scan_centers(
             second = tl.minimum(tl.minimum(second, runner_up), tl.maximum(best, least))
             best = tl.minimum(best, least)
         margin = (distance_of(second, norm) * (1 - 2**-20) - distance_of(best, norm)) * scale
-        tl.store(labels + row, label, live)
-        tl.store(margins + row, tl.minimum(margin, 1e30).to(tl.float32), live)
-        note_ties(tied, live & (second == best))
+        relabel(labelling, row, label, live)
+        tl.store(labelling.margins + row, tl.minimum(margin, 1e30).to(tl.float32), live)
+        note_ties(labelling.tied, live & (second == best))

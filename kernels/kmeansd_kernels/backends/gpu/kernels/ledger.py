@@ -10,14 +10,7 @@ import triton
 import triton.language as tl
 
 from kmeansd_kernels.backends.array import DeviceArray
-from kmeansd_kernels.backends.gpu.kernels.access import (
-    DevicePoints,
-    RowList,
-    append_rows,
-    listed_rows,
-    load_points,
-    load_weights,
-)
+from kmeansd_kernels.backends.gpu.kernels.access import DevicePoints, Labelling, listed_rows, load_points, load_weights
 
 
 class Ledger(NamedTuple):
@@ -32,28 +25,19 @@ class Ledger(NamedTuple):
 
 @triton.jit
 def measure_extent(points: DevicePoints, extent: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr) -> None:
-    """The least magnitude above 0 among the points, and the greatest."""
+    """The value of the lowest bit that is set in any point, and the greatest magnitude."""
     least = tl.full((ROWS, COLUMNS), float("inf"), tl.float64)
     greatest = tl.zeros((ROWS, COLUMNS), tl.float64)
     for start in range(tl.program_id(0) * ROWS, points.length, tl.num_programs(0) * ROWS):
         row = start + tl.arange(0, ROWS)[:, None]
         for first in range(0, points.width, COLUMNS):
             size = tl.abs(load_points(points, row, first + tl.arange(0, COLUMNS)[None, :], row < points.length))
-            least = tl.where((size > 0) & (size < least), size, least)
+            bits = size.to(tl.int64, bitcast=True)
+            cleared = tl.where(bits << 12 == 0, 0, bits & (bits - 1))  # a power of two has only its implied bit
+            least = tl.where(size > 0, tl.minimum(least, size - cleared.to(tl.float64, bitcast=True)), least)
             greatest = tl.maximum(greatest, size)
     tl.atomic_min(extent, tl.min(tl.min(least, 1)), sem="relaxed")
     tl.atomic_max(extent + 1, tl.max(tl.max(greatest, 1)), sem="relaxed")
-
-
-@triton.jit
-def list_moved(
-    points: DevicePoints, labels: tl.tensor, former: tl.tensor, moved: RowList, ROWS: tl.constexpr
-) -> None:  # fmt: skip
-    for start in range(tl.program_id(0) * ROWS, points.length, tl.num_programs(0) * ROWS):
-        row = start + tl.arange(0, ROWS)
-        live = row < points.length
-        changed = tl.load(labels + row, live, 0) != tl.load(former + row, live, 0)
-        append_rows(moved, row, load_weights(points, row, changed) > 0)
 
 
 @triton.jit
@@ -73,18 +57,19 @@ def post(
 
 @triton.jit
 def transfer_rows(
-    points: DevicePoints, moved: RowList, labels: tl.tensor, former: tl.tensor, ledger: Ledger,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    points: DevicePoints, labelling: Labelling, ledger: Ledger, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Move rows from their former clusters (-1 for none) to their new ones."""
-    count = tl.load(moved.length)
+    """Move rows from their former clusters (-1 for none) to their new ones, and count those that weigh anything."""
+    count = tl.load(labelling.moved.length)
+    counted = tl.zeros((ROWS,), tl.int32)
     sums = tl.cast(ledger.k, tl.int64) * points.width
     page = sums + ledger.k
     for start in range(tl.program_id(0) * ROWS, count, tl.num_programs(0) * ROWS):
-        row, live = listed_rows(moved, start + tl.arange(0, ROWS), count)
-        new = tl.load(labels + row).to(tl.int64)
-        old = tl.load(former + row).to(tl.int64)
+        row, live = listed_rows(labelling.moved, start + tl.arange(0, ROWS), count)
+        new = tl.load(labelling.labels + row).to(tl.int64)
+        old = tl.load(labelling.former + row).to(tl.int64)
         weight = load_weights(points, row, live)
+        counted += (weight > 0).to(tl.int32)
         post(ledger, page, weight * ledger.weight_scale, sums + new, sums + old, old >= 0)
         for first in range(0, points.width, COLUMNS):
             column = first + tl.arange(0, COLUMNS)[None, :]
@@ -92,24 +77,24 @@ def transfer_rows(
             credit = new[:, None] * points.width + column
             debit = old[:, None] * points.width + column
             post(ledger, page, term, credit, debit, old[:, None] >= 0)
+    total = tl.sum(counted)
+    tl.atomic_add(labelling.weighty_moves, total, total > 0, sem="relaxed")
 
 
 @triton.jit
 def read_totals(
-    ledger: Ledger, width: tl.tensor, moved: tl.tensor, tied: tl.tensor, totals: tl.tensor,
-    ROWS: tl.constexpr, COPIES: tl.constexpr,
+    ledger: Ledger, width: tl.tensor, moved: tl.tensor, tied: tl.tensor, totals: tl.tensor, ROWS: tl.constexpr
 ) -> None:  # fmt: skip
     """The sums, the weights and the two counts, side by side so that one copy takes them to the host."""
     sums = tl.cast(ledger.k, tl.int64) * width
     page = sums + ledger.k
-    copy = tl.arange(0, COPIES)[:, None]
     for start in range(tl.program_id(0).to(tl.int64) * ROWS, page, tl.num_programs(0) * ROWS):
         cell = start + tl.arange(0, ROWS)
-        counters = ledger.counters + (copy + 1) * ledger.digits * page + cell[None, :]
         total = tl.zeros((ROWS,), tl.float64)
-        for _ in range(ledger.digits):
-            counters -= page
-            digit = tl.sum(tl.load(counters, (copy < ledger.copies) & (cell[None, :] < page), 0), 0)
+        for place in range(ledger.digits - 1, -1, -1):
+            digit = tl.zeros((ROWS,), tl.int64)
+            for copy in tl.range(ledger.copies, loop_unroll_factor=8):
+                digit += tl.load(ledger.counters + (copy * ledger.digits + place) * page + cell, cell < page, 0)
             total = (total + digit.to(tl.float64)) * (1 / ledger.base)
         tl.store(totals + cell, total / tl.where(cell < sums, ledger.point_scale, ledger.weight_scale), cell < page)
     if tl.program_id(0) == 0:

@@ -4,39 +4,62 @@ A row's margin is a lower bound on how much farther its second centre is than it
 it stays above 0 the label cannot change. Every step here rounds towards a smaller margin.
 """
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
-from kmeansd_kernels.backends.gpu.kernels.access import DevicePoints, RowList, append_rows
-from kmeansd_kernels.backends.gpu.kernels.exact import distance_of, paired_gaps
+from kmeansd_kernels.backends.array import DeviceArray
+from kmeansd_kernels.backends.gpu.kernels.access import Labelling, RowList, append_rows
+from kmeansd_kernels.backends.gpu.kernels.exact import distance_of, powered
+
+
+class Centers(NamedTuple):
+    """Float64, and but for `by_column`, (k, width)."""
+
+    coming: DeviceArray  # for the next assignment
+    current: DeviceArray
+    by_column: DeviceArray  # (width, k): the current ones again
+    drifts: DeviceArray  # (k,): how far each came
+    widest_drift: DeviceArray  # (1,)
+    k: int
+    width: int
 
 
 @triton.jit
-def measure_drifts(
-    centers: DevicePoints, previous: tl.tensor, norm: tl.tensor, scale: tl.tensor, drifts: tl.tensor,
-    widest: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+def advance_centers(
+    centers: Centers, norm: tl.tensor, scale: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr
 ) -> None:  # fmt: skip
-    for start in range(tl.program_id(0) * ROWS, centers.length, tl.num_programs(0) * ROWS):
+    """The coming centres become the current ones."""
+    for start in range(tl.program_id(0) * ROWS, centers.k, tl.num_programs(0) * ROWS):
         center = start + tl.arange(0, ROWS)
-        live = center < centers.length
-        gap = paired_gaps(centers, center, live, previous, center, norm, COLUMNS) + 1e-300  # squares underflow
+        gaps = tl.zeros((ROWS, COLUMNS), tl.float64)
+        for first in range(0, centers.width, COLUMNS):
+            column = (first + tl.arange(0, COLUMNS)[None, :]).to(tl.int64)
+            cell = center[:, None].to(tl.int64) * centers.width + column
+            inside = (center[:, None] < centers.k) & (column < centers.width)
+            coming = tl.load(centers.coming + cell, inside, 0.0)
+            gaps += powered(coming - tl.load(centers.current + cell, inside, 0.0), norm)
+            tl.debug_barrier()
+            tl.store(centers.current + cell, coming, inside)
+            tl.store(centers.by_column + column * centers.k + center[:, None], coming, inside)
+        gap = tl.sum(gaps, 1) + 1e-300  # squares underflow
         drift = (distance_of(gap, norm) * scale * (1 + 2**-20)).to(tl.float32) + 1e-30
-        tl.store(drifts + center, drift, live)
-        tl.atomic_max(widest, tl.max(drift), sem="relaxed")
+        tl.store(centers.drifts + center, drift, center < centers.k)
+        tl.atomic_max(centers.widest_drift, tl.max(drift), sem="relaxed")
 
 
 @triton.jit
 def list_unsettled(
-    count: tl.tensor, labels: tl.tensor, former: tl.tensor, margins: tl.tensor, drifts: tl.tensor, widest: tl.tensor,
-    unsettled: RowList, ROWS: tl.constexpr,
+    count: tl.tensor, labelling: Labelling, centers: Centers, unsettled: RowList, ROWS: tl.constexpr
 ) -> None:  # fmt: skip
-    """Charge each margin with the drift of its centre and the widest of all. Keeps the labels as `former`."""
+    """Charge each margin with the drift of its centre and the widest of all."""
     for start in range(tl.program_id(0) * ROWS, count, tl.num_programs(0) * ROWS):
         row = start + tl.arange(0, ROWS)
         live = row < count
-        label = tl.load(labels + row, live, -1)
-        charge = tl.load(drifts + label, label >= 0, float("inf")) + tl.load(widest)
-        margin = (tl.load(margins + row, live, 0.0) - charge) * (1 - 2**-22)
-        tl.store(former + row, label, live)
-        tl.store(margins + row, margin, live)
+        label = tl.load(labelling.labels + row, live, -1)
+        charge = tl.load(centers.drifts + label, label >= 0, float("inf")) + tl.load(centers.widest_drift)
+        margin = (tl.load(labelling.margins + row, live, 0.0) - charge) * (1 - 2**-22)
+        tl.debug_barrier()
+        tl.store(labelling.margins + row, margin, live)
         append_rows(unsettled, row, live & (margin <= 0))
