@@ -91,6 +91,7 @@ def iterate(rows, centers):
     rows.assign(centers)
     walk = rows.walk(spherical=False)
     for _ in range(ITERATIONS):
+        walk.aim()
         walk.move()
     return walk.position()[0]
 

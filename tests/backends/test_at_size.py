@@ -40,6 +40,7 @@ def test_a_walk_agrees_with_the_cpu_on_any_data(backend, seed):
     ours.assign(exact[:k])
     walk = ours.walk(spherical=False)
     for _ in range(12):
+        walk.aim()
         walk.move()
         centers, totals = walk.position()
         np.testing.assert_array_equal(totals.weights, theirs.assign(centers).weights)

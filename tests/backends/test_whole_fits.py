@@ -8,7 +8,8 @@ from kmeansd_kernels.backends import devices
 from kmeansd_kernels.backends.array import ArrayBackend
 from kmeansd_kernels.backends.cpu import CpuBackend
 from kmeansd_kernels.plan import Plan
-from tests.backends.reference import blobs, gaps_between
+from kmeansd_kernels.watch import Watch
+from tests.backends.reference import blobs, gaps_between, make_points
 
 PLANS = {
     "medians": Plan(k=3, algorithm="medians", metric="manhattan", max_iter=2),
@@ -48,6 +49,25 @@ def test_a_cluster_that_empties_midway(backend, use, empty, sizes):
     fit = engine.cluster(values, Plan(algorithm="batch", init=np.array([[-2.2], [0], [2.2]]), empty=empty))
     assert sorted(fit.sizes) == sizes
     np.testing.assert_array_equal(fit.labels, gaps_between(values, fit.centers, 2).argmin(axis=1))
+
+
+def test_rounding_does_not_split_one_direction(backend, use):
+    values = np.random.default_rng(0).uniform(1, 9, (16, 1)) * [np.cos(1), np.sin(1)]
+    start = np.array([[np.cos(angle), np.sin(angle)] for angle in (0.9, 1.1)])
+    use(backend)
+    assert list(engine.cluster(values, Plan(algorithm="batch", metric="cosine", init=start)).sizes) == [16]
+
+
+@pytest.mark.parametrize("backend", ["small", "cpu-wide", "triton"], indirect=True)
+@pytest.mark.parametrize("case", ["tenths", "squares that underflow"])
+def test_tuned_back_ends_round_near_ties_alike(backend, case):
+    rng = np.random.default_rng(0)
+    tiny = np.vstack([rng.normal(size=(100, 2)) * 1e-200, np.ones(2)])
+    points, exact = make_points(rng.integers(1, 6, (400, 12)) / 10 if case == "tenths" else tiny)
+    found, expected = (each.load(points, 2, Watch()) for each in (backend, CpuBackend()))
+    assert found.assign(exact[:8]).tied
+    expected.assign(exact[:8])
+    np.testing.assert_array_equal(found.labels(), expected.labels())
 
 
 def test_hundreds_of_clusters_are_numbered_alike(use):

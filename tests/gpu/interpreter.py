@@ -3,6 +3,7 @@
 Triton's interpreter is made stricter on the way: memory is bounds-checked, and products round as on tensor cores.
 """
 
+import ctypes
 import dataclasses
 import operator
 import re
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 from functools import cache
 from types import SimpleNamespace
 
+import numba
 import numpy as np
 import triton
 import triton.language as tl
@@ -23,6 +25,7 @@ BUILDER = interpreter.interpreter_builder
 BUILDER.options = dataclasses.replace(BUILDER.options, sanitize_overflow=False)
 TENSOR_CORE_DEPTH = 16
 _SHAPED = {}
+_C_FMA = ctypes.CFUNCTYPE(*4 * [ctypes.c_double])(("fma", ctypes.CDLL("libm.so.6")))
 
 
 def compile_and_note(source, compile_kernel=triton.compile, **how):
@@ -113,6 +116,7 @@ def _emulation(device, arrays):
     scope.set_attr(tl.tensor, "__index__", lambda self: int(self.handle.data.item()))
     scope.set_attr(triton.JITFunction, "__call__", lambda self, *given, **named: _rewritten(self.fn)(*given, **named))
     scope.set_attr(BUILDER, "create_dot", _tensor_core_dot)
+    scope.set_attr(BUILDER, "create_fma", _fused)
     scope.set_attr(tl.tensor, "__init__", _make_tensor)
     scope.set_attr(tl.block_type, "__init__", _make_block_type)
     _check_bounds(scope, device, arrays)
@@ -168,6 +172,18 @@ def _tensor_core_dot(left, right, start, *_):
         exact = total + ours[:, first : first + TENSOR_CORE_DEPTH] @ theirs[first : first + TENSOR_CORE_DEPTH]
         total = (exact.view(np.uint64) >> 29 << 29).view(np.float64).astype(np.float32)
     return TensorHandle(total, start.dtype.scalar)
+
+
+def _fused(left, right, start):
+    """The interpreter rounds twice. Float64 holds a float32 product exactly; for float64, the C library is asked."""
+    if start.data.dtype == np.float32:
+        return TensorHandle((left.data.astype(np.float64) * right.data + start.data).astype(np.float32), tl.float32)
+    return TensorHandle(_fma(left.data, right.data, start.data), tl.float64)
+
+
+@numba.vectorize
+def _fma(left, right, start):
+    return _C_FMA(left, right, start)
 
 
 def _to_tf32(values):

@@ -11,8 +11,9 @@ import pytest
 from kmeansd_kernels import engine
 from kmeansd_kernels.backends import devices, probe, selfcheck
 from kmeansd_kernels.backends.gpu import filters
-from kmeansd_kernels.errors import BadDataError, DeviceUnavailableError
+from kmeansd_kernels.errors import BadDataError, DeviceUnavailableError, FitCancelledError
 from kmeansd_kernels.plan import Plan
+from kmeansd_kernels.watch import Watch
 from tests.backends.reference import blobs
 from tests.gpu.strict_cupy import StrictCupy
 
@@ -100,6 +101,16 @@ def test_running_out_of_device_memory(machine, monkeypatch):
         fit_on("gpu")
     device.memory = 1 << 30
     assert fit_on("auto").device == "gpu"
+
+
+def test_a_cancelled_job_gives_its_memory_back(machine, monkeypatch):
+    device, held = StrictCupy(), []
+    machine(device)
+    monkeypatch.setattr(devices, "_release_spare_memory", lambda _: held.append(device.used))
+    watch = Watch(on_progress=lambda progress: progress.done == 1 and watch.cancel())
+    with pytest.raises(FitCancelledError):
+        engine.cluster(VALUES, Plan(algorithm="batch", init=VALUES[:3], tol=0, device="gpu"), watch=watch)
+    assert held == [0]
 
 
 def test_a_fault_in_the_data_is_not_blamed_on_the_gpu(machine):

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.job import UNIT_ROUNDING, Job
+from kmeansd_kernels.algorithms.job import Job
 from kmeansd_kernels.algorithms.sampling import distinct_points, farthest_rows, with_gaps
 from kmeansd_kernels.arrays import Floats
-from kmeansd_kernels.backends.interface import Totals
+from kmeansd_kernels.backends.interface import UNIT_ROUNDING, Totals
 from kmeansd_kernels.errors import BadDataError
 
 _CANDIDATES_PER_CENTER = 8

@@ -10,8 +10,6 @@ from kmeansd_kernels.backends.interface import Rows, Totals
 from kmeansd_kernels.fit import KScore, Stop
 from kmeansd_kernels.plan import Metric, Plan
 
-UNIT_ROUNDING = 1e-14  # how far apart rounding can leave two points of one direction, at unit length
-
 
 class Waypoint(NamedTuple):
     centers: Floats

@@ -45,7 +45,7 @@ def lloyd(job: Job, centers: Floats, update: Update = to_means, done: int = 0) -
                 stopped = "max_iter"
             elif not job.plan.history:
                 done += walk.hurry(job.plan.iteration_limit - done - 1, settled.limit)
-            if not walk.move() and job.plan.empty != "keep":
+            if not walk.move():
                 walk = _walk_from(job, walk.position()[0], update)
         job.passed(done, walk.position()[0] if job.plan.history else None, assigned=True)
     return Solution(*walk.position(), done, stopped)

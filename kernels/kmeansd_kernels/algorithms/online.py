@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.job import UNIT_ROUNDING, Job, Solution
+from kmeansd_kernels.algorithms.job import Job, Solution
 from kmeansd_kernels.algorithms.lloyd import lloyd
 from kmeansd_kernels.algorithms.members import nearest_members
 from kmeansd_kernels.arrays import Floats, Indices, Labels
-from kmeansd_kernels.backends.interface import Totals
+from kmeansd_kernels.backends.interface import UNIT_ROUNDING, Totals
 from kmeansd_kernels.backends.means import cluster_means
 from kmeansd_kernels.backends.small import is_small
 from kmeansd_kernels.native.jit import inline, kernel, routine

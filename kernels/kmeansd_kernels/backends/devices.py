@@ -1,6 +1,7 @@
 """Which back end takes a job, and what happens when a GPU or a cluster fails under it."""
 
 import threading
+import traceback
 from collections.abc import Callable, Collection
 from types import ModuleType
 from typing import NamedTuple, TypeVar
@@ -88,6 +89,7 @@ def _run_here(device: Device, load: Workload, job: Callable[[Backend], Result]) 
         try:
             return job(found.backend)
         except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # or they would hold the rows while memory is given back
             if (trouble := _gpu_trouble(error)) is None:
                 raise
         finally:

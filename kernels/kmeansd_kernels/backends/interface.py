@@ -11,6 +11,8 @@ from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
 
+UNIT_ROUNDING = 1e-14  # how far apart rounding can leave two points of one direction, at unit length
+
 
 class Totals(NamedTuple):
     sums: Floats  # (k, width): each cluster's weighted sum of points
@@ -37,7 +39,7 @@ class Walk(ABC):
 
     @abstractmethod
     def move(self) -> bool:
-        """Assign the rows to the centres aimed at. False if that leaves a cluster empty."""
+        """Assign the rows to the centres aimed at. False if one is left empty, or may have a twin on the sphere."""
 
     @abstractmethod
     def position(self) -> tuple[Floats, Totals]:

@@ -59,6 +59,7 @@ def answers(backend: Backend, width: int, dtype: str, k: int, norm: int) -> Iter
 def _walked(rows: Rows, centers: Floats) -> Floats:
     totals = rows.assign(centers)
     if walk := rows.walk(spherical=False):
+        walk.aim()
         walk.move()
         return walk.position()[0]
     return np.divide(totals.sums, totals.weights[:, None], out=centers.copy(), where=totals.weights[:, None] > 0)

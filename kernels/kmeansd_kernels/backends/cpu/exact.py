@@ -6,10 +6,9 @@ from kmeansd_kernels.arrays import Floats, Labels
 from kmeansd_kernels.backends.cpu.passes import EXACT_GAPS, TIED, Pass
 from kmeansd_kernels.native.jit import inline, routine
 from kmeansd_kernels.native.source import read_row
-from kmeansd_kernels.native.steps import add_deciding_step, add_step
+from kmeansd_kernels.native.steps import ORDER_MATTERS, add_deciding_step, add_step
 from kmeansd_kernels.native.vectors import load, splat, total
 
-_ORDER_MATTERS = 1 + 1e-11  # gaps this close may swap places when summed in another order
 _COLUMNS_BETWEEN_LOOKS = 64
 
 
@@ -39,16 +38,16 @@ def nearest_among(current: Pass, row: int, point: Floats, candidates: Labels, co
     current.notes[EXACT_GAPS] += count + 2  # reading the row costs as much as two
     nearest, best, second = -1, math.inf, math.inf
     for index in range(count):
-        gap = gap_below(point, centers, candidates[index], norm, best * _ORDER_MATTERS)
+        gap = gap_below(point, centers, candidates[index], norm, best * ORDER_MATTERS)
         if gap < best:
             nearest, best, second = candidates[index], gap, best
         else:
             second = min(second, gap)
-    if second > best * _ORDER_MATTERS:
+    if second > best * ORDER_MATTERS:
         return nearest
 
     current.notes[TIED] = 1
-    limit, best = best * _ORDER_MATTERS, math.inf
+    limit, best = best * ORDER_MATTERS, math.inf
     for index in range(count):
         center = candidates[index]
         if gap_below(point, centers, center, norm, limit) <= limit:

@@ -28,6 +28,11 @@ class Setting(NamedTuple):
 
 
 class Assignment:
+    # Made afresh whenever k changes.
+    centers: Centers
+    tally: Tally
+    steps: list[Launch]  # an assignment to the coming centres
+
     def __init__(self, setting: Setting, points: DevicePoints) -> None:
         self._setting, self._points = setting, points
         xp, count = setting.card.xp, points.length
@@ -57,13 +62,14 @@ class Assignment:
         card, norm, frame, values, weights = self._setting
         xp, points, sheet = card.xp, self._points, self._sheet
         count, width = points.length, points.width
+        self.k = 0  # until all is in place
         self.labels.fill(-1)
         matrices = xp.empty((k, width)), xp.zeros((k, width)), xp.empty((width, k))
-        self.k, self.centers = k, Centers(*matrices, xp.empty(k, np.float32), self._widest_drift, k, width)
+        self.centers = Centers(*matrices, xp.empty(k, np.float32), self._widest_drift, k, width)
         self.tally = Tally(card, points, values, weights, k, sheet.labelling)
         filtering = self._filter.steps(unscaled_points(card, self.centers.current), sheet) if self._filter else []
         scan = points, sheet.undecided if self._filter else sheet.unsettled, self.centers.by_column, k, norm
-        self.steps: list[Launch] = [  # an assignment to the coming centres
+        self.steps = [
             partial(self._counters.fill, 0),
             card.bind(advance_centers, tiles.CENTERS, k, self.centers, norm, frame.scale),
             card.bind(list_unsettled, tiles.PER_ROW, count, count, sheet.labelling, self.centers, sheet.unsettled),
@@ -71,3 +77,4 @@ class Assignment:
             card.bind(scan_centers, tiles.SCAN, count, *scan, frame.scale, sheet.labelling),
             *self.tally.steps,
         ]
+        self.k = k

@@ -19,6 +19,7 @@ from kmeansd_kernels.native.source import round_up
 from kmeansd_kernels.points import Points
 
 FRAME_SAMPLE = 64
+MOST_MAGNIFICATION = 400  # bits: beyond it, a filter would tell apart what float64 squares to 0
 
 
 class Frame(NamedTuple):
@@ -33,7 +34,7 @@ def choose_frame(card: Card, points: Points) -> Frame:
     sample = points.take(np.linspace(0, points.count - 1, min(points.count, FRAME_SAMPLE), dtype=np.int64))
     sizes = np.abs(sample - points.origin).max(axis=1)
     typical = np.median(sizes[sizes > 0]) if sizes.any() else (points.high - points.low).max()
-    return Frame(card.xp.asarray(points.origin), 2.0 ** min(5 - math.frexp(typical)[1], 1000))
+    return Frame(card.xp.asarray(points.origin), 2.0 ** min(5 - math.frexp(typical)[1], MOST_MAGNIFICATION))
 
 
 class Worksheet(NamedTuple):

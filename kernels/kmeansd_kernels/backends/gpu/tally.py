@@ -53,7 +53,7 @@ class Tally:
         copies = min(max(UNCROWDED_COUNTERS // cells, 1), card.programs_for(points.length, tile), MOST_COPIES)
         scales = (2.0 ** min(-top, 1022) for top in (values.top + weights.top, weights.top))
         ledger = Ledger(card.xp.zeros((copies, digits, cells), np.int64), copies, digits, k, 2.0**bits, *scales)
-        self.totals = card.xp.empty(cells + 2 + k)  # sums, weights, moved, tied, and room for movements
+        self.totals = card.xp.empty(cells + 2 + 2 * k)  # sums, weights, moved, tied, and room for `aim_at_means`
         counts = labelling.weighty_moves, labelling.tied
         self.steps = [  # take in the moved rows
             card.bind(transfer_rows, tile, points.length, points, labelling, ledger),
@@ -61,10 +61,10 @@ class Tally:
         ]
 
     def read(self) -> Totals:
-        read = self._card.download(self.totals[: -self._k])
+        read = self._card.download(self.totals[: -2 * self._k])
         return Totals(read[: self._sums].reshape(self._k, -1), read[self._sums : -2], int(read[-2]), int(read[-1]))
 
-    def read_summary(self) -> tuple[Floats, Floats]:
-        """Each cluster's weight and movement."""
+    def read_summary(self) -> tuple[Floats, Floats, Floats]:
+        """Each cluster's weight, movement and shadow."""
         read = self._card.download(self.totals[self._sums :])
-        return read[: self._k], read[-self._k :]
+        return read[: self._k], read[-2 * self._k : -self._k], read[-self._k :]

@@ -1,25 +1,32 @@
 """Lloyd's steps with the centres kept on the device."""
 
+from functools import cached_property
+
+import numpy as np
+
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends.gpu import tiles
 from kmeansd_kernels.backends.gpu.assignment import Assignment
-from kmeansd_kernels.backends.gpu.card import Card
+from kmeansd_kernels.backends.gpu.card import Card, Launch
 from kmeansd_kernels.backends.gpu.kernels.means import aim_at_means
-from kmeansd_kernels.backends.interface import Totals, Walk
+from kmeansd_kernels.backends.interface import UNIT_ROUNDING, Totals, Walk
 from kmeansd_kernels.watch import Watch
 
 
 class DeviceWalk(Walk):
-    """A step waits once, for each cluster's weight and movement."""
+    """Each move also aims the next, so that a step is one launch and one wait."""
 
     def __init__(self, card: Card, assignment: Assignment, spherical: bool, watch: Watch) -> None:
-        self._card, self._assignment, self._watch = card, assignment, watch
+        self._card, self._assignment, self._spherical, self._watch = card, assignment, spherical, watch
         means = assignment.tally.totals, int(spherical), assignment.centers
         aim = card.bind(aim_at_means, tiles.CENTERS, assignment.k, *means)
         aim()
         self._steps = [*assignment.steps, aim]  # they own the arrays that the graph points to
-        self._queue_step = card.record(self._steps)
-        self._weights, self._movements = assignment.tally.read_summary()
+        _, self._movements, self._shadows = assignment.tally.read_summary()
+
+    @cached_property
+    def _queue_step(self) -> Launch:
+        return self._card.record(self._steps)
 
     def aim(self) -> float:
         return float(self._movements.sum())
@@ -27,8 +34,10 @@ class DeviceWalk(Walk):
     def move(self) -> bool:
         self._watch.check()
         self._queue_step()
-        self._weights, self._movements = self._assignment.tally.read_summary()
-        return bool(self._weights.all())
+        nearly_equal = 2 * UNIT_ROUNDING * self._assignment.centers.width
+        may_have_twins = self._spherical and (np.diff(np.sort(self._shadows)) <= nearly_equal).any()
+        weights, self._movements, self._shadows = self._assignment.tally.read_summary()
+        return bool(weights.all() and not may_have_twins)
 
     def position(self) -> tuple[Floats, Totals]:
         return self._card.download(self._assignment.centers.current), self._assignment.tally.read()

@@ -28,7 +28,7 @@ class RowList(NamedTuple):
     """Row numbers in no set order. No result depends on their order."""
 
     rows: DeviceArray
-    length: DeviceArray  # (1,)
+    length: DeviceArray  # a counter: only its first value is used
 
 
 class Shortlists(NamedTuple):
@@ -45,8 +45,8 @@ class Labelling(NamedTuple):
     margins: DeviceArray  # see margins.py
     former: DeviceArray  # of the moved rows
     moved: RowList
-    weighty_moves: DeviceArray  # (1,): how many of those have a weight above 0
-    tied: DeviceArray  # (1,)
+    weighty_moves: DeviceArray  # a counter: how many of those have a weight above 0
+    tied: DeviceArray  # a counter
 
 
 @triton.jit

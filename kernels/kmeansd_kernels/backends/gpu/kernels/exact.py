@@ -15,6 +15,10 @@ from kmeansd_kernels.backends.gpu.kernels.access import (
     load_weights,
     relabel,
 )
+from kmeansd_kernels.native import steps
+
+LEAST_FUSED_WIDTH = tl.constexpr(steps.LEAST_FUSED_WIDTH)
+ORDER_MATTERS = tl.constexpr(steps.ORDER_MATTERS)
 
 
 @triton.jit
@@ -47,12 +51,16 @@ def crossed_gaps(
     points: DevicePoints, row: tl.tensor, live: tl.tensor, by_column: tl.tensor, center: tl.tensor, k: tl.tensor,
     norm: tl.tensor,
 ) -> tl.tensor:  # fmt: skip
-    """From every row to every centre. `by_column` holds the centres as (width, k)."""
+    """From every row to every centre, rounded as `add_deciding_step` rounds. `by_column` is (width, k)."""
     gaps = tl.zeros((row.shape[0], center.shape[0]), tl.float64)
     theirs = by_column + center
     for column in range(points.width):
         ours = load_points(points, row, column, live)
-        gaps += powered(ours[:, None] - tl.load(theirs, center < k, 0.0)[None, :], norm)
+        difference = ours[:, None] - tl.load(theirs, center < k, 0.0)[None, :]
+        if (norm == 2) & (points.width >= LEAST_FUSED_WIDTH):
+            gaps = tl.fma(difference, difference, gaps)
+        else:
+            gaps += powered(difference, norm)
         theirs += k
     return tl.where(center[None, :] < k, gaps, float("inf"))
 
@@ -88,21 +96,15 @@ def trial_costs(
 
 
 @triton.jit
-def note_ties(tied: tl.tensor, ties: tl.tensor) -> None:
-    tl.store(tied + tl.zeros(ties.shape, tl.int32), 1, ties)
-
-
-@triton.jit
 def settle_shortlists(
     points: DevicePoints, doubtful: RowList, shortlists: Shortlists, centers: tl.tensor, labelling: Labelling,
     undecided: RowList, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Label each doubtful row with the nearest centre on its shortlist, unless that has overflowed."""
+    """Label each doubtful row with the nearest centre on its shortlist, unless that overflowed or all but ties."""
     count = tl.load(doubtful.length)
     for start in range(tl.program_id(0) * ROWS, count, tl.num_programs(0) * ROWS):
         row, live = listed_rows(doubtful, start + tl.arange(0, ROWS), count)
         length = tl.load(shortlists.lengths + row, live, 0)
-        append_rows(undecided, row, length > PLACES)
         length = tl.where(length > PLACES, 0, length)
         best = tl.full((ROWS,), float("inf"), tl.float64)
         second = best
@@ -111,11 +113,12 @@ def settle_shortlists(
             named = place < length
             center = tl.load(shortlists.centers + row.to(tl.int64) * PLACES + place, named, 0)
             gap = tl.where(named, paired_gaps(points, row, named, centers, center, 2, COLUMNS), float("inf"))
-            label = tl.where((gap < best) | ((gap == best) & (center < label)), center, label)
+            label = tl.where(gap < best, center, label)
             second = tl.minimum(second, tl.maximum(best, gap))
             best = tl.minimum(best, gap)
-        relabel(labelling, row, label, length > 0)
-        note_ties(labelling.tied, (length > 0) & (second == best))
+        clear = second > best * tl.full((), ORDER_MATTERS, tl.float64)
+        relabel(labelling, row, label, clear)
+        append_rows(undecided, row, live & ~clear)
 
 
 @triton.jit
@@ -141,4 +144,4 @@ def scan_centers(
         margin = (distance_of(second, norm) * (1 - 2**-20) - distance_of(best, norm)) * scale
         relabel(labelling, row, label, live)
         tl.store(labelling.margins + row, tl.minimum(margin, 1e30).to(tl.float32), live)
-        note_ties(labelling.tied, live & (second == best))
+        tl.store(labelling.tied + tl.zeros((ROWS,), tl.int32), 1, live & (second == best))

@@ -15,13 +15,11 @@ from kmeansd_kernels.backends.gpu.kernels.exact import distance_of, powered
 
 
 class Centers(NamedTuple):
-    """Float64, and but for `by_column`, (k, width)."""
-
-    coming: DeviceArray  # for the next assignment
+    coming: DeviceArray  # (k, width), float64: for the next assignment
     current: DeviceArray
     by_column: DeviceArray  # (width, k): the current ones again
-    drifts: DeviceArray  # (k,): how far each came
-    widest_drift: DeviceArray  # (1,)
+    drifts: DeviceArray  # (k,), float32: how far each came
+    widest_drift: DeviceArray  # in its first value
     k: int
     width: int
 
@@ -40,7 +38,7 @@ def advance_centers(
             inside = (center[:, None] < centers.k) & (column < centers.width)
             coming = tl.load(centers.coming + cell, inside, 0.0)
             gaps += powered(coming - tl.load(centers.current + cell, inside, 0.0), norm)
-            tl.debug_barrier()
+            tl.debug_barrier()  # as in `relabel`
             tl.store(centers.current + cell, coming, inside)
             tl.store(centers.by_column + column * centers.k + center[:, None], coming, inside)
         gap = tl.sum(gaps, 1) + 1e-300  # squares underflow
@@ -60,6 +58,6 @@ def list_unsettled(
         label = tl.load(labelling.labels + row, live, -1)
         charge = tl.load(centers.drifts + label, label >= 0, float("inf")) + tl.load(centers.widest_drift)
         margin = (tl.load(labelling.margins + row, live, 0.0) - charge) * (1 - 2**-22)
-        tl.debug_barrier()
+        tl.debug_barrier()  # as in `relabel`
         tl.store(labelling.margins + row, margin, live)
         append_rows(unsettled, row, live & (margin <= 0))

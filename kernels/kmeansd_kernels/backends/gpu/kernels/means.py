@@ -10,7 +10,7 @@ from kmeansd_kernels.backends.gpu.kernels.margins import Centers
 def aim_at_means(
     totals: tl.tensor, spherical: tl.tensor, centers: Centers, ROWS: tl.constexpr, COLUMNS: tl.constexpr
 ) -> None:  # fmt: skip
-    """Sets the coming centres, and puts each one's movement after the counts that end `totals`."""
+    """Sets the coming centres. After the counts in `totals` go their movements, then their shadows on a line."""
     weights = totals + tl.cast(centers.k, tl.int64) * centers.width
     for start in range(tl.program_id(0) * ROWS, centers.k, tl.num_programs(0) * ROWS):
         center = start + tl.arange(0, ROWS)[:, None]
@@ -27,10 +27,13 @@ def aim_at_means(
             divisor = tl.sqrt(tl.sum(squares, 1, keep_dims=True))
         moves = divisor > weight * 1e-12
         movements = tl.zeros((ROWS, COLUMNS), tl.float64)
+        shadows = movements
         for first in range(0, centers.width, COLUMNS):
             inside = live & (first + column < centers.width)
             current = tl.load(centers.current + first + cell, inside, 0.0)
             mean = tl.where(moves, tl.load(totals + first + cell, inside, 0.0) / tl.where(moves, divisor, 1.0), current)
             tl.store(centers.coming + first + cell, mean, inside)
             movements += (mean - current) * (mean - current)
+            shadows += mean * (first + column + 1)
+        tl.store(weights + 2 * centers.k + 2 + center, tl.sum(shadows, 1, keep_dims=True) / centers.width, live)
         tl.store(weights + centers.k + 2 + center, weight * tl.sum(movements, 1, keep_dims=True), live)
