@@ -118,13 +118,9 @@ def test_rows_that_are_no_data_are_skipped_and_named(name):
             ("cp1252", word)
             for word in ("Größe", "Größe in £", "âge", "año", "durée", "Höhe", "°C", "€", "Città", "µg")
         ),
-        ("cp1250", "příjem"),
-        ("cp1250", "wysokość"),
         ("cp1251", "возраст"),
         ("cp1253", "ηλικία"),
         ("cp1254", "yaş"),
-        ("cp1255", "הכנסה"),
-        ("cp1257", "Rīga Liepāja"),
         ("cp932", "年齢と収入"),
         ("cp932", "年齢と収入 男"),
         ("gbk", "年龄和收入"),
@@ -145,14 +141,11 @@ def test_symbols_beside_numbers_are_not_taken_for_another_alphabet(encoding, pri
     assert table.recipe.features == ["spend", "visits"]
 
 
-def test_pounds_stay_numbers_where_the_words_fit_several_code_pages():
-    rows = [[name, f"£{row[2]}", row[1]] for name, row in zip(["Seán", "Café Nero", "Smith"] * 20, ROWS, strict=False)]
-    assert_array_equal(prepared(text(rows, ["name", "spend", "visits"]).encode("cp1252")).values, NUMBERS[:, 1::-1])
-
-
-def test_a_file_with_pasted_utf8_among_legacy_bytes_is_read():
+def test_a_file_of_two_encodings_is_refused_until_one_is_named():
     body = text().replace("Person A", "Café").encode().replace(b"Person B", b"Bob (new)\xa0")
-    assert_array_equal(prepared(body).values, NUMBERS)
+    with pytest.raises(BadInputError, match="'encoding'"):
+        read(body)
+    assert_array_equal(prepared(body, encoding="cp1252").values, NUMBERS)
 
 
 def test_a_number_with_an_exponent_groups_no_thousands():

@@ -16,8 +16,7 @@ BLANK_NUMBER = BLANK_TEXT | _in_any_case("none")  # among words, "None" is an an
 _SPACE = " \t\u00a0\u2009\u202f"
 CURRENCY_SIGN = "[$£¥\u20a0-\u20bf]"
 _CURRENCY_CODES = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|RUB|BRL|MXN|ZAR|AED|SGD|KRW|IDR"
-# Ł is the byte of £ in the Central European code page, which a few words such as "Café" cannot rule out.
-_CURRENCY = f"(?:US|NZ|HK|[ACRS])\\$|{CURRENCY_SIGN}|¢|{_CURRENCY_CODES}|(?:Rs|Rp|kr)\\.?|zł|Ł|Kč|円|元"
+_CURRENCY = f"(?:US|NZ|HK|[ACRS])\\$|{CURRENCY_SIGN}|¢|{_CURRENCY_CODES}|(?:Rs|Rp|kr)\\.?|zł|Kč|円|元"
 _UNIT = f"[{_SPACE}]*(?:{_CURRENCY}|%)[{_SPACE}]*"
 COMMON_SYMBOLS = "$€£% "  # trimming these is enough for most cells, and far quicker
 

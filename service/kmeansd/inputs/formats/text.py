@@ -3,48 +3,27 @@
 import codecs
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import filterfalse
 
 from kmeansd.errors import BadInputError, UnsupportedFormatError
 from kmeansd.inputs.body import SUPPORTED, Buffer, slices
 
+# A table has too few words to tell more encodings apart: with cp1250 here, many a Western file is taken for it.
+_LIKELY_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp932", "gb18030", "cp949"]
+_LIKELY_ENCODINGS += ["cp1251", "cp1252", "cp1253", "cp1254"]
 _BLOCK_BYTES = 2**22
 _HEAD_BYTES = 1024
-_SAMPLED_LINES, _SAMPLED_BLOCK_BYTES = 200, 2**18
-_ASCII_WORDS = 12  # enough to tell the language of a "Café", too few to drown a Greek heading
-_WORD = re.compile(rb"[^\x00-\x3f]+")
-_SYMBOL = re.compile(rb"[\x40-\x7f]?[\x80-\xff]|[\x80-\xff][\x40-\x7f]")
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
 
 def encoding_of(body: Buffer) -> str:
-    if (sample := _words_in(body)) is None:
-        return "utf-8"
-    import chardet
+    """As chardet finds it from the first line that is not ASCII."""
+    lines = (line for block in slices(body, _BLOCK_BYTES) if not block.isascii() for line in block.splitlines())
+    for line in filterfalse(bytes.isascii, lines):
+        import chardet
 
-    found = chardet.detect(
-        sample,
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
-        empty_input_encoding="cp1252",
-        prefer_superset=True,
-        compat_names=False,
-    )
-    return found["encoding"] or "utf-8"
-
-
-def _words_in(body: Buffer) -> bytes | None:
-    """chardet judges by language, which a table's numbers would drown. None if all of the table is ASCII."""
-    if b"\0" in (head := bytes(body[:_HEAD_BYTES])) and not head.isascii():
-        return head  # letters of two or four bytes cannot be cut into words
-    blocks = _in_whole_lines(slices(body, _SAMPLED_BLOCK_BYTES))
-    lines = (line for block in blocks if not block.isascii() for line in block.splitlines() if not line.isascii())
-    if not (sample := b"\n".join(islice(lines, _SAMPLED_LINES))):
-        return None
-    words = [word for word in _WORD.findall(sample) if not word.isascii()]
-    if all(map(_SYMBOL.fullmatch, words)):
-        return b""  # a lone £ or °C is in no language, and looks like a letter in many
-    first_words = list(dict.fromkeys(word for word in _WORD.findall(head) if word.isalpha() and len(word) > 2))
-    return b" ".join(dict.fromkeys(words + first_words[:_ASCII_WORDS]))
+        return chardet.detect(line, include_encodings=_LIKELY_ENCODINGS, compat_names=False)["encoding"] or "utf-8"
+    return "utf-8"
 
 
 def utf8_blocks(body: Buffer, encoding: str) -> Iterator[bytes]:
