@@ -13,7 +13,8 @@ Output = Literal["json", "csv", "parquet", "npz", "plot", "steps", "image"]
 
 LIST_OPTIONS = frozenset({"init_range", "weights", "columns", "exclude", "include"})
 READING_OPTIONS = {"delimiter", "decimal", "header", "encoding", "sheet"}
-PREDICT_OPTIONS = READING_OPTIONS | {"include", "device", "output"}
+COLUMN_CHOICES = frozenset({"columns", "exclude"})
+PREDICT_OPTIONS = READING_OPTIONS | COLUMN_CHOICES | {"include", "device", "output"}
 FLAG_OPTIONS = frozenset({"header", "save"})
 _OTHER_TOOLS_NAMES = {"n_clusters": "k", "clusters": "k", "random_state": "seed", "sample_weight": "weights"}
 

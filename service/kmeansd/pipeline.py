@@ -12,7 +12,7 @@ from kmeansd.inputs.recipe import Prepared
 from kmeansd.inputs.source import Picture, Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
 from kmeansd.model import Model
-from kmeansd.options import Options
+from kmeansd.options import COLUMN_CHOICES, Options
 from kmeansd.outcome import Outcome
 from kmeansd.outputs.views import add_views
 from kmeansd.result import KScore, Metrics, Prediction, Result, Step
@@ -61,6 +61,8 @@ def predict(
     source: Source, model: Model, options: Options, *, watch: Watch | None = None, limits: Limits = DEFAULT_LIMITS
 ) -> Outcome[Prediction]:
     options.check_for_prediction()
+    if model.recipe.kind == "table":
+        options.refuse(COLUMN_CHOICES, "cannot go with this model, which knows its columns by name")
     prepared = prepare(source, options, model.recipe, limits)
     with kernel_errors_translated():
         labels, distances = engine.predict(

@@ -98,3 +98,11 @@ def test_importing_the_light_names_loads_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).split()
     assert "kmeansd.result" in loaded
     assert not {"numba", "pyarrow", "fastapi", "PIL"} & set(loaded)
+
+
+def test_predict_chooses_columns_only_for_a_model_that_knows_no_names():
+    table = {"x": [0, 10], "spare": [5, 7], "y": [0, 10]}
+    unnamed = kmeansd.fit([[0, 0], [10, 10]], init=[[0, 0], [10, 10]])
+    assert list(kmeansd.predict(unnamed, table, exclude="spare").labels) == [0, 1]
+    with pytest.raises(kmeansd.BadOptionError, match="knows its columns by name"):
+        kmeansd.predict(kmeansd.fit(table, k=2), table, exclude="spare")
