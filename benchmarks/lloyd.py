@@ -1,6 +1,6 @@
 """25 Lloyd iterations from one start: `kmeansd.fit` beside scikit-learn, its Intel extension, faiss and SuperKMeans.
 
-    python -m benchmarks.lloyd [FOLDER] [--suite standard|other|noise] [--only TEXT]
+    python -m benchmarks.lloyd [FOLDER] [--suite standard|other|noise|awkward] [--only TEXT]
 
 Our time includes input checks and the last labelling. faiss and SuperKMeans are timed without that labelling.
 SuperKMeans takes no start, so it draws its own rows, and its inertia agrees more loosely.
@@ -49,6 +49,20 @@ def pure_noise(_):
     yield "noise", noise(50_000, 128), 512
     yield "noise", noise(30_000, 768), 10
     yield "noise", noise(20_000, 768), 256
+
+
+def awkward(_):
+    """Fits of a few milliseconds, many centres in few columns, and data that low precision suits badly."""
+    rng = np.random.default_rng(1)
+    yield "small", mixture(500, 20, 1), 5
+    yield "small", mixture(12_000, 10, 8, 1), 8
+    yield "small", mixture(3_000, 100, 10, 0.3), 10
+    yield "small", mixture(2_000, 500, 10, 0.15), 8
+    yield "many centres", mixture(50_000, 4, 50), 1000
+    yield "integers", rng.integers(5, size=(100_000, 16), dtype=np.uint8).astype(np.float32), 20
+    yield "duplicated", mixture(2_000, 12, 20)[rng.integers(2_000, size=200_000)], 30
+    yield "tight and far apart", mixture(100_000, 32, 4, 300), 24
+    yield "very wide", mixture(6_000, 3072, 40, 0.1), 20
 
 
 def ours(values, start):
@@ -116,7 +130,7 @@ def compare(name, values, k, contenders):
 
 
 def main():
-    suites = {"standard": standard, "other": other, "noise": pure_noise}
+    suites = {"standard": standard, "other": other, "noise": pure_noise, "awkward": awkward}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", nargs="?", help="holds birch1, skin, letter, fashion-mnist and minilm as .npz")
     parser.add_argument("--suite", choices=suites, default="standard")

@@ -1,4 +1,4 @@
-"""What the filters that hold a row in each lane share: finding the two nearest centres, and skipping rows.
+"""What the narrow and middle filters share: finding the two nearest centres, and skipping rows.
 
 A row is skipped while its lead over the second-nearest centre outlasts the centres' moves (G. Hamerly, "Making
 k-means even faster", 2010). The lead is stored with the moves so far added, so skipped rows are never written.

@@ -130,13 +130,18 @@ def _meet_neighbours(
 
 
 @inline
+def _form_for(current: Pass, patience: int) -> int:
+    if current.norm == 1:
+        return ABSOLUTE
+    return PRODUCTS if patience > 0 and current.source.width >= 4 else DIFFERENCES
+
+
+@inline
 def _meet_everyone(current: Pass, state: State, batch: Batch, count: int, scratch: Scratch, patience: int) -> int:
     """Returns the patience that is left."""
     everyone, k, tile = state.leads.numbers, len(state.leads.spent), scratch.tile
     for at in range(0, count, TILE):
-        form = (
-            ABSOLUTE if current.norm == 1 else PRODUCTS if patience > 0 and current.source.width >= 4 else DIFFERENCES
-        )
+        form = _form_for(current, patience)
         load_tile(current.source, current.frame, pointer(batch.rows, at), tile)
         leads = nearest_and_lead(tile, state.panels, form, everyone, pointer(batch.labels, at))
         store(batch.leads, at, leads)

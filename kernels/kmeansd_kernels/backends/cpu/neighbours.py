@@ -1,7 +1,7 @@
 """With many centres in few columns, a row need meet only those near its last one.
 
-No other centre is nearer than the reach of that list, less the row's distance from its own (J. Newling and F. Fleuret,
-"Fast k-means with accurate bounds", 2016). A row that this does not settle meets every centre.
+No other centre is nearer than the reach of that list, less the row's distance from its own. A row that this does not
+settle meets every centre.
 """
 
 import math
@@ -20,6 +20,7 @@ from kmeansd_kernels.native.squares import transpose
 from kmeansd_kernels.native.steps import add_step
 from kmeansd_kernels.native.threads import Parts, first_part, may_reopen, next_part, reopen, span_of
 from kmeansd_kernels.native.vectors import (
+    Memory,
     Single,
     Vector,
     bits,
@@ -112,9 +113,8 @@ def _list_near(neighbours: Neighbours, centers: Singles, center: int, norm: int,
     for first in range(0, len(gaps), 64):
         some = splat(_ZERO, 64)
         for column in range(len(neighbours.columns)):
-            some = add_step(
-                some, load(neighbours.columns, column * len(gaps) + first, 64) - centers[center, column], norm
-            )
+            step = load(neighbours.columns, column * len(gaps) + first, 64) - centers[center, column]
+            some = add_step(some, step, norm)
         store(gaps, first, some)
     gaps[center] = INFINITY
     neighbours.reach[center] = reach = _widest_reach(gaps, neighbours.reach[center])
@@ -144,8 +144,25 @@ def _widest_reach(gaps: Singles, guess: Single) -> Single:
 def meet_neighbours(current: Pass, neighbours: Neighbours, batch: Batch, at: int, tile: Singles) -> Vector:
     """Put the labels of the tile at this place in the batch, and return their leads."""
     width, norm, owners = current.source.width, current.norm, stack(np.int32, TILE)
-    row, squares, gaps = stack(np.float32, LISTED), stack(np.float32, _SQUARE_OF_GAPS), stack(np.float32, _TILE_OF_GAPS)
     store(owners, 0, gather(pointer(current.labels, 0), load(batch.rows, at, TILE)))
+    gaps, ranking = stack(np.float32, _TILE_OF_GAPS), new_ranking(LISTED)
+    _gaps_to_listed(neighbours, owners, tile, width, norm, gaps)
+    for slot in range(LISTED):
+        ranking = ranked(ranking, load(gaps, slot * TILE, TILE), slot)
+    best, second = two_nearest(ranking, pointer(batch.labels, at))
+    listed = load(owners, 0, TILE) * LISTED + load(batch.labels, at, TILE)
+    store(batch.labels, at, gather(pointer(neighbours.numbers, 0), listed))
+
+    error, reach = summing_error(width), gather(pointer(neighbours.reach, 0), load(owners, 0, TILE))
+    beyond = as_distances(reach, norm) * (1 - error) - as_distances(load(gaps, 0, TILE), norm) * (1 + error)
+    second, length = minimum(as_distances(second, norm), beyond), as_distances(lengths_of(tile, width, norm), norm)
+    return lead_of(as_distances(best, norm), second, length, width)
+
+
+@inline
+def _gaps_to_listed(neighbours: Neighbours, owners: Memory, tile: Singles, width: int, norm: int, gaps: Memory) -> None:
+    """Each row meets its owner's list in one vector. `gaps` gets them turned to (LISTED, TILE)."""
+    row, squares = stack(np.float32, LISTED), stack(np.float32, _SQUARE_OF_GAPS)
     for first in range(0, TILE, 8):
         for lane in range(8):
             values, some = pointer(neighbours.values, owners[first + lane] * width * LISTED), splat(_ZERO, LISTED)
@@ -157,14 +174,3 @@ def meet_neighbours(current: Pass, neighbours: Neighbours, batch: Batch, at: int
                 store(squares, 8 * (slot + lane), load(row, slot, 8))
         for slot in range(0, LISTED, 8):
             transpose(squares, 8 * slot, gaps, slot * TILE + first, TILE)
-    ranking = new_ranking(LISTED)
-    for slot in range(LISTED):
-        ranking = ranked(ranking, load(gaps, slot * TILE, TILE), slot)
-    best, second = two_nearest(ranking, pointer(batch.labels, at))
-    listed = load(owners, 0, TILE) * LISTED + load(batch.labels, at, TILE)
-    store(batch.labels, at, gather(pointer(neighbours.numbers, 0), listed))
-
-    error, reach = summing_error(width), gather(pointer(neighbours.reach, 0), load(owners, 0, TILE))
-    beyond = as_distances(reach, norm) * (1 - error) - as_distances(load(gaps, 0, TILE), norm) * (1 + error)
-    second, length = minimum(as_distances(second, norm), beyond), as_distances(lengths_of(tile, width, norm), norm)
-    return lead_of(as_distances(best, norm), second, length, width)
