@@ -13,7 +13,7 @@ from kmeansd_kernels.arrays import Floats, Labels, Numbers
 from kmeansd_kernels.backends import devices
 from kmeansd_kernels.backends.cpu.room import set_memory
 from kmeansd_kernels.backends.cpu.rows import cpu_memory
-from kmeansd_kernels.backends.interface import Backend
+from kmeansd_kernels.backends.interface import Backend, Rows
 from kmeansd_kernels.describe import describe
 from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.fit import Fit
@@ -25,9 +25,19 @@ from kmeansd_kernels.rehearsal import rehearsal
 from kmeansd_kernels.survey import LARGEST_VALUE, survey_points
 from kmeansd_kernels.watch import Watch
 
-__all__ = ["cluster", "device_report", "memory_needed", "predict", "set_memory", "set_threads", "warm_up"]
+__all__ = [
+    "cluster",
+    "device_report",
+    "memory_needed",
+    "memory_to_predict",
+    "predict",
+    "set_memory",
+    "set_threads",
+    "warm_up",
+]
 
 device_report = devices.report
+_CENTER_VALUES_AT_ONCE, _FEWEST_CENTERS_AT_ONCE = 2**15, 8
 _COMPILING = "The first start is compiling kernels for this CPU, which takes about a minute. Later starts reuse them."
 
 
@@ -62,10 +72,14 @@ def predict(
 
     def label(backend: Backend) -> tuple[Labels, Floats]:
         with closing(backend.load(points, _norm_of(metric), watch)) as rows:
-            rows.assign(centers)
-            return rows.labels(), distances_of(rows, metric)
+            return _label_by_parts(rows, centers), distances_of(rows, metric)
 
     return devices.run(device, devices.Workload(points.count, points.width, len(centers), fitting=False), label)
+
+
+def memory_to_predict(count: int, width: int, k: int, metric: Metric) -> int:
+    """Bytes that `predict` may take, beyond the values and the centres."""
+    return 24 * count + cpu_memory(count, width, min(k, count + _centers_at_once(count, width)), _norm_of(metric))
 
 
 def memory_needed(count: int, width: int, plan: Plan, itemsize: int = 8) -> int:
@@ -91,6 +105,23 @@ def warm_up(announce: Callable[[str], None]) -> None:
         for values, plan in rehearsal():
             cluster(values, plan, np.ones(len(values)))
     devices.warm_up(announce)
+
+
+def _centers_at_once(count: int, width: int) -> int:
+    """A back end keeps several copies of the centres, so a few rows meet a large model a part at a time."""
+    return max(2 * count, _FEWEST_CENTERS_AT_ONCE, _CENTER_VALUES_AT_ONCE // (width + 16))
+
+
+def _label_by_parts(rows: Rows, centers: Floats) -> Labels:
+    """Each part meets the winners so far, so that the back end decides ties as it would among all the centres."""
+    step = _centers_at_once(rows.points.count, rows.points.width)
+    rows.assign(centers[:step])
+    labels = rows.labels()
+    for first in range(step, len(centers), step):
+        rivals = np.append(np.unique(labels), np.arange(first, min(first + step, len(centers)), dtype=labels.dtype))
+        rows.assign(centers[rivals])
+        labels = rivals[rows.labels()]
+    return labels
 
 
 def _norm_of(metric: Metric) -> int:

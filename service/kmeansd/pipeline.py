@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 
 from kmeansd.errors import BadOptionError, counted, kernel_errors_translated
-from kmeansd.inputs.prepare import footprint_of, prepare
+from kmeansd.inputs.prepare import Footprint, footprint_of, prepare
 from kmeansd.inputs.recipe import Prepared
 from kmeansd.inputs.source import Picture, Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
@@ -81,13 +81,27 @@ def predict(
 
 def memory_needed(source: Source, options: Options, start: Model | None = None, limits: Limits = DEFAULT_LIMITS) -> int:
     """About the bytes that `run` and writing its output take, beyond the source itself."""
-    rows, width, itemsize, copies = footprint_of(source, options, start.recipe if start else None, limits)
+    footprint = footprint_of(source, options, start.recipe if start else None, limits)
     plan = _plan(options, False, start)
-    if plan.k and plan.k > rows:  # the fit says so, which tells more than a refusal for memory
-        plan = replace(plan, k=rows)
-    reply = source.rows * _REPLY_BYTES_PER_ROW * (2 if start or plan.distances else 1)
-    needed = max(engine.memory_needed(rows, width, replace(plan, distances=True), itemsize), reply)
-    needed += copies * itemsize * rows * width
+    if plan.k and plan.k > footprint.rows:  # the fit says so, which tells more than a refusal for memory
+        plan = replace(plan, k=footprint.rows)
+    fitting = engine.memory_needed(footprint.rows, footprint.width, replace(plan, distances=True), footprint.itemsize)
+    return _with_rows_and_reply(fitting, source, footprint, options, has_distances=bool(start or plan.distances))
+
+
+def memory_to_predict(source: Source, model: Model, options: Options, limits: Limits = DEFAULT_LIMITS) -> int:
+    """The same for `predict`."""
+    footprint = footprint_of(source, options, model.recipe, limits)
+    labelling = engine.memory_to_predict(footprint.rows, footprint.width, len(model.centers), model.metric)
+    return _with_rows_and_reply(labelling, source, footprint, options, has_distances=True)
+
+
+def _with_rows_and_reply(
+    engine_bytes: int, source: Source, footprint: Footprint, options: Options, has_distances: bool
+) -> int:
+    rows, width, itemsize, copies = footprint
+    reply = source.rows * _REPLY_BYTES_PER_ROW * (1 + has_distances)
+    needed = max(engine_bytes, reply) + copies * itemsize * rows * width
     if options.output in ("csv", "parquet"):
         needed += 2 * source.cells.nbytes if isinstance(source, Table) else 24 * source.rows * width
     return needed

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from kmeansd_kernels import engine
 from kmeansd_kernels.algorithms.merging import merge_cheapest
 from tests.kernels.matrices import STARTS, fit
 
@@ -37,3 +38,14 @@ def test_rounding_does_not_change_the_order_of_merged_centres():
     centers, weights = rng.normal(size=(200, 6)), rng.integers(1, 50, 200).astype(float)
     nudged = centers * (1 + 1e-15 * rng.normal(size=centers.shape))
     np.testing.assert_allclose(merge_cheapest(nudged, weights, 60, False), merge_cheapest(centers, weights, 60, False))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_a_few_rows_get_the_labels_that_they_would_among_many(metric):
+    rng = np.random.default_rng(0)
+    rows, centers = rng.integers(1, 4, (2, 3000, 12)) / 10  # with many ties, and near ties by rounding
+    centers = centers / np.linalg.norm(centers, axis=1, keepdims=True) if metric == "cosine" else centers
+    labels, distances = engine.predict(rows, centers, metric, None)
+    few_labels, few_distances = engine.predict(rows[:500], centers, metric, None)
+    assert np.array_equal(few_labels, labels[:500])
+    assert np.array_equal(few_distances, distances[:500])

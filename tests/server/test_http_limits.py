@@ -132,3 +132,12 @@ def test_a_disk_that_takes_no_more_harms_nothing_stored():
             assert caller.recv(100).startswith(b"HTTP/1.1 507")
         assert stored_names(server) == {kept}
         assert server.http.post("/v1/cluster", json={"dataset": kept, "k": 2}).json()["labels"] == LABELS
+
+
+def test_single_rows_take_little_memory_from_a_large_model():
+    centers = noise(600, 500)
+    with serve(max_memory_bytes="160MiB", workers=0) as server, ThreadPoolExecutor(12) as pool:
+        model = server.http.post("/v1/cluster?k=600&algorithm=batch&init=rows&save=true", content=npy(centers)).json()
+        path = f"/v1/models/{model['model']}/predict?device=cpu"
+        replies = list(pool.map(lambda row: server.http.post(path, content=npy(row[None])), centers[::10]))
+    assert [reply.json().get("labels") for reply in replies] == [[label] for label in model["labels"][::10]]

@@ -61,7 +61,7 @@ async def predict(request: Request) -> Response:
         asked = read or read_into_memory(service, body, work)
         asked.options.check_for_prediction()  # before its options go into the estimate
         source, held = rows_of(service, asked, work)
-        work.claim.resize(held + pipeline.memory_needed(source, asked.options, model))  # as a refit, or less
+        work.claim.resize(held + pipeline.memory_to_predict(source, model, asked.options, service.limits))
         return _predict(service, identifier, model, source, asked.options, work.watch)
 
     return await service.perform(body, label)
