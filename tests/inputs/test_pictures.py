@@ -4,7 +4,7 @@ import struct
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from kmeansd import BadInputError, TooLargeError
 from kmeansd.limits import Limits
@@ -80,3 +80,16 @@ def test_bad_images_are_refused():
         read(encoded(np.zeros((2, 2, 4), np.uint8)))
     with pytest.raises(BadInputError, match="output=image needs"):
         fitted("[1, 2]", k=1, output="image")
+
+
+def with_text(size):
+    about = PngImagePlugin.PngInfo()
+    about.add_itxt("XML:com.adobe.xmp", " " * size, zip=True)
+    return encoded(PIXELS, pnginfo=about)
+
+
+def test_long_text_in_a_png_is_accepted_up_to_a_limit():
+    picture = read(with_text(3 * 2**20)).source
+    assert_array_equal(picture.colors[picture.inverse], PIXELS)
+    with pytest.raises(TooLargeError, match="text or colour profile"):
+        read(with_text(65 * 2**20))

@@ -19,6 +19,9 @@ _COLORS = 2**24
 _BAND_PIXELS = 2**20  # NumPy widens indices to 64 bits, so it is given a band at a time
 _WORTH_A_TABLE = 2**18  # pixels; fewer are sorted sooner than a table of every colour is made
 
+# Editors leave megabytes of history in one chunk, so one may be as large as Pillow lets them all be.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
+
 
 def read_picture(body: Buffer, limits: Limits) -> Picture:
     # Opening by plugin applies our pixel limit in place of Pillow's global one.
@@ -33,7 +36,12 @@ def read_picture(body: Buffer, limits: Limits) -> Picture:
         pixels, alpha = _pixels(image)
     except TooLargeError:
         raise
-    except _DAMAGE:
+    except _DAMAGE as error:
+        if "MAX_TEXT" in str(error):
+            raise TooLargeError(
+                f"The PNG's text or colour profile is over the limit of {PngImagePlugin.MAX_TEXT_MEMORY:,} bytes, "
+                "once decompressed. Save it without its metadata."
+            ) from None
         raise BadInputError(f"The image is truncated or damaged. {CURL_HINT}") from None
     if alpha is not None and not alpha.any():
         raise BadInputError("Every pixel of the image is transparent.")
