@@ -121,7 +121,8 @@ def test_rows_on_standard_output_leave_the_segments_to_standard_error():
 def test_png_is_a_plot_for_a_table_and_the_image_for_an_image(folder):
     (folder / "in.png").write_bytes(as_png(Image.fromarray(np.arange(60, dtype=np.uint8).reshape(4, 5, 3))))
     fit("in.csv -k 2 --output plot.PNG", check=True)
-    assert b"20 pixels in 2 clusters" in fit("in.png -k 2 -o small.png", check=True).stdout
+    assert b"20 pixels in 2 clusters" in fit("in.png -k 2 -o small.png --save a.model", check=True).stdout
+    assert b"20 pixels labelled" in predict("a.model in.png").stdout
     assert Image.open("plot.PNG").width >= 1000
     assert Image.open("small.png").size == (5, 4)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from kmeansd.cli import here, remote, request
 from kmeansd.cli.answer import deliver, running, wants_summary
 from kmeansd.cli.report import describe_prediction
+from kmeansd.inputs.read import format_of
 from kmeansd.options import PREDICT_OPTIONS
 
 
@@ -23,6 +24,7 @@ def run(arguments: argparse.Namespace) -> int:
             answer = remote.predict(asked, arguments.model, arguments.server, status)
         else:
             answer = here.predict(asked, Path(arguments.model), status)
-        summary = describe_prediction(answer.result) if wants_summary(arguments) else None
+        is_picture = format_of(asked.body)[0] == "image"
+        summary = describe_prediction(answer.result, is_picture) if wants_summary(arguments) else None
         deliver(answer, summary, asked, arguments.json, status)
     return 0

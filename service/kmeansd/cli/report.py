@@ -25,11 +25,11 @@ def describe_result(result: Result) -> str:
     return "\n".join(lines)
 
 
-def describe_prediction(prediction: Prediction) -> str:
-    count = len(prediction.labels)
-    title = f"{counted(count, 'row')} labelled with {counted(prediction.k, 'cluster')}"
+def describe_prediction(prediction: Prediction, is_picture: bool) -> str:
+    count, noun = len(prediction.labels), "pixel" if is_picture else "row"
+    title = f"{counted(count, noun)} labelled with {counted(prediction.k, 'cluster')}"
     sizes = [(size, "") for size in np.bincount(prediction.labels, minlength=prediction.k).tolist()]
-    return "\n".join([f"{title}, error {rounded(prediction.error)}", "", *_table(sizes, "row", "", "--json")])
+    return "\n".join([f"{title}, error {rounded(prediction.error)}", "", *_table(sizes, noun, "", "--json")])
 
 
 def _columns(columns: list[Column]) -> list[str]:
