@@ -79,16 +79,26 @@ def _plane(sample: Numbers, labels: Labels | None, model: Model, names: list[str
         return _Plane([spoken(names[0], 70), ""], lambda values: np.pad(values.astype(np.float64), [(0, 0), (0, 1)]))
     if len(names) == 2 and model.metric != "cosine":
         return _Plane([spoken(name, 70) for name in names], lambda values: values.astype(np.float64))
-    scaled = _as_clustered(sample, model)
-    middle = scaled.mean(axis=0)
-    gathered = scaled if labels is None else scaled + _PULL * (model.centers[labels] - scaled)
-    directions = _principal_directions(gathered - middle)
-    shares = ((scaled - middle) @ directions).var(axis=0) / (scaled.var(axis=0).sum() or 1)
+    centred = _as_clustered(sample, model)
+    middle = centred.mean(axis=0)
+    centred -= middle
+    gathered = centred
+    if labels is not None:  # but for a factor, which turns no direction
+        gathered = ((model.centers - middle) * (_PULL / (1 - _PULL))).take(labels, axis=0)
+        gathered += centred
+    directions = _principal_directions(gathered)
+    shares = np.square(centred @ directions).sum(axis=0) / (np.vdot(centred, centred) or 1)
     axes = [
         f"Axis {number} ({percent(share)} of variance): {_makeup(direction, names)}"
         for number, (direction, share) in enumerate(zip(directions.T, shares.tolist(), strict=True), 1)
     ]
-    return _Plane(axes, lambda values: (_as_clustered(values, model) - middle) @ directions)
+
+    def place(values: Numbers) -> Floats:
+        scaled = _as_clustered(values, model)
+        scaled -= middle
+        return scaled @ directions
+
+    return _Plane(axes, place)
 
 
 def _scaled(values: Numbers, model: Model) -> Floats:
@@ -104,11 +114,11 @@ def _as_clustered(values: Numbers, model: Model) -> Floats:
 
 def _principal_directions(centred: Floats) -> Floats:
     """The first two, by subspace iteration: no width × width matrix is made."""
-    centred = centred / (np.abs(centred).max() or 1)
+    reach = max(centred.max(), -centred.min()) or 1  # dividing by it keeps the squares in range
     basis = np.random.default_rng(0).standard_normal((centred.shape[1], min(centred.shape[1], 10)))
     for _ in range(4):
-        basis = np.linalg.qr(centred.T @ (centred @ basis)).Q
-    reduced = centred @ basis
+        basis = np.linalg.qr(centred.T @ (centred @ basis / reach) / reach).Q
+    reduced = centred @ basis / reach
     directions: Floats = basis @ np.linalg.eigh(reduced.T @ reduced).eigenvectors[:, :-3:-1]
     directions *= np.sign(directions[np.abs(directions).argmax(axis=0), [0, 1]])
     return directions
