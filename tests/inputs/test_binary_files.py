@@ -112,6 +112,22 @@ def test_typed_columns():
     ]
 
 
+@pytest.mark.parametrize("views", [pa.ListViewArray, pa.LargeListViewArray])
+@pytest.mark.parametrize("saved", [as_arrow, as_parquet])
+def test_vectors_may_be_views_that_overlap_and_are_out_of_order(views, saved):
+    vectors = views.from_arrays([4, 0, 1], [2, 2, 2], np.arange(6.0))
+    cells = pa.table({"v": pa.chunked_array([vectors, vectors[2:]])})
+    assert_array_equal(prepared(saved(cells)).values, [[4, 5], [0, 1], [1, 2], [1, 2]])
+    with pytest.raises(BadInputError, match="Row 1 of 'v'"):
+        prepared(saved(pa.table({"v": pa.array([[1.0], None], vectors.type)})))
+
+
+def test_a_workbooks_numbers_are_spelt_as_python_does():
+    numbers = [0, 7, -0.25, 1e-4, 9.5e-5, 1e-7, 999_999_999.5, 12_345_678_901, 4e15, 1e16, 1.5e300]
+    cells = read(workbook(Data=[["a", "b"], *([each, 1] for each in numbers)])).source.cells
+    assert cells["a"].to_pylist() == [repr(float(each)).removesuffix(".0") for each in numbers]
+
+
 def test_ragged_vectors_are_named():
     with pytest.raises(BadInputError, match="Row 1 of 'v' has length 1"):
         prepared(as_parquet(pa.table({"v": [[1.0, 2.0], [3.0]]})))
@@ -160,6 +176,9 @@ BOMBS = {
     "parquet of zeros": lambda: as_parquet(pa.table({"a": np.zeros(10**6)})),
     "parquet of one long text": lambda: as_parquet(pa.table({"a": ["x" * 10_000] * 1000})),
     "arrow": lambda: as_arrow(pa.table({"a": np.zeros(200_000)}), compression="zstd"),
+    "arrow of overlapping views": lambda: as_arrow(
+        pa.table({"v": pa.ListViewArray.from_arrays([0] * 1000, [1000] * 1000, np.zeros(1000))})
+    ),
     "xlsx with a far corner": far_corner_workbook,
     "xlsx with a far row": lambda: workbook_of(
         f'<row>{"<c><v>1</v></c>" * 50}</row><row r="5000"><c><v>1</v></c></row>'

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from kmeansd.errors import BadInputError
 from kmeansd.inputs.body import CURL_HINT, Buffer, check_expanded, check_width
 from kmeansd.inputs.columns.names import unique_names
+from kmeansd.inputs.columns.vectors import is_vector
 from kmeansd.inputs.formats.records import column_of
 from kmeansd.inputs.source import Table
 from kmeansd.limits import Limits
@@ -76,7 +77,8 @@ def read_frame(frame: Any, limits: Limits) -> Table:
     columns = []
     for _, series in frame.items():
         try:
-            columns.append(pa.array(series))
+            # Arrow's own search for NaN takes several times as long as pandas's.
+            columns.append(pa.array(series, from_pandas=series.dtype.kind != "f" or series.hasnans))
         except (pa.ArrowException, TypeError, OverflowError):
             columns.append(column_of(series.astype(object).where(series.notna(), None).tolist()))
     return typed_table(pa.table(columns, list(map(str, frame.columns))), limits)
@@ -88,6 +90,7 @@ def typed_table(cells: pa.Table, limits: Limits) -> Table:
         raise BadInputError("The table has no rows.")
     headings = list(cells.column_names)
     cells = cells.cast(pa.schema(each.with_type(_ordinary(each.type)) for each in cells.schema))
+    cells = _views_as_lists(cells, limits)
     return Table(cells.rename_columns(unique_names(headings)).unify_dictionaries(), headings)
 
 
@@ -98,6 +101,20 @@ def _ordinary(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_dictionary(kind):
         return pa.dictionary(kind.index_type, _ordinary(kind.value_type), kind.ordered)
     return {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}.get(kind, kind)
+
+
+def _views_as_lists(cells: pa.Table, limits: Limits) -> pa.Table:
+    """For lists of numbers. Views may overlap or be out of order, which Arrow's own cast gets wrong."""
+    size = 0
+    for place, kind in enumerate(cells.schema.types):
+        if isinstance(kind, pa.ListViewType | pa.LargeListViewType) and is_vector(pa.list_(kind.value_type)):
+            views = cells.column(place)
+            offsets = np.append(0, np.cumsum(pc.list_value_length(views).fill_null(0), dtype=np.int64))
+            check_expanded(size := size + int(offsets[-1]) * kind.value_type.byte_width, limits)
+            values, is_missing = pc.list_flatten(views).combine_chunks(), views.is_null().combine_chunks()
+            lists = pa.LargeListArray.from_arrays(offsets, values, mask=is_missing)
+            cells = cells.set_column(place, cells.field(place).name, lists)
+    return cells
 
 
 def _decoded_size(column: pa.ChunkedArray) -> int:

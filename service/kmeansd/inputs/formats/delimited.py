@@ -34,7 +34,7 @@ def read_delimited(body: Buffer, options: Options, limits: Limits, watch: Watch)
     encoding = options.encoding or encoding_of(body)
     blocks = utf8_blocks(body, encoding)
     first = next(blocks, b"")
-    if first.strip() and b"\n" not in first and b"\r" not in first and options.header is not False:
+    if b"\n" not in first and b"\r" not in first and first.strip() and options.header is not False:
         raise BadInputError(f"The text is a single line. {CURL_HINT} If it is one row of data, set header=false.")
     lines = _top_lines(first)
     long_lines = (line for line in lines if len(line) >= limits.columns)

@@ -31,7 +31,7 @@ class Top(NamedTuple):
 
 def read_top(rows: list[Row], header: bool | None) -> Top:
     """`rows` are the first of a file or sheet; `header` is the option."""
-    places = [place for place, row in enumerate(rows) if _filled(row)]
+    places = [place for place, row in enumerate(rows) if any(map(str.strip, row))]
     if not places:
         raise BadInputError("The file is empty.")
     judge = _Judge([rows[place] for place in places])

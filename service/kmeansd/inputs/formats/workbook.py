@@ -4,15 +4,18 @@ import datetime
 import io
 import zipfile
 import zlib
-from itertools import islice
+from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from kmeansd.errors import BadInputError, BadOptionError, UnsupportedFormatError, quoted, suggestion
 from kmeansd.inputs.body import CURL_HINT, Buffer
-from kmeansd.inputs.columns.cells import as_grid
+from kmeansd.inputs.columns.cells import NO_TEXT
 from kmeansd.inputs.columns.spelling import is_number
 from kmeansd.inputs.formats.header import TOP_ROWS, read_top
 from kmeansd.inputs.formats.layout import tidy
@@ -36,13 +39,13 @@ def read_workbook(body: Buffer, options: Options, limits: Limits, watch: Watch) 
         sheet = _named_sheet(book, options.sheet) if options.sheet else _first_sheet_of_numbers(book)
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, OSError, CalamineError):
         raise BadInputError(f"The XLSX file is truncated or damaged. {CURL_HINT}") from None
-    rows = map(_as_text, sheet.iter_rows(preserve_errors=True) if sheet.height else ())
+    rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True) if sheet.height else iter(())
     batch = list(islice(rows, TOP_ROWS))
-    top = read_top(batch, options.header)
+    top = read_top([list(map(_as_text, row)) for row in batch], options.header)
     batch, grids = batch[top.start :], []
     while batch:
         watch.check()
-        grids.append(as_grid([row if any(row) else [None] * top.width for row in batch], top.width))
+        grids.append(_grid_of(batch))
         batch = list(islice(rows, 1 + _BATCH_CELLS // top.width))
     warnings = top.warnings
     if not options.sheet and (others := [name for name in book.sheet_names if name != sheet.name]):
@@ -51,11 +54,22 @@ def read_workbook(body: Buffer, options: Options, limits: Limits, watch: Watch) 
     return tidy(pa.concat_tables(grids), top, warnings)
 
 
-def _as_text(row: list[Any]) -> list[str]:
-    return [repr(cell).removesuffix(".0") if type(cell) is float else _other_text(cell) for cell in row]
+def _grid_of(rows: list[list[Any]]) -> pa.Table:
+    """Arrow spells a number far sooner than Python does, and the same way where neither uses an exponent."""
+    height, width = len(rows), len(rows[0])
+    cells = list(chain.from_iterable(zip(*rows, strict=True)))
+    numbers = np.array([cell if type(cell) is float else np.nan for cell in cells])
+    is_other = ~(((np.abs(numbers) >= 1e-4) & (np.abs(numbers) < 1e9)) | (numbers == 0))
+    others = pa.array([_as_text(cells[place]) for place in np.flatnonzero(is_other).tolist()], pa.string())
+    texts = pc.replace_with_mask(pa.array(numbers).cast(pa.string()), is_other, others)
+    is_empty = np.asarray(pc.equal(texts, "")).reshape(width, height).all(axis=0)
+    texts = pc.if_else(np.tile(is_empty, width), NO_TEXT, texts)
+    return pa.table({f"f{place}": texts.slice(place * height, height) for place in range(width)})
 
 
-def _other_text(cell: Any) -> str:
+def _as_text(cell: Any) -> str:
+    if type(cell) is float:
+        return repr(cell).removesuffix(".0")
     if isinstance(cell, datetime.datetime):
         return cell.isoformat(" ")
     return cell.value if isinstance(cell, CellError) else str(cell)
@@ -75,7 +89,7 @@ def _first_sheet_of_numbers(book: CalamineWorkbook) -> CalamineSheet:
     for about in book.sheets_metadata:
         if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible:
             sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
-            rows = sum(any(map(is_number, _as_text(row))) for row in sheet.to_python(nrows=TOP_ROWS))
+            rows = sum(any(is_number(_as_text(cell)) for cell in row) for row in sheet.to_python(nrows=TOP_ROWS))
             if rows >= 5 and rows * 2 >= min(sheet.height, TOP_ROWS):
                 return sheet
             if rows > most_rows:

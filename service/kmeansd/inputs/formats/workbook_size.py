@@ -18,7 +18,8 @@ _DIGITS, _LETTERS = string.digits.encode(), string.ascii_uppercase.encode()
 # These open with a fixed character, which `re` finds far sooner than a boundary.
 _FILLED_PLACE = re.compile(rb"""r=(?<!\wr=)["']([A-Za-z]+\d{1,10})["'][^>/]*+>""")
 _ANY_PLACE = re.compile(rb"""r=(?<!\wr=)["']([A-Za-z]*\d{1,10})["']""")
-_UNPLACED_CELL = re.compile(rb"<(?:\w++:)?c(?:>|\s(?![^>]*\br=)[^>]*[^/]>)")
+_NO_PLACE = rb"(?! r=)(?:>|\s(?![^>]*\br=)[^>]*[^/]>)"
+_UNPLACED_CELL, _UNPLACED_PREFIXED_CELL = re.compile(rb"<c" + _NO_PLACE), re.compile(rb"<\w++:c" + _NO_PLACE)
 _ROW, _CELL = re.compile(rb"<(?:\w++:)?row\b"), re.compile(rb"<(?:\w++:)?c\b")
 _SHARED_TEXT = re.compile(rb"""t=["']s["'][^>]*>\s*<(?:\w+:)?v>(\d{1,10})""")
 
@@ -49,7 +50,7 @@ def _pieces(archive: ZipFile, name: str, watch: Watch) -> Iterator[bytes]:
 def _cells_in_rectangle(pieces: Pieces) -> int:
     corner = 0, 0
     for piece in pieces():
-        if _UNPLACED_CELL.search(piece):
+        if _UNPLACED_CELL.search(piece) or (b":c" in piece and _UNPLACED_PREFIXED_CELL.search(piece)):
             return _most_cells_without_places(pieces)
         corner = _widened(corner, _FILLED_PLACE.findall(piece))
     return corner[0] * corner[1]
