@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_iris, load_wine
-from sklearn.metrics import calinski_harabasz_score, silhouette_score
+from sklearn.metrics import adjusted_rand_score, calinski_harabasz_score, silhouette_score
 
 from kmeansd_kernels.watch import Watch
 from tests.kernels.matrices import assert_consistent, blobs, fit, grid, missed_clusters
@@ -142,6 +142,15 @@ def test_wide_rows_keep_their_clusters_beside_a_wild_row_and_a_far_group(scale):
     result = fit(values * scale, k=10)
     assert result.sizes[-2:].tolist() == [5, 1]
     assert missed_clusters(result.centroids[:8] / scale, centers) == 0
+
+
+def test_clusters_are_found_in_columns_that_vary_less_than_many_others():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(20, size=3000)
+    values = rng.normal(size=(3000, 200)) * np.repeat([1, 0.1], [70, 130])
+    values[np.arange(3000), 100 + truth] += 3.2
+    for seed in range(3):
+        assert adjusted_rand_score(truth, fit(values, k=20, seed=seed).labels) > 0.99
 
 
 def test_overlapping_rows_are_segmented_with_a_warning():

@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kmeansd_kernels.algorithms.breathing import Minimum, descend
 from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.merging import merge_cheapest
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends.cpu import CpuBackend
 from kmeansd_kernels.backends.small import SmallBackend, is_small
@@ -37,6 +39,20 @@ class Projection:
             lengths = np.linalg.norm(lifted, axis=1, keepdims=True)
             np.divide(lifted, lengths, out=lifted, where=lengths > 0)
         return lifted
+
+    def may_hide_better(self, found: Minimum) -> bool:
+        """Whether a centre could gain more in the directions left out than the least useful one gains here.
+
+        A split gains at most the spread along its direction, and those left out spread less than the last one kept.
+        """
+        job, k = self.job, len(found.centers)
+        if self.basis is None or k == 1:
+            return False
+        fewer = merge_cheapest(found.centers, found.cluster_weights, k - 1, job.spherical)
+        gain = descend(job.rows, fewer, 1, found.cost, job.spherical).cost - found.cost
+        last, weights = job.rows.points.values[:, -1], job.rows.points.weights
+        spread = np.average((last - np.average(last, weights=weights)) ** 2, weights=weights)
+        return bool(gain < spread * found.cluster_weights.sum())
 
 
 def projected(job: Job, k: int, with_leftover: bool = False) -> Projection:

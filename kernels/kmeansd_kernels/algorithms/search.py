@@ -40,7 +40,12 @@ def searched(job: Job, k: int, reduction: int) -> Floats:
         found, patience = _scouted(view.job, k, min(starts, _MOST_SCOUTS)), min(patience, 1 + k // 5)
     else:
         found = best_start(view.job, k, starts)
-    return view.lifted(_breathed(view.job, found, patience).centers)
+    found = _breathed(view.job, found, patience)
+    centers = view.lifted(found.centers)
+    if not view.may_hide_better(found) or not job.rows.has_time():
+        return centers
+    lifted = descend(job.rows, centers, _JUDGING_STEPS, found.cost, job.spherical)
+    return _best_of([lifted, _breathed(job, best_start(job, k, 1), patience)]).centers
 
 
 def _scouted(job: Job, k: int, scouts: int) -> Minimum:
@@ -50,9 +55,14 @@ def _scouted(job: Job, k: int, scouts: int) -> Minimum:
         scout = stand_in(job, least_sample(k), k, judged[-1].centers if judged else None)
         found = _breathed(scout, best_start(scout, k, _SCOUT_STARTS), _SCOUT_PATIENCE)
         judged.append(descend(job.rows, topped_up(job, found.centers, k), _JUDGING_STEPS, found.cost, job.spherical))
-    least = min(found.cost for found in judged)
-    best = next(found for found in judged if found.cost <= least * (1 + 1e-11))
+    best = _best_of(judged)
     return descend(job.rows, best.centers, START_STEPS, best.cost, job.spherical)
+
+
+def _best_of(minima: list[Minimum]) -> Minimum:
+    """Of those that differ only by rounding, the first."""
+    least = min(found.cost for found in minima)
+    return next(found for found in minima if found.cost <= least * (1 + 1e-11))
 
 
 def _breathed(job: Job, found: Minimum, patience: int) -> Minimum:
