@@ -144,13 +144,14 @@ def test_wide_rows_keep_their_clusters_beside_a_wild_row_and_a_far_group(scale):
     assert missed_clusters(result.centroids[:8] / scale, centers) == 0
 
 
-def test_clusters_are_found_in_columns_that_vary_less_than_many_others():
+@pytest.mark.parametrize(("apart", "options"), [(3, {"k": 16}), (3.5, {})])
+def test_clusters_are_found_in_columns_that_vary_less_than_many_others(apart, options):
     rng = np.random.default_rng(0)
-    truth = rng.integers(20, size=3000)
-    values = rng.normal(size=(3000, 200)) * np.repeat([1, 0.1], [70, 130])
-    values[np.arange(3000), 100 + truth] += 3.2
+    truth = rng.integers(16, size=3000)
+    values = rng.normal(size=(3000, 240)) * np.repeat([1, 0.1], [60, 180])
+    values[np.arange(3000), 120 + truth] += apart
     for seed in range(3):
-        assert adjusted_rand_score(truth, fit(values, k=20, seed=seed).labels) > 0.99
+        assert adjusted_rand_score(truth, fit(values, seed=seed, **options).labels) > 0.99
 
 
 def test_overlapping_rows_are_segmented_with_a_warning():

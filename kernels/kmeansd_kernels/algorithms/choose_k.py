@@ -8,6 +8,7 @@ import numpy as np
 from kmeansd_kernels.algorithms.curve import Curve
 from kmeansd_kernels.algorithms.job import Job
 from kmeansd_kernels.algorithms.noise import Shape, noise_shape
+from kmeansd_kernels.algorithms.projection import Projection, projected
 from kmeansd_kernels.algorithms.sampling import stand_in, subset_for
 from kmeansd_kernels.algorithms.silhouette import silhouettes
 from kmeansd_kernels.arrays import Indices
@@ -16,6 +17,7 @@ from kmeansd_kernels.fit import KScore
 USUAL_K_MAX = 20
 FURTHEST_K_MAX = 160
 _LEAST_ROWS_PER_CLUSTER = 20  # to search beyond the usual range
+_EARLY_CENTERS = 6
 _KNEE = 2.0
 # Noise can have knees this sharp, at a small k, when a few columns are far wider than the rest.
 _NOISE_KNEE = {"Gaussian cloud": 3.0, "uniform box": 5.0}
@@ -78,8 +80,7 @@ def _traced(job: Job, low: int, high: int, shape: Shape | None) -> tuple[Curve, 
     rows = min(points.count, int(_row_count(job)))
     furthest = high if job.plan.k_max else max(high, min(FURTHEST_K_MAX, rows // _LEAST_ROWS_PER_CLUSTER))
     while True:
-        curve = Curve(stand_in(job, sample_size(high, points.width), high), high)
-        curve.extend_to(high, low)
+        curve = _curve_of(stand_in(job, sample_size(high, points.width), high), low, high)
         if high >= furthest or not _points_upward(curve, high, shape) or not job.rows.has_time():
             break
         high = min(furthest, 3 * high)
@@ -89,6 +90,19 @@ def _traced(job: Job, low: int, high: int, shape: Shape | None) -> tuple[Curve, 
         if sharpness >= knees[-1][0] / 3:
             curve.refine_around(k)
     return curve, high
+
+
+def _curve_of(sample: Job, low: int, high: int) -> Curve:
+    """Along the main directions, unless they may hide clusters and all the columns show a sharper knee."""
+    narrow = Curve(sample, projected(sample, high, with_leftover=True))
+    narrow.extend_to(high, low)
+    sharpness, k = narrow.sharpest(high)
+    early = narrow.ks[: min(k // 2 + 1, _EARLY_CENTERS)][-1]  # later ones may gain little on any data
+    if not narrow.view.may_hide_better(narrow.minima[early]) or not sample.rows.has_time():
+        return narrow
+    whole = Curve(sample, Projection(sample))
+    whole.extend_to(high, low)
+    return whole if whole.sharpest(high)[0] > max(sharpness, _ANY_NOISE_KNEE) else narrow
 
 
 def sample_size(high: int, width: int) -> int:

@@ -9,7 +9,7 @@ from kmeansd_kernels.algorithms.breathing import DRAWS, Effort, Minimum, descend
 from kmeansd_kernels.algorithms.job import Job
 from kmeansd_kernels.algorithms.merging import merge_cheapest
 from kmeansd_kernels.algorithms.metrics import calinski_harabasz
-from kmeansd_kernels.algorithms.projection import projected
+from kmeansd_kernels.algorithms.projection import Projection
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.interface import Rows
 from kmeansd_kernels.backends.small import portable
@@ -47,8 +47,8 @@ def _beyond(k: int) -> int:
 
 
 class Curve:
-    def __init__(self, sample: Job, last: int) -> None:
-        self.sample, self.view = sample, projected(sample, last, with_leftover=True)
+    def __init__(self, sample: Job, view: Projection) -> None:
+        self.sample, self.view = sample, view
         self.job = job = self.view.job
         first = job.rows.take(job.random_rows(1))
         self.minima = {1: descend(job.rows, first, 2, 0.0, job.spherical)}
@@ -123,6 +123,10 @@ class Curve:
         low = self.ks[max(bisect.bisect(self.ks, 0.8 * k) - 1, 0)]
         high = self.ks[min(bisect.bisect_left(self.ks, _beyond(k)), len(self.ks) - 1)]
         return min(self._near_bend(k), self._bend(low, k, high))
+
+    def sharpest(self, last: int) -> tuple[float, int]:
+        """The greatest sharpness up to `last`, and its k."""
+        return max(((self.sharpness(k), k) for k in self.ks[1:] if k <= last), default=(0.0, 1))
 
     def _bend(self, low: int, k: int, high: int) -> float:
         before = self.slope(low, k)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.breathing import Minimum, descend
+from kmeansd_kernels.algorithms.breathing import Minimum
 from kmeansd_kernels.algorithms.job import Job
 from kmeansd_kernels.algorithms.merging import merge_cheapest
 from kmeansd_kernels.arrays import Floats
@@ -48,8 +48,8 @@ class Projection:
         job, k = self.job, len(found.centers)
         if self.basis is None or k == 1:
             return False
-        fewer = merge_cheapest(found.centers, found.cluster_weights, k - 1, job.spherical)
-        gain = descend(job.rows, fewer, 1, found.cost, job.spherical).cost - found.cost
+        job.rows.assign(merge_cheapest(found.centers, found.cluster_weights, k - 1, job.spherical))
+        gain = job.rows.measure().squared.sum() - found.cost
         last, weights = job.rows.points.values[:, -1], job.rows.points.weights
         spread = np.average((last - np.average(last, weights=weights)) ** 2, weights=weights)
         return bool(gain < spread * found.cluster_weights.sum())
