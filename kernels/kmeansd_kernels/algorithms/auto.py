@@ -59,4 +59,8 @@ def _many_clusters(job: Job, k: int) -> Solution:
 def _refined(job: Job, centers: Floats) -> Solution:
     job.passed(0, centers)
     solution = lloyd(job, centers)
-    return replace(solution, stopped="time_limit") if job.rows.watch.ran_out else solution
+    if job.rows.watch.ran_out:
+        solution.stopped = "time_limit"
+    elif (solution.iterations, solution.stopped) == (1, "labels_unchanged"):
+        solution.stopped = "centroids_unchanged"  # only some back ends still hold the search's labels to compare with
+    return solution
