@@ -111,3 +111,23 @@ def test_the_filters_that_a_shape_gets_are_exact_until_it_settles(draw, width, k
         np.testing.assert_array_equal(loaded.labels(), cdist(values, centers, "sqeuclidean").argmin(1))
         np.testing.assert_array_equal(totals.weights, np.bincount(loaded.labels(), minlength=k))
         centers = (centers + totals.sums / np.maximum(totals.weights, 1)[:, None]) / 2
+
+
+@pytest.mark.parametrize("k", [8, 120])
+@pytest.mark.parametrize("outlier", [1e29, 1e30, 1e31])
+def test_an_outlier_that_shrinks_every_centre_to_a_few_bits_changes_no_label(k, outlier):
+    rng = np.random.default_rng(3)
+    values, centers = rng.normal(size=(3000, 64)), rng.normal(0, 1e-3, (k, 64))
+    values[::2], values[0, 0] = 0, outlier
+    labels, _ = engine.predict(values, centers, "euclidean", None, "cpu")
+    np.testing.assert_array_equal(labels[1:], cdist(values[1:], centers, "sqeuclidean").argmin(1))
+
+
+@pytest.mark.parametrize("copies", [1, 5000])
+@pytest.mark.parametrize("history", [False, True])
+def test_a_last_move_too_light_to_shift_a_centre_still_counts(copies, history):
+    values = np.tile([[0.0], [2], [4], [10], [12], [6]], (copies, 1))
+    weights = np.tile([1, 1, 1, 1, 1, 1e-30], copies)
+    plan = Plan(init=np.array([[0.0], [5]]), algorithm="batch", tol=0, device="cpu", history=history)
+    fit = engine.cluster(values, plan, weights)
+    assert (fit.iterations, fit.stopped) == (3, "centroids_unchanged")

@@ -7,7 +7,7 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Labels, Singles
 from kmeansd_kernels.backends.cpu.frame import INFINITY, ROUND_UP, Centers
-from kmeansd_kernels.backends.cpu.quantized import CHUNK, quantize
+from kmeansd_kernels.backends.cpu.quantized import CHUNK, longest_length, quantize
 from kmeansd_kernels.native.jit import inline, kernel
 from kmeansd_kernels.native.source import round_up
 from kmeansd_kernels.native.vectors import LANES, Single, load, multiply_add, pointer, splat, store, total
@@ -92,4 +92,4 @@ def follow(centers: Centers, groups: Groups, fresh: bool) -> None:
             longest = max(longest, groups.squares[slot])
         group = first // groups.size
         groups.drift[group] = 0 if fresh else (groups.drift[group] + step) * ROUND_UP
-    groups.longest[0] = np.sqrt(longest)
+    groups.longest[0] = longest_length(longest)

@@ -10,7 +10,7 @@ from kmeansd_kernels.backends.cpu.kept import kept_bytes
 from kmeansd_kernels.backends.cpu.middle import MiddleFilter
 from kmeansd_kernels.backends.cpu.narrow import NarrowFilter
 from kmeansd_kernels.backends.cpu.neighbours import neighbour_bytes
-from kmeansd_kernels.backends.cpu.passes import EXACT_GAPS, NO_HURRY, TIED, Filter, Hurry, Pass
+from kmeansd_kernels.backends.cpu.passes import EXACT_GAPS, MOVED, NO_HURRY, TIED, Filter, Hurry, Pass
 from kmeansd_kernels.backends.cpu.wide import WideFilter, bounds_bytes
 from kmeansd_kernels.backends.interface import Totals
 from kmeansd_kernels.native.source import Source
@@ -54,6 +54,7 @@ class Labeller:
         self._kind = NarrowFilter if waits else self._best
         self._filter: Filter | None = None
         self._upheaval = False
+        self._moved_in_hurry = 0  # by its last pass, which the next assignment repeats
 
     def suits(self, source: Source, centers: Floats) -> bool:
         return len(self.labels) == source.rows and len(self.centers.exact) == len(centers)
@@ -66,8 +67,9 @@ class Labeller:
 
     def assign(self, source: Source, centers: Floats) -> Totals:
         seen = bool(self.labels[0] >= 0)
-        tied = self._pass(source, plain(centers), NO_HURRY)
+        moved_before, tied = self._moved_in_hurry, self._pass(source, plain(centers), NO_HURRY)
         sums, weights, moved, spoiled = settle(self._ledger, source.width)
+        moved += moved_before
         if spoiled:
             sums, weights = recount(source, self._ledger, self.labels, self._watch)
         # After one, such as a restart, the groups of centres no longer fit and the bounds are worth little.
@@ -88,7 +90,7 @@ class Labeller:
         if not move_centers(self.centers, centers, self._frame, self._norm):
             self._frame, self._filter = frame_for(self._points, source, centers), None
             move_centers(self.centers, centers, self._frame, self._norm)
-        fresh, notes = self._filter is None or self._upheaval, np.zeros(2, np.int64)
+        fresh, notes = self._filter is None or self._upheaval, np.zeros(3, np.int64)
         self._filter = self._filter or self._kind(source, len(centers), self.labels[0] >= 0)
         current = Pass(source, self._frame, self.centers, self._ledger, self.labels, notes, self._norm, fresh, hurry)
         work, state = self._filter.prepare(current)
@@ -97,6 +99,7 @@ class Labeller:
         self._cycles = (time.perf_counter() - began) * threads * CYCLES_PER_SECOND / passes  # a guess at the next
         if self._kind is not NarrowFilter and _too_coarse(source, len(centers), int(notes[EXACT_GAPS]) / passes):
             self._best, self._kind, self._filter = NarrowFilter, NarrowFilter, None
+        self._moved_in_hurry = int(notes[MOVED])
         return int(notes[TIED])
 
 

@@ -26,7 +26,7 @@ class Hurry(NamedTuple):
 
 
 NO_HURRY = Hurry(np.empty((0, 0)), np.zeros(1, np.int64), 0.0)
-TIED, EXACT_GAPS = range(2)
+TIED, EXACT_GAPS, MOVED = range(3)
 
 
 class Pass(NamedTuple):
@@ -37,7 +37,7 @@ class Pass(NamedTuple):
     centers: Centers
     ledger: Ledger
     labels: Labels  # -1 before the first
-    notes: Indices  # whether there was a tie, and about how many gaps were taken in float64
+    notes: Indices  # whether there was a tie, about how many gaps were taken in float64, and a hurry's last moves
     norm: int
     fresh: bool  # the bounds hold nothing yet
     hurry: Hurry
@@ -65,6 +65,7 @@ def steps_on(parts: Parts, current: Pass) -> bool:
     totals = Totals(sums, weights, moved, 0)
     means, movement = cluster_means(centers, totals, False)
     if spoiled or movement <= least_movement or leaves_empty(totals):
+        current.notes[MOVED] = moved
         return False
     for at in range(means.size):
         pointer(centers, 0)[at] = pointer(means, 0)[at]

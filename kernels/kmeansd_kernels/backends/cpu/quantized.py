@@ -61,6 +61,12 @@ def length_of(scale: Vector) -> Vector:
 
 
 @inline
+def longest_length(greatest_square: Single) -> Single:
+    """A vector shorter than TINY is quantized as coarsely as one of that length."""
+    return max(np.sqrt(greatest_square), TINY)
+
+
+@inline
 def dot_product(first: Memory, second: Memory, pairs: int) -> Single:
     products = splat(np.int32(0), LANES)
     for pair in range(0, pairs, LANES):

@@ -16,6 +16,7 @@ from kmeansd_kernels.backends.cpu.leads import (
 )
 from kmeansd_kernels.backends.cpu.quantized import (
     CHUNK,
+    longest_length,
     quantize,
     relative_error,
 )
@@ -76,7 +77,7 @@ def set_rivals(rivals: Rivals, centers: Centers) -> None:
             store(values, column, load(centers.framed, center * stride + column, 8))
         scale, square = quantize(values, pointer(rivals.pairs, center * pair_count))
         rivals.scales[center], rivals.squares[center], longest = -2 * scale, square, max(longest, square)
-    rivals.longest[0] = np.sqrt(longest)
+    rivals.longest[0] = longest_length(longest)
 
 
 @allocating

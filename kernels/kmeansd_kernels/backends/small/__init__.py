@@ -42,13 +42,18 @@ class SmallRows(Rows):
         row_gain = _NONE if points.row_gain is None else np.array(points.row_gain)
         values, factors = points.values.astype(np.float64), (np.array(points.offset), np.array(points.gain), row_gain)
         self.compiled: Tiles = Tiles(points.count, norm, *lay_out(values, *factors, weights))
+        self._moved_in_hurry = 0  # by its last pass, which the next assignment repeats
 
     def assign(self, centers: Floats) -> Totals:
         self.watch.check()
-        return assign(self.compiled, np.array(centers, order="C"))
+        totals = assign(self.compiled, np.array(centers, order="C"))
+        moved_before, self._moved_in_hurry = self._moved_in_hurry, 0
+        return totals._replace(moved=totals.moved + moved_before) if moved_before else totals
 
     def hurry(self, centers: Floats, most_steps: int, least_movement: float) -> tuple[Floats, int]:
-        return hurry(self.compiled, np.array(centers, order="C"), most_steps, least_movement)
+        centers = np.array(centers, order="C")
+        centers, steps, self._moved_in_hurry = hurry(self.compiled, centers, most_steps, least_movement)
+        return centers, steps
 
     def measure(self) -> Costs:
         return measure(self.compiled)

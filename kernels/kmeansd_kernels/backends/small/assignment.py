@@ -108,11 +108,12 @@ def measure(rows: Tiles) -> Costs:
 
 
 @kernel
-def hurry(rows: Tiles, centers: Floats, most_steps: int, least_movement: float) -> tuple[Floats, int]:
+def hurry(rows: Tiles, centers: Floats, most_steps: int, least_movement: float) -> tuple[Floats, int, int]:
+    """Also returns how many rows moved, if they are left assigned to the centres returned."""
     for step in range(most_steps):
         totals = assign(rows, centers)
         means, movement = cluster_means(centers, totals, False)
         if movement <= least_movement or leaves_empty(totals):
-            return centers, step
+            return centers, step, totals.moved
         centers = means
-    return centers, most_steps
+    return centers, most_steps, 0
