@@ -1,5 +1,6 @@
 """Bounds and low precision on inputs large enough for several threads and blocks, against plain float64."""
 
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -131,3 +132,16 @@ def test_a_last_move_too_light_to_shift_a_centre_still_counts(copies, history):
     plan = Plan(init=np.array([[0.0], [5]]), algorithm="batch", tol=0, device="cpu", history=history)
     fit = engine.cluster(values, plan, weights)
     assert (fit.iterations, fit.stopped) == (3, "centroids_unchanged")
+
+
+def test_the_memory_estimate_covers_each_thread_s_scores_of_many_centres():
+    rng = np.random.default_rng(4)
+    values, centers = rng.normal(size=(2500, 8)), rng.normal(size=(12_000, 8))
+    engine.predict(values, centers, "euclidean", None, "cpu")  # loads the kernels
+    tracemalloc.start()
+    try:
+        engine.predict(values, centers, "euclidean", None, "cpu")
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak <= engine.memory_to_predict(*values.shape, len(centers), "euclidean")

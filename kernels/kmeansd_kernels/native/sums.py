@@ -7,7 +7,7 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Labels, Numbers
 from kmeansd_kernels.native.jit import inline, kernel, routine
-from kmeansd_kernels.native.source import Source, locate, read, source_of, weight_of
+from kmeansd_kernels.native.source import Source, locate, read, round_up, source_of, weight_of
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, part_count, run_parts, span_of
 from kmeansd_kernels.native.vectors import load, pointer, splat, store, total
 from kmeansd_kernels.points import Points
@@ -36,12 +36,15 @@ def ledger_budget(rows: int, width: int) -> int:
     return max(_LEAST_BUDGET, rows * width // 16)
 
 
-def new_ledger(source: Source, k: int) -> Ledger:
-    stride = source.padded + _EXTRAS
-    budget = ledger_budget(source.rows, source.width)
+def ledger_parts(rows: int, width: int, k: int) -> int:
+    stride = round_up(width, 8) + _EXTRAS
     # `settle` adds the parts up on one thread, so each must bring far more rows than sums.
-    most = min(budget // (8 * k * stride), source.rows // (4 * k), math.isqrt(source.rows) // 6, 256)
-    parts = part_count(source.rows, source.width, max(2, most))
+    most = min(ledger_budget(rows, width) // (8 * k * stride), rows // (4 * k), math.isqrt(rows) // 6, 256)
+    return part_count(rows, width, max(2, most))
+
+
+def new_ledger(source: Source, k: int) -> Ledger:
+    parts, stride = ledger_parts(source.rows, source.width, k), source.padded + _EXTRAS
     touched = np.zeros((parts, k + 64), np.uint8)
     return Ledger(np.zeros((parts, k, stride)), touched, np.zeros((k, stride)), np.zeros((k, 2)))
 

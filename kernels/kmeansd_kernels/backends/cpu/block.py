@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from kmeansd_kernels.arrays import Indices, Labels, Numbers, Singles
 from kmeansd_kernels.backends.cpu.doubts import Doubt, new_doubt
@@ -49,10 +50,20 @@ class Block(NamedTuple):
     doubt: Doubt
 
 
+@register_jitable  # type: ignore[untyped-decorator]
+def _places_for(pairs: int) -> int:
+    return min(max(_BLOCK_BYTES // (4 * pairs) // 64, 2), 8) * 64
+
+
+def block_bytes(k: int, width: int) -> int:
+    """Of the scores, which with many centres are nearly all of a block."""
+    return int(4 * k * _places_for(-(-width // 2)))
+
+
 @allocating
 def new_block(groups: Groups, padded_width: int) -> Block:
     pairs = groups.pairs.shape[1]
-    places = min(max(_BLOCK_BYTES // (4 * pairs) // 64, 2), 8) * 64
+    places = _places_for(pairs)
     # Strides of an odd number of vectors spread over all of the cache's sets.
     return Block(
         np.empty(places + 64, np.int64),

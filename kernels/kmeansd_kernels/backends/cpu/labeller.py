@@ -5,6 +5,7 @@ import time
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, plain
+from kmeansd_kernels.backends.cpu.block import block_bytes
 from kmeansd_kernels.backends.cpu.frame import frame_for, move_centers, new_centers
 from kmeansd_kernels.backends.cpu.kept import kept_bytes
 from kmeansd_kernels.backends.cpu.middle import MiddleFilter
@@ -14,8 +15,8 @@ from kmeansd_kernels.backends.cpu.passes import EXACT_GAPS, MOVED, NO_HURRY, TIE
 from kmeansd_kernels.backends.cpu.wide import WideFilter, bounds_bytes
 from kmeansd_kernels.backends.interface import Totals
 from kmeansd_kernels.native.source import Source
-from kmeansd_kernels.native.sums import new_ledger, recount, settle
-from kmeansd_kernels.native.threads import CYCLES_PER_SECOND, run_parts
+from kmeansd_kernels.native.sums import ledger_parts, new_ledger, recount, settle
+from kmeansd_kernels.native.threads import CYCLES_PER_SECOND, run_parts, thread_count
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
 
@@ -36,7 +37,10 @@ def filter_bytes(rows: int, width: int, k: int, norm: int) -> int:
     kind = filter_for(width, k, norm)
     if kind is NarrowFilter:
         return neighbour_bytes(rows, width, k)
-    return kept_bytes(rows, width) + (bounds_bytes(rows, k) if kind is WideFilter else 0)
+    if kind is MiddleFilter:
+        return kept_bytes(rows, width)
+    threads = min(thread_count(), ledger_parts(rows, width, k))
+    return kept_bytes(rows, width) + bounds_bytes(rows, k) + threads * block_bytes(k, width)
 
 
 class Labeller:
