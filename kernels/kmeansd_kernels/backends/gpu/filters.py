@@ -121,7 +121,7 @@ class TensorFilter(Filter):
             bind(find_leaders, self._tile, count, *search, ONE_STEP=steps == 1),
             bind(judge_leaders, tiles.JUDGE, count, *evidence, *doubts),
             bind(draw_up_shortlists, tile, count * -(-k // tile.centers), *second_search, self._shortlists),
-            bind(settle_shortlists, tiles.SETTLE, count, *choice),
+            bind(settle_shortlists, tiles.WIDE, count, *choice),
         ]
 
 

@@ -47,7 +47,7 @@ class Tally:
         self, card: Card, points: DevicePoints, values: Extent, weights: Extent, k: int, labelling: Labelling
     ) -> None:
         self._card, self._k, self._sums = card, k, k * points.width
-        cells, tile = self._sums + k, tiles.for_transfer(points.width)
+        cells, tile = self._sums + k, tiles.for_matrix(points.width)
         bits = 62 - points.length.bit_length()  # so that a digit from every row fits in one counter
         digits = math.ceil((values.span + weights.span) / bits)
         copies = min(max(UNCROWDED_COUNTERS // cells, 1), card.programs_for(points.length, tile), MOST_COPIES)

@@ -1,4 +1,4 @@
-"""Tile sizes. They are reasoned from the cards' limits; `python -m benchmarks.gpu` times the alternatives."""
+"""Tile sizes. Each fits every supported card; `python -m benchmarks.gpu tiles` times others for the filter."""
 
 from kmeansd_kernels.backends.gpu.card import Card, Tile
 
@@ -11,9 +11,7 @@ SCAN = Tile(8, centers=128)
 TRIALS = Tile(64, centers=16, warps=8)
 TOTALS = Tile(256, warps=8)
 JUDGE = Tile(512, warps=8)
-SETTLE = Tile(32, 32, warps=8)
 CENTERS = Tile(4, 128)
-TRANSFER = Tile(32, 32, warps=8)
 
 DIRECT = [Tile(1024, 2, 4), Tile(1024, 3, 4), Tile(512, 4, 4), Tile(512, MOST_DIRECT_COLUMNS, 4)]
 ONE_STEP = [Tile(128, 32, 64, stages=3), Tile(128, 64, 64, stages=3), Tile(128, 128, 64, stages=3)]
@@ -25,10 +23,6 @@ SHORTLIST = Tile(128, 64, 64, warps=8, stages=3)  # its centres must divide thos
 def for_matrix(width: int) -> Tile:
     """For kernels that read each value once."""
     return NARROW if width <= MOST_DIRECT_COLUMNS else WIDE
-
-
-def for_transfer(width: int) -> Tile:
-    return NARROW if width <= MOST_DIRECT_COLUMNS else TRANSFER
 
 
 def for_shortlists(filtering: Tile) -> Tile:
