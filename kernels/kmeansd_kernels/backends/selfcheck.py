@@ -41,7 +41,9 @@ def answers(backend: Backend, width: int, dtype: str, k: int, norm: int) -> Iter
     rng = np.random.default_rng(width)
     points = _random_points(rng, width, dtype)
     centers = points.take(slice(k))
-    centers[1] = centers[0] + 1e-7  # too close for a filter to tell apart
+    # Too close for a filter to tell apart: neighbours in the list, and pairs and triples from all over it.
+    centers[1] = centers[0] + 1e-7
+    centers[-(k // 3) :] = centers[rng.integers(k // 2, size=k // 3)] + rng.normal(0, 1e-7, (k // 3, width))
     with closing(backend.load(points, norm, Watch())) as rows:
         rows.assign(centers)
         centers[-1] += 0.05
