@@ -10,17 +10,12 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import SimpleQueue
 
-from kmeansd import logs, outputs
+from kmeansd import logs
 from kmeansd.errors import explain
 from kmeansd.jobs.messages import Done, Task
-from kmeansd.jobs.stored_outcome import save_outcome
-from kmeansd.memory import MemoryBudget
 from kmeansd.process import keep_lean
 from kmeansd.records import Problem, Progress
 from kmeansd.settings import Settings
-from kmeansd.storage import files
-from kmeansd.storage.folders import make_durable
-from kmeansd.storage.shelf import open_location
 from kmeansd_kernels import watch as watching
 
 _REPORT_SECONDS = 0.1
@@ -59,31 +54,15 @@ class Worker:
             self._supervisor.send(Progress(**progress._asdict()))
 
     def _answer(self, task: Task, watch: watching.Watch) -> Done | Problem:
+        from kmeansd.jobs.task import run_task
+
         self._next_report = 0.0
         try:
-            return self._fit(task, watch)
+            return run_task(task, self._settings, watch)
         except Exception as error:
             if not explain(error):
                 logs.log_failure("A job met a fault", error, job=task.job.name)
             return Problem.of(error)
-
-    def _fit(self, task: Task, watch: watching.Watch) -> Done:
-        from kmeansd import pipeline
-
-        options, source = files.read_options(task.job), open_location(task.data)
-        start = files.read_model(task.start_from) if task.start_from else None
-        limits = self._settings.limits
-        MemoryBudget(self._settings.max_memory_bytes).require(pipeline.memory_needed(source, options, start, limits))
-        outcome = pipeline.run(source, options, start=start, watch=watch, limits=limits, any_output=True)
-        outcome.result.model = task.model.name
-        save_outcome(outcome, task.result / files.RESULT)
-        if outputs.FORMATS[options.output].module:  # written now, since the dataset may be deleted later
-            with (task.result / files.OUTPUT).open("wb") as file:
-                outputs.write_to(file, outcome, options.output)
-        for folder in (task.result, task.model):  # each can then be deleted without the other
-            files.write_model(outcome.model, folder)
-            make_durable(folder)
-        return Done(files.summarize_model(outcome.model))
 
 
 def main() -> None:
