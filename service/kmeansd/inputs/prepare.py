@@ -4,18 +4,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd.errors import BadInputError, BadOptionError, counted
+from kmeansd.errors import BadInputError, BadOptionError, counted, kernel_errors_translated
 from kmeansd.inputs.recipe import Prepared, Recipe
 from kmeansd.inputs.source import Matrix, Picture, Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
 from kmeansd.options import Options
 from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.watch import Watch
 
 
 def prepare(
-    source: Source, options: Options, recipe: Recipe | None = None, limits: Limits = DEFAULT_LIMITS
+    source: Source,
+    options: Options,
+    recipe: Recipe | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+    watch: Watch | None = None,
 ) -> Prepared:
     """With a model's recipe, follow it; without, make one."""
+    watch = watch or Watch()
+    with kernel_errors_translated():
+        watch.check()
     if options.output == "image" and not isinstance(source, Picture):
         raise BadOptionError("output=image needs a PNG or JPEG image as the input.")
     if isinstance(source, Table):

@@ -8,6 +8,7 @@ import numpy as np
 import orjson
 
 from kmeansd.archive import check_version
+from kmeansd.errors import kernel_errors_translated
 from kmeansd.inputs.body import GZIP_MAGIC, Buffer, inflate_into, map_file
 from kmeansd.inputs.formats.npy import npy_header, read_npy
 from kmeansd.inputs.read import Request, format_of, memory_to_read, read_request
@@ -32,6 +33,7 @@ def store_file(
     fields: dict[str, Any],
     limits: Limits = DEFAULT_LIMITS,
     reserve: Callable[[int], None] = lambda _: None,
+    watch: Watch | None = None,
 ) -> Request:
     """Read an upload and save its source, if it has one. An NPY file in row order is moved into the folder unread.
 
@@ -39,12 +41,12 @@ def store_file(
     """
     if map_file(upload)[:2] == GZIP_MAGIC:
         inflated = folder / "inflated"
-        with inflated.open("wb") as file:
-            inflate_into(file, map_file(upload), limits, Watch())
+        with inflated.open("wb") as file, kernel_errors_translated():
+            inflate_into(file, map_file(upload), limits, watch or Watch())
         inflated.replace(upload)
     body = map_file(upload)
     reserve(memory_to_read(bytes(body[:_HEAD_BYTES]), _bytes_read_into_memory(body), limits))
-    request = read_request(body, fields, limits)
+    request = read_request(body, fields, limits, watch)
     if format_of(body)[0] == "npy" and isinstance(request.source, Matrix) and request.source.values.flags.c_contiguous:
         upload.rename(folder / _VALUES)
         _write_manifest(folder, kind="matrix")
