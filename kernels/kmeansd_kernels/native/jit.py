@@ -1,33 +1,30 @@
 """How functions are compiled, and where the machine code is kept."""
 
 import functools
-import hashlib
 import os
 import pickle
-import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.core import caching, event, serialize
+from numba.core import caching, event
+
+from kmeansd_kernels.native.boxing import SignalSafeCompiler
+from kmeansd_kernels.native.digest import source_digest
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_PACKAGE = Path(__file__).parent.parent
-_OWN_IMPORT = re.compile(r"^from kmeansd_kernels\.([\w.]+) import", re.MULTILINE)
 # A folder that is unreadable, read-only or full, or a file cut short by a power failure, only costs compile time.
 _CACHE_TROUBLE = OSError, EOFError, pickle.UnpicklingError
-
-# Numba calls this for each array or named tuple that it returns, and crashes if Ctrl-C interrupts it. Behind a cache
-# that is written in C, no Python runs there.
-serialize._numba_unpickle = functools.cache(serialize._numba_unpickle)
 
 
 def kernel(function: Function) -> Function:
     """Callable from Python; releases the GIL; cached on disk."""
-    compiled: Any = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    compiled: Any = numba.njit(
+        function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=SignalSafeCompiler
+    )
     compiled._cache = _Cache(function)
     return compiled  # type: ignore[no-any-return]
 
@@ -72,17 +69,12 @@ def on_first_compile(notify: Callable[[], None]) -> AbstractContextManager[objec
 
 
 def _cache_folder() -> Path:
-    user_cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("NUMBA_CACHE_DIR") or user_cache) / "kmeansd"
-
-
-@functools.cache
-def _source_digest(path: Path) -> str:
-    """Covers imports too: Numba's own stamp misses a change to a helper in another file."""
-    source = path.read_text(encoding="utf-8")
-    modules = [_PACKAGE.joinpath(*name.split(".")) for name in _OWN_IMPORT.findall(source)]
-    files = [module / "__init__.py" if module.is_dir() else module.with_suffix(".py") for module in modules]
-    return hashlib.sha256("".join([source, *map(_source_digest, files)]).encode()).hexdigest()[:16]
+    if chosen := os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME"):
+        return Path(chosen) / "kmeansd"
+    try:
+        return Path.home() / ".cache" / "kmeansd"
+    except RuntimeError:  # This user has no home. In a shared folder such as /tmp, others could plant machine code.
+        return Path(__file__).with_name("__pycache__")
 
 
 class _Locator(caching._CacheLocator):  # type: ignore[misc]
@@ -91,7 +83,7 @@ class _Locator(caching._CacheLocator):  # type: ignore[misc]
     def __init__(self, function: Any, file: str) -> None:
         self._py_file = file
         self._line = function.__code__.co_firstlineno
-        self._digest = _source_digest(Path(file))
+        self._digest = source_digest(Path(file))
 
     def get_cache_path(self) -> str:
         return str(_cache_folder() / f"numba-{numba.__version__}" / self._digest)

@@ -15,6 +15,7 @@ from llvmlite import ir
 from numba import types
 
 from kmeansd_kernels.arrays import Indices, Numbers
+from kmeansd_kernels.cores import usable_cores
 from kmeansd_kernels.native.emit import Call, operation
 from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.watch import Watch
@@ -24,7 +25,7 @@ WORK_PER_THREAD = 100_000  # in CPU cycles: about what it costs to wake one
 _CLAIMED, _FINISHED, _NUMBER = range(3)
 _SPINS_PER_MICROSECOND = 2000  # roughly
 _runs = np.zeros(1, np.int64)
-_thread_count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_thread_count = usable_cores()
 
 # A bare queue and threads: a ThreadPoolExecutor's bookkeeping costs a third of a small pass.
 _Task = tuple[threading.Lock, Callable[..., None], tuple[Any, ...]]
