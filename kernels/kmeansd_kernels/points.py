@@ -19,10 +19,11 @@ class Points:
     offset: Floats  # (width,)
     gain: Floats  # (width,)
     row_gain: Floats | None  # (count,), under cosine: it brings each row to unit length
-    # Of the points, not of the raw values. A subset inherits `low`, `high` and `origin`.
+    # Of the points, not of the raw values. A subset inherits these.
     low: Floats  # (width,)
     high: Floats
     origin: Floats  # a place amid most rows, whatever the outliers: subtract it before dropping precision
+    origin_spacing: float = 0.0  # of the origins that clusters are summed about: see `native.origins`
 
     @property
     def count(self) -> int:
@@ -42,7 +43,9 @@ class Points:
         """These rows, with new weights. A slice is a view; indices make a copy."""
         values = self.values[which] if isinstance(which, slice) else self.values.take(which, axis=0)
         row_gain = None if self.row_gain is None else self.row_gain[which]
-        return Points(values, weights, self.offset, self.gain, row_gain, self.low, self.high, self.origin)
+        return Points(
+            values, weights, self.offset, self.gain, row_gain, self.low, self.high, self.origin, self.origin_spacing
+        )
 
     def weights_of(self, which: Indices | slice) -> Floats | None:
         return None if self.weights is None else self.weights[which]

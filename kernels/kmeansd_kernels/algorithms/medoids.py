@@ -82,6 +82,6 @@ def _middles(job: Job, medoids: Floats, totals: Totals, distances: Floats) -> Fl
         points = job.rows.points
         weights = 1 if points.weights is None else points.weights
         pulls = np.divide(weights, distances, out=np.zeros(points.count), where=distances > 0)
-        pulled = sums_by_label(points.subset(slice(None), pulls), job.rows.labels(), len(medoids), job.rows.watch)
-        totals = Totals(*pulled, 0, 0)
+        pulled = sums_by_label(points.subset(slice(None), pulls), job.rows.labels(), medoids, job.rows.watch)
+        totals = Totals(*pulled, 0, 0, points.origin_spacing)
     return to_means(job, medoids, totals)[0]

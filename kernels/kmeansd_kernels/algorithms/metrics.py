@@ -26,8 +26,9 @@ from kmeansd_kernels.native.cloud import (
     new_block,
 )
 from kmeansd_kernels.native.jit import kernel
+from kmeansd_kernels.native.origins import origins_of
 from kmeansd_kernels.native.pairs import distances_by_label
-from kmeansd_kernels.native.sums import sums_by_label
+from kmeansd_kernels.native.sums import means_by_label
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, run_parts
 from kmeansd_kernels.watch import Watch
 
@@ -40,14 +41,13 @@ _STEPS_PER_SECOND = 5e9  # of pairs × (columns + 8), on one slow core
 def metrics_of(job: Job, labels: Labels, k: int) -> Metrics:
     points, watch = job.rows.points, job.rows.watch
     watch.report("scoring", 0, 1)
-    sums, weights = sums_by_label(points, labels, k, watch)
+    means, weights = means_by_label(points, labels, k, watch)
     repeats = points.weights is None or not np.any(points.weights != np.rint(points.weights))
     rows = points.count if points.weights is None else int(np.count_nonzero(points.weights))
     count, filled = float(weights.sum()) if repeats else rows, weights > 0
     if not 1 < np.count_nonzero(filled) < count:
         return Metrics(None, None, None, sampled=False, sample_size=rows)
 
-    means = sums / np.where(filled, weights, 1)[:, None]
     distances = distances_by_label(points, labels, means, "euclidean", watch)
     weighted = distances if points.weights is None else distances * points.weights
     spreads = np.bincount(labels, weighted, k)[filled] / weights[filled]
@@ -59,7 +59,7 @@ def metrics_of(job: Job, labels: Labels, k: int) -> Metrics:
     return Metrics(
         silhouette,
         _davies_bouldin(means[filled], spreads, watch),
-        _variance_ratio(means[filled], weights[filled], within, count),
+        _variance_ratio(means[filled], weights[filled], within, count, points.origin_spacing),
         sampled,
         size,
     )
@@ -71,10 +71,12 @@ def calinski_harabasz(between: float, within: float, k: int, count: float) -> fl
     return score if math.isfinite(score) else None
 
 
-def _variance_ratio(means: Floats, weights: Floats, within: float, count: float) -> float | None:
-    between = float((weights[:, None] * (means - np.average(means, 0, weights)) ** 2).sum())
+def _variance_ratio(means: Floats, weights: Floats, within: float, count: float, origin_spacing: float) -> float | None:
+    shifted = means - means[0]
+    between = float((weights[:, None] * (shifted - np.average(shifted, 0, weights)) ** 2).sum())
     # Where each cluster is one point repeated, all that is left within them is the rounding of their means.
-    rounding = 16 * min(count, 1e6) * float((weights[:, None] * np.spacing(means) ** 2).sum())
+    summed = means - origins_of(means, origin_spacing)
+    rounding = 16 * min(count, 1e6) * float((weights[:, None] * np.spacing(summed) ** 2).sum())
     return calinski_harabasz(between, within if within > rounding else 0, len(means), count)
 
 

@@ -14,6 +14,7 @@ from kmeansd_kernels.backends.interface import UNIT_ROUNDING, Totals
 from kmeansd_kernels.backends.means import cluster_means
 from kmeansd_kernels.backends.small import is_small
 from kmeansd_kernels.native.jit import inline, kernel, routine
+from kmeansd_kernels.native.origins import origins_of
 from kmeansd_kernels.native.pairs import zero_padded
 from kmeansd_kernels.native.source import Source, read_row, round_up, source_of, weight_of
 from kmeansd_kernels.native.steps import EUCLIDEAN, add_step
@@ -34,6 +35,7 @@ def online_kmeans(job: Job, centers: Floats) -> Solution:
 class _Clusters(NamedTuple):
     members: Labels  # (rows,): the cluster in whose sums each row is counted
     sums: Floats  # (k, padded width)
+    origins: Floats  # the same: what the sums are about
     weights: Floats  # (k,)
     spherical: bool
 
@@ -42,7 +44,7 @@ class _Passes:
     """The update rule of `lloyd`, whose assignment shows which rows a pass has to visit."""
 
     _clusters: _Clusters
-    _old: Totals  # what a model brings
+    _start: Floats
     _centers: Floats | None = None
 
     def __call__(self, job: Job, centers: Floats, totals: Totals) -> tuple[Floats, float]:
@@ -53,26 +55,27 @@ class _Passes:
         else:  # the `empty` policy has replaced some
             moved, finished = 0, True
         if finished and not moved:
-            self._adopt(job, totals)
-        sums = np.ascontiguousarray(self._clusters.sums[:, : centers.shape[1]])
-        self._centers, movement = cluster_means(centers, Totals(sums, self._clusters.weights, 0, 0), job.spherical)
+            self._adopt(job, centers, totals)
+        self._centers, movement = cluster_means(centers, self._totals_about(job, centers), job.spherical)
         if not finished:
             return self._centers, math.inf
-        only_rounding = np.abs(self._centers - centers) <= 1e-15 * np.abs(centers).max(axis=1, keepdims=True)
+        summed = np.abs(centers - origins_of(centers, job.rows.points.origin_spacing))
+        only_rounding = np.abs(self._centers - centers) <= 1e-15 * summed.max(axis=1, keepdims=True)
         return self._centers, 0.0 if not moved and only_rounding.all() else movement
 
     def _begin(self, job: Job, centers: Floats) -> _Clusters:
         rows, old_weights = job.rows, job.plan.init_weights
         members = np.full(rows.points.count, _NO_CLUSTER, np.int32)
         weights = np.zeros(len(centers)) if old_weights is None else np.array(old_weights, np.float64)
-        self._old = Totals(centers * weights[:, None], weights.copy(), 0, 0)
+        self._start = centers
         if old_weights is None:  # a row that served as a centre is a member already
             labels, distances = rows.labels(), rows.distances()
             nearest = nearest_members(labels, distances, rows.points.weights)
             served = nearest[distances[nearest] <= (UNIT_ROUNDING if job.spherical else 0)]
             members[served] = labels[served]
             weights[labels[served]] = 1 if rows.points.weights is None else rows.points.weights[served]
-        self._clusters = _Clusters(members, zero_padded(centers * weights[:, None], columns=8), weights, job.spherical)
+        origins = origins_of(centers, rows.points.origin_spacing)
+        self._keep(job, members, (centers - origins) * weights[:, None], origins, weights)
         return self._clusters
 
     def _unplaced(self) -> Indices:
@@ -86,12 +89,23 @@ class _Passes:
         differs = job.rows.labels() != self._clusters.members
         return np.flatnonzero(differs if points.weights is None else differs & (points.weights > 0))
 
-    def _adopt(self, job: Job, totals: Totals) -> None:
+    def _adopt(self, job: Job, centers: Floats, totals: Totals) -> None:
         """Take the back end's sums, which have none of the rounding that rows leave as they come and go."""
-        sums, weights = totals.sums, totals.weights.copy()
-        if job.plan.init_weights is not None:
-            sums, weights = sums + self._old.sums, weights + self._old.weights
-        self._clusters = _Clusters(job.rows.labels().copy(), zero_padded(sums, columns=8), weights, job.spherical)
+        sums, weights, origins = totals.sums, totals.weights.copy(), origins_of(centers, totals.origin_spacing)
+        if (old_weights := job.plan.init_weights) is not None:
+            sums, weights = sums + (self._start - origins) * old_weights[:, None], weights + old_weights
+        self._keep(job, job.rows.labels().copy(), sums, origins, weights)
+
+    def _keep(self, job: Job, members: Labels, sums: Floats, origins: Floats, weights: Floats) -> None:
+        padded = zero_padded(sums, columns=8), zero_padded(origins, columns=8)
+        self._clusters = _Clusters(members, *padded, weights, job.spherical)
+
+    def _totals_about(self, job: Job, centers: Floats) -> Totals:
+        """Return the running sums, moved to the origins that go with these centres."""
+        _, sums, origins, weights, _ = self._clusters
+        spacing, width = job.rows.points.origin_spacing, centers.shape[1]
+        shifts = origins[:, :width] - origins_of(centers, spacing)
+        return Totals(sums[:, :width] + shifts * weights[:, None], weights, 0, 0, spacing)
 
 
 def _visit(job: Job, clusters: _Clusters, centers: Floats, rows: Indices) -> tuple[int, bool]:
@@ -172,9 +186,9 @@ def _nearest_in_turn(tiles: Floats, point: Floats) -> int:
 
 @inline
 def _take_in(clusters: _Clusters, tiles: Floats, cluster: int, point: Floats, weight: float) -> None:
-    sums, squares = clusters.sums[cluster], splat(0.0, 8)
+    sums, origin, squares = clusters.sums[cluster], clusters.origins[cluster], splat(0.0, 8)
     for column in range(0, len(sums), 8):
-        added = load(sums, column, 8) + load(point, column, 8) * weight
+        added = load(sums, column, 8) + (load(point, column, 8) - load(origin, column, 8)) * weight
         store(sums, column, added)
         squares = multiply_add(added, added, squares)
     clusters.weights[cluster] += weight
@@ -184,8 +198,8 @@ def _take_in(clusters: _Clusters, tiles: Floats, cluster: int, point: Floats, we
     share = 1 / divisor
     if tiles.shape[2] == 1:
         for column in range(0, len(sums), 8):
-            store(tiles, cluster * len(sums) + column, load(sums, column, 8) * share)
+            store(tiles, cluster * len(sums) + column, load(sums, column, 8) * share + load(origin, column, 8))
     else:
         center = tiles[cluster // _LANES, :, cluster % _LANES]
         for column in range(len(center)):
-            center[column] = sums[column] * share
+            center[column] = sums[column] * share + origin[column]

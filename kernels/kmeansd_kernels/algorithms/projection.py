@@ -14,6 +14,7 @@ from kmeansd_kernels.algorithms.merging import merge_cheapest
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends.cpu import CpuBackend
 from kmeansd_kernels.backends.small import SmallBackend, is_small
+from kmeansd_kernels.native.origins import choose_origin_spacing
 from kmeansd_kernels.native.source import round_up
 from kmeansd_kernels.native.subspace import main_subspace
 from kmeansd_kernels.points import Points
@@ -70,6 +71,8 @@ def projected(job: Job, k: int, with_leftover: bool = False) -> Projection:
     basis, values, leftovers = main_subspace(points, origin, guess, rows.watch, with_leftover)
     zeros, amid = np.zeros(directions), np.median(values[:: len(values) // 32], axis=0)
     narrow = Points(values, points.weights, zeros, zeros + 1, None, values.min(axis=0), values.max(axis=0), amid)
+    if not job.spherical:
+        narrow = replace(narrow, origin_spacing=choose_origin_spacing(narrow))
     backend = SmallBackend() if is_small(points.count, directions, k) else CpuBackend()
     leftover = float((leftovers if points.weights is None or not with_leftover else leftovers * points.weights).sum())
     return Projection(replace(job, rows=backend.load(narrow, rows.norm, rows.watch)), leftover, origin, basis)

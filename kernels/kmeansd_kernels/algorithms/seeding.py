@@ -12,7 +12,7 @@ from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.native.cloud import Cloud, cloud_of, distance
 from kmeansd_kernels.native.columns import column_moments
 from kmeansd_kernels.native.jit import kernel
-from kmeansd_kernels.native.sums import sums_by_label
+from kmeansd_kernels.native.sums import means_by_label
 from kmeansd_kernels.plan import Start
 
 _SAMPLE_ROWS_PER_CENTER = 24
@@ -57,8 +57,8 @@ def _uniform(job: Job, k: int) -> Floats:
 
 def _partition(job: Job, k: int) -> Floats:
     points = job.rows.points
-    sums, weights = sums_by_label(points, job.rng.integers(k, size=points.count, dtype=np.int32), k, job.rows.watch)
-    return np.divide(sums, weights[:, None], out=points.take(job.random_rows(k)), where=weights[:, None] > 0)
+    means, weights = means_by_label(points, job.rng.integers(k, size=points.count, dtype=np.int32), k, job.rows.watch)
+    return np.where(weights[:, None] > 0, means, points.take(job.random_rows(k)))
 
 
 def _farthest(job: Job, k: int) -> Floats:

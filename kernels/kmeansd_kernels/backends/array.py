@@ -12,6 +12,7 @@ import numpy as np
 from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.copying import upload
 from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Totals
+from kmeansd_kernels.native.origins import origins_of
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
 
@@ -124,6 +125,8 @@ class ArrayRows(ArrayGaps):
             self._labels.fill(-1)
         self._k, placed = k, xp.asarray(centers)
         sums, weights = xp.zeros(centers.shape), xp.zeros(k)
+        spacing = self.points.origin_spacing
+        origins = xp.asarray(origins_of(centers, spacing))
         moved = tied = xp.zeros((), np.int64)
         for span, chunk in self._chunks(k):
             gaps = self._gaps_between(chunk, placed)
@@ -133,9 +136,9 @@ class ArrayRows(ArrayGaps):
             self._labels[span], self._assigned_gaps[span] = labels, least
             # A product sums in a fixed order, which atomic scatter-adds do not.
             membership = (xp.arange(k)[:, None] == labels[None, :]) * self._weights[span]
-            sums += membership @ chunk
+            sums += membership @ (chunk - origins[labels] if spacing else chunk)
             weights += membership.sum(axis=1)
-        return Totals(self._host(sums), self._host(weights), int(moved), int(tied))
+        return Totals(self._host(sums), self._host(weights), int(moved), int(tied), spacing)
 
     def measure(self) -> Costs:
         return self._costs_on_host(self._k)

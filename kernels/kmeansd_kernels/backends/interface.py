@@ -15,10 +15,11 @@ UNIT_ROUNDING = 1e-14  # how far apart rounding can leave two points of one dire
 
 
 class Totals(NamedTuple):
-    sums: Floats  # (k, width): each cluster's weighted sum of points
+    sums: Floats  # (k, width): each cluster's weighted sum of points, about its origin
     weights: Floats  # (k,): exactly 0 where no row of positive weight belongs
     moved: int  # rows of positive weight whose label changed; all of them on the first call, or after k changed
     tied: int  # may be 0 only if no row has two centres at exactly its least distance
+    origin_spacing: float = 0.0  # with the centres, it gives the origins (`native.origins`); 0 puts them all at zero
 
 
 class Costs(NamedTuple):

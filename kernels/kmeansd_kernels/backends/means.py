@@ -7,6 +7,7 @@ import numpy as np
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends.interface import Totals
 from kmeansd_kernels.native.jit import inline, kernel
+from kmeansd_kernels.native.origins import origin_of
 
 
 @kernel
@@ -20,6 +21,8 @@ def cluster_means(centers: Floats, totals: Totals, spherical: bool) -> tuple[Flo
         if divisor > weight * 1e-12:
             for column in range(centers.shape[1]):
                 means[center, column] = totals.sums[center, column] / divisor
+            for column in range(centers.shape[1] if totals.origin_spacing else 0):
+                means[center, column] += origin_of(centers[center, column], totals.origin_spacing)
             for column in range(centers.shape[1]):
                 movement += weight * (means[center, column] - centers[center, column]) ** 2
     return means, movement

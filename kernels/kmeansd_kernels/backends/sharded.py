@@ -113,4 +113,4 @@ def _added_up(answers: Iterable[Totals], centers: Floats) -> Totals:
         sums += totals.sums
         weights += totals.weights
         moved, tied = moved + totals.moved, tied + totals.tied
-    return Totals(sums, weights, moved, tied)
+    return Totals(sums, weights, moved, tied, totals.origin_spacing)

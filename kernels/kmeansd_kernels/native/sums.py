@@ -7,9 +7,10 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Labels, Numbers
 from kmeansd_kernels.native.jit import inline, kernel, routine
+from kmeansd_kernels.native.origins import origins_of
 from kmeansd_kernels.native.source import Source, locate, read, round_up, source_of, weight_of
 from kmeansd_kernels.native.threads import Parts, first_part, next_part, part_count, run_parts, span_of
-from kmeansd_kernels.native.vectors import load, pointer, splat, store, total
+from kmeansd_kernels.native.vectors import Vector, load, pointer, splat, store, total
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
 
@@ -25,6 +26,7 @@ class Ledger(NamedTuple):
     touched: Numbers  # (parts, k and a cache line to keep threads apart)
     balance: Floats  # (k, padded + _EXTRAS)
     peaks: Floats  # (k, 2): the greatest weight and mass that each balance has held
+    origins: Floats  # (k, padded): what each cluster is summed about; empty if that is zero
 
     def clear(self) -> None:
         self.balance.fill(0)
@@ -43,16 +45,38 @@ def ledger_parts(rows: int, width: int, k: int) -> int:
     return part_count(rows, width, max(2, most))
 
 
-def new_ledger(source: Source, k: int) -> Ledger:
+def new_ledger(source: Source, k: int, origin_spacing: float) -> Ledger:
     parts, stride = ledger_parts(source.rows, source.width, k), source.padded + _EXTRAS
     touched = np.zeros((parts, k + 64), np.uint8)
-    return Ledger(np.zeros((parts, k, stride)), touched, np.zeros((k, stride)), np.zeros((k, 2)))
+    origins = np.zeros((k if origin_spacing else 0, source.padded))
+    return Ledger(np.zeros((parts, k, stride)), touched, np.zeros((k, stride)), np.zeros((k, 2)), origins)
 
 
-def sums_by_label(points: Points, labels: Labels, k: int, watch: Watch) -> tuple[Floats, Floats]:
-    """Each cluster's weighted sum, and its weight."""
+def update_origins(ledger: Ledger, centers: Floats, spacing: float) -> bool:
+    """Put the origins beside these centres. If that moves one, return True: sums that exist must be recounted."""
+    if not spacing:
+        return False
+    kept, origins = ledger.origins[:, : centers.shape[1]], origins_of(centers, spacing)
+    changed = not np.array_equal(kept, origins)
+    kept[:] = origins
+    return changed
+
+
+def sums_by_label(points: Points, labels: Labels, centers: Floats, watch: Watch) -> tuple[Floats, Floats]:
+    """Return each cluster's weighted sum about the origin beside its centre, and its weight."""
     source = source_of(points)
-    return recount(source, new_ledger(source, k), labels, watch)
+    ledger = new_ledger(source, len(centers), points.origin_spacing)
+    update_origins(ledger, centers, points.origin_spacing)
+    return recount(source, ledger, labels, watch)
+
+
+def means_by_label(points: Points, labels: Labels, k: int, watch: Watch) -> tuple[Floats, Floats]:
+    """Return each cluster's mean, which is 0 if it has no rows, and its weight."""
+    means = np.zeros((k, points.width))
+    for _ in range(2 if points.origin_spacing else 1):  # The first pass finds the origins for the second.
+        sums, weights = sums_by_label(points, labels, means, watch)
+        means = origins_of(means, points.origin_spacing) + sums / np.where(weights > 0, weights, 1)[:, None]
+    return means, weights
 
 
 def recount(source: Source, ledger: Ledger, labels: Labels, watch: Watch) -> tuple[Floats, Floats]:
@@ -85,17 +109,26 @@ def move_row(source: Source, ledger: Ledger, part: int, row: int, old: int, new:
         return
     changes, (_, k, stride) = ledger.changes, ledger.changes.shape
     leaving, joining = (part * k + old) * stride, (part * k + new) * stride
-    located, mass = locate(source, row), splat(0.0, 8)
+    located = locate(source, row)
+    mass_joining = mass_leaving = splat(0.0, 8)
     for column in range(0, source.padded, 8):
-        values = read(source, located, column) * weight
-        mass += abs(values)
-        store(changes, joining + column, load(changes, joining + column, 8) + values)
+        values = read(source, located, column)
+        terms = _about_origin(ledger, new, column, values) * weight
+        mass_joining += abs(terms)
+        store(changes, joining + column, load(changes, joining + column, 8) + terms)
         if old >= 0:
-            store(changes, leaving + column, load(changes, leaving + column, 8) - values)
-    row_mass = total(mass)
-    _post(ledger, part, new, weight, 1, row_mass)
+            terms = _about_origin(ledger, old, column, values) * weight
+            mass_leaving += abs(terms)
+            store(changes, leaving + column, load(changes, leaving + column, 8) - terms)
+    _post(ledger, part, new, weight, 1, total(mass_joining))
     if old >= 0:
-        _post(ledger, part, old, -weight, -1, -row_mass)
+        _post(ledger, part, old, -weight, -1, -total(mass_leaving))
+
+
+@inline
+def _about_origin(ledger: Ledger, cluster: int, column: int, values: Vector) -> Vector:
+    k, stride = ledger.origins.shape
+    return values - load(ledger.origins, cluster * stride + column, 8) if k else values
 
 
 @inline

@@ -15,7 +15,7 @@ from kmeansd_kernels.backends.cpu.passes import EXACT_GAPS, MOVED, NO_HURRY, TIE
 from kmeansd_kernels.backends.cpu.wide import WideFilter, bounds_bytes
 from kmeansd_kernels.backends.interface import Totals
 from kmeansd_kernels.native.source import Source
-from kmeansd_kernels.native.sums import ledger_parts, new_ledger, recount, settle
+from kmeansd_kernels.native.sums import ledger_parts, new_ledger, recount, settle, update_origins
 from kmeansd_kernels.native.threads import CYCLES_PER_SECOND, run_parts, thread_count
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
@@ -51,7 +51,7 @@ class Labeller:
         self.labels = np.full(source.rows, -1, np.int32)
         self.centers = new_centers(len(centers), source)
         self._frame = frame_for(points, source, centers)
-        self._ledger = new_ledger(source, len(centers))
+        self._ledger = new_ledger(source, len(centers), points.origin_spacing)
         self._cycles = source.rows * (40 + source.width * (1.5 + len(centers) / 24))
         self._best = filter_for(source.width, len(centers), norm)
         waits = self._best is MiddleFilter and source.width < WIDTH_TO_START_QUANTIZED
@@ -71,19 +71,22 @@ class Labeller:
 
     def assign(self, source: Source, centers: Floats) -> Totals:
         seen = bool(self.labels[0] >= 0)
+        new_origins = update_origins(self._ledger, centers, self._points.origin_spacing)
         moved_before, tied = self._moved_in_hurry, self._pass(source, plain(centers), NO_HURRY)
         sums, weights, moved, spoiled = settle(self._ledger, source.width)
         moved += moved_before
-        if spoiled:
+        if spoiled or (new_origins and seen):
             sums, weights = recount(source, self._ledger, self.labels, self._watch)
         # After one, such as a restart, the groups of centres no longer fit and the bounds are worth little.
         self._upheaval = seen and 2 * moved > source.rows
         if self._kind is not self._best and seen and _UNSETTLED * moved > source.rows:
             self._kind, self._filter = self._best, None
-        return Totals(sums, weights, moved, tied)
+        return Totals(sums, weights, moved, tied, self._points.origin_spacing)
 
     def hurry(self, source: Source, centers: Floats, most_steps: int, least_movement: float) -> tuple[Floats, int]:
         if self._filter is None or self._kind is not self._best or self._upheaval or most_steps < 2:
+            return centers, 0
+        if self._points.origin_spacing:  # Any step may move an origin, which takes a recount.
             return centers, 0
         hurry = Hurry(centers.copy(), np.full(1, most_steps), least_movement)
         self._pass(source, hurry.centers, hurry)

@@ -62,7 +62,7 @@ def steps_on(parts: Parts, current: Pass) -> bool:
     if steps_left[0] == 0 or current.fresh or not may_reopen(parts):
         return False
     sums, weights, moved, spoiled = settle(current.ledger, current.source.width)
-    totals = Totals(sums, weights, moved, 0)
+    totals = Totals(sums, weights, moved, 0, 0.0)
     means, movement = cluster_means(centers, totals, False)
     if spoiled or movement <= least_movement or leaves_empty(totals):
         current.notes[MOVED] = moved

@@ -41,7 +41,7 @@ class SmallRows(Rows):
         weights = _NONE if points.weights is None else np.array(points.weights)
         row_gain = _NONE if points.row_gain is None else np.array(points.row_gain)
         values, factors = points.values.astype(np.float64), (np.array(points.offset), np.array(points.gain), row_gain)
-        self.compiled: Tiles = Tiles(points.count, norm, *lay_out(values, *factors, weights))
+        self.compiled: Tiles = Tiles(points.count, norm, points.origin_spacing, *lay_out(values, *factors, weights))
         self._moved_in_hurry = 0  # by its last pass, which the next assignment repeats
 
     def assign(self, centers: Floats) -> Totals:

@@ -9,6 +9,7 @@ from kmeansd_kernels.backends.interface import Costs, Totals
 from kmeansd_kernels.backends.means import cluster_means, leaves_empty
 from kmeansd_kernels.backends.small.tiles import ASSIGNED, KEPT_SUMS, TILE, WEIGHT, Tiles, gaps_to, method, tile_at
 from kmeansd_kernels.native.jit import inline, kernel
+from kmeansd_kernels.native.origins import origin_of
 from kmeansd_kernels.native.sums import MOST_CANCELLATION
 from kmeansd_kernels.native.vectors import (
     bits,
@@ -84,6 +85,17 @@ def _update(rows: Tiles, centers: Floats, sums: Floats) -> int:
     return moved
 
 
+@inline
+def _sum_about_origins(rows: Tiles, centers: Floats, sums: Floats) -> None:
+    for at in range(sums.size):
+        pointer(sums, 0)[at] = 0.0
+    for row in range(rows.rows):
+        label, weight = rows.label_of[row], rows.per_row[WEIGHT, row]
+        for column in range(centers.shape[1]):
+            origin = origin_of(centers[label, column], rows.origin_spacing)
+            sums[label, column] += weight * (rows.values[row // TILE, column, row % TILE] - origin)
+
+
 @method
 def assign(rows: Tiles, centers: Floats) -> Totals:
     k, width = centers.shape
@@ -94,7 +106,9 @@ def assign(rows: Tiles, centers: Floats) -> Totals:
         weights[center] = padded[center, width]
         for column in range(width):
             sums[center, column] = padded[center, column]
-    return Totals(sums, weights, moved, 1)  # assigning again costs less than looking for ties
+    if rows.origin_spacing:
+        _sum_about_origins(rows, centers, sums)
+    return Totals(sums, weights, moved, 1, rows.origin_spacing)  # assigning again costs less than looking for ties
 
 
 @method

@@ -27,6 +27,7 @@ class Tiles(NamedTuple):
 
     rows: int
     norm: int
+    origin_spacing: float
     values: Floats  # (tiles, width, TILE)
     addends: Floats  # (rows, width + 2 rounded up to 4): the weighted point, its weight, and its absolute sum
     sums: Floats  # (KEPT_SUMS, the same): of the addends, for each cluster

@@ -1,0 +1,55 @@
+"""Origins for cluster sums, which keep a mean accurate when its rows lie far from zero.
+
+A sum of values near 1e15 has no digits left for their differences. Such a cluster is summed about a nearby origin: its
+centre, rounded to a multiple of `spacing`. Every back end and shard finds the same origin, so their sums still add up,
+and it seldom changes as the centre moves, so sums can still be updated row by row.
+"""
+
+import math
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.native.jit import inline
+from kmeansd_kernels.points import Points
+
+# A mean errs by up to about 1e-13 of its rows' distance from the origin, so within this many steps of the data's
+# resolution the error stays below a hundred-thousandth of a step.
+_STEPS_BETWEEN_ORIGINS = 2.0**26
+_MIN_RESOLUTION = 1e-150  # Any value divided by it is still finite.
+_MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS, _SAMPLE_VALUES = 16, 128, 8192
+
+
+def choose_origin_spacing(points: Points) -> float:
+    """Return a power of two, or 0 if every point is near enough to zero to be summed as it is."""
+    min_resolution = 2 * max(points.high.max(), -points.low.min()) / _STEPS_BETWEEN_ORIGINS
+    n_sampled = min(max(_SAMPLE_VALUES // points.width, _MIN_SAMPLE_ROWS), _MAX_SAMPLE_ROWS)
+    sample = points.take(slice(0, None, -(-points.count // n_sampled)))
+    sample.sort(axis=0)
+    steps = sample[1:] - sample[:-1]
+    if 0 < np.count_nonzero(steps) == np.count_nonzero(steps >= min_resolution):  # This is the usual case, and quick.
+        return 0.0
+    resolution = max(_estimate_resolution(steps, points.high - points.low), _MIN_RESOLUTION)
+    return 0.0 if resolution >= min_resolution else math.ldexp(_STEPS_BETWEEN_ORIGINS, math.frexp(resolution)[1])
+
+
+def _estimate_resolution(steps: Floats, ranges: Floats) -> float:
+    """Estimate the scale on which rows differ, from the steps between each column's sorted values.
+
+    The coarsest column decides, since it dominates the distances. One that mostly repeats itself, as a constant or
+    a few large codes do, has no say.
+    """
+    if not steps.any():
+        return float(ranges[ranges > 0].min()) if ranges.any() else 0.0
+    lower_quartiles = np.sort(steps, axis=0)[len(steps) // 4]
+    return float(lower_quartiles.max() or np.quantile(steps[steps > 0], 0.25, method="lower"))
+
+
+def origins_of(centers: Floats, spacing: float) -> Floats:
+    return np.rint(centers / spacing) * spacing if spacing else np.zeros(centers.shape)
+
+
+@inline
+def origin_of(coordinate: float, spacing: float) -> float:
+    """This is `origins_of` for one coordinate, in compiled code."""
+    return float(np.rint(coordinate / spacing) * spacing) if spacing else 0.0
