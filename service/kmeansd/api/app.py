@@ -34,7 +34,7 @@ def create_app(service: Service, access: Access) -> FastAPI:
     app.state.service = service
     app.state.metrics = Metrics(service)
     app.add_middleware(Shortcut, router=clustering.router)
-    app.add_middleware(Gate, access=access, metrics=app.state.metrics)
+    app.add_middleware(Gate, access=access, metrics=app.state.metrics, timeout=service.settings.body_timeout_seconds)
     app.openapi = cache(partial(documents.describe, app, has_key=access.key is not None))  # type: ignore[method-assign]
     return app
 

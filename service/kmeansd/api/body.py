@@ -13,6 +13,7 @@ from kmeansd.errors import BadOptionError, CancelledError, SlowUploadError, TooL
 from kmeansd.memory import Claim, describe_bytes
 from kmeansd.options import collect
 
+ARRIVED = "kmeansd.arrived"  # in the scope once the server has the whole request
 _HEAD_BYTES = 2**16
 _PIECE_BYTES = 2**20  # enough to make the change of thread negligible
 
@@ -20,6 +21,7 @@ _PIECE_BYTES = 2**20  # enough to make the change of thread negligible
 class Body:
     def __init__(self, request: Request, limit: int | None, timeout: float) -> None:
         headers = dict(request.scope["headers"])
+        self._scope = request.scope
         self._receive = request.receive
         self._loop = asyncio.get_running_loop()
         self._limit = limit
@@ -75,8 +77,8 @@ class Body:
     async def _next(self, wanted: int) -> list[bytes]:
         pieces, enough = [], self._received + wanted
         while not self.complete and self._received < enough:
-            # A request holds nothing before its first bytes, so a small one is spared the timer.
-            message = await (self._receive_in_time() if self._received else self._receive())
+            # A small request has arrived whole by now, and is spared the timer.
+            message = await (self._receive() if ARRIVED in self._scope else self._receive_in_time())
             if message["type"] == "http.disconnect":
                 raise CancelledError("The caller hung up.")
             pieces.append(message["body"])

@@ -21,28 +21,28 @@ _METHODS = frozenset({"GET", "HEAD", "POST", "DELETE"})
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, access: Access, metrics: Metrics) -> None:
+    def __init__(self, app: ASGIApp, access: Access, metrics: Metrics, timeout: float) -> None:
         self._app = app
         self._access = access
         self._metrics = metrics
+        self._timeout = timeout
         self._unreported: list[dict[str, Any]] = []
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, status = time.perf_counter(), 0
         headers = dict(scope["headers"])
         if closes_after_a_body(scope, headers):
-            lingering = Lingering(receive, send)
+            lingering = Lingering(receive, send, self._timeout)
             receive, send = lingering.receive, lingering.send
         request_id = headers.get(b"x-request-id", b"")
         if not _REQUEST_ID.fullmatch(request_id):
-            request_id = b"%016x" % random.getrandbits(64)
+            request_id = new_request_id()
 
         async def send_stamped(message: Message) -> None:
             nonlocal status
             if not status:
                 status = message["status"]
-                stamps = (b"x-request-id", request_id), (b"x-content-type-options", b"nosniff")
-                message["headers"] = [*message["headers"], *stamps]
+                message["headers"] = [*message["headers"], *stamps(request_id)]
             await send(message)
 
         try:
@@ -70,6 +70,15 @@ class Gate:
         for each in requests:
             self._metrics.observe(each["method"], each["route"], each["status"], each["seconds"])
         log_each("Request", [each for each in requests if each["route"] not in PROBES])
+
+
+def new_request_id() -> bytes:
+    return b"%016x" % random.getrandbits(64)
+
+
+def stamps(request_id: bytes) -> list[tuple[bytes, bytes]]:
+    """The headers of every reply."""
+    return [(b"x-request-id", request_id), (b"x-content-type-options", b"nosniff")]
 
 
 def _problem(error: BaseException, request_id: str) -> Problem:

@@ -9,6 +9,8 @@ from contextlib import suppress
 
 from starlette.types import Message, Receive, Scope, Send
 
+from kmeansd.errors import SlowUploadError
+
 _LONGEST_SECONDS = 30
 
 
@@ -20,9 +22,10 @@ def closes_after_a_body(scope: Scope, headers: dict[bytes, bytes]) -> bool:
 class Lingering:
     """Sends the whole reply at once, and ends it only when the body has ended too."""
 
-    def __init__(self, receive: Receive, send: Send) -> None:
+    def __init__(self, receive: Receive, send: Send, timeout: float) -> None:
         self._receive = receive
         self._send = send
+        self._timeout = timeout
         self._has_more = True
 
     async def receive(self) -> Message:
@@ -31,11 +34,13 @@ class Lingering:
         return message
 
     async def send(self, message: Message) -> None:
+        if message.get("status") == SlowUploadError.status:
+            self._has_more = False  # the body has had its time
         if self._has_more and message["type"] == "http.response.body" and not message.get("more_body"):
             await self._send({**message, "more_body": True})
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LONGEST_SECONDS):
                     while self._has_more:
-                        await self.receive()
+                        await asyncio.wait_for(self.receive(), self._timeout)
             message = {"type": "http.response.body"}
         await self._send(message)

@@ -14,7 +14,12 @@ from kmeansd.result import Prediction, Result
 
 PROBLEM_JSON = "application/problem+json"
 _LONGEST_WARNINGS = 3_000  # proxies refuse replies whose headers pass 4 KB
-_PROBLEM_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "5"}, 503: {"Retry-After": "1"}}
+_PROBLEM_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    408: {"Connection": "close"},
+    429: {"Retry-After": "5"},
+    503: {"Retry-After": "1"},
+}
 
 
 def answer_reply(answer: Result | Prediction, output: Output, content: bytes) -> Response:

@@ -3,12 +3,13 @@
 import asyncio
 import socket
 import sys
+from functools import partial
 
 import uvicorn
 
 from kmeansd.api.access import Access, choose_key
 from kmeansd.api.app import create_app
-from kmeansd.api.protocol import UpgradeDecliningProtocol
+from kmeansd.api.protocol import Protocol
 from kmeansd.api.service import Service
 from kmeansd.logs import log, log_failure
 from kmeansd.settings import Settings
@@ -23,7 +24,7 @@ def serve(settings: Settings, listener: socket.socket) -> int:
     service = Service(settings)
     config = uvicorn.Config(
         create_app(service, Access(choose_key(settings, host), settings.allowed_hosts)),
-        http=UpgradeDecliningProtocol,
+        http=partial(Protocol, timeout=settings.body_timeout_seconds),  # type: ignore[arg-type]
         lifespan="off",
         ws="none",
         log_config=None,
