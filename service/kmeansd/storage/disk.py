@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from kmeansd.errors import DiskFullError, UnavailableError
@@ -37,9 +38,15 @@ def require_room(data_dir: Path, wanted: int = 0) -> int:
 
 
 def keep_spare(data_dir: Path) -> None:
-    """Deleting writes to the database first, and other programs pay no heed to our reserve."""
-    if not (data_dir / _SPARE).exists() and shutil.disk_usage(data_dir).free > 3 * _SPARE_BYTES:
-        (data_dir / _SPARE).write_bytes(os.urandom(_SPARE_BYTES))  # zeros take no room where files are compressed
+    """Opening the database and deleting both write, and other programs pay no heed to our reserve."""
+    if shutil.disk_usage(data_dir).free > 3 * _SPARE_BYTES:
+        fill_spare(data_dir)
+
+
+def fill_spare(data_dir: Path) -> None:
+    """As far as the disk allows."""
+    with suppress(OSError), (data_dir / _SPARE).open("ab") as spare:
+        spare.write(os.urandom(max(_SPARE_BYTES - spare.tell(), 0)))  # zeros take no room where files are compressed
 
 
 def spend_spare_if_full(data_dir: Path) -> None:

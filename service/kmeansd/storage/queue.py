@@ -84,11 +84,11 @@ class Queue(Records[Job]):
 
     def cancel(self, identifier: str) -> Job:
         """A job that has ended stays as it is."""
+        spend_spare_if_full(self._folders.root)
         self._end(self._named(identifier) & _ACTIVE, status="cancelled")
         return self.get(identifier)
 
     def delete(self, identifier: str) -> None:
-        spend_spare_if_full(self._folders.root)
         self.cancel(identifier)
         result = self._row(identifier)["result"]
         with self._folders.changing(identifier), self._folders.changing(result) if result else nullcontext():

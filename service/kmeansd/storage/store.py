@@ -8,11 +8,12 @@ from kmeansd.ids import kind_of
 from kmeansd.settings import Settings
 from kmeansd.storage.database import open_database
 from kmeansd.storage.datasets import Datasets
-from kmeansd.storage.disk import keep_spare, make_data_dir, spend_spare_if_full
+from kmeansd.storage.disk import fill_spare, keep_spare, make_data_dir, spend_spare_if_full
 from kmeansd.storage.folders import Folders
 from kmeansd.storage.models import Models
 from kmeansd.storage.queue import Queue
 from kmeansd.storage.shelf import Shelf
+from kmeansd.storage.sqlite_room import keep_free_pages, set_aside_room
 
 _DAY_SECONDS = 86_400
 
@@ -23,6 +24,7 @@ class Store:
         spend_spare_if_full(settings.data_dir)  # SQLite writes even to open
         self._retention_days = settings.retention_days
         self._database = open_database(settings)
+        set_aside_room(self._database, settings.data_dir)
         self.folders = Folders(settings.data_dir.resolve(), self._keep)
         self.datasets = Datasets(self._database, self.folders, Shelf(settings.datasets_dir))
         self.models = Models(self._database, self.folders, settings.model_cache_bytes)
@@ -31,6 +33,7 @@ class Store:
     def tidy(self) -> None:
         """Finish what dead processes left undone, and apply the retention time. Safe in many processes at once."""
         keep_spare(self.folders.root)
+        keep_free_pages(self._database, self.folders.root)
         self.folders.settle_abandoned()
         self.jobs.recover_lapsed()
         if self._retention_days:
@@ -45,6 +48,7 @@ class Store:
 
     def close(self) -> None:
         self._database.dispose()
+        fill_spare(self.folders.root)  # SQLite has given up its log, and needs that room to open again
 
     def _keep(self, identifier: str) -> bool:
         match kind_of(identifier):

@@ -12,6 +12,7 @@ from kmeansd.records import ACTIVE, Page, RecordT
 from kmeansd.storage.disk import spend_spare_if_full
 from kmeansd.storage.folders import Folders
 from kmeansd.storage.schema import jobs
+from kmeansd.storage.sqlite_room import despite_full_disk
 
 Condition = sa.ColumnElement[bool]
 
@@ -52,8 +53,11 @@ class Records(Generic[RecordT]):
             return list(connection.scalars(sa.select(self.table.c.id).where(condition)))
 
     def _change(self, statement: sa.Update | sa.Delete) -> int:
-        with self._database.begin() as connection:
-            return connection.execute(statement).rowcount
+        def change() -> int:
+            with self._database.begin() as connection:
+                return connection.execute(statement).rowcount
+
+        return despite_full_disk(self._database, change)
 
     def _update(self, condition: Condition, **values: Any) -> int:
         return self._change(self.table.update().where(condition).values(values))
