@@ -2,9 +2,10 @@
 
 import resource
 import threading
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import psutil
 
@@ -38,8 +39,8 @@ class MemoryBudget:
         self.claimed = 0
         self._lock = threading.Lock()
 
-    def claim(self) -> "Claim":
-        return Claim(self)
+    def claim(self, cancel: Callable[[], None] = lambda: None) -> "Claim":
+        return Claim(self, cancel)
 
     def require(self, wanted: int) -> None:
         if wanted > self.total:
@@ -59,9 +60,11 @@ class MemoryBudget:
 
 
 class Claim:
-    """One request's share of the budget, which follows what is learnt about the request."""
+    """One request's share of the budget, which follows what is learnt about the request, and the files that it maps."""
 
-    def __init__(self, budget: MemoryBudget) -> None:
+    def __init__(self, budget: MemoryBudget, cancel: Callable[[], None] = lambda: None) -> None:
+        self.cancel = cancel  # stops the request, for when a file that it maps cannot be kept
+        self._pins = ExitStack()
         self._budget = budget
         self._held = 0
         self._lasting = 0
@@ -74,6 +77,10 @@ class Claim:
         self._hold(self._held + count)
         self._lasting += count
 
+    def keep(self, pin: AbstractContextManager[object]) -> None:
+        """Enters the context, and leaves it when the request ends."""
+        self._pins.enter_context(pin)
+
     def _hold(self, count: int) -> None:
         self._budget.exchange(self._held, count)
         self._held = count
@@ -81,5 +88,6 @@ class Claim:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *failure: Any) -> None:
         self._hold(0)
+        self._pins.__exit__(*failure)

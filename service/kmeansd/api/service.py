@@ -121,7 +121,7 @@ class Service:
             import_module(f"kmeansd.inputs.{name}")
 
     def _run(self, task: Callable[[Work], T], watch: Watch) -> T:
-        with self.budget.claim() as claim:
+        with self.budget.claim(watch.cancel) as claim:
             try:
                 return task(Work(watch, claim))
             except Exception as error:

@@ -19,6 +19,7 @@ from kmeansd.storage.files import summarize_source
 from kmeansd.storage.folders import Folders, make_durable
 from kmeansd.storage.shelf import Location, Shelf, ShelfFile, open_location
 from kmeansd.storage.tables import Catalog, Condition
+from kmeansd.storage.unchanged import unchanged
 
 
 class Datasets(Catalog[Dataset]):
@@ -40,11 +41,18 @@ class Datasets(Catalog[Dataset]):
             return self.insert(connection, folder.name, summary)
 
     def open(self, identifier: str, claim: Claim) -> Source:
-        """The claim is for a Parquet file of the read-only folder, which its first use reads as an upload is read."""
+        """The rows stay as they are until the claim ends, even if the dataset is deleted.
+
+        The claim also covers a Parquet file of the read-only folder, which its first use reads as an upload is read.
+        """
         location = self._locate(self._row(identifier))
         try:
             if isinstance(location, ShelfFile) and location.is_parquet:
                 location = self._take_in(identifier, location, claim)
+            if isinstance(location, ShelfFile):
+                claim.keep(unchanged(location.path(), claim.cancel))
+            else:
+                claim.keep(self._folders.pinned(identifier))
             return open_location(location)
         except FileNotFoundError:
             raise self._missing(identifier) from None
@@ -86,7 +94,8 @@ class Datasets(Catalog[Dataset]):
                 require_room(self._folders.root, size := path.stat().st_size)
                 with self._folders.draft("dataset") as draft:
                     (link := draft / "upload").symlink_to(path)
-                    store_file(link, draft, {}, Limits.for_own_file(size), claim.resize)
+                    with unchanged(path, claim.cancel):
+                        store_file(link, draft, {}, Limits.for_own_file(size), claim.resize)
                     link.unlink()
                     make_durable(draft)
                     draft.rename(folder)

@@ -3,6 +3,9 @@
 Whoever adds or removes a row first locks a marker file in `pending/`. On the way out, the database decides whether
 the folder stays. A marker that nobody has locked was left by a dead process, and is settled the same way. Folders
 without a marker are never touched, so pointing at the wrong database deletes nothing.
+
+A request pins the rows in a folder by a shared lock on their manifest. The folder then outlasts its row, and its marker
+stays, until the request has ended.
 """
 
 import fcntl
@@ -15,6 +18,8 @@ from typing import get_args
 
 from kmeansd.errors import UnavailableError
 from kmeansd.ids import Kind, kind_of, new_id
+
+_MANIFEST = "source.json"
 
 
 class Folders:
@@ -45,10 +50,18 @@ class Folders:
             try:
                 yield
             finally:
-                with suppress(UnavailableError):  # the block's outcome stands, and its marker is settled later
+                # The block's outcome stands, and its marker is settled later.
+                with suppress(UnavailableError, BlockingIOError):
                     if not self._keep(identifier):
-                        shutil.rmtree(self.path(identifier), ignore_errors=True)
+                        _remove_unless_pinned(self.path(identifier))
                     marker.unlink()
+
+    @contextmanager
+    def pinned(self, identifier: str) -> Iterator[None]:
+        """A map alone is no pin: Dask's workers open the file by its name, and NFS forgets a file deleted elsewhere."""
+        with (self.path(identifier) / _MANIFEST).open("rb") as manifest:
+            fcntl.flock(manifest, fcntl.LOCK_SH)
+            yield
 
     def settle_abandoned(self) -> None:
         for marker in self._pending.iterdir():
@@ -72,6 +85,14 @@ def locked(path: Path, wait: bool = True) -> Iterator[None]:
             if os.fstat(file.fileno()).st_nlink:  # otherwise its last holder removed it while we waited
                 yield
                 return
+
+
+def _remove_unless_pinned(folder: Path) -> None:
+    """The manifest goes first, so that a reader finds either the whole folder or nothing to open."""
+    with suppress(FileNotFoundError, PermissionError), (folder / _MANIFEST).open("r+b") as manifest:
+        fcntl.flock(manifest, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        (folder / _MANIFEST).unlink()
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def _sync(path: Path) -> None:
