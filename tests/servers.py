@@ -27,9 +27,12 @@ def eventually(condition, seconds=120):
 
 
 class Command:
-    """A running subcommand. Keyword arguments are settings. `memory_cap` holds each process's own memory, in bytes."""
+    """A running subcommand. Keyword arguments are settings. `memory_cap` holds each process's own memory, in bytes.
 
-    def __init__(self, name, data_dir, memory_cap=None, **settings):
+    `launcher` is put before the command line.
+    """
+
+    def __init__(self, name, data_dir, memory_cap=None, launcher=(), **settings):
         self.data_dir = Path(data_dir)
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("KMEANSD_")}
         given = {f"KMEANSD_{key.upper()}": str(value) for key, value in {"data_dir": data_dir, **settings}.items()}
@@ -37,7 +40,7 @@ class Command:
         self._output = tempfile.NamedTemporaryFile("a")  # noqa: SIM115
         capping = ["prlimit", f"--data={memory_cap}"] if memory_cap else []
         self.process = subprocess.Popen(
-            [*capping, sys.executable, "-m", "kmeansd", name],
+            [*launcher, *capping, sys.executable, "-m", "kmeansd", name],
             env=inherited | given | {"PYTHONPATH": path},
             stdout=self._output,
             stderr=self._output,

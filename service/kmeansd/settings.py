@@ -16,7 +16,12 @@ PREFIX = "KMEANSD_"
 
 
 def _default_data_dir() -> Path:
-    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "kmeansd"
+    try:
+        return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "kmeansd"
+    except RuntimeError:  # a temporary folder would lose what is stored
+        raise BadOptionError(
+            f"This user has no home folder to keep data in. Name a folder with --data-dir or {PREFIX}DATA_DIR."
+        ) from None
 
 
 class Settings(BaseSettings):
@@ -58,7 +63,7 @@ class Settings(BaseSettings):
     max_requests: int = Field(64, ge=1, description="Fits and uploads in progress at once.")
     max_waiters: int = Field(256, ge=1, description="Long polls and event streams open at once.")
     max_queued_jobs: int = Field(10_000, ge=1, description="Jobs waiting to run.")
-    body_timeout_seconds: float = Field(60, gt=0, description="How long an upload may stay silent.")
+    body_timeout_seconds: float = Field(60, gt=0, description="How long an upload may stay silent, or headers take.")
 
     log_level: Literal["info", "warning", "error"] = Field("info", description="Requests are logged at info.")
 
