@@ -2,19 +2,20 @@
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.job import Job, Solution, Waypoint, distances_of
+from kmeansd_kernels.algorithms.job import Job, Solution, distances_of
 from kmeansd_kernels.algorithms.metrics import metrics_of
 from kmeansd_kernels.algorithms.numbering import numbered
 from kmeansd_kernels.arrays import Floats
-from kmeansd_kernels.fit import Fit, Step
+from kmeansd_kernels.fit import Fit, Snapshot
 from kmeansd_kernels.plan import Scaling
 
 
 def describe(job: Job, solution: Solution, scaling: Scaling | None, device: str) -> Fit:
     rows, plan = job.rows, job.plan
     weight = float(solution.totals.weights.sum())
-    path_errors = [_distance_at(job, waypoint) / weight for waypoint in job.path]
-    if job.path:
+    if plan.history and (start := job.path.waypoints[0]).distance is None:
+        rows.assign(start.centers)
+        start.distance = job.summed_distances()[0]
         rows.assign(solution.centers)
     distance, inertia = job.summed_distances()
     distances = distances_of(rows, plan.metric) if plan.distances else None
@@ -43,17 +44,12 @@ def describe(job: Job, solution: Solution, scaling: Scaling | None, device: str)
         fit.medoids = solution.medoids
         if not job.spherical:
             fit.centroids = rows.points.values[fit.medoids].astype(np.float64)  # unscaling would round them
-    if job.path:
-        path = [_unscaled(waypoint.centers, scaling) for waypoint in job.path]
-        fit.start, *fit.history = map(Step, path, path_errors)
+    for waypoint in job.path.waypoints:
+        rows.watch.check()
+        waypoint.centers = _unscaled(waypoint.centers, scaling)  # replaced, so that the path is never held twice
+        error = None if waypoint.distance is None else waypoint.distance / weight
+        fit.path.append(Snapshot(waypoint.iteration, waypoint.centers, error))
     return fit
-
-
-def _distance_at(job: Job, waypoint: Waypoint) -> float:
-    if waypoint.distance is not None:
-        return waypoint.distance
-    job.rows.assign(waypoint.centers)
-    return job.summed_distances()[0]
 
 
 def _unscaled(centers: Floats, scaling: Scaling | None) -> Floats:

@@ -30,14 +30,17 @@ __all__ = [
     "device_report",
     "memory_needed",
     "memory_to_predict",
+    "path_memory",
     "predict",
     "set_memory",
     "set_threads",
     "warm_up",
+    "waypoint_count",
 ]
 
 device_report = devices.report
 _CENTER_VALUES_AT_ONCE, _FEWEST_CENTERS_AT_ONCE = 2**15, 8
+_WAYPOINT_BYTES = 400  # its Python objects
 _COMPILING = "The first start is compiling kernels for this CPU, which takes about a minute. Later starts reuse them."
 
 
@@ -95,8 +98,18 @@ def memory_needed(count: int, width: int, plan: Plan, itemsize: int = 8) -> int:
     if plan.algorithm == "auto" and k >= LEAST_CENTERS:
         searching += 12 * count
     iterating = cpu_memory(count, width, k, norm) + 8 * count * (cosine or plan.distances)
-    history = plan.history * plan.iteration_limit * k * width * 16
-    return count * per_row + history + max(searching, iterating) + method_memory(count, width, plan)
+    path = path_memory(width, plan) * min(plan.n_init, 2)  # the best run's is kept too
+    return count * per_row + path + max(searching, iterating) + method_memory(count, width, plan)
+
+
+def path_memory(width: int, plan: Plan) -> int:
+    return waypoint_count(plan) * (8 * plan.likely_k * width + _WAYPOINT_BYTES)
+
+
+def waypoint_count(plan: Plan) -> int:
+    """The most entries that a fit's path may have."""
+    every = plan.iteration_limit + 1
+    return every if plan.history else min(every, plan.most_waypoints)
 
 
 def warm_up(announce: Callable[[str], None]) -> None:

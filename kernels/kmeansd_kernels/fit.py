@@ -10,11 +10,12 @@ Stop = Literal["labels_unchanged", "centroids_unchanged", "max_iter", "time_limi
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
-    """The centres after one iteration, numbered like the final ones where k is the same, and their error."""
+class Snapshot:
+    """The centres after an iteration (0 is the start), numbered like the final ones where k is the same."""
 
+    iteration: int
     centroids: Floats
-    error: float
+    error: float | None  # measured only for a history
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,5 +55,12 @@ class Fit:
     k_scores: list[KScore] | None = None
     distances: Floats | None = None
     metrics: Metrics | None = None
-    history: list[Step] | None = None  # one step for each iteration
-    start: Step | None = None  # with `history`: where the first iteration began
+    path: list[Snapshot] = field(default_factory=list)  # with `Plan.history`, the start and every iteration
+
+    @property
+    def history(self) -> list[Snapshot]:
+        return self.path[1:]
+
+    @property
+    def start(self) -> Snapshot:
+        return self.path[0]

@@ -1,22 +1,44 @@
 """A dict as an NPZ file with no pickle: each array is an entry, and all the rest is JSON in the entry `fields`."""
 
 import io
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
+from zipfile import ZipFile
 
 import numpy as np
 import orjson
+from numpy.lib import format as npy
 
 from kmeansd.errors import KmeansdError
-from kmeansd_kernels.arrays import Numbers
+from kmeansd.watched import watched, watched_file
+from kmeansd_kernels.watch import Watch
 
-_SLICE = 100_000  # values written in one call, which holds the GIL
+_SLICE = 100_000  # values written in one call, which holds the GIL and cannot be cancelled
 
 
 def to_json(value: Any) -> bytes:
-    if isinstance(value, dict):
-        value = {name: _in_slices(each) if _is_long(each) else each for name, each in value.items()}
-    return _dumps(value)
+    if _value_count(value) <= _SLICE:
+        return _dumps(value)
+    file = io.BytesIO()
+    file.writelines(json_pieces(value))
+    return file.getvalue()
+
+
+def json_pieces(value: Any) -> Iterator[bytes]:
+    if (count := _value_count(value)) <= _SLICE:
+        yield _dumps(value)
+    elif isinstance(value, dict):
+        for place, (name, each) in enumerate(value.items()):
+            yield (b"," if place else b"{") + _dumps(name) + b":"
+            yield from json_pieces(each)
+        yield b"}"
+    else:
+        step = _SLICE * len(value) // count
+        for start in range(0, len(value), step or 1):
+            yield b"," if start else b"["
+            yield from [_dumps(value[start : start + step])[1:-1]] if step else json_pieces(value[start])
+        yield b"]"
 
 
 def _dumps(value: Any) -> bytes:
@@ -24,13 +46,14 @@ def _dumps(value: Any) -> bytes:
     return orjson.dumps(value, default=np.ndarray.tolist, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
-def _is_long(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and len(value) > _SLICE
-
-
-def _in_slices(array: Numbers) -> orjson.Fragment:
-    parts = [_dumps(array[start : start + _SLICE])[1:-1] for start in range(0, len(array), _SLICE)]
-    return orjson.Fragment(b"[%s]" % b",".join(parts))
+def _value_count(value: Any) -> int:
+    """Roughly: a list's first item stands for the rest."""
+    kind = type(value)
+    if kind is dict:
+        return sum(map(_value_count, value.values()))
+    if kind is list and value:
+        return len(value) * _value_count(value[0])
+    return value.size if kind is np.ndarray else 1
 
 
 def pack(values: dict[str, Any]) -> bytes:
@@ -39,15 +62,24 @@ def pack(values: dict[str, Any]) -> bytes:
     return file.getvalue()
 
 
-def pack_into(file: IO[bytes], values: dict[str, Any]) -> None:
+def pack_into(file: IO[bytes], values: dict[str, Any], watch: Watch | None = None) -> None:
     arrays: dict[str, Any] = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-    rest = to_json({name: value for name, value in values.items() if name not in arrays})
-    np.savez(file, fields=np.array(rest), **arrays)
+    rest = json_pieces({name: value for name, value in values.items() if name not in arrays})
+    pieces = list(watched(rest, watch) if watch else rest)
+    with ZipFile(watched_file(file, watch) if watch else file, "w") as archive:
+        # As `np.savez` writes it, which would first copy the text three times.
+        with archive.open("fields.npy", "w", force_zip64=True) as entry:
+            header = {"descr": f"|S{sum(map(len, pieces))}", "fortran_order": False, "shape": ()}
+            npy.write_array_header_1_0(entry, header)
+            entry.writelines(pieces)
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                npy.write_array(entry, array, allow_pickle=False)
 
 
-def unpack(content: bytes | Path, skipped: tuple[str, ...] = ()) -> dict[str, Any]:
+def unpack(content: bytes | Path | IO[bytes], skipped: tuple[str, ...] = ()) -> dict[str, Any]:
     """Arrays whose names start with one of `skipped` are left unread."""
-    with np.load(content if isinstance(content, Path) else io.BytesIO(content), allow_pickle=False) as entries:
+    with np.load(io.BytesIO(content) if isinstance(content, bytes) else content, allow_pickle=False) as entries:
         values = {name: entries[name] for name in entries if not name.startswith(skipped)}
     rest: dict[str, Any] = orjson.loads(values.pop("fields").item())
     return rest | values

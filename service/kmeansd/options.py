@@ -147,7 +147,7 @@ class Options(BaseModel):
             device=self.device,
             distances="distances" in self.include or "profile" in self.include or self.output in ("csv", "parquet"),
             metrics="metrics" in self.include,
-            history="history" in self.include or self.output in ("plot", "steps"),
+            history="history" in self.include,
         )
 
     def _method(self, metric: Metric) -> Algorithm:

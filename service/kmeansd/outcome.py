@@ -1,12 +1,14 @@
 """Everything that a writer may draw on, after a fit or a prediction."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from kmeansd.inputs.recipe import Prepared
 from kmeansd.model import Model
-from kmeansd.result import Prediction, Result, Step
+from kmeansd.result import Prediction, Result
 from kmeansd_kernels.arrays import Floats, Labels
+from kmeansd_kernels.fit import Snapshot
+from kmeansd_kernels.watch import Watch
 
 AnswerT = TypeVar("AnswerT", bound=Result | Prediction, covariant=True)
 
@@ -18,8 +20,8 @@ class Outcome(Generic[AnswerT]):
     model: Model
     labels: Labels  # for each row of `prepared.values`: for a picture, each distinct colour
     distances: Floats | None  # likewise; there whenever the output or the profile needs them
-    history: list[Step] | None = None  # there after a fit whose output is a plot or its steps
-    start: Step | None = None  # with `history`: where its first iteration began
+    watch: Watch  # the request's, under which describing and writing go on
+    path: list[Snapshot] = field(default_factory=list)  # of a fit that may be drawn, or that has a history
 
 
 AnyOutcome = Outcome[Result | Prediction]

@@ -14,17 +14,21 @@ from kmeansd.limits import DEFAULT_LIMITS, Limits
 from kmeansd.model import Model
 from kmeansd.options import COLUMN_CHOICES, Options
 from kmeansd.outcome import Outcome
+from kmeansd.outputs.costs import Shape, memory_to_answer, seconds_to_answer
+from kmeansd.outputs.projection import MOST_FRAMES
 from kmeansd.outputs.views import add_views
-from kmeansd.result import KScore, Metrics, Prediction, Result, Step
+from kmeansd.result import KScore, Metrics, Prediction, Result
+from kmeansd.watched import watched
 from kmeansd_kernels import engine
-from kmeansd_kernels import fit as kernel_fit
 from kmeansd_kernels.arrays import Numbers
 from kmeansd_kernels.fit import Fit
 from kmeansd_kernels.plan import Plan
 from kmeansd_kernels.watch import Watch
 
-_SMALL_ENOUGH_FOR_HISTORY = 1_000_000  # values
-_REPLY_BYTES_PER_ROW = 24  # for labels; distances take as much again
+_MOST_WAYPOINTS = 2 * MOST_FRAMES  # a path that is thinned keeps at least half
+# A job that did not ask to be drawn keeps a path only if that is cheap. Both are counts of values.
+_SMALL_ENOUGH_FOR_A_PATH, _UNASKED_PATH = 1_000_000, 2**22
+_UNRESERVED_SECONDS = 0.25  # an answer that takes no longer than this takes nothing from the fit's time
 
 
 def run(
@@ -40,19 +44,21 @@ def run(
 
     With `any_output`, the outcome also holds what outputs other than `options.output` need.
     """
-    began = time.perf_counter()
-    prepared = prepare(source, options, start.recipe if start else None, limits)
-    plan = _plan(options, prepared.recipe.kind == "table", start)
-    if any_output:
-        plan = replace(plan, distances=True, history=plan.history or prepared.values.size <= _SMALL_ENOUGH_FOR_HISTORY)
+    began, watch = time.perf_counter(), watch or Watch()
+    prepared = prepare(source, options, start.recipe if start else None, limits, watch)
+    rows, width = prepared.values.shape
+    plan = _with_path(_plan(options, prepared.recipe.kind == "table", start), options, rows, width, any_output)
     if isinstance(source, Picture):
         plan = _for_picture(plan, source, prepared.warnings)
-    if options.time_limit is not None:
-        watch = watch or Watch()
-        watch.start_clock(options.time_limit)
     with kernel_errors_translated():
-        fitted = engine.cluster(prepared.values, plan, prepared.weights, watch)
-    outcome = _describe(fitted, prepared, plan, options)
+        if options.time_limit is None:
+            fitted = engine.cluster(prepared.values, plan, prepared.weights, watch)
+        else:
+            watch.start_clock(options.time_limit)
+            answering = seconds_to_answer(_shape(source, rows, width, plan), options.include, options.output)
+            with watch.reserving(min(max(answering - _UNRESERVED_SECONDS, 0), options.time_limit / 2)):
+                fitted = engine.cluster(prepared.values, plan, prepared.weights, watch)
+        outcome = _describe(fitted, prepared, plan, options, watch)
     outcome.result.seconds = round(time.perf_counter() - began, 6)
     return outcome
 
@@ -63,7 +69,8 @@ def predict(
     options.check_for_prediction()
     if model.recipe.kind == "table":
         options.refuse(COLUMN_CHOICES, "cannot go with this model, which knows its columns by name")
-    prepared = prepare(source, options, model.recipe, limits)
+    watch = watch or Watch()
+    prepared = prepare(source, options, model.recipe, limits, watch)
     with kernel_errors_translated():
         labels, distances = engine.predict(
             prepared.values, model.centers, model.metric, model.scaling, options.device, watch
@@ -76,35 +83,70 @@ def predict(
         labels=_for_each_row(labels, source),
         distances=row_distances,
     )
-    return Outcome(prediction, prepared, model, labels, distances)
+    return Outcome(prediction, prepared, model, labels, distances, watch)
 
 
-def memory_needed(source: Source, options: Options, start: Model | None = None, limits: Limits = DEFAULT_LIMITS) -> int:
-    """About the bytes that `run` and writing its output take, beyond the source itself."""
-    footprint = footprint_of(source, options, start.recipe if start else None, limits)
+def memory_needed(
+    source: Source,
+    options: Options,
+    start: Model | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+    *,
+    any_output: bool = False,
+) -> int:
+    """The most bytes that `run` and writing its output take, beyond the source itself."""
+    rows, width, itemsize, _ = footprint = footprint_of(source, options, start.recipe if start else None, limits)
     plan = _plan(options, False, start)
-    if plan.k and plan.k > footprint.rows:  # the fit says so, which tells more than a refusal for memory
-        plan = replace(plan, k=footprint.rows)
-    fitting = engine.memory_needed(footprint.rows, footprint.width, replace(plan, distances=True), footprint.itemsize)
-    return _with_rows_and_reply(fitting, source, footprint, options, has_distances=bool(start or plan.distances))
+    if plan.k and plan.k > rows:  # the fit says so, which tells more than a refusal for memory
+        plan = replace(plan, k=rows)
+    # A table's width is only a bound, and a narrower one may keep a path where this one would not.
+    plan = _with_path(plan, options, rows, width, any_output, least_width=1 if isinstance(source, Table) else width)
+    shape = _shape(source, rows, width, plan)
+    fitting = engine.memory_needed(rows, width, replace(plan, distances=True), itemsize)
+    path = engine.path_memory(width, plan) * (1 + any_output)  # storing it makes a copy
+    return _with_answer(fitting, shape, footprint, options, held=path + 3 * 8 * shape.k * width)
 
 
 def memory_to_predict(source: Source, model: Model, options: Options, limits: Limits = DEFAULT_LIMITS) -> int:
     """The same for `predict`."""
     footprint = footprint_of(source, options, model.recipe, limits)
-    labelling = engine.memory_to_predict(footprint.rows, footprint.width, len(model.centers), model.metric)
-    return _with_rows_and_reply(labelling, source, footprint, options, has_distances=True)
+    shape = Shape(source, footprint.rows, footprint.width, len(model.centers), model.metric)
+    labelling = engine.memory_to_predict(shape.rows, shape.width, shape.k, model.metric)
+    if options.output in ("json", "npz"):
+        shape = shape._replace(k=0)  # the reply holds no centres
+    return _with_answer(labelling, shape, footprint, options.including("distances"))
 
 
-def _with_rows_and_reply(
-    engine_bytes: int, source: Source, footprint: Footprint, options: Options, has_distances: bool
-) -> int:
+def memory_to_write(source: Source, model: Model, options: Options) -> int:
+    """The same for writing a stored outcome, beyond what is read of it."""
+    footprint = footprint_of(source, options, model.recipe, DEFAULT_LIMITS)
+    shape = Shape(source, footprint.rows, footprint.width, len(model.centers), model.metric, MOST_FRAMES)
+    return _with_answer(0, shape, footprint, options.model_copy(update={"include": ()}))
+
+
+def _with_answer(engine_bytes: int, shape: Shape, footprint: Footprint, options: Options, held: int = 0) -> int:
+    """When the answer is made, the engine has let go of all but `held` and each row's label and distance."""
     rows, width, itemsize, copies = footprint
-    reply = source.rows * _REPLY_BYTES_PER_ROW * (1 + has_distances)
-    needed = max(engine_bytes, reply) + copies * itemsize * rows * width
-    if options.output in ("csv", "parquet"):
-        needed += 2 * source.cells.nbytes if isinstance(source, Table) else 24 * source.rows * width
-    return needed
+    held += 12 * rows + 20 * shape.source.rows * isinstance(shape.source, Picture)
+    answering = held + memory_to_answer(shape, options.include, options.output)
+    return max(engine_bytes, answering) + copies * itemsize * rows * width
+
+
+def _shape(source: Source, rows: int, width: int, plan: Plan) -> Shape:
+    return Shape(source, rows, width, plan.likely_k, plan.metric, engine.waypoint_count(plan))
+
+
+def _with_path(
+    plan: Plan, options: Options, rows: int, width: int, any_output: bool, least_width: int | None = None
+) -> Plan:
+    if any_output:
+        plan = replace(plan, distances=True)
+    if options.output in ("plot", "steps"):
+        return replace(plan, most_waypoints=_MOST_WAYPOINTS)
+    if any_output and rows * (least_width or width) <= _SMALL_ENOUGH_FOR_A_PATH:
+        affordable = _UNASKED_PATH // (plan.likely_k * width)
+        return replace(plan, most_waypoints=min(max(affordable, 2), _MOST_WAYPOINTS))
+    return plan
 
 
 def _plan(options: Options, is_table: bool, start: Model | None) -> Plan:
@@ -133,7 +175,8 @@ def _for_each_row(values: Numbers, source: Source) -> Numbers:
     return values[source.inverse.ravel()] if isinstance(source, Picture) else values
 
 
-def _describe(fitted: Fit, prepared: Prepared, plan: Plan, options: Options) -> Outcome[Result]:
+def _describe(fitted: Fit, prepared: Prepared, plan: Plan, options: Options, watch: Watch) -> Outcome[Result]:
+    """The result has arrays of its own, so that editing it leaves the model as it is."""
     source, scaling = prepared.source, fitted.scaling
     result = Result(
         k=len(fitted.centroids),
@@ -148,27 +191,21 @@ def _describe(fitted: Fit, prepared: Prepared, plan: Plan, options: Options) -> 
         seconds=0.0,
         warnings=prepared.warnings + fitted.warnings,
         features=prepared.recipe.features,
-        centroids=fitted.centroids,
+        centroids=fitted.centroids.copy(),
         medoids=fitted.medoids,
-        scaling={"offset": scaling.offset, "scale": scaling.scale} if scaling else None,
+        scaling={"offset": scaling.offset.copy(), "scale": scaling.scale.copy()} if scaling else None,
         columns=prepared.columns,
         k_scores=[cast(KScore, asdict(score)) for score in fitted.k_scores] if fitted.k_scores else None,
         metrics=cast(Metrics, asdict(fitted.metrics)) if fitted.metrics else None,
         labels=_for_each_row(fitted.labels, source),
     )
-    start = _step(fitted.start) if fitted.start else None
-    history = list(map(_step, fitted.history)) if fitted.history else None
     if "history" in options.include:
-        result.start, result.history = start, history
+        result.set_history(watched(fitted.path, watch))
     if "distances" in options.include and fitted.distances is not None:
         result.distances = _for_each_row(fitted.distances, source)
     if isinstance(source, Picture) and fitted.medoids is not None:
         result.medoids = source.first_pixels(fitted.medoids)
     model = Model(fitted.centroids, fitted.centers, fitted.cluster_weights, plan.metric, scaling, prepared.recipe)
-    outcome = Outcome(result, prepared, model, fitted.labels, fitted.distances, history, start)
+    outcome = Outcome(result, prepared, model, fitted.labels, fitted.distances, watch, fitted.path)
     add_views(outcome, options.include)
     return outcome
-
-
-def _step(step: kernel_fit.Step) -> Step:
-    return Step(centroids=step.centroids, error=step.error)

@@ -1,5 +1,6 @@
 """What a fit or a prediction answers. Plain dataclasses, cheap to build; pydantic only describes and rebuilds them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Annotated, Any, NotRequired, Self, cast
@@ -10,7 +11,7 @@ from pydantic_core import core_schema
 from typing_extensions import TypedDict
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels
-from kmeansd_kernels.fit import Stop
+from kmeansd_kernels.fit import Snapshot, Stop
 
 
 def _array_of(dtype: type) -> GetPydanticSchema:
@@ -169,6 +170,10 @@ class Result(Answer):
     history: list[Step] | None = None
     labels: LabelArray
     distances: Vector | None = None
+
+    def set_history(self, path: Iterable[Snapshot]) -> None:
+        """From the path of a fit that measured every iteration."""
+        self.start, *self.history = (Step(centroids=each.centroids, error=cast(float, each.error)) for each in path)
 
 
 @dataclass(slots=True, kw_only=True, eq=False)

@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+from dataclasses import astuple
 
 import numpy as np
 import pytest
@@ -49,7 +50,8 @@ def test_a_stored_outcome_has_what_every_output_needs(name, tmp_path):
     later = load_outcome(path, model, source, options)
     assert later.result.history is later.result.distances is None
     assert_equal(load_result(path).to_dict(), outcome.result.to_dict())
-    assert_equal((later.labels, later.distances, later.history), (outcome.labels, outcome.distances, outcome.history))
+    assert_equal((later.labels, later.distances), (outcome.labels, outcome.distances))
+    assert_equal(*([astuple(each) for each in whole.path] for whole in (later, outcome)))
     assert_array_equal(later.prepared.values, outcome.prepared.values)
     assert_array_equal(predicted(model, BODIES[name]).labels, outcome.result.labels)
 

@@ -1,19 +1,17 @@
 """What every algorithm is given, and what it hands back."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
+from kmeansd_kernels.algorithms.path import Path, Waypoint
 from kmeansd_kernels.arrays import Floats, Indices
-from kmeansd_kernels.backends.interface import Rows, Totals
+from kmeansd_kernels.backends.interface import Rows, Totals, Walk
 from kmeansd_kernels.fit import KScore, Stop
 from kmeansd_kernels.plan import Metric, Plan
 
-
-class Waypoint(NamedTuple):
-    centers: Floats
-    distance: float | None  # summed over the rows, if they were assigned to these centres
+# To hand over one step of a history as JSON, on one slow core: about twice what was measured.
+_SECONDS_PER_STEP, _SECONDS_PER_VALUE = 1e-5, 1e-7
 
 
 @dataclass(slots=True)
@@ -21,7 +19,7 @@ class Job:
     rows: Rows
     plan: Plan
     rng: np.random.Generator
-    path: list[Waypoint] = field(default_factory=list)  # for `history`: the start, then each iteration's centres
+    path: Path = field(default_factory=Path)
     warnings: list[str] = field(default_factory=list)
     k_scores: list[KScore] | None = None
 
@@ -30,11 +28,34 @@ class Job:
         """Rows and centres have unit length, so the nearest centre is also the one at the least angle."""
         return self.plan.metric == "cosine"
 
+    @property
+    def keeps_path(self) -> bool:
+        return self.plan.history or self.plan.most_waypoints > 0
+
     def passed(self, iteration: int, centers: Floats | None, assigned: bool = False) -> None:
-        """Call with 0 and the start, then after each iteration. The centres are needed only for `history`."""
-        if self.plan.history and centers is not None:
-            self.path.append(Waypoint(centers.copy(), self.summed_distances()[0] if assigned else None))
+        """Call with 0 and the start, then after each iteration. The centres are needed only if `keeps_path`."""
+        if self.keeps_path and centers is not None:
+            waypoint = Waypoint(iteration, centers.copy())
+            self.path.add(waypoint, None if self.plan.history else self.plan.most_waypoints)
+            if self.plan.history and iteration:
+                self._measure(waypoint, assigned)
         self.rows.watch.report("iterating", iteration, self.plan.iteration_limit)
+
+    def measure_start(self, walk: Walk) -> None:
+        """The first assignment gives a history's first error, unless the `empty` policy has moved a centre."""
+        if self.plan.history and len(self.path.waypoints) == 1:
+            start = self.path.waypoints[0]
+            if np.array_equal(start.centers, walk.position()[0]):
+                start.distance = self.summed_distances()[0]
+
+    def _measure(self, waypoint: Waypoint, assigned: bool) -> None:
+        """A history pays for each step as it is made, and for writing it later, so that the deadline covers both."""
+        if not assigned:
+            self.rows.assign(waypoint.centers)
+        waypoint.distance = self.summed_distances()[0]
+        watch, ran_out = self.rows.watch, self.rows.watch.ran_out
+        watch.start_clock(watch.seconds_left - _SECONDS_PER_STEP - _SECONDS_PER_VALUE * waypoint.centers.size)
+        watch.ran_out = ran_out
 
     def pass_work(self, k: int) -> int:
         """A measure of one unpruned pass that, unlike its time, is the same on every machine."""

@@ -29,6 +29,7 @@ def lloyd(job: Job, centers: Floats, update: Update = to_means, done: int = 0) -
     stopped: Stop | None = None
     began = time.monotonic()
     walk = _walk_from(job, centers, update)
+    job.measure_start(walk)
     while not stopped:
         movement = walk.aim()
         # The rows must end up assigned to the centres returned, so a move needs the time for another pass.
@@ -43,11 +44,11 @@ def lloyd(job: Job, centers: Floats, update: Update = to_means, done: int = 0) -
                 stopped = "centroids_unchanged"
             elif done >= job.plan.iteration_limit:
                 stopped = "max_iter"
-            elif not job.plan.history:
+            elif not job.keeps_path:
                 done += walk.hurry(job.plan.iteration_limit - done - 1, settled.limit)
             if not walk.move():
                 walk = _walk_from(job, walk.position()[0], update)
-        job.passed(done, walk.position()[0] if job.plan.history else None, assigned=True)
+        job.passed(done, walk.position()[0] if job.keeps_path else None, assigned=True)
     return Solution(*walk.position(), done, stopped)
 
 

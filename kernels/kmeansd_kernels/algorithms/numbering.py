@@ -37,7 +37,10 @@ def _new_order(job: Job, sizes: Indices) -> Indices | None:
 
 
 def _reordered(job: Job, solution: Solution, order: Indices) -> Solution:
-    job.path = [at._replace(centers=at.centers[order]) if len(at.centers) == len(order) else at for at in job.path]
+    for waypoint in job.path.waypoints:
+        job.rows.watch.check()
+        if len(waypoint.centers) == len(order):
+            waypoint.centers = waypoint.centers[order]
     totals = solution.totals._replace(sums=solution.totals.sums[order], weights=solution.totals.weights[order])
     medoids = None if solution.medoids is None else solution.medoids[order]
     return Solution(solution.centers[order], totals, solution.iterations, solution.stopped, medoids)

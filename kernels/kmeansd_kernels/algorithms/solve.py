@@ -11,6 +11,7 @@ from kmeansd_kernels.algorithms.medians import k_medians
 from kmeansd_kernels.algorithms.medoids import k_medoids
 from kmeansd_kernels.algorithms.numbering import settle_ties
 from kmeansd_kernels.algorithms.online import online_kmeans
+from kmeansd_kernels.algorithms.path import Path
 from kmeansd_kernels.algorithms.sampled import sampled_kmeans
 from kmeansd_kernels.algorithms.seeding import starting_centers
 from kmeansd_kernels.arrays import Floats
@@ -54,7 +55,7 @@ def _best_of_restarts(job: Job, k: int) -> Solution:
 
 
 def _run(job: Job, k: int) -> Solution:
-    job.path = []
+    job.path = Path()
     if job.plan.algorithm == "auto":
         return auto_kmeans(job, k)
     centers = starting_centers(job, k)

@@ -80,7 +80,7 @@ async def follow_job(identifier: Id, service: TheService) -> StreamingResponse:
 @router.get("/{id}/result", summary="Fetch a job's result", openapi_extra=documents.RESULT)
 async def get_result(identifier: Id, request: Request, service: TheService, output: ChosenOutput = None) -> Response:
     def write(work: Work) -> Response:
-        return answer_reply(*write_job_result(service.store, identifier, output, work.claim))
+        return answer_reply(*write_job_result(service.store, identifier, output, work.claim, work.watch))
 
     return await service.perform(await service.body_of(request), write)
 

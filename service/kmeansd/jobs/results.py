@@ -7,15 +7,14 @@ from kmeansd import outputs, pipeline
 from kmeansd.errors import ConflictError, NotFoundError
 from kmeansd.inputs.source import Source
 from kmeansd.inputs.store import open_source
-from kmeansd.jobs.stored_outcome import load_outcome, load_result, result_bytes
+from kmeansd.jobs.stored_outcome import load_outcome, load_result, memory_to_load
 from kmeansd.memory import Claim
 from kmeansd.options import Output
 from kmeansd.records import Job
 from kmeansd.result import Result
 from kmeansd.storage import files
 from kmeansd.storage.store import Store
-
-_COPIES_OF_A_RESULT = 6  # its arrays, and their text in parts and whole
+from kmeansd_kernels.watch import Watch
 
 
 class Written(NamedTuple):
@@ -24,32 +23,33 @@ class Written(NamedTuple):
     content: bytes
 
 
-def write_job_result(store: Store, identifier: str, output: Output | None, claim: Claim) -> Written:
+def write_job_result(store: Store, identifier: str, output: Output | None, claim: Claim, watch: Watch) -> Written:
     """Without `output`, in the one that the job asked for."""
     job, result = store.jobs.result_of(identifier)
     try:
-        return _write(store, job, store.folders.path(result), output, claim)
+        return _write(store, job, store.folders.path(result), output, claim, watch)
     except FileNotFoundError:
         store.jobs.get(identifier)  # it may have been deleted meanwhile
         raise
 
 
-def _write(store: Store, job: Job, folder: Path, output: Output | None, claim: Claim) -> Written:
+def _write(store: Store, job: Job, folder: Path, output: Output | None, claim: Claim, watch: Watch) -> Written:
     options = files.read_options(store.folders.path(job.id))
     output = output or options.output
     stored = folder / files.RESULT
-    held = _COPIES_OF_A_RESULT * result_bytes(stored)
-    claim.resize(held)
+    held = memory_to_load(stored, with_drawn=False)
     if not outputs.FORMATS[output].module:
-        result = load_result(stored)
-        return Written(result, output, outputs.write_result(result, output))
+        claim.resize(held)
+        result = load_result(stored, watch)
+        return Written(result, output, outputs.write_result(result, output, watch))
     if output == options.output:
         claim.resize(held + (folder / files.OUTPUT).stat().st_size)
-        return Written(load_result(stored), output, (folder / files.OUTPUT).read_bytes())
+        return Written(load_result(stored, watch), output, (folder / files.OUTPUT).read_bytes())
     source, model = _source(store, job, claim), files.read_model(folder)
     options = options.model_copy(update={"output": output})
-    claim.resize(held + pipeline.memory_needed(source, options))
-    outcome = load_outcome(stored, model, source, options)
+    held = memory_to_load(stored, with_drawn=True)
+    claim.resize(held + pipeline.memory_to_write(source, model, options))
+    outcome = load_outcome(stored, model, source, options, watch)
     return Written(outcome.result, output, outputs.write(outcome, output))
 
 

@@ -1,57 +1,100 @@
 """A finished fit as a file, so that it can be written in any output later. Its model is stored beside it."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
 
+import numpy as np
+
 from kmeansd.archive import check_version, pack_into, unpack
+from kmeansd.errors import kernel_errors_translated
 from kmeansd.inputs.prepare import prepare
 from kmeansd.inputs.source import Picture, Source
 from kmeansd.model import Model
 from kmeansd.options import Options
 from kmeansd.outcome import Outcome
 from kmeansd.result import Result
+from kmeansd.watched import watched, watched_file
+from kmeansd_kernels.fit import Snapshot
+from kmeansd_kernels.watch import Watch
 
-_VERSION = 1
+_VERSION = 2
+_DRAWN, _HISTORY, _PATH = "drawn_", "history_", "drawn_path_"
+_PATH_ARRAYS = ("iterations", "errors", "sizes", "centroids")
+_COPIES_OF_ARRAYS = 5  # a float's 8 bytes, and up to 28 of text
+_COPIES_OF_FIELDS = 8  # the text, the parser's tree, Python's floats, and the text again
+_LABELS_IN_FIELDS_BYTES = 2**25  # a projection's labels are so short as text that they grow three times as much
+_STEP_BYTES = 800  # the Python objects for a step of a history
 
 
 def save_outcome(outcome: Outcome[Result], path: Path) -> None:
-    """The result's fields, and under `drawn_` what other outputs draw on."""
+    """The result's fields, and under `drawn_` what other outputs draw on. A history is kept as arrays, not as text."""
     stored = outcome.result.to_dict() | {"version": _VERSION, "drawn_distances": outcome.distances}
+    stored |= {"start": None, "history": None}
     if isinstance(outcome.prepared.source, Picture):
         stored["drawn_labels"] = outcome.labels
-    if not outcome.result.history:
-        stored |= {"drawn_history": outcome.history, "drawn_start": outcome.start}
-    with path.open("wb") as file:
-        pack_into(file, stored)
+    if outcome.path:
+        stored |= _path_arrays(outcome.path, _PATH if outcome.result.start is None else _HISTORY)
+    with path.open("wb") as file, kernel_errors_translated():
+        pack_into(file, stored, outcome.watch)
 
 
-def result_bytes(path: Path) -> int:
-    """What `load_result` reads."""
+def memory_to_load(path: Path, with_drawn: bool) -> int:
+    """For `load_outcome`, or else for `load_result` and writing it as `json` or `npz`."""
     with ZipFile(path) as archive:
-        return sum(entry.file_size for entry in archive.infolist() if not entry.filename.startswith("drawn_"))
+        sizes = {entry.filename.removesuffix(".npy"): entry.file_size for entry in archive.infolist()}
+    fields, steps = sizes.pop("fields"), sizes.get(f"{_HISTORY}errors", 0) // 8
+    needed = _COPIES_OF_FIELDS * fields + min(2 * _COPIES_OF_FIELDS * fields, _LABELS_IN_FIELDS_BYTES)
+    needed += _STEP_BYTES * steps
+    if with_drawn:
+        return needed + sum(sizes.values())
+    arrays = sum(size for name, size in sizes.items() if not name.startswith(_DRAWN))
+    return needed + _COPIES_OF_ARRAYS * (arrays + sizes.get(f"{_HISTORY}centroids", 0))  # NPZ holds that text twice
 
 
-def load_result(path: Path) -> Result:
+def load_result(path: Path, watch: Watch | None = None) -> Result:
     """Enough for `json` and `npz`, even after the input is deleted."""
-    return Result.from_dict(_unpacked(path, "drawn_"))
+    return _load(path, watch or Watch(), _DRAWN)[0]
 
 
-def load_outcome(path: Path, model: Model, source: Source, options: Options) -> Outcome[Result]:
-    stored = _unpacked(path)
-    drawn = Result.from_dict(
-        stored
-        | {
-            name.removeprefix("drawn_"): value
-            for name, value in stored.items()
-            if name.startswith("drawn_") and value is not None
-        }
+def load_outcome(
+    path: Path, model: Model, source: Source, options: Options, watch: Watch | None = None
+) -> Outcome[Result]:
+    watch = watch or Watch()
+    result, stored, snapshots = _load(path, watch)
+    prepared = prepare(source, options, model.recipe, watch=watch)
+    labels = stored.get("drawn_labels", result.labels)
+    return Outcome(result, prepared, model, labels, stored["drawn_distances"], watch, snapshots)
+
+
+def _load(path: Path, watch: Watch, *skipped: str) -> tuple[Result, dict[str, Any], list[Snapshot]]:
+    with path.open("rb") as file, kernel_errors_translated():
+        stored = unpack(watched_file(file, watch), skipped)
+        check_version(stored, _VERSION, "result")
+        result, snapshots = Result.from_dict(stored), list(watched(_path_in(stored), watch))
+        if f"{_HISTORY}errors" in stored:
+            result.set_history(watched(snapshots, watch))
+    return result, stored, snapshots
+
+
+def _path_arrays(path: list[Snapshot], prefix: str) -> dict[str, Any]:
+    arrays = (
+        np.array([each.iteration for each in path]),
+        np.array([each.error for each in path], np.float64),  # NaN where none was measured
+        np.array([len(each.centroids) for each in path]),
+        np.concatenate([each.centroids for each in path]),
     )
-    prepared = prepare(source, options, model.recipe)
-    return Outcome(Result.from_dict(stored), prepared, model, drawn.labels, drawn.distances, drawn.history, drawn.start)
+    return {prefix + name: array for name, array in zip(_PATH_ARRAYS, arrays, strict=True)}
 
 
-def _unpacked(path: Path, *skipped: str) -> dict[str, Any]:
-    stored = unpack(path, skipped)
-    check_version(stored, _VERSION, "result")
-    return stored
+def _path_in(stored: dict[str, Any]) -> Iterator[Snapshot]:
+    for prefix in (_HISTORY, _PATH):
+        if f"{prefix}errors" in stored:
+            iterations, errors, sizes, centroids = (stored[prefix + name] for name in _PATH_ARRAYS)
+            for iteration, error, size, end in zip(iterations, errors, sizes, sizes.cumsum(), strict=True):
+                yield Snapshot(int(iteration), centroids[end - size : end], None if np.isnan(error) else float(error))
+    for prefix in ("", _DRAWN):  # format 1 has them among the fields
+        if history := stored.get(f"{prefix}history"):
+            for iteration, step in enumerate([stored[f"{prefix}start"], *history]):
+                yield Snapshot(iteration, np.array(step["centroids"], np.float64), step["error"])

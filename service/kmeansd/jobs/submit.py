@@ -27,7 +27,7 @@ def submit(
     rows = store.datasets.open(source, claim) if isinstance(source, str) else source
     if budget:
         start = store.models.open(options.start_from) if options.start_from else None
-        budget.require(pipeline.memory_needed(rows, options, start))
+        budget.require(pipeline.memory_needed(rows, options, start, any_output=True))
     make_durable(folder)
     job = store.jobs.submit(folder.name, dataset, options.start_from, digest)
     return job if job.id == folder.name else _replay(store, job, folder, dataset)

@@ -15,7 +15,8 @@ def run_task(task: Task, settings: Settings, watch: Watch) -> Done:
     options, source = files.read_options(task.job), open_location(task.data)
     start = files.read_model(task.start_from) if task.start_from else None
     limits = settings.limits
-    MemoryBudget(settings.max_memory_bytes).require(pipeline.memory_needed(source, options, start, limits))
+    needed = pipeline.memory_needed(source, options, start, limits, any_output=True)
+    MemoryBudget(settings.max_memory_bytes).require(needed)
     outcome = pipeline.run(source, options, start=start, watch=watch, limits=limits, any_output=True)
     outcome.result.model = task.model.name
     save_outcome(outcome, task.result / files.RESULT)

@@ -4,10 +4,13 @@ import io
 from importlib import import_module
 from typing import IO, NamedTuple
 
-from kmeansd.archive import pack, to_json
+from kmeansd.archive import json_pieces, pack_into
+from kmeansd.errors import kernel_errors_translated
 from kmeansd.options import Output
 from kmeansd.outcome import AnyOutcome
 from kmeansd.result import Prediction, Result
+from kmeansd.watched import watched, watched_file
+from kmeansd_kernels.watch import Watch
 
 
 class Format(NamedTuple):
@@ -29,7 +32,7 @@ FORMATS: dict[Output, Format] = {
 
 def write(outcome: AnyOutcome, output: Output) -> bytes:
     if FORMATS[output].module is None:
-        return write_result(outcome.result, output)
+        return write_result(outcome.result, output, outcome.watch)
     file = io.BytesIO()
     write_to(file, outcome, output)
     return file.getvalue()
@@ -38,11 +41,18 @@ def write(outcome: AnyOutcome, output: Output) -> bytes:
 def write_to(file: IO[bytes], outcome: AnyOutcome, output: Output) -> None:
     """Labelled rows go out a batch at a time, so a large table is never in memory twice."""
     if module := FORMATS[output].module:
-        import_module(f"{__name__}.{module}").write(outcome, file)
+        with kernel_errors_translated():
+            import_module(f"{__name__}.{module}").write(outcome, watched_file(file, outcome.watch))
     else:
-        file.write(write_result(outcome.result, output))
+        file.write(write_result(outcome.result, output, outcome.watch))
 
 
-def write_result(result: Result | Prediction, output: Output) -> bytes:
+def write_result(result: Result | Prediction, output: Output, watch: Watch | None = None) -> bytes:
     """As `json` or `npz`, the outputs that need no input rows."""
-    return pack(result.to_dict()) if output == "npz" else to_json(result.to_dict())
+    file, fields = io.BytesIO(), result.to_dict()
+    with kernel_errors_translated():
+        if output == "npz":
+            pack_into(file, fields, watch)
+        else:
+            file.writelines(watched(json_pieces(fields), watch) if watch else json_pieces(fields))
+    return file.getvalue()

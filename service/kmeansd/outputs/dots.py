@@ -6,16 +6,21 @@ from matplotlib.backend_bases import RendererBase
 from matplotlib.path import Path
 from matplotlib.transforms import Affine2D
 
-from kmeansd_kernels.arrays import Floats, Labels
+from kmeansd_kernels.arrays import Floats, Numbers
 
 _ROUNDS = 20  # each paints a share of every colour, so that none covers another
 _FEWEST_DOTS_A_STAMP = 10
+_MOST_EXACT_COLORS, _SHADES = 256, 8  # more colours are rounded to this many shades a channel, since each is a stamp
 
 
 class Dots(Artist):
-    def __init__(self, points: Floats, labels: Labels, colors: Floats, radius: float) -> None:
+    def __init__(self, points: Floats, labels: Numbers, colors: Floats, radius: float) -> None:
         """`colors` has a row of RGBA for each label, and `radius` is in pixels."""
         super().__init__()
+        if len(colors) > _MOST_EXACT_COLORS:
+            rounded = np.column_stack([(colors[:, :3] * _SHADES).round() / _SHADES, colors[:, 3]])
+            colors, places = np.unique(rounded, axis=0, return_inverse=True)
+            labels = places[labels]
         self._points, self._labels, self._colors, self._radius = points, labels, colors, radius
         self.set_zorder(1)
 

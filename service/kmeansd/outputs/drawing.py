@@ -1,18 +1,18 @@
-"""What the plot and its steps share. Matplotlib is used without pyplot, so it keeps no figures and opens no window."""
+"""What the plot and its steps share. Matplotlib is used without pyplot, so it keeps no figures and opens no window.
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+It keeps fonts for each thread, so figures are drawn side by side. It holds the GIL while it paints, and cannot be
+cancelled, so what one call paints is bounded.
+"""
+
 from functools import cache
 from typing import Any
 
 import numpy as np
-from matplotlib import font_manager, rc_context
+from matplotlib import font_manager, rcParams
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.collections import LineCollection
-from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.ticker import FuncFormatter, MaxNLocator
@@ -20,22 +20,23 @@ from PIL import Image
 
 from kmeansd.outputs.dots import Dots
 from kmeansd.outputs.wording import rounded
-from kmeansd.result import Frame, Projection
-from kmeansd_kernels.arrays import Floats, Labels
+from kmeansd.result import Projection
+from kmeansd_kernels.arrays import Floats, Numbers
 
 INK, MUTED, RULE = "#1d2430", "#5d6878", "#e3e7ee"
 _DPI = 100
 _MOST_NUMBERED = 30
 _WIDE_SCRIPT_FONTS = ("Noto Sans CJK JP", "PingFang SC", "Hiragino Sans", "Microsoft YaHei", "Arial Unicode MS")
-_ONE_AT_A_TIME = threading.Lock()  # Matplotlib shares fonts and caches between figures
+_MOST_CENTERS = 10_000
+_MOST_INK, _INK_FOR_A_CORNER = 400_000, 10  # in pixels of path: enough to blacken the plane, and about 0.1 s to paint
+
+rcParams["text.hinting"] = "no_hinting"  # hinting is a third of the time for text
 
 
-@contextmanager
-def new_figure(width: int, height: int) -> Iterator[Figure]:
-    with _ONE_AT_A_TIME, rc_context({"text.hinting": "no_hinting"}):  # hinting is a third of the time for text
-        figure = Figure((width / _DPI, height / _DPI), _DPI, facecolor="white")
-        FigureCanvasAgg(figure)
-        yield figure
+def new_figure(width: int, height: int) -> Figure:
+    figure = Figure((width / _DPI, height / _DPI), _DPI, facecolor="white")
+    FigureCanvasAgg(figure)
+    return figure
 
 
 def picture_of(figure: Figure) -> Image.Image:
@@ -84,12 +85,11 @@ def add_axes(figure: Figure, box: tuple[int, int, int, int], x_name: str, y_name
     return axes
 
 
-def add_plane(figure: Figure, box: tuple[int, int, int, int], view: Projection) -> Axes:
+def add_plane(figure: Figure, box: tuple[int, int, int, int], view: Projection, trail: list[Floats]) -> Axes:
     """Axes that hold the rows and everywhere the centres have been."""
     axes = add_axes(figure, box, *view["axes"])
-    marks = [view["points"], view["centers"], *(frame["centers"] for frame in view["frames"])]
-    everything = np.concatenate(marks)
-    low, high = everything.min(axis=0), everything.max(axis=0)
+    marks = [view["points"], view["centers"], *trail]
+    low, high = np.min([each.min(axis=0) for each in marks], 0), np.max([each.max(axis=0) for each in marks], 0)
     margin = np.where(high > low, (high - low) * 0.04, np.maximum(np.abs(high) * 0.1, 1))
     axes.set(xlim=(low[0] - margin[0], high[0] + margin[0]), ylim=(low[1] - margin[1], high[1] + margin[1]))
     if not view["axes"][1]:
@@ -100,18 +100,34 @@ def add_plane(figure: Figure, box: tuple[int, int, int, int], view: Projection) 
     return axes
 
 
-def draw_rows(axes: Axes, view: Projection, labels: Labels) -> Artist:
+def draw_rows(axes: Axes, view: Projection, labels: Numbers) -> Artist:
     """The more rows there are, the smaller and fainter."""
     radius, opacity = (float(np.interp(np.log10(len(labels)), [2, 4.3], span)) for span in ([4.8, 1.85], [0.85, 0.55]))
-    return axes.add_artist(Dots(view["points"], labels, to_rgba_array(view["colors"], opacity), radius))
+    shown, labels = np.unique(labels, return_inverse=True)
+    channels = np.frombuffer(
+        bytes.fromhex("".join(view["colors"][cluster][1:] for cluster in shown.tolist())), np.uint8
+    )
+    colors = np.column_stack([channels.reshape(-1, 3) / 255, np.full(len(shown), opacity)])
+    return axes.add_artist(Dots(view["points"], labels, colors, radius))
 
 
-def draw_paths(axes: Axes, frames: list[Frame]) -> list[Artist]:
+def count_paths(axes: Axes, trail: list[Floats]) -> int:
+    """How many of the first centres have their paths drawn."""
+    paths = _paths(trail, _MOST_CENTERS)
+    pixels = axes.transData.transform(paths.reshape(-1, 2)).reshape(paths.shape)
+    ink = (np.abs(np.diff(pixels, axis=1)).sum(axis=2) + _INK_FOR_A_CORNER).sum(axis=1) + 4 * _INK_FOR_A_CORNER
+    return max(int(np.searchsorted(ink.cumsum(), _MOST_INK)), 1)
+
+
+def _paths(trail: list[Floats], count: int) -> Floats:
     """A search that adds and drops centres has paths only from when their number is settled."""
-    k = len(frames[-1]["centers"])
-    first = max((place + 1 for place, frame in enumerate(frames) if len(frame["centers"]) != k), default=0)
-    paths = np.stack([frame["centers"] for frame in frames[first:]], axis=1)
-    weight = 1 if k <= _MOST_NUMBERED else 0.5
+    first = max((place + 1 for place, centers in enumerate(trail) if len(centers) != len(trail[-1])), default=0)
+    return np.stack([centers[:count] for centers in trail[first:]], axis=1)
+
+
+def draw_paths(axes: Axes, trail: list[Floats], count: int) -> list[Artist]:
+    paths = _paths(trail, count)
+    weight = 1 if len(trail[-1]) <= _MOST_NUMBERED else 0.5
     lines = LineCollection(list(paths), colors=INK, linewidths=1.1 * weight, alpha=0.7, zorder=2)
     starts = _scatter(axes, paths[:, 0], s=26 * weight**2, c="white", edgecolors=INK, linewidths=weight, zorder=3)
     return [axes.add_collection(lines, autolim=False), starts]
@@ -120,7 +136,7 @@ def draw_paths(axes: Axes, frames: list[Frame]) -> list[Artist]:
 def draw_centers(axes: Axes, view: Projection, centers: Floats) -> list[Artist]:
     if len(centers) > _MOST_NUMBERED:
         size = np.interp(len(centers), [_MOST_NUMBERED, 1000], [36, 8])
-        return [_scatter(axes, centers, s=size, c=INK, edgecolors="white", linewidths=0.7, zorder=5)]
+        return [_scatter(axes, centers[:_MOST_CENTERS], s=size, c=INK, edgecolors="white", linewidths=0.7, zorder=5)]
     rims = view["colors"][: len(centers)]
     discs = _scatter(axes, centers, s=250, c=INK, edgecolors=rims, linewidths=2, zorder=5)
     style: dict[str, Any] = {"ha": "center", "va": "center_baseline", "color": "white", "size": 8.5, "weight": "bold"}

@@ -12,7 +12,7 @@ from kmeansd.outcome import AnyOutcome
 from kmeansd.outputs import drawing
 from kmeansd.outputs.drawing import INK, MUTED, write_at
 from kmeansd.outputs.profile import cluster_names
-from kmeansd.outputs.projection import project
+from kmeansd.outputs.projection import PLOTTED_ROWS, Projector
 from kmeansd.outputs.wording import percent, rounded, row_noun
 from kmeansd.result import KScore, Projection, Result
 
@@ -21,28 +21,28 @@ _PLANE = (104, 96, 960, 756)
 _SIDE_LEFT, _SIDE_RIGHT = 992, 1368
 _SCORES_TOP = 530
 _LINE_HEIGHT, _ENTRY_GAP, _NAME_LETTERS = 17, 9, 38
-_PLOTTED_ROWS = 20_000
 
 
 def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
-    view, result = project(outcome, _PLOTTED_ROWS, with_frames=True), outcome.result
+    projector, result = Projector(outcome, PLOTTED_ROWS), outcome.result
+    view, trail = projector.view, projector.trail()
     scores = result.k_scores if isinstance(result, Result) else None
     sizes = result.sizes if isinstance(result, Result) else np.bincount(result.labels, minlength=result.k)
     entries = list(zip(view["colors"], (sizes / sizes.sum()).tolist(), cluster_names(outcome), strict=False))
-    with drawing.new_figure(_WIDTH, _HEIGHT) as figure:
-        _draw_titles(figure, outcome, view)
-        axes = drawing.add_plane(figure, _PLANE, view)
-        drawing.draw_rows(axes, view, view["labels"])
-        if view["frames"]:
-            drawing.draw_paths(axes, view["frames"])
-        drawing.draw_true_centers(axes, view)
-        drawing.draw_centers(axes, view, view["centers"])
-        _draw_legend(figure, entries, bottom=_SCORES_TOP - 50 if scores else _PLANE[3])
-        if scores:
-            _draw_scores(figure, scores, result.k)
-        figure.canvas.draw()
-        picture = drawing.picture_of(figure)
-    picture.save(file, "PNG", compress_level=3)
+    figure = drawing.new_figure(_WIDTH, _HEIGHT)
+    _draw_titles(figure, outcome, view)
+    axes = drawing.add_plane(figure, _PLANE, view, trail)
+    drawing.draw_rows(axes, view, view["labels"])
+    if trail:
+        drawing.draw_paths(axes, trail, drawing.count_paths(axes, trail))
+    drawing.draw_true_centers(axes, view)
+    drawing.draw_centers(axes, view, view["centers"])
+    _draw_legend(figure, entries, result.k, bottom=_SCORES_TOP - 50 if scores else _PLANE[3])
+    if scores:
+        _draw_scores(figure, scores, result.k)
+    outcome.watch.check()
+    figure.canvas.draw()
+    drawing.picture_of(figure).save(file, "PNG", compress_level=3)
 
 
 def _draw_titles(figure: Figure, outcome: AnyOutcome, view: Projection) -> None:
@@ -58,17 +58,17 @@ def _draw_titles(figure: Figure, outcome: AnyOutcome, view: Projection) -> None:
     write_at(figure, _PLANE[0], 46, f"{counted(rows, noun)} in {counted(result.k, 'cluster')}", 18, weight="bold")
     write_at(figure, _PLANE[0], 74, "  ·  ".join(facts), 10.5, MUTED)
     key = ["●  centre"]
-    key += ["○─  its start and path"] if view["frames"] else []
+    key += ["○─  its start and path"] if outcome.path else []
     key += ["+  true centre"] if view["true_centers"] is not None else []
     write_at(figure, _PLANE[0], _HEIGHT - 22, "       ".join(key), 10, MUTED)
 
 
-def _draw_legend(figure: Figure, entries: list[tuple[str, float, str]], bottom: int) -> None:
+def _draw_legend(figure: Figure, entries: list[tuple[str, float, str]], k: int, bottom: int) -> None:
     """As many clusters as fit, each with its colour, number, share and name."""
-    top, most_lines = _PLANE[1] + 14, int(np.clip((bottom - _PLANE[1]) // len(entries) // _LINE_HEIGHT - 1, 1, 3))
+    top, most_lines = _PLANE[1] + 14, int(np.clip((bottom - _PLANE[1]) // k // _LINE_HEIGHT - 1, 1, 3))
     for cluster, (color, share, name) in enumerate(entries):
-        if top > bottom - _LINE_HEIGHT and cluster < len(entries) - 1:
-            write_at(figure, _SIDE_LEFT, top, f"and {counted(len(entries) - cluster, 'more cluster')}", 9.5, MUTED)
+        if top > bottom - _LINE_HEIGHT and cluster < k - 1:
+            write_at(figure, _SIDE_LEFT, top, f"and {counted(k - cluster, 'more cluster')}", 9.5, MUTED)
             return
         lines = textwrap.wrap(name, _NAME_LETTERS, max_lines=most_lines, placeholder=" …")
         write_at(figure, _SIDE_LEFT, top + 1, "●", 14, color)

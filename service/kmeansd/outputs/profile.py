@@ -9,17 +9,21 @@ from kmeansd.outputs.palette import hex_colors
 from kmeansd.outputs.profile_words import distinct_names, level_of, notable, summary_of
 from kmeansd.outputs.wording import feature_names, row_noun
 from kmeansd.result import CommonValue, Result, Segment, Trait
-from kmeansd_kernels.arrays import Floats, Labels, Numbers
+from kmeansd.watched import watched
+from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
+from kmeansd_kernels.watch import Watch
 
 _MOST_TRAITS = 5
 _TYPICAL_ROWS = 3
+_MOST_NAMED = 1000  # for a legend, which shows far fewer
 _CHUNK_VALUES = 2**16
 
 
 def profile_of(outcome: Outcome[Result]) -> list[Segment]:
-    sizes = outcome.result.sizes
-    traits, common, typical = _traits(outcome), _common_values(outcome), _typical_rows(outcome)
-    names, examples = _names(outcome, traits, common), _examples(outcome.prepared, typical)
+    sizes, k, watch = outcome.result.sizes, outcome.result.k, outcome.watch
+    traits, common, typical = _traits(outcome, k), _common_values(outcome, k), _typical_rows(outcome)
+    names, examples = _names(outcome, traits, common), _examples(outcome, typical)
+    shares = sizes / sizes.sum()
     segments = [
         Segment(
             cluster=cluster,
@@ -32,59 +36,63 @@ def profile_of(outcome: Outcome[Result]) -> list[Segment]:
             typical_rows=typical[cluster],
             examples=examples[cluster],
         )
-        for cluster, (size, share) in enumerate(zip(sizes.tolist(), (sizes / sizes.sum()).tolist(), strict=True))
+        for cluster, (size, share) in watched(enumerate(zip(sizes.tolist(), shares.tolist(), strict=True)), watch)
     ]
-    for segment in segments:
+    for segment in watched(segments, watch):
         segment["summary"] = summary_of(segment, row_noun(outcome.prepared))
     return segments
 
 
 def cluster_names(outcome: AnyOutcome) -> list[str]:
-    return _names(outcome, _traits(outcome), _common_values(outcome))
+    """Of the first clusters."""
+    count = min(outcome.result.k, _MOST_NAMED)
+    return _names(outcome, _traits(outcome, count), _common_values(outcome, count))
 
 
 def _names(outcome: AnyOutcome, traits: list[list[Trait]], common: list[list[CommonValue]]) -> list[str]:
     if isinstance(outcome.prepared.source, Picture):
-        return hex_colors(outcome, outcome.result.k)
-    return distinct_names(traits, common)
+        return hex_colors(outcome, len(traits))
+    return distinct_names(traits, common, outcome.watch)
 
 
-def _common_values(outcome: AnyOutcome) -> list[list[CommonValue]]:
+def _common_values(outcome: AnyOutcome, count: int) -> list[list[CommonValue]]:
     if not isinstance(source := outcome.prepared.source, Table):
-        return [[] for _ in range(outcome.result.k)]
+        return [[] for _ in range(count)]
     from kmeansd.outputs.profile_text import common_values
 
-    return common_values(source, outcome.prepared, outcome.labels, outcome.result.k)
+    return common_values(source, outcome.prepared, outcome.labels, count, outcome.watch)
 
 
-def _examples(prepared: Prepared, rows: list[list[int]]) -> list[list[str]]:
-    if not isinstance(prepared.source, Table):
+def _examples(outcome: AnyOutcome, rows: list[list[int]]) -> list[list[str]]:
+    if not isinstance(source := outcome.prepared.source, Table):
         return [[] for _ in rows]
     from kmeansd.outputs.profile_text import row_names
 
-    return row_names(prepared.source, prepared, rows)
+    return row_names(source, outcome.prepared, watched(rows, outcome.watch))
 
 
-def _traits(outcome: AnyOutcome) -> list[list[Trait]]:
-    """For each cluster, the numeric features whose means are farthest from the overall ones."""
+def _traits(outcome: AnyOutcome, count: int) -> list[list[Trait]]:
+    """For each of the first clusters, the numeric features whose means are farthest from the overall ones."""
     means, overall, spreads = _moments(outcome)
     names, is_measured = feature_names(outcome.prepared), _is_numeric(outcome.prepared) & (spreads > 0)
-    deviations = np.divide(means - overall, spreads, out=np.zeros_like(means), where=is_measured)
-    strongest = np.argsort(-np.abs(deviations), axis=1, kind="stable")[:, :_MOST_TRAITS]
-    return [
-        [
-            Trait(
-                column=names[place],
-                level=level_of(deviation),
-                mean=float(means[cluster, place]),
-                overall_mean=float(overall[place]),
-                deviations=deviation,
-            )
-            for place in places
-            if (deviation := float(deviations[cluster, place]))
-        ]
-        for cluster, places in enumerate(strongest.tolist())
-    ]
+    traits = []
+    for cluster_means in watched(means[:count], outcome.watch):
+        deviations = np.divide(cluster_means - overall, spreads, out=np.zeros_like(overall), where=is_measured)
+        strongest = np.argsort(-np.abs(deviations), kind="stable")[:_MOST_TRAITS]
+        traits.append(
+            [
+                Trait(
+                    column=names[place],
+                    level=level_of(deviation),
+                    mean=float(cluster_means[place]),
+                    overall_mean=float(overall[place]),
+                    deviations=deviation,
+                )
+                for place in strongest.tolist()
+                if (deviation := float(deviations[place]))
+            ]
+        )
+    return traits
 
 
 def _is_numeric(prepared: Prepared) -> Numbers:
@@ -98,7 +106,7 @@ def _moments(outcome: AnyOutcome) -> tuple[Floats, Floats, Floats]:
     width = values.shape[1]
     origin = values[0 if weights is None else weights.argmax()].astype(np.float64)
     sums, squares, step = np.zeros(k * width), np.zeros(width), max(_CHUNK_VALUES // width, 1)
-    for start in range(0, len(values), step):
+    for start in watched(range(0, len(values), step), outcome.watch):
         rows = slice(start, start + step)
         shifted = values[rows] - origin
         weighted = shifted if weights is None else shifted * weights[rows, None]
@@ -119,13 +127,24 @@ def _typical_rows(outcome: Outcome[Result]) -> list[list[int]]:
     distances = outcome.distances.copy() if weights is None else np.where(weights > 0, outcome.distances, np.inf)
     typical: list[list[int]] = [[] for _ in range(outcome.result.k)]
     near = np.flatnonzero(distances <= _cutoffs(labels, distances, len(typical))[labels])
-    near = near[np.lexsort((distances[near], labels[near]))]
-    near = near[np.isfinite(distances[near])]
-    near = near[np.arange(len(near)) - np.searchsorted(labels[near], labels[near]) < _TYPICAL_ROWS]
+    near = _nearest_few(near, labels[near], distances[near], len(typical), outcome.watch)
     rows = source.first_pixels(near) if isinstance(source, Picture) else near
     for cluster, row in zip(labels[near].tolist(), rows.tolist(), strict=True):
         typical[cluster].append(row)
     return typical
+
+
+def _nearest_few(rows: Indices, labels: Labels, distances: Floats, k: int, watch: Watch) -> Indices:
+    """Each cluster's nearest row, then each one's second, and so on. Sorting would be slow where most rows tie."""
+    found: list[Indices] = []
+    for _ in watched(range(_TYPICAL_ROWS), watch):
+        least, first = np.full(k, np.inf), np.full(k, len(rows))
+        np.minimum.at(least, labels, distances)
+        tied = np.flatnonzero(distances == least[labels])
+        np.minimum.at(first, labels[tied], tied)
+        found.append(first[np.isfinite(least)])
+        distances[found[-1]] = np.inf
+    return rows.take(np.concatenate(found))
 
 
 def _cutoffs(labels: Labels, distances: Floats, k: int) -> Floats:

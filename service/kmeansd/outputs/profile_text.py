@@ -1,5 +1,6 @@
 """The part of a profile that comes from a table's text: common values, and the names of typical rows."""
 
+from collections.abc import Iterable
 from itertools import islice
 
 import numpy as np
@@ -11,7 +12,9 @@ from kmeansd.inputs.recipe import Prepared
 from kmeansd.inputs.source import Table
 from kmeansd.outputs.wording import shortened
 from kmeansd.result import CommonValue
+from kmeansd.watched import watched
 from kmeansd_kernels.arrays import Labels
+from kmeansd_kernels.watch import Watch
 
 _MOST_COLUMNS = 30
 _MOST_VALUES = 5
@@ -19,19 +22,23 @@ _PROBED_ROWS = 5000
 _MOST_DISTINCT = 0.7  # of the probed cells; with more, a column holds names rather than categories
 
 
-def common_values(table: Table, prepared: Prepared, labels: Labels, k: int) -> list[list[CommonValue]]:
-    """For each cluster, its commonest value in each column of categories; the most over-represented first."""
-    names = (name for name in _text_columns(table, prepared) if _repeats(table.cells[name]))
-    sizes = np.bincount(labels, minlength=k)
-    common: list[list[CommonValue]] = [[] for _ in sizes]
+def common_values(
+    table: Table, prepared: Prepared, labels: Labels, count: int, watch: Watch
+) -> list[list[CommonValue]]:
+    """Each of the first clusters' commonest value in each column of categories, the most over-represented first."""
+    names = (name for name in watched(_text_columns(table, prepared), watch) if _repeats(table.cells[name]))
+    sizes = np.bincount(labels, minlength=count)
+    common: list[list[CommonValue]] = [[] for _ in range(count)]
     for name in islice(names, _MOST_COLUMNS):
         words, codes = categories_of(table.cells[name])
+        watch.check()
         is_known = codes >= 0
         pairs, counts = np.unique((labels.astype(np.int64) * len(words) + codes)[is_known], return_counts=True)
         clusters, values = np.divmod(pairs, max(len(words), 1))
         overall = np.bincount(values, counts) / len(labels)
         by_count = np.lexsort((-counts, clusters))
-        for best in by_count[np.unique(clusters[by_count], return_index=True)[1]]:
+        bests = by_count[np.unique(clusters[by_count], return_index=True)[1]]
+        for best in watched(bests[clusters[bests] < count], watch):
             cluster, value = clusters[best], int(values[best])
             share, overall_share = float(counts[best] / sizes[cluster]), float(overall[value])
             common[cluster].append(
@@ -40,7 +47,7 @@ def common_values(table: Table, prepared: Prepared, labels: Labels, k: int) -> l
     return [sorted(each, key=lambda value: value["overall_share"] - value["share"])[:_MOST_VALUES] for each in common]
 
 
-def row_names(table: Table, prepared: Prepared, rows: list[list[int]]) -> list[list[str]]:
+def row_names(table: Table, prepared: Prepared, rows: Iterable[list[int]]) -> list[list[str]]:
     """From the first text column that tells rows apart, or else from an id."""
     texts = (name for name in _text_columns(table, prepared) if not _repeats(table.cells[name]))
     ids = (each["name"] for each in prepared.columns or [] if each.get("reason") == ROW_ID)

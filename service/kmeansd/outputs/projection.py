@@ -1,6 +1,6 @@
 """A clustering on a plane: what the plot, its steps and the web page all draw."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +10,17 @@ from kmeansd.model import Model
 from kmeansd.outcome import AnyOutcome
 from kmeansd.outputs.palette import hex_colors
 from kmeansd.outputs.wording import feature_names, percent, spoken
-from kmeansd.result import Frame, Projection, Step
+from kmeansd.result import Frame, Projection
+from kmeansd.watched import watched
 from kmeansd_kernels import engine
 from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
 
+PLOTTED_ROWS, PROJECTED_ROWS, STEPPED_ROWS = 20_000, 5_000, 4_000
+MOST_FRAMES = 60
 _MOST_VALUES = 2_000_000  # in the sample, so that wide data stays quick
 _FEWEST_ROWS = 20  # shown of each cluster, however small its share
-_MOST_FRAMES = 60
+_CHUNK_ROWS = 2**18
+_SECONDS_PAST_DEADLINE = 0.25  # a fit may use all of its time, and a few frames are still worth having
 _BINS = 60
 _PULL = 0.8  # of each row to its centre, so that the spread between clusters outweighs that within them
 
@@ -26,34 +30,67 @@ class _Plane(NamedTuple):
     place: Callable[[Numbers], Floats]  # from the data's units
 
 
-def project(outcome: AnyOutcome, most_rows: int, *, with_frames: bool, comparable: bool = False) -> Projection:
-    """The plane is the one that best shows the clusters apart, unless it must be the same for any fit of the data."""
-    prepared, model, rng = outcome.prepared, outcome.model, np.random.default_rng(0)
-    most_rows = min(most_rows, max(_MOST_VALUES // prepared.recipe.width, 50))
-    drawn = _draw_rows(outcome, most_rows, rng)
-    plane = _plane(
-        prepared.values[drawn], None if comparable else outcome.labels[drawn], model, feature_names(prepared)
-    )
-    rows = np.concatenate([drawn, _rows_of_small_clusters(outcome, drawn)[:most_rows]])
-    values, source = prepared.values[rows], prepared.source
-    points = plane.place(values)
-    if prepared.recipe.width == 1:
-        points[:, 1] = _heights(points[:, 0], rng)
-    steps = [outcome.start, *outcome.history] if with_frames and outcome.start and outcome.history else []
-    frames = [
-        _frame(int(number), steps[number], plane, values, model)
-        for number in np.linspace(0, len(steps) - 1, min(len(steps), _MOST_FRAMES)).round().astype(int)
-    ]
-    truth = source.true_centers if isinstance(source, Matrix) else None
-    return Projection(
-        axes=plane.axes,
-        points=points,
-        labels=outcome.labels[rows],
-        centers=plane.place(model.centroids),
-        true_centers=None if truth is None else plane.place(np.asarray(truth[:most_rows])),
-        colors=hex_colors(outcome, max([len(model.centroids), *(len(each["centers"]) for each in frames)])),
-        frames=frames,
-    )
+class Projector:
+    """The plane is the one that best shows the clusters apart, unless it must be `comparable` between fits."""
+
+    def __init__(self, outcome: AnyOutcome, most_rows: int, *, comparable: bool = False) -> None:
+        prepared, model, rng = outcome.prepared, outcome.model, np.random.default_rng(0)
+        most_rows = sample_size(most_rows, prepared.recipe.width)
+        drawn = _draw_rows(outcome, most_rows, rng)
+        labels = None if comparable else outcome.labels[drawn]
+        self._plane = plane = _plane(prepared.values[drawn], labels, model, feature_names(prepared))
+        rows = np.concatenate([drawn, _rows_of_small_clusters(outcome, drawn, most_rows)])
+        self._outcome, self._values = outcome, prepared.values[rows]
+        self._weights = (
+            np.ones(len(drawn))
+            if isinstance(prepared.source, Picture) or prepared.weights is None
+            else prepared.weights[drawn]
+        )
+        count = len(outcome.path)
+        self._path = [outcome.path[round(place)] for place in np.linspace(0, count - 1, min(count, MOST_FRAMES))]
+        points = plane.place(self._values)
+        if prepared.recipe.width == 1:
+            points[:, 1] = _heights(points[:, 0], rng)
+        truth = prepared.source.true_centers if isinstance(prepared.source, Matrix) else None
+        self.view = Projection(
+            axes=plane.axes,
+            points=points,
+            labels=outcome.labels[rows],
+            centers=plane.place(model.centroids),
+            true_centers=None if truth is None else plane.place(np.asarray(truth[:most_rows])),
+            colors=hex_colors(outcome, max([len(model.centroids), *(len(each.centroids) for each in self._path)])),
+            frames=[],
+        )
+
+    def trail(self) -> list[Floats]:
+        """The centres at the start, and after iterations that are evenly spread."""
+        return [self._plane.place(each.centroids) for each in watched(self._path, self._outcome.watch)]
+
+    def frames(self) -> Iterator[tuple[int, Frame]]:
+        """Each with its place in the trail: the last, the first, and then ever finer steps while there is time.
+
+        An error that the fit did not measure is the final one, scaled as that of the drawn rows is.
+        """
+        outcome, model, last = self._outcome, self._outcome.model, len(self._path) - 1
+        between = sorted(range(1, last), key=lambda place: -(place & -place))
+        for place in dict.fromkeys([last, 0, *between]):
+            if 0 < place < last and not outcome.watch.has_time(-_SECONDS_PAST_DEADLINE):
+                return
+            at = self._path[place]
+            centers = _scaled(at.centroids, model)
+            labels, distances = engine.predict(self._values, centers, model.metric, model.scaling, "cpu", outcome.watch)
+            mean = float(distances[: len(self._weights)] @ self._weights / (self._weights.sum() or 1))
+            if place == last:
+                scale = outcome.result.error / mean if mean else 1
+            error = mean * scale if at.error is None else at.error
+            yield (
+                place,
+                Frame(iteration=at.iteration, error=error, centers=self._plane.place(at.centroids), labels=labels),
+            )
+
+
+def sample_size(most_rows: int, width: int) -> int:
+    return min(most_rows, max(_MOST_VALUES // width, 50))
 
 
 def _draw_rows(outcome: AnyOutcome, most: int, rng: np.random.Generator) -> Indices:
@@ -64,14 +101,15 @@ def _draw_rows(outcome: AnyOutcome, most: int, rng: np.random.Generator) -> Indi
     return rng.choice(count, min(most, count), replace=False)
 
 
-def _rows_of_small_clusters(outcome: AnyOutcome, drawn: Indices) -> Indices:
-    labels = outcome.labels
+def _rows_of_small_clusters(outcome: AnyOutcome, drawn: Indices, most: int) -> Indices:
+    labels, rows = outcome.labels, np.empty(0, np.int64)
     is_small = np.bincount(labels[drawn], minlength=len(outcome.model.centroids)) < _FEWEST_ROWS // 4
-    is_wanted = is_small[labels]
-    is_wanted[drawn] = False
-    rows = np.flatnonzero(is_wanted)
-    rows = rows[np.argsort(labels[rows], kind="stable")]
-    return rows[np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows]) < _FEWEST_ROWS]
+    for start in watched(range(0, len(labels), _CHUNK_ROWS), outcome.watch):
+        found = start + np.flatnonzero(is_small[labels[start : start + _CHUNK_ROWS]])
+        rows = np.append(rows, found[~np.isin(found, drawn)])
+        rows = rows[np.argsort(labels[rows], kind="stable")]
+        rows = rows[np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows]) < _FEWEST_ROWS][:most]
+    return rows
 
 
 def _plane(sample: Numbers, labels: Labels | None, model: Model, names: list[str]) -> _Plane:
@@ -136,9 +174,3 @@ def _heights(positions: Floats, rng: np.random.Generator) -> Floats:
     counts = np.bincount(bins)
     heights: Floats = rng.random(len(bins)) * counts[bins] / counts.max()
     return heights
-
-
-def _frame(iteration: int, step: Step, plane: _Plane, values: Numbers, model: Model) -> Frame:
-    centroids = np.asarray(step["centroids"])
-    labels, _ = engine.predict(values, _scaled(centroids, model), model.metric, model.scaling, "cpu")
-    return Frame(iteration=iteration, error=step["error"], centers=plane.place(centroids), labels=labels)

@@ -6,10 +6,8 @@ from kmeansd.inputs.source import Picture
 from kmeansd.outcome import Outcome
 from kmeansd.outputs.palette import hex_colors
 from kmeansd.outputs.profile import profile_of
-from kmeansd.outputs.projection import project
+from kmeansd.outputs.projection import PROJECTED_ROWS, Projector
 from kmeansd.result import Result
-
-_PROJECTED_ROWS = 5_000
 
 
 def add_views(outcome: Outcome[Result], include: Collection[str]) -> None:
@@ -20,4 +18,7 @@ def add_views(outcome: Outcome[Result], include: Collection[str]) -> None:
         result.profile = profile_of(outcome)
     if "projection" in include:
         has_history = "history" in include  # asked for to set one method's steps beside another's
-        result.projection = project(outcome, _PROJECTED_ROWS, with_frames=has_history, comparable=has_history)
+        projector = Projector(outcome, PROJECTED_ROWS, comparable=has_history)
+        result.projection = projector.view
+        if has_history:
+            result.projection["frames"] = [frame for _, frame in sorted(projector.frames())]
