@@ -40,6 +40,7 @@ __all__ = [
 
 device_report = devices.report
 _CENTER_VALUES_AT_ONCE, _FEWEST_CENTERS_AT_ONCE = 2**15, 8
+_SMALL_BACKEND_BYTES = 6 * 2**20  # its copies of a small job or of a sample: up to 4.5 MB was measured
 _WAYPOINT_BYTES = 400  # its Python objects
 _COMPILING = "The first start is compiling kernels for this CPU, which takes about a minute. Later starts reuse them."
 
@@ -99,7 +100,8 @@ def memory_needed(count: int, width: int, plan: Plan, itemsize: int = 8) -> int:
         searching += 12 * count
     iterating = cpu_memory(count, width, k, norm) + 8 * count * (cosine or plan.distances)
     path = path_memory(width, plan) * min(plan.n_init, 2)  # the best run's is kept too
-    return count * per_row + path + max(searching, iterating) + method_memory(count, width, plan)
+    small = min(40 * count * (width + 4), _SMALL_BACKEND_BYTES)
+    return count * per_row + path + small + max(searching, iterating) + method_memory(count, width, plan)
 
 
 def path_memory(width: int, plan: Plan) -> int:

@@ -9,6 +9,7 @@ import itertools
 import re
 import sys
 import time
+import tracemalloc
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from kmeansd.jobs.stored_outcome import load_outcome, load_result, memory_to_loa
 from kmeansd.options import Options
 from kmeansd_kernels import engine
 from kmeansd_kernels.native.threads import thread_count
+from kmeansd_kernels.plan import Plan
 from kmeansd_kernels.watch import Watch
 from tests.answers import as_png, customers, rendered
 
@@ -211,6 +213,16 @@ def test_a_job_that_asks_for_no_history_keeps_a_short_path(tmp_path):
     source, options = request(normal(1000, 500), max_iter=150, **fields)
     with within(2**28):
         save_outcome(pipeline.run(source, options, any_output=True), tmp_path / "result.npz")
+
+
+@pytest.mark.parametrize(("rows", "width", "k"), [(5000, 12, None), (20_000, 12, 3), (260_000, 3, 3)])
+def test_the_claim_covers_a_search_of_narrow_rows(rows, width, k):
+    values, plan = normal(rows, width).astype(np.float32), Plan(k=k, max_iter=3, distances=True)
+    tracemalloc.start()
+    engine.cluster(values, plan)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak <= engine.memory_needed(rows, width, plan, values.itemsize)
 
 
 def test_a_plot_needs_no_more_memory_for_a_huge_max_iter():

@@ -35,7 +35,7 @@ def text_bytes(source: Source) -> int:
     if isinstance(source, Table):
         return added + sum(map(_letters_in, source.cells.columns))
     values = source.values if isinstance(source, Matrix) else source.colors
-    return added + source.rows * values.shape[1] * (5 if values.itemsize == 1 else _FLOAT_LETTERS)
+    return added + source.rows * len(values.T) * (5 if values.itemsize == 1 else _FLOAT_LETTERS)
 
 
 def _letters_in(cells: pa.ChunkedArray) -> int:
