@@ -14,6 +14,7 @@ def rehearsal() -> Iterator[tuple[Floats, Plan]]:
     plan = Plan(k=3, max_iter=2, device="cpu")
     tiny = rng.random((60, 2))
     yield tiny, replace(plan, k=None, k_max=3, init="farthest", scale="standard", metric="cosine")
+    yield tiny, replace(plan, k=None, k_max=3)  # is compared with noise
     yield tiny, replace(plan, init="partition", algorithm="online", metrics=True)
     yield tiny, replace(plan, algorithm="medians", metric="manhattan")
     yield tiny, replace(plan, algorithm="medoids")

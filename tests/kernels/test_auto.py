@@ -120,7 +120,7 @@ def test_k_is_found_among_many_noisy_columns():
 
 
 def test_too_many_clusters_do_not_pass_for_noise():
-    result = fit(blobs(1200, 100, 80, spread=1)[0])
+    result = fit(blobs(1200, 100, 100, spread=1)[0])
     assert len(result.sizes) > 1
     assert "Set k_max" in result.warnings[0]
 

@@ -1,31 +1,33 @@
 """Chooses k: at a knee of the inertia curve where there is one, otherwise by silhouette, and 1 for noise."""
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from kmeansd_kernels.algorithms.curve import Curve
 from kmeansd_kernels.algorithms.job import Job
-from kmeansd_kernels.algorithms.noise import Shape, noise_shape
+from kmeansd_kernels.algorithms.noise import matching_noise, sample_rows
 from kmeansd_kernels.algorithms.projection import Projection, projected
 from kmeansd_kernels.algorithms.sampling import stand_in, subset_for
+from kmeansd_kernels.algorithms.shapes import Shape
 from kmeansd_kernels.algorithms.silhouette import silhouettes
 from kmeansd_kernels.arrays import Indices
 from kmeansd_kernels.fit import KScore
 
 USUAL_K_MAX = 20
 FURTHEST_K_MAX = 160
-_LEAST_ROWS_PER_CLUSTER = 20  # to search beyond the usual range
+_LEAST_ROWS_PER_CLUSTER = 15  # to search beyond the usual range
 _EARLY_CENTERS = 6
 _KNEE = 2.0
 # Noise can have knees this sharp, at a small k, when a few columns are far wider than the rest.
-_NOISE_KNEE = {"Gaussian cloud": 3.0, "uniform box": 5.0}
-_ANY_NOISE_KNEE = max(_NOISE_KNEE.values())
+_NOISE_KNEE = 5.0
 # Silhouettes. Noise reaches 2/3 at most, on a line.
 _NO_SEPARATION, _WEAK, _CLEAR, _BEYOND_NOISE = 0.08, 0.35, 0.5, 0.75
+_TIED_SILHOUETTE = 0.03  # as a share: about the standard error on a few hundred rows
 _MOST_IN_ONE_CLUSTER = 0.9
-_LEAST_NOISE_ROWS, _NOISE_ROWS, _NOISE_VALUES = 16, 2000, 40_000
 _LEAST_SILHOUETTE_ROWS, _MOST_SILHOUETTE_ROWS = 400, 2000
 
 
@@ -35,9 +37,9 @@ def choose_k(job: Job) -> int:
     trying = replace(job, rng=np.random.default_rng([plan.seed, 1]))
     low = plan.k_min or min(2, plan.k_max or 2)
     usual = min(plan.k_max or max(low, min(max(USUAL_K_MAX, 2 * low), int(count) // 2)), job.rows.points.count)
-    shape = _noise_shape(trying)
+    noise_shape = functools.cache(lambda: _noise_shape(job))  # only data without clear clusters pays for it
     with job.rows.watch.reserving(job.rows.watch.seconds_left / 2):
-        curve, high = _traced(trying, low, usual, shape)
+        curve, high = _traced(trying, low, usual, noise_shape)
     tried = [k for k in curve.ks if max(low, 2) <= k <= high and not curve.is_exact(1)]
     scores = _silhouettes(curve, tried, count)
     listed = [1] * (low == 1 or not tried) + tried
@@ -51,16 +53,26 @@ def choose_k(job: Job) -> int:
     if knees:
         k = max(knees, key=lambda k: math.inf if curve.is_exact(k) else curve.calinski_harabasz(k, count) or 0)
     else:
-        k = max(tried, key=lambda k: (k <= usual, _is_balanced(curve, k), scores[k]))
+        k = _best_by_silhouette(curve, scores, usual)
         if usual < high and scores.get(high, 0) > max(2 * scores[k], _NO_SEPARATION):
             job.warnings.append(f"There may be more than {high} small clusters. Set k_max to look further.")
             return k
-    return _judged(job, k, scores[k], curve.sharpness(k), shape if scores[k] < _BEYOND_NOISE else None)
+    most_for_noise = 1 - (1 - _BEYOND_NOISE) ** 2 if job.spherical else _BEYOND_NOISE  # 1 - cos is a squared distance
+    beyond_noise = scores[k] >= most_for_noise or curve.sharpness(k) >= _NOISE_KNEE
+    return _judged(job, k, scores[k], curve.sharpness(k), None if beyond_noise else noise_shape())
+
+
+def _best_by_silhouette(curve: Curve, scores: dict[int, float], usual: int) -> int:
+    """Between scores that differ by no more than chance, the sharper bend in the curve decides."""
+    rank = {k: (k <= usual, _is_balanced(curve, k)) for k in scores}
+    best = max(scores, key=lambda k: (rank[k], scores[k]))
+    least = scores[best] - _TIED_SILHOUETTE * abs(scores[best])
+    return max((k for k in scores if rank[k] == rank[best] and scores[k] >= least), key=curve.sharpness)
 
 
 def _judged(job: Job, k: int, silhouette: float, sharpness: float, shape: Shape | None) -> int:
     """Warn where the best k is not a good one, and give it up where the data is noise."""
-    if shape and sharpness < (_ANY_NOISE_KNEE if silhouette < _NO_SEPARATION else _NOISE_KNEE[shape] if k <= 9 else 3):
+    if shape:
         finding = f"The data has no cluster structure: it looks like one {shape}"
         if (job.plan.k_min or 1) == 1:
             job.warnings.append(f"{finding}, so k is 1. Set k or k_min to divide it anyway.")
@@ -74,14 +86,14 @@ def _judged(job: Job, k: int, silhouette: float, sharpness: float, shape: Shape 
     return k
 
 
-def _traced(job: Job, low: int, high: int, shape: Shape | None) -> tuple[Curve, int]:
+def _traced(job: Job, low: int, high: int, noise_shape: Callable[[], Shape | None]) -> tuple[Curve, int]:
     """The curve, and the k up to which it can be trusted."""
     points = job.rows.points
     rows = min(points.count, int(_row_count(job)))
     furthest = high if job.plan.k_max else max(high, min(FURTHEST_K_MAX, rows // _LEAST_ROWS_PER_CLUSTER))
     while True:
         curve = _curve_of(stand_in(job, sample_size(high, points.width), high), low, high)
-        if high >= furthest or not _points_upward(curve, high, shape) or not job.rows.has_time():
+        if high >= furthest or not _points_upward(curve, high, noise_shape) or not job.rows.has_time():
             break
         high = min(furthest, 3 * high)
     coarse = [k for k in curve.ks if max(low, USUAL_K_MAX + 1) <= k <= high and curve.sharpness(k) >= 1.4]
@@ -102,15 +114,15 @@ def _curve_of(sample: Job, low: int, high: int) -> Curve:
         return narrow
     whole = Curve(sample, Projection(sample))
     whole.extend_to(high, low)
-    return whole if whole.sharpest(high)[0] > max(sharpness, _ANY_NOISE_KNEE) else narrow
+    return whole if whole.sharpest(high)[0] > max(sharpness, _NOISE_KNEE) else narrow
 
 
 def sample_size(high: int, width: int) -> int:
     """Every k costs several passes, so hundreds of clusters make do with fewer rows each."""
-    return max(1500, min(high * min(max(5 * width, 60), 100), max(16_000, high * _LEAST_ROWS_PER_CLUSTER)))
+    return max(1500, min(high * min(max(5 * width, 60), 100), max(16_000, high * 20)))
 
 
-def _points_upward(curve: Curve, high: int, shape: Shape | None) -> bool:
+def _points_upward(curve: Curve, high: int, noise_shape: Callable[[], Shape | None]) -> bool:
     """Whether more clusters may lie beyond: each new centre gains more than the last, or the score is not falling."""
     if high not in curve.minima or curve.is_exact(high):
         return False
@@ -118,12 +130,17 @@ def _points_upward(curve: Curve, high: int, shape: Shape | None) -> bool:
     knees = [k for k in curve.ks[1:] if k <= high and curve.sharpness(k) >= 1.2 * _KNEE]
     if knees:  # past one, only a slope that no featureless plane has is a sign of more
         return curve.slope(knees[-1], curve.ks[-1]) >= 1.5
-    return curve.slope(late, high) > 1.3 * curve.slope(early, middle) or (not shape and curve.slope(middle, high) > 0.9)
+    steepens = curve.slope(late, high) > 1.3 * curve.slope(early, middle)
+    return steepens or (curve.slope(middle, high) > 0.9 and not noise_shape())
 
 
 def _noise_shape(job: Job) -> Shape | None:
-    count, size = _row_count(job), max(_NOISE_ROWS, _NOISE_VALUES // job.rows.points.width)
-    return noise_shape(job.rows.take(_some_rows(job, size, count))) if count >= _LEAST_NOISE_ROWS else None
+    trying = replace(job, rng=np.random.default_rng([job.plan.seed, 2]))
+    size, count = sample_rows(job.rows.points.width), _row_count(job)
+    # A thin, even sample of sorted rows would take one from each small cluster, and so hide them all.
+    picked = trying.random_rows(size) if count > 4 * size else _some_rows(trying, size, count)
+    with job.rows.watch.reserving(job.rows.watch.seconds_left / 2):
+        return matching_noise(trying, picked)
 
 
 def _row_count(job: Job) -> float:

@@ -1,65 +1,122 @@
-"""Whether rows look like one Gaussian cloud or one uniform box: the two ways to have no clusters at all.
+"""Whether noise of the same shape would score as well as the rows do.
 
-Each column, and the main axis, gets a Kolmogorov-Smirnov test against the fitted shape.
+The rows and samples of fitted noise get the same scores. A few large clusters show in the inertia, as in the gap
+statistic (Tibshirani, Walther and Hastie, 2001). Many small ones show in the distances between neighbours.
 """
 
 import math
-from typing import Literal
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.algorithms.curve import Curve
+from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.neighbours import nearest_gaps
+from kmeansd_kernels.algorithms.projection import Projection
+from kmeansd_kernels.algorithms.shapes import MOST_COLUMNS, Marginals, Noise, Shape, fitted_noises
+from kmeansd_kernels.arrays import Floats, Indices
+from kmeansd_kernels.backends.small import SmallRows
+from kmeansd_kernels.native.subspace import main_subspace
+from kmeansd_kernels.points import Points
 
-Shape = Literal["Gaussian cloud", "uniform box"]
+_LEAST_ROWS = 16
+_DIRECTIONS = 32  # along which wider rows are compared
+_LAST_K = 6
+_PROBES, _NEIGHBOURS = 500, 7
+# The rows' lead is the most that any score lies below the mean for noise, in standard deviations. Noise itself seldom
+# reaches 4. The lead of real clusters shrinks with the root of the number of rows, so less is asked of under 150 rows.
+_SIGNIFICANT_LEAD, _AMPLE_ROWS = 4.0, 150
+# After this many draws of noise, a lead is plain if it is this many times below or above the significant one.
+_MARGINS = {5: 3.0, 10: 1.7, 20: 1.0}
 
-_MOST_COLUMNS = 64
-_LOG_ODDS = 9.0  # against calling true noise something else
-_TOLERATED_DISTANCE = 0.02  # between distribution functions, however many rows: rounding alone does that much
-_ROWS_TO_JUDGE_SHAPE = 100
+
+class _Sample(NamedTuple):
+    rows: Floats  # about their mean
+    weights: Floats | None
+    mean: Floats | None  # if the rows are to be scored by their directions
 
 
-def noise_shape(points: Floats) -> Shape | None:
-    centred = points - points[0]  # first, so that a constant column becomes exactly 0
-    centred -= centred.mean(axis=0)
-    centred /= np.abs(centred).max() or 1
-    spreads = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(points))
-    if not spreads.any():
-        return None
-    widest = np.argsort(-spreads)[:_MOST_COLUMNS]
-    widest = widest[spreads[widest] > spreads.max() * 1e-9]
-    columns, count = centred.T[widest] / spreads[widest, None], len(points)
-    log_odds = _LOG_ODDS + math.log(len(widest) + 1)
+def sample_rows(width: int) -> int:
+    return max(2000, 10_000 // width)
 
-    correlations = np.abs(np.triu(np.einsum("in,jn->ij", columns, columns), 1)) / count
-    independent = correlations.max() ** 2 * count < 2 * (log_odds + math.log(len(widest)) - 2)
-    if count < _ROWS_TO_JUDGE_SHAPE and not independent:
-        return None
-    ordered = np.sort(np.vstack([columns, _along_main_axis(centred)]), axis=1)
-    # The limits follow the tails of the distance: Lilliefors's for a fitted Gaussian, Kolmogorov's for a box.
-    if _fits(_gaussian_cdf(ordered), math.sqrt(log_odds / 5.8 / count)):
-        return "Gaussian cloud"
-    low, high = ordered[:-1, :1], ordered[:-1, -1:]
-    if independent and _fits((ordered[:-1] - low) / (high - low), math.sqrt(log_odds / 2 / count)):
-        return "uniform box"
+
+def matching_noise(job: Job, picked: Indices) -> Shape | None:
+    """The shape of noise that scores as well as these rows, if one is found in time. A row may be picked many times."""
+    points = job.rows.points
+    # Under cosine, the noise may have had its shape before its rows were brought to unit length, or after.
+    for view in (replace(points, row_gain=None), points) if job.spherical else (points,):
+        if job.rows.has_time() and (shape := _matching_in(job, view, picked)):
+            return shape
     return None
 
 
-def _along_main_axis(centred: Floats) -> Floats:
-    along = centred[:, np.abs(centred).sum(axis=0).argmax()]
-    for _ in range(6):
-        along = np.einsum("ij,j", centred, np.einsum("i,ij", along / np.abs(along).max(), centred))
-    along /= np.abs(along).max()
-    standardised: Floats = along / math.sqrt(float((along * along).mean()))
-    return standardised
+def _matching_in(job: Job, view: Points, picked: Indices) -> Shape | None:
+    _, firsts, repeats = np.unique(picked, return_index=True, return_counts=True)
+    rows, mean = _centred(view.take(picked))
+    if len(firsts) < _LEAST_ROWS or not rows.any():
+        return None
+    # Repeats that only stand for weight are no further evidence, so they count as Kish's effective sample size.
+    count = len(picked) if job.plan.weights_are_counts else len(picked) ** 2 / float((repeats**2).sum())
+    marginals, is_wide = Marginals(rows, count), view.width > MOST_COLUMNS
+    if not (marginals.gaussian or marginals.upright_box or marginals.symmetric) or not job.rows.has_time():
+        return None
+    if is_wide:
+        guess = job.rng.standard_normal((_DIRECTIONS, view.width))
+        rows = main_subspace(_points(rows, None), np.zeros(view.width), guess, job.rows.watch, False).coordinates
+    shift = rows[firsts].mean(axis=0)
+    sample = _Sample(
+        rows[firsts] - shift,
+        repeats.astype(np.float64) if len(firsts) < len(picked) else None,
+        mean + shift if job.spherical and not is_wide else None,  # wide rows all have much the same length
+    )
+    for noise in fitted_noises(sample.rows, marginals, is_wide):
+        if _scores_as_well(job, noise, sample):
+            return noise.shape if marginals.gaussian else "uniform box"
+    return None
 
 
-def _gaussian_cdf(values: Floats) -> Floats:
-    """Within 0.0002."""
-    shares: Floats = (1 + np.tanh(values * (0.7988 + 0.035283 * values * values))) / 2
-    return shares
+def _centred(rows: Floats) -> tuple[Floats, Floats]:
+    """The rows about their mean, and that mean, on a scale where the rows reach 1."""
+    centred = rows - rows[0]  # first, so that a constant column becomes exactly 0
+    shift = centred.mean(axis=0)
+    centred -= shift
+    reach = np.abs(centred).max() or 1
+    centred /= reach
+    return centred, (rows[0] + shift) / reach
 
 
-def _fits(expected: Floats, limit: float) -> bool:
-    count = expected.shape[1]
-    distance = np.abs(expected - (np.arange(count) + 0.5) / count).max()
-    return bool(distance < max(limit, _TOLERATED_DISTANCE))
+def _points(rows: Floats, weights: Floats | None) -> Points:
+    zeros = np.zeros(rows.shape[1])
+    return Points(
+        np.ascontiguousarray(rows), weights, zeros, zeros + 1, None, rows.min(axis=0), rows.max(axis=0), zeros
+    )
+
+
+def _scores_as_well(job: Job, noise: Noise, sample: _Sample) -> bool:
+    """Noise is drawn until the answer is plain."""
+    count, own, draws = len(sample.rows), _scores(job, sample), []
+    significant = _SIGNIFICANT_LEAD * math.sqrt(min(count / _AMPLE_ROWS, 1))
+    while job.rows.has_time():
+        draws.append(_scores(job, sample._replace(rows=noise.draw(count, job.rng))))
+        if margin := _MARGINS.get(len(draws)):
+            deviations = np.maximum(np.std(draws, axis=0, ddof=1), 1e-9)
+            lead = ((np.mean(draws, axis=0) - own) / deviations).max()
+            if not significant / margin <= lead < significant * margin:
+                return bool(lead < significant) and job.rows.has_time()
+    return False
+
+
+def _scores(job: Job, sample: _Sample) -> Floats:
+    """Each is the logarithm of a share of the variance, and is lower where rows are more clustered."""
+    rows, weights, mean = sample
+    if mean is not None:
+        rows = rows + mean
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-300)
+    scoring = Job(SmallRows(_points(rows, weights), 2, job.rows.watch), replace(job.plan, metric="euclidean"), job.rng)
+    curve = Curve(scoring, Projection(scoring))
+    curve.extend_to(_LAST_K, 2)
+    inertias = [curve.cost(min(k, curve.ks[-1])) / (curve.cost(1) or 1) for k in range(2, _LAST_K + 1)]
+    gaps = nearest_gaps(np.ascontiguousarray(rows.T), min(len(rows), _PROBES), _NEIGHBOURS)
+    nearness = np.log(gaps).mean(axis=0) - math.log(rows.var(axis=0).sum() or 1)
+    return np.append(np.log(np.maximum(inertias, 1e-300)), nearness)
