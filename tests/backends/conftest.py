@@ -62,7 +62,8 @@ def pytest_collection_modifyitems(items):
         searching = given.get("backend") in ("triton", "streamed") and "auto" in given.get("name", "")
         return (searching or (given.get("backend") == "streamed" and given.get("width", 0) > 3)) and not has_driver()
 
-    items[:] = [item for item in items if not is_spared(item)]
+    for item in filter(is_spared, items):
+        item.add_marker(pytest.mark.skip(reason="too slow in emulation: it runs on a real GPU"))
 
 
 @pytest.fixture(scope="package")

@@ -7,6 +7,7 @@ from kmeansd_kernels import engine
 from kmeansd_kernels.backends import devices
 from kmeansd_kernels.backends.array import ArrayBackend
 from kmeansd_kernels.backends.cpu import CpuBackend
+from kmeansd_kernels.backends.cpu.narrow import NarrowFilter
 from kmeansd_kernels.plan import Plan
 from kmeansd_kernels.watch import Watch
 from tests.backends.reference import blobs, gaps_between, make_points
@@ -58,14 +59,16 @@ def test_rounding_does_not_split_one_direction(backend, use):
     assert list(engine.cluster(values, Plan(algorithm="batch", metric="cosine", init=start)).sizes) == [16]
 
 
-@pytest.mark.parametrize("backend", ["small", "cpu-wide", "triton"], indirect=True)
+@pytest.mark.parametrize("backend", ["small", "cpu-middle", "cpu-wide", "triton"], indirect=True)
 @pytest.mark.parametrize("case", ["tenths", "squares that underflow"])
-def test_tuned_back_ends_round_near_ties_alike(backend, case):
+def test_tuned_back_ends_round_near_ties_alike(backend, case, monkeypatch):
     rng = np.random.default_rng(0)
     tiny = np.vstack([rng.normal(size=(100, 2)) * 1e-200, np.ones(2)])
     points, exact = make_points(rng.integers(1, 6, (400, 12)) / 10 if case == "tenths" else tiny)
-    found, expected = (each.load(points, 2, Watch()) for each in (backend, CpuBackend()))
+    found = backend.load(points, 2, Watch())
     assert found.assign(exact[:8]).tied
+    monkeypatch.setattr("kmeansd_kernels.backends.cpu.labeller.filter_for", lambda *_: NarrowFilter)
+    expected = CpuBackend().load(points, 2, Watch())
     expected.assign(exact[:8])
     np.testing.assert_array_equal(found.labels(), expected.labels())
 

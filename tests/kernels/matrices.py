@@ -7,8 +7,9 @@ from kmeansd_kernels import engine
 from kmeansd_kernels.plan import Plan
 
 STARTS = ["k-means++", "rows", "uniform", "partition", "farthest"]
-# Rows and columns that reach the small back end, the narrow filter and the wide one, at k of about 5.
+# Rows and columns that reach the small back end, the narrow filter and the middle one, at k of about 5.
 SHAPES = [(400, 3), (60_000, 3), (500, 800)]
+WIDE_SHAPE = (6000, 300, 40)  # rows, columns and k: only many centres reach the wide filter
 
 
 def fit(values, weights=None, watch=None, **plan):

@@ -7,11 +7,13 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
 from kmeansd_kernels import engine
+from kmeansd_kernels.backends.cpu import labeller
 from kmeansd_kernels.errors import FitCancelledError
 from kmeansd_kernels.native.threads import thread_count
 from kmeansd_kernels.watch import Watch
-from tests.kernels.matrices import SHAPES, STARTS, assert_consistent, blobs, fit
+from tests.kernels.matrices import SHAPES, STARTS, WIDE_SHAPE, assert_consistent, blobs, fit
 
+SHAPES_WITH_K = [*((*shape, 6) for shape in SHAPES), WIDE_SHAPE]
 each_shape = pytest.mark.parametrize(("rows", "columns"), SHAPES)
 each_method = pytest.mark.parametrize("algorithm", ["auto", "batch", "sampled"])
 SEVEN = [(1, 1), (1.5, 2), (3, 4), (5, 7), (3.5, 5), (4.5, 5), (3.5, 4.5)]
@@ -44,16 +46,24 @@ def test_a_weight_equals_a_repeat(rows, columns):
     assert (weighted.inertia, weighted.error) == pytest.approx((repeated.inertia, repeated.error))
 
 
-@each_shape
+def test_the_shapes_reach_every_filter(monkeypatch):
+    used, choose = set(), labeller.filter_for
+    monkeypatch.setattr(labeller, "filter_for", lambda *given: used.add(choose(*given).__name__) or choose(*given))
+    for rows, columns, k in SHAPES_WITH_K:
+        fit(blobs(rows, columns, 4)[0], k=k, algorithm="batch", init="rows", max_iter=1)
+    assert used == {"NarrowFilter", "MiddleFilter", "WideFilter"}
+
+
+@pytest.mark.parametrize(("rows", "columns", "k"), SHAPES_WITH_K)
 @each_method
-def test_threads_memory_order_and_dtype_change_nothing(algorithm, rows, columns):
+def test_threads_memory_order_and_dtype_change_nothing(algorithm, rows, columns, k):
     values = (blobs(rows, columns, 4, spread=1)[0] * 9 + 100).round().astype(np.uint8)
     values.flags.writeable = False
-    expected, threads = fit(values, k=6, algorithm=algorithm, scale="standard"), thread_count()
+    expected, threads = fit(values, k=k, algorithm=algorithm, scale="standard"), thread_count()
     try:
         for count, same in [(1, np.asfortranarray(values)), (3, values.astype(">f4")), (7, values.astype(np.int64))]:
             engine.set_threads(count)
-            result = fit(same, k=6, algorithm=algorithm, scale="standard")
+            result = fit(same, k=k, algorithm=algorithm, scale="standard")
             np.testing.assert_array_equal(result.labels, expected.labels)
             np.testing.assert_array_equal(result.centroids, expected.centroids)
             assert result.inertia == expected.inertia
