@@ -20,7 +20,7 @@ from unittest import mock
 import numpy as np
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.backends import devices
+from kmeansd_kernels.backends import gpu_state
 from kmeansd_kernels.backends.gpu import tiles
 from kmeansd_kernels.backends.gpu.card import Tile
 from kmeansd_kernels.plan import Plan
@@ -229,7 +229,7 @@ def main():
         parser.error(f"no stage is called {unknown.pop()}")
     has_time = functools.partial(before, time.monotonic() + 60 * arguments.minutes)
     sys.stdout.reconfigure(line_buffering=True)
-    found = devices.finding()
+    found = gpu_state.finding()
     print(found.reason)
     status = run_suite() if found.backend and "tests" in arguments.stages else 0
     if found.name != "triton":

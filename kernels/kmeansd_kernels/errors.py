@@ -13,5 +13,9 @@ class DeviceUnavailableError(ClusteringError):
     """The device that was asked for is not there."""
 
 
+class DeviceFullError(DeviceUnavailableError):
+    """The device has too little free memory just now, so the same job may succeed later."""
+
+
 class FitCancelledError(ClusteringError):
     """`Watch.cancel` was called."""

@@ -115,6 +115,8 @@ def kernel_errors_translated() -> Iterator[None]:
         yield
     except kernel_errors.FitCancelledError as error:
         raise CancelledError(str(error)) from None
+    except kernel_errors.DeviceFullError as error:
+        raise OverloadedError(str(error)) from None
     except kernel_errors.DeviceUnavailableError as error:
         raise DeviceUnavailableError(str(error)) from None
     except kernel_errors.ClusteringError as error:

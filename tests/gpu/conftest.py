@@ -1,3 +1,27 @@
 import sys
 
+import pytest
+
+from kmeansd_kernels import engine
+from kmeansd_kernels.backends import devices, gpu_state, probe, selfcheck
+
 collect_ignore_glob = [] if sys.platform == "linux" else ["test_*.py"]  # Triton is built for Linux alone
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    """Gives this process a driver and the CuPy passed, and returns the device report. The check is cut to `cases`."""
+    from kmeansd_kernels.backends.gpu import check
+
+    def equip(module, driver=True, cases=(), whole_check=False):
+        monkeypatch.setattr(gpu_state, "_finding", None)
+        monkeypatch.setattr(probe, "has_driver", lambda: driver)
+        if not whole_check:
+            monkeypatch.setattr(selfcheck, "CASES", [selfcheck.Case(*case) for case in cases])
+            monkeypatch.setattr(check, "STREAMED_CASES", [])
+            monkeypatch.setattr(check, "CONTENDED_CASES", [])
+        monkeypatch.setitem(sys.modules, "cupy", module)
+        monkeypatch.setattr(devices, "thread_count", lambda: 8)
+        return engine.device_report()
+
+    return equip

@@ -17,7 +17,7 @@ import numpy as np
 from tests.gpu.interpreter import Module
 
 # Compute capability: multiprocessors are few so that programs must stride; shared memory is the card's own.
-SHARED_BYTES = {75: 65536, 80: 166912, 89: 101376, 90: 232448}
+SHARED_BYTES = {75: 65536, 80: 166912, 89: 101376, 90: 232448, 100: 232448, 120: 101376}
 PROCESSORS = 1
 WAITING = {"flatnonzero", "bincount", "nonzero", "unique"}
 
@@ -141,7 +141,8 @@ class StrictCupy(ModuleType):
         """A `dry` device compiles and checks each launch but runs nothing, and its fresh memory holds ones."""
         super().__init__("cupy")
         self.capability, self.memory, self.dry = capability, memory, dry
-        self.used = self.waits = self.uploaded = self.accesses = 0
+        self.used = self.held = self.waits = self.uploaded = self.accesses = 0
+        self.lasting_error = None  # as after an illegal access, it comes back from every call
         self.kernels = []  # every one that has been loaded
         self.captured = {}  # by thread
         self._accounts = threading.RLock()
@@ -157,7 +158,7 @@ class StrictCupy(ModuleType):
                 getDevice=lambda: 0,
                 getDeviceCount=lambda: 1,
                 getDeviceProperties=self._properties,
-                memGetInfo=lambda: (self.memory - self.used, self.memory),
+                memGetInfo=lambda: self.raise_lasting_error() or (self.memory - self.held, self.memory),
             ),
         )
 
@@ -170,7 +171,12 @@ class StrictCupy(ModuleType):
         else:
             work()
 
+    def raise_lasting_error(self):
+        if self.lasting_error:
+            raise self.lasting_error()
+
     def wait(self):
+        self.raise_lasting_error()
         assert threading.get_ident() not in self.captured, "A capturing stream was waited for"
         self.waits += 1
 
@@ -189,11 +195,18 @@ class StrictCupy(ModuleType):
         return DeviceArray(self, np.array(array, dtype, order=order))
 
     def empty(self, shape, dtype=np.float64):
-        junk = np.nan if np.dtype(dtype).kind == "f" else 0x5A5A5A5A
+        junk = np.nan if np.dtype(dtype).kind == "f" else np.array(0x5A5A5A5A).astype(dtype)
         return DeviceArray(self, np.full(shape, 1 if self.dry else junk, dtype))
 
     def get_default_memory_pool(self):
-        return _like(real.cuda.MemoryPool, free_bytes=lambda: 0, free_all_blocks=lambda: None)
+        """It holds on to whatever is freed, until it is told to let go."""
+        self.raise_lasting_error()
+        return _like(
+            real.cuda.MemoryPool,
+            used_bytes=lambda: self.used,
+            free_bytes=lambda: self.held - self.used,
+            free_all_blocks=lambda: setattr(self, "held", self.used),
+        )
 
     def charge(self, host):
         assert threading.get_ident() not in self.captured, "A graph would point to memory that it does not own"
@@ -201,6 +214,7 @@ class StrictCupy(ModuleType):
             if self.used + host.nbytes > self.memory:
                 raise real.cuda.memory.OutOfMemoryError(host.nbytes, self.used)
             self.used += host.nbytes
+            self.held = max(self.held, self.used)
         weakref.finalize(host, self._refund, host.nbytes)
 
     def _refund(self, size):

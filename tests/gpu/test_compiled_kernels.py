@@ -18,7 +18,7 @@ def backend(request):
     """After the start-up check's launches. The stand-in refuses any that wants more shared memory than the card has."""
     backend = GpuBackend(StrictCupy(request.param, dry=True))
     for case in selfcheck.CASES:
-        list(selfcheck.answers(backend, *case))
+        list(selfcheck.answers(backend.load, case))
     return backend
 
 
@@ -52,5 +52,5 @@ def test_no_job_compiles_anything_after_the_start_up_check(backend):
     for width in [1, 3, 4, 5, 8, 9, 32, 33, 128, 129]:
         for dtype in ["uint8", "float32", "int64"]:
             for norm in [1, 2]:
-                list(selfcheck.answers(backend, width, dtype, 3, norm))
+                list(selfcheck.answers(backend.load, selfcheck.Case(width, dtype, 3, norm=norm)))
     assert [each.name for each in kernels[at_start:]] == []

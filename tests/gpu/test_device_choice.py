@@ -1,7 +1,11 @@
 """Which device takes a job, and what the user is told, on machines with every kind of GPU trouble."""
 
+import multiprocessing
 import subprocess
 import sys
+import time
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import cupy
@@ -9,30 +13,18 @@ import numpy as np
 import pytest
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.backends import devices, probe, selfcheck
+from kmeansd_kernels.backends import devices, gpu_state
 from kmeansd_kernels.backends.gpu import filters
+from kmeansd_kernels.backends.gpu.backend import GpuBackend
 from kmeansd_kernels.errors import BadDataError, DeviceUnavailableError, FitCancelledError
 from kmeansd_kernels.plan import Plan
 from kmeansd_kernels.watch import Watch
-from tests.backends.reference import blobs
+from tests.backends.reference import blobs, make_points
 from tests.gpu.strict_cupy import StrictCupy
 
 VALUES = blobs(200, 3, 3)
-
-
-@pytest.fixture
-def machine(monkeypatch):
-    """Gives this process a driver and the CuPy passed, and returns the device report."""
-
-    def equip(module, driver=True, cases=selfcheck.CASES[:1]):
-        monkeypatch.setattr(devices, "_finding", None)
-        monkeypatch.setattr(probe, "has_driver", lambda: driver)
-        monkeypatch.setattr(selfcheck, "CASES", cases)
-        monkeypatch.setitem(sys.modules, "cupy", module)
-        monkeypatch.setattr(devices, "thread_count", lambda: 8)
-        return engine.device_report()
-
-    return equip
+ILLEGAL_ADDRESS = partial(cupy.cuda.runtime.CUDARuntimeError, 700)
+NO_MEMORY_FOR_A_CONTEXT = partial(cupy.cuda.runtime.CUDARuntimeError, 2)
 
 
 def fit_on(device):
@@ -43,8 +35,8 @@ def device_for(*workload, **how):
     return devices.run("auto", devices.Workload(*workload, **how), lambda backend: backend.device)
 
 
-def test_the_tuned_kernels_pass_the_whole_start_up_check(machine):
-    report = machine(StrictCupy(), cases=selfcheck.CASES)
+def test_a_card_that_passes_its_check_runs_the_tuned_kernels(machine):
+    report = machine(StrictCupy(), cases=[(2, "float16", 5)])
     assert (report["device"], report["backend"]) == ("gpu", "triton")
     assert "Emulated GPU" in report["reason"]
     assert [fit_on(device).device for device in ("gpu", "cpu", "auto")] == ["gpu", "cpu", "cpu"]
@@ -75,7 +67,7 @@ def test_without_a_usable_gpu_the_cpu_runs_and_says_why(machine, module, driver,
 
 
 def test_an_old_card_runs_plain_cupy_when_asked(machine):
-    report = machine(StrictCupy(75))
+    report = machine(StrictCupy(75), cases=[(2, "float16", 5)])
     assert report["backend"] == "cupy"
     assert "compute capability 7.5" in report["reason"]
     np.testing.assert_array_equal(fit_on("gpu").labels, fit_on("cpu").labels)
@@ -85,7 +77,7 @@ def test_an_old_card_runs_plain_cupy_when_asked(machine):
 def test_kernels_that_give_wrong_answers_are_not_used(machine, monkeypatch):
     steps = filters.TensorFilter._steps
     monkeypatch.setattr(filters.TensorFilter, "_steps", lambda *given: steps(*given)[:-1])  # near ties go unsettled
-    report = machine(StrictCupy(), cases=[(20, "float16", 70, 2)])
+    report = machine(StrictCupy(), cases=[(20, "float16", 70)])
     assert report["backend"] == "cupy"
     assert "wrong labels on 20 columns" in report["reason"]
 
@@ -104,13 +96,92 @@ def test_running_out_of_device_memory(machine, monkeypatch):
 
 
 def test_a_cancelled_job_gives_its_memory_back(machine, monkeypatch):
-    device, held = StrictCupy(), []
+    device = StrictCupy()
     machine(device)
-    monkeypatch.setattr(devices, "_release_spare_memory", lambda _: held.append(device.used))
+    monkeypatch.setattr(gpu_state, "KEPT_GPU_BYTES", 0)
     watch = Watch(on_progress=lambda progress: progress.done == 1 and watch.cancel())
     with pytest.raises(FitCancelledError):
         engine.cluster(VALUES, Plan(algorithm="batch", init=VALUES[:3], tol=0, device="gpu"), watch=watch)
-    assert held == [0]
+    assert device.held == 0
+
+
+def test_auto_counts_an_upload_for_each_pass_over_rows_that_do_not_fit(machine):
+    device = StrictCupy(memory=8 << 30)
+    machine(device)
+    assert device_for(100_000_000, 16, 12) == "cpu"
+    assert device_for(10_000_000, 16, 12) == device_for(100_000_000, 16, 50_000) == "gpu"
+    device.memory = 80 << 30
+    assert device_for(100_000_000, 16, 12) == "gpu"
+
+
+@pytest.mark.parametrize("trouble", [{"memory": 1000}, {"lasting_error": NO_MEMORY_FOR_A_CONTEXT}])
+def test_a_card_that_was_full_at_the_start_is_tried_again(machine, monkeypatch, trouble):
+    device, clock = StrictCupy(), time.monotonic
+    vars(device).update(trouble)
+    assert machine(device)["device"] == "cpu"
+    with pytest.raises(DeviceUnavailableError, match=r"memory is full.*Try again later"):
+        fit_on("gpu")
+    device.memory, device.lasting_error = 1 << 30, None
+    monkeypatch.setattr(time, "monotonic", lambda: clock() + 11)
+    assert fit_on("gpu").device == "gpu"
+    assert engine.device_report()["backend"] == "triton"
+
+
+def test_a_lasting_cuda_error_sends_this_job_and_later_ones_to_the_cpu(machine):
+    device, tried = StrictCupy(), []
+    machine(device)
+
+    def job(backend):
+        tried.append(backend.device)
+        if backend.device == "gpu":
+            device.lasting_error = ILLEGAL_ADDRESS  # from now on, even asking the pool for its size fails
+            device.wait()
+
+    for _ in range(2):
+        devices.run("auto", devices.Workload(1_000_000, 128, 1024), job)
+    assert tried == ["gpu", "cpu", "cpu"]
+    assert engine.device_report()["device"] == "cpu"
+    with pytest.raises(DeviceUnavailableError, match=r"restarted.*IllegalAddress"):
+        fit_on("gpu")
+
+
+def test_the_card_is_checked_again_after_a_passing_cuda_error(machine):
+    def job(backend):
+        raise cupy.cuda.runtime.CUDARuntimeError(1)
+
+    device = StrictCupy()
+    machine(device)
+    with pytest.raises(DeviceUnavailableError, match="The GPU failed"):
+        devices.run("gpu", devices.Workload(10, 2, 2), job)
+    uploaded = device.uploaded
+    assert engine.device_report()["backend"] == "triton"
+    assert device.uploaded > uploaded
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_does_not_use_its_parents_context(machine):
+    machine(StrictCupy())
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        report = pool.apply(engine.device_report)
+    assert (report["device"], engine.device_report()["device"]) == ("cpu", "gpu")
+    assert "forked" in report["reason"]
+
+
+def test_a_failed_compile_prints_nothing(machine, capfd):
+    report = machine(StrictCupy(110), cases=[(2, "float16", 5)])  # Triton's assembler does not know this card
+    assert report["backend"] == "cupy"
+    assert "PTXAS" in report["reason"]
+    assert capfd.readouterr().out == ""
+
+
+@pytest.mark.parametrize("capability", [100, 120])
+def test_cards_whose_products_can_race_run_plain_cupy(machine, capability):
+    device = StrictCupy(capability, dry=True)
+    with closing(GpuBackend(device).load(make_points(blobs(50, 20, 3))[0], 2, Watch())) as rows:
+        rows.assign(np.eye(3, 20))
+    can_race = any("tcgen05.mma" in kernel.compiled.asm["ptx"] for kernel in device.kernels)
+    assert can_race == (capability < 120)
+    assert machine(StrictCupy(capability))["backend"] == ("cupy" if can_race else "triton")
 
 
 def test_a_fault_in_the_data_is_not_blamed_on_the_gpu(machine):

@@ -99,6 +99,30 @@ def test_rows_beyond_the_devices_memory_are_streamed():
     assert values.nbytes / 2 < uploaded < values.nbytes  # what fits stays
 
 
+def test_concurrent_jobs_do_not_count_on_the_same_free_memory():
+    """Either job fits alone, and both are loaded before either has allocated its state."""
+    device, (points, exact) = (
+        StrictCupy(memory=1_010_000, dry=True),
+        make_points(blobs(1000, 100, 3).astype(np.float16)),
+    )
+    backend = GpuBackend(device)
+    jobs = [backend.load(points, 2, Watch())]
+    assert backend.cuts_for(points)
+    jobs.append(backend.load(points, 2, Watch()))
+    for rows in jobs:
+        rows.assign(exact[:3])
+    del jobs, rows
+    assert not backend.cuts_for(points)
+
+
+def test_other_processes_see_the_memory_that_a_job_will_need():
+    device, (points, exact) = StrictCupy(memory=4 << 20, dry=True), make_points(blobs(4000, 3, 3))
+    rows = GpuBackend(device).load(points, 2, Watch())
+    free_once_loaded = device.cuda.runtime.memGetInfo()
+    rows.assign(exact[:3])
+    assert device.cuda.runtime.memGetInfo() == free_once_loaded
+
+
 def test_two_threads_that_want_one_kernel_load_it_once():
     device = StrictCupy(dry=True)
     backend, both_ready = GpuBackend(device), threading.Barrier(2)

@@ -60,7 +60,7 @@ def slow_machine(monkeypatch):
     """Every job looks long, and the cluster twice as fast."""
     monkeypatch.setattr(devices, "CORE_WORK_PER_SECOND", 1e3)
     monkeypatch.setattr(devices, "thread_count", lambda: 1)
-    monkeypatch.setattr(devices, "_gpu_pays", lambda load: False)
+    monkeypatch.setattr(devices, "_seconds_on_gpu", lambda load: np.inf)
 
 
 def assert_same(found, expected):

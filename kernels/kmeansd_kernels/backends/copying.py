@@ -23,6 +23,10 @@ def page_locked(xp: ModuleType, shape: tuple[int, ...], dtype: DTypeLike) -> Any
     return np.frombuffer(xp.cuda.alloc_pinned_memory(count * np.dtype(dtype).itemsize), dtype, count).reshape(shape)
 
 
+def staging_threads() -> int:
+    return min(thread_count(), MOST_STAGING_THREADS)
+
+
 def upload(xp: ModuleType, array: Numbers, watch: Watch, dtype: DTypeLike = np.float64) -> Any:
     """Threads fill a few page-locked pieces while others travel. `cupy.asarray` would lock a whole copy for good."""
     if xp is np:
@@ -42,7 +46,7 @@ def upload(xp: ModuleType, array: Numbers, watch: Watch, dtype: DTypeLike = np.f
     if array.size <= PIECE_VALUES:
         placed.set(np.asarray(values, dtype))
         return placed.reshape(array.shape)
-    threads, waiting = min(thread_count(), MOST_STAGING_THREADS), deque[tuple[slice, Future[Numbers]]]()
+    threads, waiting = staging_threads(), deque[tuple[slice, Future[Numbers]]]()
     with ThreadPoolExecutor(threads) as pool:
         for start in range(0, array.size, PIECE_VALUES):
             piece = slice(start, start + PIECE_VALUES)

@@ -1,18 +1,17 @@
 """Which back end takes a job, and what happens when a GPU or a cluster fails under it."""
 
-import threading
-import traceback
+import math
 from collections.abc import Callable, Collection
-from types import ModuleType
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
-from kmeansd_kernels.backends import probe
+from kmeansd_kernels.backends import gpu_state, probe
 from kmeansd_kernels.backends.cpu import CpuBackend
 from kmeansd_kernels.backends.dask import Member
 from kmeansd_kernels.backends.dask.backend import DaskBackend, NotWorthwhileError, scheduler_address
 from kmeansd_kernels.backends.interface import Backend
 from kmeansd_kernels.backends.small import SmallBackend, is_small
-from kmeansd_kernels.errors import DeviceUnavailableError
+from kmeansd_kernels.errors import DeviceFullError, DeviceUnavailableError
 from kmeansd_kernels.native.threads import thread_count
 from kmeansd_kernels.plan import Device
 
@@ -29,10 +28,6 @@ DASK_ROUND_TRIP_SECONDS = 0.05
 DASK_BYTES_PER_SECOND = 2e8  # through the scheduler, on a real network
 FULL_PASSES_IN_A_FIT = 10  # bounds make the other passes cheap
 ITERATIONS_IN_A_FIT = 50
-KEPT_GPU_BYTES = 1 << 28
-
-_probing = threading.Lock()
-_finding: probe.Finding | None = None
 
 
 class Workload(NamedTuple):
@@ -41,18 +36,31 @@ class Workload(NamedTuple):
     k: int
     fitting: bool = True  # or else one assignment
     only_iterating: bool = False  # Lloyd's steps, from a start that is cheap
+    itemsize: int = 8  # of a value
+
+    @property
+    def full_passes(self) -> int:
+        return FULL_PASSES_IN_A_FIT if self.fitting else 1
+
+    @property
+    def row_work(self) -> int:
+        return (self.k + 8) * (self.width + 2)
 
     @property
     def work(self) -> float:
-        return self.rows * (self.k + 8) * (self.width + 2) * (FULL_PASSES_IN_A_FIT if self.fitting else 1)
+        return self.rows * self.row_work * self.full_passes
 
     def cpu_seconds(self) -> float:
         return self.work / (CORE_WORK_PER_SECOND * thread_count())
 
-    def gpu_seconds(self, backend_name: str) -> float:
+    def gpu_seconds(self, backend_name: str, streamed_rows: int = 0) -> float:
+        """Streamed rows keep no bounds, so every pass uploads them and compares them in full."""
         round_trips = 4 + (self.k + ITERATIONS_IN_A_FIT if self.fitting else 0)
-        copying = self.rows * (self.width + 3) / UPLOADED_VALUES_PER_SECOND
-        return round_trips * ROUND_TRIP_SECONDS + copying + self.work / GPU_WORK_PER_SECOND[backend_name]
+        resident_rows = self.rows - streamed_rows
+        visits = streamed_rows * (ITERATIONS_IN_A_FIT if self.fitting else 2)  # 2: labels, then distances
+        copying = (resident_rows + visits) * (self.width + 3) / UPLOADED_VALUES_PER_SECOND
+        comparing = (resident_rows * self.full_passes + visits) * self.row_work / GPU_WORK_PER_SECOND[backend_name]
+        return round_trips * ROUND_TRIP_SECONDS + copying + comparing
 
     def dask_seconds(self, members: Collection[Member]) -> float:
         speed = sum(
@@ -60,9 +68,7 @@ class Workload(NamedTuple):
             for member in members
         )
         round_trips = 4 + (ITERATIONS_IN_A_FIT if self.fitting else 0)
-        traffic = (
-            12 * self.rows + (FULL_PASSES_IN_A_FIT if self.fitting else 1) * len(members) * self.k * self.width * 16
-        )
+        traffic = 12 * self.rows + self.full_passes * len(members) * self.k * self.width * 16
         waiting = DASK_START_SECONDS + round_trips * DASK_ROUND_TRIP_SECONDS + traffic / DASK_BYTES_PER_SECOND
         return waiting + self.work / speed
 
@@ -82,68 +88,51 @@ def run(device: Device, load: Workload, job: Callable[[Backend], Result]) -> Res
 
 
 def _run_here(device: Device, load: Workload, job: Callable[[Backend], Result]) -> Result:
-    if device == "gpu" or (device == "auto" and _gpu_pays(load)):
-        found = finding()
-        if found.backend is None or found.cupy is None:
-            raise DeviceUnavailableError(f"device=gpu cannot be used. {found.reason} Leave out device to use the CPU.")
+    if device == "gpu" or (device == "auto" and _seconds_on_gpu(load) < load.cpu_seconds()):
         try:
-            return job(found.backend)
-        except Exception as error:
-            traceback.clear_frames(error.__traceback__)  # or they would hold the rows while memory is given back
-            if (trouble := _gpu_trouble(error)) is None:
-                raise
-        finally:
-            _release_spare_memory(found.cupy)
-        if device == "gpu":
-            raise DeviceUnavailableError(f"The GPU {trouble}. Try again later, or use device=auto or device=cpu.")
-        probe.log.warning("The GPU %s, so the job starts again on the CPU.", trouble)
+            return _run_on_gpu(job)
+        except DeviceUnavailableError as error:
+            if device == "gpu":
+                advice = "Try again later, or leave" if isinstance(error, DeviceFullError) else "Leave"
+                raise type(error)(f"{error} {advice} out device to let the CPU take the job.") from None
+            probe.log.warning("%s The job runs on the CPU instead.", error)
     return job(SmallBackend() if is_small(load.rows, load.width, load.k, not load.only_iterating) else CpuBackend())
 
 
-def strongest() -> Backend:
-    """For a Dask worker, whose shards are large."""
-    found = finding()
-    return found.backend if found.backend and found.name == "triton" else CpuBackend()
-
-
-def finding() -> probe.Finding:
-    global _finding
-    with _probing:
-        _finding = _finding or probe.find_gpu()
-        return _finding
+def _run_on_gpu(job: Callable[[Backend], Result]) -> Result:
+    found = gpu_state.finding()
+    if found.backend is None:
+        refusal = DeviceFullError if found.card_full else DeviceUnavailableError
+        raise refusal(f"device=gpu cannot be used. {found.reason}")
+    try:
+        with gpu_state.failures_explained(found):
+            return job(found.backend)
+    finally:
+        gpu_state.release_spare_memory(found)
 
 
 def report() -> dict[str, str]:
-    found = finding()
-    return {"device": "gpu" if found.backend else "cpu", "backend": found.name, "reason": found.reason}
+    return gpu_state.finding().summary
 
 
 def warm_up(announce: Callable[[str], None]) -> None:
-    if _finding is None and probe.has_driver():
+    if not gpu_state.known() and probe.has_driver():
         announce("Checking the GPU. The first start compiles its kernels, which takes about a minute.")
     announce("Device: {device}. {reason}".format_map(report()))
 
 
-def _gpu_pays(load: Workload) -> bool:
-    on_cpu = load.cpu_seconds()
-    if _finding is None and on_cpu < load.gpu_seconds("triton") + PROBE_SECONDS:
-        return False
-    found = _finding or finding()
-    return found.backend is not None and load.gpu_seconds(found.name) < on_cpu
+def _seconds_on_gpu(load: Workload) -> float:
+    """Infinite where the GPU cannot beat the CPU. The card is checked, or asked for its memory, only if it might."""
+    on_cpu, found = load.cpu_seconds(), gpu_state.known()
+    if not found and on_cpu < load.gpu_seconds("triton") + PROBE_SECONDS:
+        return math.inf
+    found = found or gpu_state.finding()
+    if found.backend and load.gpu_seconds(found.name) < on_cpu:
+        with suppress(DeviceUnavailableError), gpu_state.failures_explained(found):
+            room = found.rows_that_fit(load.width, load.itemsize) if found.rows_that_fit else load.rows
+            return load.gpu_seconds(found.name, max(load.rows - room, 0))
+    return math.inf
 
 
 def _dask_pays(load: Workload, members: Collection[Member]) -> bool:
-    return load.dask_seconds(members) < (load.gpu_seconds(finding().name) if _gpu_pays(load) else load.cpu_seconds())
-
-
-def _gpu_trouble(error: Exception) -> str | None:
-    if isinstance(error, MemoryError):
-        return "ran out of memory"
-    return f"failed ({probe.brief(error)})" if type(error).__module__.startswith("cupy") else None
-
-
-def _release_spare_memory(cupy: ModuleType) -> None:
-    """CuPy keeps what it has freed, but the server and its workers share the card."""
-    pool = cupy.get_default_memory_pool()
-    if pool.free_bytes() > KEPT_GPU_BYTES:
-        pool.free_all_blocks()
+    return load.dask_seconds(members) < min(_seconds_on_gpu(load), load.cpu_seconds())

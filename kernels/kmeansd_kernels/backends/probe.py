@@ -3,17 +3,25 @@
 import ctypes
 import importlib
 import logging
+import math
 import sys
+import time
+from collections.abc import Callable
 from types import ModuleType
 from typing import NamedTuple
 
+from kmeansd_kernels.backends import selfcheck
 from kmeansd_kernels.backends.array import ArrayBackend
 from kmeansd_kernels.backends.interface import Backend
-from kmeansd_kernels.backends.selfcheck import check_backend
 
 DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 OLDEST_TUNED_CAPABILITY = (8, 0)
+# Here Triton 3.6 compiles `tl.dot` to tcgen05 instructions with a barrier missing (triton-lang/triton#9871).
+# A race can pass any check, so the kernels are not tried.
+RACING_MAJOR_CAPABILITIES = (10,)
+RETRY_SECONDS = 10.0  # after a failure that may pass
 INSTALL_ADVICE = "Run `make serve`, or `pip install '.[gpu]'`, in the kmeansd folder."
+OUT_OF_MEMORY_STATUSES = ("cudaErrorMemoryAllocation", "CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED")
 
 log = logging.getLogger("kmeansd.devices")
 
@@ -23,6 +31,14 @@ class Finding(NamedTuple):
     reason: str
     backend: Backend | None = None
     cupy: ModuleType | None = None
+    rows_that_fit: Callable[[int, int], int] | None = None  # by width and item size, where the rest are streamed
+    expires: float = math.inf  # on the monotonic clock
+    card_full: bool = False
+    needs_new_process: bool = False  # CUDA worked in this one, and never will again
+
+    @property
+    def summary(self) -> dict[str, str]:
+        return {"device": "gpu" if self.backend else "cpu", "backend": self.name, "reason": self.reason}
 
 
 def has_driver() -> bool:
@@ -46,31 +62,49 @@ def find_gpu() -> Finding:
         return _best_on(cupy)
     except Exception as error:
         log.debug("The GPU cannot be used.", exc_info=True)
-        return Finding("cpu", f"There is an NVIDIA driver, but CuPy cannot use a GPU ({brief(error)}).")
+        full = is_out_of_memory(error)
+        problem = "the GPU's memory is full" if full else "CuPy cannot use a GPU"
+        reason = f"There is an NVIDIA driver, but {problem} ({brief(error)})."
+        return Finding("cpu", reason, cupy=cupy, expires=time.monotonic() + RETRY_SECONDS, card_full=full)
 
 
 def _best_on(cupy: ModuleType) -> Finding:
     properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
     card, capability = properties["name"].decode(), (properties["major"], properties["minor"])
+    selfcheck.check_upload(cupy)
     if capability < OLDEST_TUNED_CAPABILITY:
         problem = "it has compute capability {}.{}, and they need {}.{}".format(*capability, *OLDEST_TUNED_CAPABILITY)
+    elif capability[0] in RACING_MAJOR_CAPABILITIES:
+        problem = "on compute capability {}.{}, Triton 3.6 compiles matrix products with a race".format(*capability)
     else:
         try:
-            return Finding("triton", f"The tuned kernels passed their check on {card}.", _tuned(cupy), cupy)
+            return _tuned(cupy, card)
         except Exception as error:
+            if is_out_of_memory(error):
+                raise  # it says nothing about the kernels
             log.warning("The tuned GPU kernels failed their check.", exc_info=True)
             problem = brief(error)
     plain = ArrayBackend(cupy)
-    check_backend(plain)
+    selfcheck.check_cases(plain.load, selfcheck.CASES)
     return Finding("cupy", f"{card} runs plain CuPy, not the tuned kernels: {problem}.", plain, cupy)
 
 
-def _tuned(cupy: ModuleType) -> Backend:
+def _tuned(cupy: ModuleType, card: str) -> Finding:
     from kmeansd_kernels.backends.gpu.backend import GpuBackend  # imports Triton
+    from kmeansd_kernels.backends.gpu.check import check_tuned
 
     backend = GpuBackend(cupy)
-    check_backend(backend)
-    return backend
+    check_tuned(backend)
+    return Finding("triton", f"The tuned kernels passed their check on {card}.", backend, cupy, backend.rows_that_fit)
+
+
+def is_from_cupy(error: BaseException) -> bool:
+    return type(error).__module__.startswith("cupy")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CuPy's pool raises MemoryError. Making a context, loading a kernel and cuBLAS each give a status instead."""
+    return isinstance(error, MemoryError) or (is_from_cupy(error) and str(error).startswith(OUT_OF_MEMORY_STATUSES))
 
 
 def brief(error: BaseException) -> str:

@@ -1,28 +1,47 @@
 """Tries a back end against the plain one on the host. The cases reach every GPU kernel, and so compile them all."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
-from typing import Any
+from dataclasses import replace
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.backends import copying
 from kmeansd_kernels.backends.array import ArrayBackend
-from kmeansd_kernels.backends.interface import Backend, Rows
+from kmeansd_kernels.backends.interface import Rows
+from kmeansd_kernels.backends.means import cluster_means
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
 
-ROWS = 270
-CASES = [  # width, stored type, k, norm
-    (2, "float16", 5, 2),
-    (3, "float32", 21, 2),
-    (4, "float64", 5, 2),
-    (7, "float32", 5, 2),
-    (9, "float32", 5, 1),
-    (20, "float16", 70, 2),
-    (50, "float64", 70, 2),
-    (100, "float32", 70, 2),
-    (140, "float32", 260, 2),
+Load = Callable[[Points, int, Watch], Rows]
+Answers = Iterator[tuple[str, Any]]
+
+WALKED_STEPS = 2  # the first records a CUDA graph, and the second launches it again
+
+
+class Case(NamedTuple):
+    width: int
+    dtype: str
+    k: int
+    rows: int = 270
+    norm: int = 2
+    cosine: bool = False
+
+
+# Each kernel variant meets a case with more rows than its tile holds.
+CASES = [
+    Case(2, "float16", 5, rows=2100),
+    Case(3, "float32", 21, rows=1050),
+    Case(4, "float64", 5, rows=530, cosine=True),
+    Case(7, "float32", 5, rows=530),
+    Case(9, "float32", 5, norm=1),
+    Case(20, "float16", 70, rows=530),
+    Case(50, "float64", 70, cosine=True),
+    Case(100, "float32", 70),
+    Case(140, "float32", 260),
 ]
 
 
@@ -30,21 +49,28 @@ class SelfCheckError(Exception):
     pass
 
 
-def check_backend(backend: Backend) -> None:
-    for case in CASES:
-        for (name, found), (_, expected) in zip(answers(backend, *case), answers(ArrayBackend(), *case), strict=True):
-            if not np.allclose(found, expected, rtol=1e-9, atol=1e-9):
-                raise SelfCheckError(f"wrong {name} on {case[0]} columns of {case[1]}")
+def check_cases(load: Load, cases: list[Case]) -> None:
+    for case in cases:
+        compare(answers(load, case), answers(ArrayBackend().load, case), case)
 
 
-def answers(backend: Backend, width: int, dtype: str, k: int, norm: int) -> Iterator[tuple[str, Any]]:
-    rng = np.random.default_rng(width)
-    points = _random_points(rng, width, dtype)
-    centers = points.take(slice(k))
-    # Too close for a filter to tell apart: neighbours in the list, and pairs and triples from all over it.
-    centers[1] = centers[0] + 1e-7
-    centers[-(k // 3) :] = centers[rng.integers(k // 2, size=k // 3)] + rng.normal(0, 1e-7, (k // 3, width))
-    with closing(backend.load(points, norm, Watch())) as rows:
+def check_upload(xp: ModuleType) -> None:
+    """There is one piece more than there are threads, so that page-locked memory is used again."""
+    values = np.arange((copying.staging_threads() + 1) * copying.PIECE_VALUES + 1, dtype=np.int32)
+    if not np.array_equal(copying.upload(xp, values, Watch(), np.int32).get(), values):
+        raise SelfCheckError("wrong values after an upload in pieces")
+
+
+def compare(ours: Answers, reference: Answers, case: Case) -> None:
+    for (name, found), (_, expected) in zip(ours, reference, strict=True):
+        if not np.allclose(found, expected, rtol=1e-9, atol=1e-9):
+            raise SelfCheckError(f"wrong {name} on {case.width} columns of {case.dtype}")
+
+
+def answers(load: Load, case: Case) -> Answers:
+    rng = np.random.default_rng(case.width)
+    points, centers = make_problem(rng, case)
+    with closing(load(points, case.norm, Watch())) as rows:
         rows.assign(centers)
         centers[-1] += 0.05
         totals = rows.assign(centers)
@@ -54,20 +80,35 @@ def answers(backend: Backend, width: int, dtype: str, k: int, norm: int) -> Iter
         yield "trial costs", rows.trial_costs(points.take(slice(-3, None)))
         yield "draws", rows.draw(rng.random(4))
         yield "farthest row", rows.farthest()
-        yield "sample sums", rows.sample_totals(rng.integers(ROWS, size=9), centers[:3]).sums
-        yield "means", _walked(rows, centers)
+        yield "sample sums", rows.sample_totals(rng.integers(case.rows, size=9), centers[:3]).sums
+        yield "means", iterate(rows, centers, case.cosine)
 
 
-def _walked(rows: Rows, centers: Floats) -> Floats:
+def iterate(rows: Rows, centers: Floats, spherical: bool) -> Floats:
+    """The centres after a few of Lloyd's steps. The rows end up assigned to them."""
     totals = rows.assign(centers)
-    if walk := rows.walk(spherical=False):
-        walk.aim()
-        walk.move()
+    if walk := rows.walk(spherical):
+        for _ in range(WALKED_STEPS):
+            walk.aim()
+            walk.move()
         return walk.position()[0]
-    return np.divide(totals.sums, totals.weights[:, None], out=centers.copy(), where=totals.weights[:, None] > 0)
+    for _ in range(WALKED_STEPS):
+        centers, _ = cluster_means(centers, totals, spherical)
+        totals = rows.assign(centers)
+    return centers
 
 
-def _random_points(rng: np.random.Generator, width: int, dtype: str) -> Points:
-    values = rng.uniform(0, 4, (ROWS, width)).astype(dtype)
+def make_problem(rng: np.random.Generator, case: Case) -> tuple[Points, Floats]:
+    """Random weighted points, and centres among them."""
+    width, k = case.width, case.k
+    values = rng.uniform(0, 4, (case.rows, width)).astype(case.dtype)
     offset, gain, ones = rng.random(width), rng.uniform(0.5, 1, width), np.ones(width)
-    return Points(values, rng.uniform(0.5, 2, ROWS), offset, gain, None, -ones, 4 * ones, ones)
+    points = Points(values, rng.uniform(0.5, 2, case.rows), offset, gain, None, -ones, 4 * ones, ones)
+    if case.cosine:
+        lengths = np.linalg.norm(points.take(slice(None)), axis=1)
+        points = replace(points, row_gain=1 / lengths, high=ones, origin=0 * ones)
+    centers = points.take(slice(k))
+    # Too close for a filter to tell apart: neighbours in the list, and pairs and triples from all over it.
+    centers[1] = centers[0] + 1e-7
+    centers[-(k // 3) :] = centers[rng.integers(k // 2, size=k // 3)] + rng.normal(0, 1e-7, (k // 3, width))
+    return points, centers

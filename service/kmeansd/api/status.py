@@ -32,11 +32,20 @@ class DaskInfo(BaseModel):
     reason: str
 
 
+class WorkerDevice(BaseModel):
+    device: str
+    backend: str
+    reason: str
+
+
 class Info(BaseModel):
     version: str
     device: str = Field(description="Where device=auto runs large fits.")
     backend: str
     reason: str = Field(description="Why that device.")
+    worker_devices: list[WorkerDevice] = Field(
+        description="One for each of this server's job workers whose device or back end differs from the server's."
+    )
     dask: DaskInfo
     limits: dict[str, int]
 
@@ -74,7 +83,9 @@ def _describe(service: Service) -> Info:
     limits["max_dataset_bytes"] = settings.max_dataset_bytes or room_in(settings.data_dir)
     limits |= {f"max_{name}": getattr(service.limits, name) for name in ("nesting", "pixels", "columns", "categories")}
     dask = _describe_dask(settings.dask_scheduler)
-    return Info(version=kmeansd.__version__, dask=dask, limits=limits, **engine.device_report())
+    own, workers = engine.device_report(), service.crew.worker_devices() if service.crew else []
+    differing = [WorkerDevice(**worker) for worker in workers if worker["backend"] != own["backend"]]
+    return Info(version=kmeansd.__version__, worker_devices=differing, dask=dask, limits=limits, **own)
 
 
 def _describe_dask(address: str | None) -> DaskInfo:

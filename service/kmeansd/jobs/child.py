@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from multiprocessing import Pipe
 
-from kmeansd.jobs.messages import Cancel, Done, Task
+from kmeansd.jobs.messages import Cancel, DeviceReport, Done, Task
 from kmeansd.records import Problem, Progress
 from kmeansd.settings import Settings
 
@@ -27,25 +27,38 @@ class DiedError(Exception):
 
 class Child:
     def __init__(self, settings: Settings) -> None:
+        self.device: DeviceReport | None = None  # until the worker has warmed up
         self._pipe, far_end = Pipe()
         with far_end:
             command = [sys.executable, "-P", "-m", "kmeansd.jobs.worker", str(far_end.fileno())]
             self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=[far_end.fileno()])
         self.send(settings)
 
-    @property
-    def alive(self) -> bool:
-        return self._process.poll() is None
+    def can_work(self) -> bool:
+        """For between tasks. It takes in what the worker has said of its device meanwhile."""
+        if self._process.poll() is not None:
+            return False
+        try:
+            self.receive(0)
+        except DiedError:
+            return False
+        return not (self.device and self.device.needs_new_process)
 
     def send(self, message: Settings | Task | Cancel) -> None:
         with suppress(OSError):  # `receive` reports a death
             self._pipe.send(message)
 
     def receive(self, seconds: float) -> Progress | Done | Problem | None:
+        deadline = time.monotonic() + seconds
         try:
-            return self._pipe.recv() if self._pipe.poll(max(seconds, 0)) else None
+            while self._pipe.poll(max(deadline - time.monotonic(), 0)):
+                message: DeviceReport | Progress | Done | Problem = self._pipe.recv()
+                if not isinstance(message, DeviceReport):
+                    return message
+                self.device = message
         except (EOFError, OSError):
             raise DiedError(self._process.wait()) from None
+        return None
 
     def abandon_task(self) -> None:
         """Returns once the worker has let go of its task: by itself if it is quick, which keeps it warm."""

@@ -23,10 +23,15 @@ class Crew:
         self._on_end = on_end
         self._stopping = threading.Event()
         self._news = threading.Event()
+        self._supervisors: list[Supervisor] = []
         duties = [self._tidy, *[self._supervise] * settings.workers]
         self._threads = [threading.Thread(target=duty, daemon=True) for duty in duties]
         for thread in self._threads:
             thread.start()
+
+    def worker_devices(self) -> list[dict[str, str]]:
+        """Of the workers that have warmed up."""
+        return [device for supervisor in self._supervisors if (device := supervisor.device)]
 
     def wake(self) -> None:
         """There is a new job."""
@@ -42,6 +47,7 @@ class Crew:
 
     def _supervise(self) -> None:
         with closing(Supervisor(self.store, self._settings, self._stopping)) as supervisor:
+            self._supervisors.append(supervisor)
             while not self._stopping.is_set():
                 self._news.clear()
                 if job := self._surviving(supervisor.run_one):

@@ -18,5 +18,12 @@ class Cancel:
     pass
 
 
+class DeviceReport(NamedTuple):
+    """A worker's own finding on the GPU, sent whenever it changes."""
+
+    summary: dict[str, str]
+    needs_new_process: bool
+
+
 class Done(NamedTuple):
     model_summary: dict[str, Any]

@@ -25,9 +25,15 @@ class Supervisor:
         self._stopping = stopping
         self._child = Child(settings)
 
+    @property
+    def device(self) -> dict[str, str] | None:
+        """What the worker last said of its device."""
+        report = self._child.device
+        return report.summary if report else None
+
     def run_one(self) -> str | None:
         """Make one attempt at the oldest queued job, if there is one, and give its id."""
-        if not self._child.alive:
+        if not self._child.can_work():
             self._child.kill()
             self._child = Child(self._settings)
         if not self._store.jobs.has_work():

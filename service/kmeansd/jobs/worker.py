@@ -8,17 +8,18 @@ import time
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 from kmeansd import logs
 from kmeansd.errors import explain
-from kmeansd.jobs.messages import Done, Task
+from kmeansd.jobs.messages import DeviceReport, Done, Task
 from kmeansd.process import keep_lean
 from kmeansd.records import Problem, Progress
 from kmeansd.settings import Settings
 from kmeansd_kernels import watch as watching
 
 _REPORT_SECONDS = 0.1
+_IDLE_SECONDS = 5.0  # between looks at the device
 
 
 class Worker:
@@ -27,6 +28,7 @@ class Worker:
         self._settings: Settings = supervisor.recv()
         self._tasks: SimpleQueue[tuple[Task, watching.Watch]] = SimpleQueue()
         self._next_report = 0.0
+        self._device: DeviceReport | None = None
 
     def run(self) -> None:
         logs.configure(self._settings.log_level)
@@ -35,7 +37,20 @@ class Worker:
 
         warm_up(self._settings, announce=lambda _: None)
         while True:
-            self._supervisor.send(self._answer(*self._tasks.get()))
+            self._report_device(renew=self._tasks.empty())
+            with suppress(Empty):
+                answer = self._answer(*self._tasks.get(timeout=_IDLE_SECONDS))
+                self._report_device(renew=False)  # first, so that a worker that lost its GPU gets no further job
+                self._supervisor.send(answer)
+
+    def _report_device(self, renew: bool) -> None:
+        """Renewing may check the card, which no job should wait for."""
+        from kmeansd_kernels.backends import gpu_state
+
+        found = gpu_state.finding() if renew else gpu_state.known()
+        if found and (report := DeviceReport(found.summary, found.needs_new_process)) != self._device:
+            self._device = report
+            self._supervisor.send(report)
 
     def _listen(self) -> None:
         watch = watching.Watch()

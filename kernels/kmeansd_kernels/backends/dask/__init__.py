@@ -3,6 +3,7 @@
 Only the passes over the rows happen there. The algorithm, and its work on samples, stay in the calling process.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 
@@ -11,3 +12,7 @@ class Member(NamedTuple):
 
     threads: int
     has_gpu: bool  # it was started with --resources GPU=1
+
+
+def declares_gpu(resources: Mapping[str, float]) -> bool:
+    return resources.get("GPU", 0) >= 1

@@ -12,7 +12,7 @@ from typing import Any
 
 from distributed import Client, Future
 
-from kmeansd_kernels.backends.dask import Member
+from kmeansd_kernels.backends.dask import Member, declares_gpu
 from kmeansd_kernels.backends.dask.shard import ShardLostError
 from kmeansd_kernels.backends.probe import brief
 from kmeansd_kernels.errors import ClusteringError, DeviceUnavailableError
@@ -58,9 +58,13 @@ class Cluster:
             return self._homes[shard]
 
     def submit(self, worker: str, task: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        """Start a task whose result stays on the worker."""
+        """Start a task whose result stays on the worker. One with a GPU runs such tasks one at a time."""
+        member = self.members.get(worker)
+        resources = {"GPU": 1} if member and member.has_gpu else None
         with _failures_explained():
-            future: Future[Any] = self._client.submit(task, *arguments, workers=[worker], pure=False)
+            future: Future[Any] = self._client.submit(
+                task, *arguments, workers=[worker], resources=resources, pure=False
+            )
             return future
 
     def run(self, worker: str, watch: Watch, task: Callable[..., Any], *arguments: Any) -> Any:
@@ -112,7 +116,7 @@ class Cluster:
     async def _count(self) -> None:
         workers = (await self._client.scheduler.identity(n_workers=-1))["workers"]
         self.members = {
-            address: Member(worker["nthreads"], "GPU" in worker["resources"])
+            address: Member(worker["nthreads"], declares_gpu(worker["resources"]))
             for address, worker in sorted(workers.items())
             if worker["status"] == "running"
         }

@@ -1,18 +1,24 @@
 """What runs on a Dask worker."""
 
+from __future__ import annotations
+
 import asyncio
-import weakref
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from distributed import Worker, get_worker
 
+from kmeansd_kernels.backends.dask import declares_gpu
 from kmeansd_kernels.backends.dask.span import FileSpan
 from kmeansd_kernels.backends.interface import Rows
 from kmeansd_kernels.errors import DeviceUnavailableError
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
+
+if TYPE_CHECKING:
+    from kmeansd_kernels.backends.probe import Finding
 
 Call = Callable[[Rows], Any]
 
@@ -37,18 +43,32 @@ class Shard:
     It may load them again or copy them to another worker, so each task says how many calls came before it.
     """
 
-    def __init__(self, rows: Rows | None = None) -> None:
-        self.rows = rows
+    def __init__(self, gpu: Finding | None = None) -> None:
+        self.rows: Rows | None = None
         self.calls = 0
-        if rows:
-            weakref.finalize(self, rows.close)
+        self._gpu = gpu
 
-    def __reduce__(self) -> tuple[type["Shard"], tuple[()]]:
+    def failures_explained(self) -> AbstractContextManager[None]:
+        from kmeansd_kernels.backends import gpu_state
+
+        return gpu_state.failures_explained(self._gpu) if self._gpu else nullcontext()
+
+    def __del__(self) -> None:
+        if self.rows:
+            self.rows.close()
+            self.rows = None  # first, so that their memory is spare
+        if self._gpu:
+            from kmeansd_kernels.backends import gpu_state
+
+            gpu_state.release_spare_memory(self._gpu)
+
+    def __reduce__(self) -> tuple[type[Shard], tuple[()]]:
         return Shard, ()
 
 
 def load(recipe: Recipe) -> Shard:
-    from kmeansd_kernels.backends import devices  # imports Numba, which the scheduler can do without
+    from kmeansd_kernels.backends import gpu_state  # these import Numba, which the scheduler can do without
+    from kmeansd_kernels.backends.cpu import CpuBackend
     from kmeansd_kernels.backends.cpu.room import set_memory
     from kmeansd_kernels.native.threads import set_threads
 
@@ -62,7 +82,12 @@ def load(recipe: Recipe) -> Shard:
     if limit:
         set_memory(limit)
     set_threads(worker.state.nthreads)
-    return Shard(devices.strongest().load(points, recipe.norm, Watch()))
+    found = gpu_state.finding() if declares_gpu(worker.state.total_resources) else None
+    tuned = found.backend if found and found.name == "triton" else None  # plain CuPy is slower than the CPU
+    shard = Shard(found if tuned else None)
+    with shard.failures_explained():
+        shard.rows = (tuned or CpuBackend()).load(points, recipe.norm, Watch())
+    return shard
 
 
 def answer(shard: Shard, earlier_calls: int, calls: Sequence[Call]) -> Any:
@@ -74,9 +99,10 @@ def answer(shard: Shard, earlier_calls: int, calls: Sequence[Call]) -> Any:
     guard = _cancel_if_abandoned(worker, worker.get_current_task(), shard.rows.watch)
     guarding = asyncio.run_coroutine_threadsafe(guard, worker.loop.asyncio_loop)  # type: ignore[attr-defined]
     try:
-        for call in calls[:-1]:
-            call(shard.rows)
-        return calls[-1](shard.rows)
+        with shard.failures_explained():
+            for call in calls[:-1]:
+                call(shard.rows)
+            return calls[-1](shard.rows)
     finally:
         guarding.cancel()
 

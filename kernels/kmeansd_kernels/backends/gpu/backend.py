@@ -1,8 +1,13 @@
 """Loads rows onto a GPU: all of them where they fit, and otherwise as many as do, with the rest streamed."""
 
+import threading
+import weakref
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from itertools import pairwise
 from types import ModuleType
+
+import numpy as np
 
 from kmeansd_kernels.backends.array import stored_type
 from kmeansd_kernels.backends.gpu.card import Card
@@ -17,6 +22,7 @@ USABLE_SHARE = 0.75  # the rest is for centres, sums and samples
 STATE_BYTES = 350  # at most, for a row's label, lists, gaps, temporary arrays and the padding of its sketch
 CHUNK_BYTES = 1 << 30
 MOST_RESIDENT_ROWS = 1 << 30  # kernels count rows in 32 bits
+LEAST_RESERVED_SHARE = 0.05  # of the free memory: a smaller job fits in what another leaves unused
 
 
 class GpuBackend(Backend):
@@ -25,9 +31,22 @@ class GpuBackend(Backend):
     def __init__(self, cupy: ModuleType) -> None:
         self.card = Card(cupy)
         self._lanes = Lanes(self.card)
+        self._claims: dict[object, int] = {}  # the bytes that each set of loaded rows may come to take
+        self._claiming = threading.Lock()
 
     def load(self, points: Points, norm: int, watch: Watch) -> Rows:
-        cuts = self.cuts_for(points)
+        claim = object()
+        with ExitStack() as on_failure:
+            on_failure.callback(self._claims.pop, claim, None)
+            with self._claiming:
+                cuts = self.cuts_for(points)
+                self._claims[claim] = self._reserve(points, cuts)
+            rows = self.load_split(points, cuts, norm, watch)
+            weakref.finalize(rows, on_failure.pop_all().close)
+            return rows
+
+    def load_split(self, points: Points, cuts: Sequence[int], norm: int, watch: Watch) -> Rows:
+        """The rows before the first cut stay on the card, and each later run is streamed."""
         if not cuts:
             return GpuRows.upload(self.card, points, norm, watch)
         runs = (slice(start, stop) for start, stop in pairwise([0, *cuts, points.count]))
@@ -38,11 +57,33 @@ class GpuBackend(Backend):
 
     def cuts_for(self, points: Points) -> Sequence[int]:
         """The first row of each streamed chunk."""
-        row_bytes = points.width * (stored_type(points).itemsize + 2) + STATE_BYTES
-        room = min(int(self.card.free_bytes() * USABLE_SHARE) // row_bytes, MOST_RESIDENT_ROWS)
+        row_bytes = _row_bytes(points.width, stored_type(points).itemsize)
+        room = self.rows_that_fit(points.width, stored_type(points).itemsize)
         if points.count <= room:
             return []
         chunk = min(room // (2 * LANES), CHUNK_BYTES // row_bytes)
         if not chunk:
             raise MemoryError("The GPU has no room for any rows.")
         return range(room - LANES * chunk, points.count, chunk)
+
+    def rows_that_fit(self, width: int, itemsize: int) -> int:
+        return min(int(self._unclaimed_bytes() * USABLE_SHARE) // _row_bytes(width, itemsize), MOST_RESIDENT_ROWS)
+
+    def _unclaimed_bytes(self) -> int:
+        """Rows allocate their state only as they need it, so some memory that looks free is another job's."""
+        pool = self.card.xp.get_default_memory_pool()
+        still_to_come = max(sum(self._claims.copy().values()) - pool.used_bytes(), 0)
+        return max(int(self.card.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes() - still_to_come), 0)
+
+    def _reserve(self, points: Points, cuts: Sequence[int]) -> int:
+        """The bytes that these rows may take. Other processes see no claims, so a large one is taken at once."""
+        row_bytes = _row_bytes(points.width, stored_type(points).itemsize)
+        resident, *chunks = (stop - start for start, stop in pairwise([0, *cuts, points.count]))
+        if resident * row_bytes > LEAST_RESERVED_SHARE * self._unclaimed_bytes():
+            with suppress(MemoryError):  # the arrays may still fit in separate blocks
+                self.card.xp.empty(resident * row_bytes, np.uint8)  # CuPy's pool keeps it, and cuts the arrays from it
+        return (resident + sum(chunks[:LANES])) * row_bytes
+
+
+def _row_bytes(width: int, itemsize: int) -> int:
+    return width * (max(itemsize, 2) + 2) + STATE_BYTES

@@ -4,8 +4,10 @@ Triton's own launcher needs PyTorch and a C compiler. This one hands the compile
 the calling convention of the pinned Triton version.
 """
 
+import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple, cast
@@ -13,6 +15,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia import compiler as nvidia_compiler
 from triton.compiler import ASTSource
 
 from kmeansd_kernels.arrays import Floats
@@ -26,6 +29,8 @@ SCRATCH_POINTERS = (np.uint64(0), np.uint64(0))
 SCALAR_TYPES = {int: np.int32, float: np.float64, np.float32: np.float32}
 
 Launch = Callable[[], object]  # queues work on the current stream
+
+_compiling = threading.Lock()
 
 
 class Tile(NamedTuple):
@@ -43,12 +48,17 @@ class Card:
         self.xp = cupy
         properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
         self.capability: int = 10 * properties["major"] + properties["minor"]
-        self.processors: int = properties["multiProcessorCount"]
+        self.most_programs: int = properties["multiProcessorCount"] * PROGRAMS_PER_PROCESSOR
         self._loaded: dict[tuple[Any, ...], tuple[Any, Any]] = {}
-        self._loading = threading.Lock()
 
-    def free_bytes(self) -> int:
-        return int(self.xp.cuda.runtime.memGetInfo()[0] + self.xp.get_default_memory_pool().free_bytes())
+    @contextmanager
+    def limited_to(self, programs: int) -> Iterator[None]:
+        """For the start-up check, which has the card to itself."""
+        usual, self.most_programs = self.most_programs, programs
+        try:
+            yield
+        finally:
+            self.most_programs = usual
 
     def download(self, array: DeviceArray) -> Floats:
         pinned: Floats = page_locked(self.xp, array.shape, np.float64)
@@ -56,7 +66,7 @@ class Card:
         return pinned
 
     def programs_for(self, rows: int, tile: Tile) -> int:
-        return min(-(-rows // tile.rows), self.processors * PROGRAMS_PER_PROCESSOR)
+        return min(-(-rows // tile.rows), self.most_programs)
 
     def bind(self, kernel: Any, tile: Tile, rows: int, *arguments: Any, **constants: int) -> Launch:
         """For up to `rows` rows. Arguments are 16-byte aligned arrays, scalars, or tuples of those.
@@ -66,7 +76,7 @@ class Card:
         leaves = _leaves(arguments)
         key = (kernel.fn, tile, *constants.values(), *[leaf.dtype for leaf in leaves])
         if key not in self._loaded:
-            with self._loading:
+            with _compiling, _printing_to_log():
                 if key not in self._loaded:  # replacing a kernel would unload it under the thread that runs it
                     self._loaded[key] = self._load(self._compile(kernel, tile, arguments, constants))
         function, metadata = self._loaded[key]
@@ -106,6 +116,16 @@ class Card:
         function = module.get_function(compiled.metadata.name)
         self.xp.cuda.driver.funcSetAttribute(function.ptr, MAX_DYNAMIC_SHARED_SIZE_BYTES, compiled.metadata.shared)
         return function, compiled.metadata
+
+
+@contextmanager
+def _printing_to_log() -> Iterator[None]:
+    """Triton prints all of a kernel's PTX if it fails to assemble. Redirecting stdout would catch other threads too."""
+    nvidia_compiler.print = logging.getLogger("kmeansd.devices").debug
+    try:
+        yield
+    finally:
+        del nvidia_compiler.print
 
 
 def _leaves(arguments: tuple[Any, ...]) -> list[Any]:

@@ -1,0 +1,96 @@
+"""How a server, its job workers and Dask's workers deal with a GPU."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+from distributed import LocalCluster
+
+from kmeansd_kernels import engine
+from kmeansd_kernels.backends import gpu_state
+from kmeansd_kernels.backends.dask.backend import DaskBackend
+from kmeansd_kernels.native.threads import thread_count
+from kmeansd_kernels.watch import Watch
+from tests.backends.reference import Referee, blobs, make_points
+from tests.gpu.strict_cupy import StrictCupy
+from tests.servers import ROOT, eventually, serve
+
+ORDINARY, FILLING, RUINING = (blobs(count, 2, 2).tolist() for count in (40, 41, 42))
+# Run as each process starts. It gets an old card, which fails on those numbers of rows.
+FAULTY_CARD = """
+import sys
+import cupy
+from kmeansd_kernels.backends import array, probe, selfcheck
+from tests.gpu.strict_cupy import StrictCupy
+
+device = sys.modules["cupy"] = StrictCupy(75)
+probe.has_driver = lambda: True
+del selfcheck.CASES[1:]
+
+def faulty_load(backend, points, *others, load=array.ArrayBackend.load):
+    if backend.xp is device:
+        device.memory = 100 if points.count == 41 else 1 << 30
+        if points.count == 42:
+            device.lasting_error = lambda: cupy.cuda.runtime.CUDARuntimeError(700)
+    return load(backend, points, *others)
+
+array.ArrayBackend.load = faulty_load
+"""
+
+
+@pytest.fixture(scope="module")
+def http(tmp_path_factory):
+    root = tmp_path_factory.mktemp("root")
+    (root / "service").mkdir()
+    (root / "service/sitecustomize.py").write_text(FAULTY_CARD)
+    for link, target in {"kernels": "kernels", "service/kmeansd": "service/kmeansd", "service/tests": "tests"}.items():
+        (root / link).symlink_to(ROOT / target)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tests.servers.ROOT", root)
+        with serve(workers=1) as server:
+            yield server.http
+
+
+def run_job(http, rows):
+    path = "/v1/jobs/" + http.post("/v1/jobs?k=2&device=gpu", json=rows).json()["id"]
+    return eventually(lambda: (job := http.get(path).json())["finished_at"] and job)
+
+
+def test_a_full_card_is_a_reason_to_try_again(http):
+    reply = http.post("/v1/cluster?k=2&device=gpu", json=FILLING)
+    assert (reply.status_code, reply.headers.get("Retry-After")) == (503, "1")
+    assert http.post("/v1/cluster?k=2&device=gpu", json=ORDINARY).json()["device"] == "gpu"
+    assert run_job(http, FILLING)["problem"]["status"] == 503
+
+
+def test_a_worker_that_has_lost_its_gpu_is_replaced(http):
+    assert "IllegalAddress" in run_job(http, RUINING)["problem"]["detail"]
+    assert run_job(http, ORDINARY)["status"] == "succeeded"
+
+
+def test_info_shows_a_worker_whose_device_differs(http):
+    """It comes last, since it leaves the server without its GPU."""
+    assert http.get("/v1/info").json()["worker_devices"] == []
+    assert http.post("/v1/cluster?k=2&device=gpu", json=RUINING).status_code == 422
+    (worker,) = eventually(lambda: http.get("/v1/info").json()["worker_devices"])
+    assert (http.get("/v1/info").json()["backend"], worker["backend"]) == ("cpu", "cupy")
+
+
+@pytest.mark.parametrize("resources", [{}, {"GPU": 1}], ids=["undeclared", "declared"])
+def test_a_dask_worker_uses_only_a_gpu_that_it_declares_and_gives_its_memory_back(
+    machine, monkeypatch, request, resources
+):
+    device, (points, exact) = StrictCupy(), make_points(blobs(100, 3, 3))
+    machine(device)
+    monkeypatch.setattr(gpu_state, "KEPT_GPU_BYTES", 0)
+    request.addfinalizer(partial(engine.set_threads, thread_count()))
+    addresses = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    worker = {"threads_per_worker": 1, "memory_limit": 0, "resources": resources}
+    with LocalCluster(n_workers=1, processes=False, **addresses, **worker) as cluster:
+        rows = DaskBackend(cluster.scheduler_address).load(points, 2, Watch())
+        Referee(rows, exact).assign(exact[:3])
+        assert np.sign(device.used) == len(resources)
+        assert all((task.resource_restrictions or {}) == resources for task in cluster.scheduler.tasks.values())
+        rows.close()
+        if resources:
+            eventually(lambda: device.held == 0, 10)
