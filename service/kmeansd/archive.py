@@ -10,34 +10,35 @@ import numpy as np
 import orjson
 from numpy.lib import format as npy
 
-from kmeansd.errors import KmeansdError
+from kmeansd.errors import KmeansdError, kernel_errors_translated
 from kmeansd.watched import watched, watched_file
 from kmeansd_kernels.watch import Watch
 
 _SLICE = 100_000  # values written in one call, which holds the GIL and cannot be cancelled
 
 
-def to_json(value: Any) -> bytes:
+def to_json(value: Any, watch: Watch | None = None) -> bytes:
     if _value_count(value) <= _SLICE:
         return _dumps(value)
     file = io.BytesIO()
-    file.writelines(json_pieces(value))
+    with kernel_errors_translated():
+        file.writelines(watched(_pieces(value), watch or Watch()))
     return file.getvalue()
 
 
-def json_pieces(value: Any) -> Iterator[bytes]:
+def _pieces(value: Any) -> Iterator[bytes]:
     if (count := _value_count(value)) <= _SLICE:
         yield _dumps(value)
     elif isinstance(value, dict):
         for place, (name, each) in enumerate(value.items()):
             yield (b"," if place else b"{") + _dumps(name) + b":"
-            yield from json_pieces(each)
+            yield from _pieces(each)
         yield b"}"
     else:
         step = _SLICE * len(value) // count
         for start in range(0, len(value), step or 1):
             yield b"," if start else b"["
-            yield from [_dumps(value[start : start + step])[1:-1]] if step else json_pieces(value[start])
+            yield from [_dumps(value[start : start + step])[1:-1]] if step else _pieces(value[start])
         yield b"]"
 
 
@@ -56,17 +57,17 @@ def _value_count(value: Any) -> int:
     return value.size if kind is np.ndarray else 1
 
 
-def pack(values: dict[str, Any]) -> bytes:
+def pack(values: dict[str, Any], watch: Watch | None = None) -> bytes:
     file = io.BytesIO()
-    pack_into(file, values)
+    pack_into(file, values, watch or Watch())
     return file.getvalue()
 
 
-def pack_into(file: IO[bytes], values: dict[str, Any], watch: Watch | None = None) -> None:
+def pack_into(file: IO[bytes], values: dict[str, Any], watch: Watch) -> None:
     arrays: dict[str, Any] = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
-    rest = json_pieces({name: value for name, value in values.items() if name not in arrays})
-    pieces = list(watched(rest, watch) if watch else rest)
-    with ZipFile(watched_file(file, watch) if watch else file, "w") as archive:
+    rest = {name: value for name, value in values.items() if name not in arrays}
+    with kernel_errors_translated(), ZipFile(watched_file(file, watch), "w") as archive:
+        pieces = list(watched(_pieces(rest), watch))
         # As `np.savez` writes it, which would first copy the text three times.
         with archive.open("fields.npy", "w", force_zip64=True) as entry:
             header = {"descr": f"|S{sum(map(len, pieces))}", "fortran_order": False, "shape": ()}

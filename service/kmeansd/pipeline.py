@@ -96,6 +96,7 @@ def memory_needed(
 ) -> int:
     """The most bytes that `run` and writing its output take, beyond the source itself."""
     rows, width, itemsize, _ = footprint = footprint_of(source, options, start.recipe if start else None, limits)
+    width = max(width, 1)  # preparing refuses empty vectors, and says why
     plan = _plan(options, False, start)
     if plan.k and plan.k > rows:  # the fit says so, which tells more than a refusal for memory
         plan = replace(plan, k=rows)

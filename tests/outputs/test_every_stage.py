@@ -132,7 +132,7 @@ def test_any_request_keeps_to_its_claim_and_can_be_cancelled_anywhere(seed):
     source, options = drawn_request(seed)
     with within(pipeline.memory_needed(source, options)):
         outcome = answer(source, options, watch := CountingWatch())
-        gap = watch.longest_gap()
+        gap, checks = watch.longest_gap(), len(watch.times)
     assert gap < 1 + seconds_to_label(outcome)
 
     asked = Options.parse({"output": "plot" if options.output == "steps" else options.output})
@@ -141,9 +141,9 @@ def test_any_request_keeps_to_its_claim_and_can_be_cancelled_anywhere(seed):
         gap = watch.longest_gap()
     assert gap < 1 + seconds_to_label(outcome)
 
-    cancelled_at = int(np.random.default_rng(seed).integers(1, len(watch.times)))
+    cancelled_at = int(np.random.default_rng(seed).integers(1, checks))
     with pytest.raises(kmeansd.CancelledError):
-        outputs.write(pipeline.predict(source, outcome.model, asked, watch=CountingWatch(cancelled_at)), asked.output)
+        answer(source, options, CountingWatch(cancelled_at))
 
 
 @pytest.mark.parametrize("seed", range(CASES, CASES * 4 // 3))

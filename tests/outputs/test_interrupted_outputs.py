@@ -37,7 +37,9 @@ def test_a_drawing_that_is_under_way_holds_up_no_other(monkeypatch):
 @pytest.mark.parametrize("output", outputs.FORMATS)
 def test_no_output_is_written_once_the_caller_has_gone(output):
     options, watch = Options.parse({"k": 2, "output": output}), Watch()
-    outcome = pipeline.run(read_object(as_png(Image.linear_gradient("L")), options), options, watch=watch)
+    outcome = pipeline.run(
+        read_object(as_png(Image.linear_gradient("L").resize((400, 400))), options), options, watch=watch
+    )
     watch.cancel()
     with pytest.raises(kmeansd.CancelledError):
         outputs.write_to(io.BytesIO(), outcome, output)

@@ -1,11 +1,17 @@
+import io
 import json
+import re
+import shutil
+import socket
 
+import numpy as np
+import psutil
 import pytest
 from PIL import Image
 
 import kmeansd
 from tests.answers import as_csv, as_png, customers, rendered
-from tests.servers import serve
+from tests.servers import ROOT, Server, eventually, serve
 
 
 @pytest.fixture(scope="module")
@@ -35,3 +41,38 @@ def test_a_columns_name_stays_text_in_the_headers(server):
     header = reply.headers["Kmeansd-Warnings"]
     assert (header.isascii(), header.isprintable(), "Set-Cookie" in reply.headers) == (True, True, False)
     assert "=1+1 é" in json.loads(header)[0]
+
+
+def test_a_small_job_of_many_iterations_gives_its_steps_afterwards(server):
+    with kmeansd.Client(server.url) as client:
+        job = client.submit(as_csv(customers()), k=4, algorithm="sampled", sample_rate=0.2, max_iter=500)
+        assert Image.open(io.BytesIO(client.render_result(job, "steps").content)).n_frames == 60
+
+
+def test_hanging_up_stops_a_drawing_and_frees_its_memory(server):
+    def claimed():
+        return float(re.search(r"^kmeansd_memory_claimed_bytes (\S+)", server.http.get("/metrics").text, re.M)[1])
+
+    points = np.random.default_rng(0).normal(size=(20_000, 2))
+    with kmeansd.Client(server.url) as client:
+        job = client.submit(points, k=10_000, algorithm="sampled", sample_rate=0.01, init="rows", max_iter=60)
+        client.result(job)
+    with socket.create_connection((server.http.base_url.host, server.http.base_url.port)) as caller:
+        caller.sendall(f"GET /v1/jobs/{job.id}/result?output=steps HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+        eventually(claimed)
+        process = psutil.Process(server.process.pid)
+        began = process.cpu_times().user
+    eventually(lambda: not claimed())
+    assert process.cpu_times().user - began < 3  # the first drawing also imports Matplotlib
+
+
+def test_a_first_releases_jobs_still_give_their_steps(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/server/stored/0.1.0.zip", tmp_path)
+    with Server(tmp_path, workers=0) as server, kmeansd.Client(server.url) as client:
+        for job in json.loads((tmp_path / "written.json").read_text())["fits"].values():
+            steps = Image.open(io.BytesIO(client.render_result(job, "steps").content))
+            assert steps.n_frames == client.result(job).iterations + 1
+
+
+def test_empty_vectors_are_refused_as_bad_input(server):
+    assert server.http.post("/v1/cluster?k=1&output=csv", json=[{"vector": []}] * 40).status_code in (400, 422)

@@ -22,7 +22,7 @@ async def get_model(identifier: Id, request: Request, service: TheService) -> Re
     def describe(work: Work) -> Response:
         summary = service.store.models.get(identifier)
         work.claim.resize(_DETAIL_BYTES_PER_VALUE * summary.k * summary.columns)
-        return Response(to_json(service.store.models.detail(identifier)), media_type="application/json")
+        return Response(to_json(service.store.models.detail(identifier), work.watch), media_type="application/json")
 
     return await service.perform(await service.body_of(request), describe)
 

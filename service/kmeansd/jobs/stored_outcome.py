@@ -36,7 +36,7 @@ def save_outcome(outcome: Outcome[Result], path: Path) -> None:
         stored["drawn_labels"] = outcome.labels
     if outcome.path:
         stored |= _path_arrays(outcome.path, _PATH if outcome.result.start is None else _HISTORY)
-    with path.open("wb") as file, kernel_errors_translated():
+    with path.open("wb") as file:
         pack_into(file, stored, outcome.watch)
 
 

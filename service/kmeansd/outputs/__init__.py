@@ -4,12 +4,12 @@ import io
 from importlib import import_module
 from typing import IO, NamedTuple
 
-from kmeansd.archive import json_pieces, pack_into
+from kmeansd.archive import pack, to_json
 from kmeansd.errors import kernel_errors_translated
 from kmeansd.options import Output
 from kmeansd.outcome import AnyOutcome
 from kmeansd.result import Prediction, Result
-from kmeansd.watched import watched, watched_file
+from kmeansd.watched import watched_file
 from kmeansd_kernels.watch import Watch
 
 
@@ -49,10 +49,4 @@ def write_to(file: IO[bytes], outcome: AnyOutcome, output: Output) -> None:
 
 def write_result(result: Result | Prediction, output: Output, watch: Watch | None = None) -> bytes:
     """As `json` or `npz`, the outputs that need no input rows."""
-    file, fields = io.BytesIO(), result.to_dict()
-    with kernel_errors_translated():
-        if output == "npz":
-            pack_into(file, fields, watch)
-        else:
-            file.writelines(watched(json_pieces(fields), watch) if watch else json_pieces(fields))
-    return file.getvalue()
+    return (pack if output == "npz" else to_json)(result.to_dict(), watch)

@@ -19,7 +19,7 @@ def shortened(text: str, length: int) -> str:
 
 
 def percent(share: float) -> str:
-    return "<1%" if 0 < share < 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
+    return "<1%" if 0 < share <= 0.005 else ">99%" if 0.995 <= share < 1 else f"{share:.0%}"
 
 
 def rounded(value: float, spread: float | None = None) -> str:
