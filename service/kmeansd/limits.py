@@ -1,6 +1,21 @@
 """The stated limits on one input."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+
+class MemoryClaim:
+    """The memory that reading one input takes. Readers declare it before they take it, and `reserve` may refuse."""
+
+    def __init__(self, reserve: Callable[[int], None] | None = None) -> None:
+        self._reserve = reserve
+        self._kept = self._scratch = 0
+
+    def add(self, kept: int = 0, scratch: int = 0) -> None:
+        """What is kept adds up. Scratch is freed before the next is taken, so only the largest counts."""
+        if self._reserve:
+            self._kept, self._scratch = self._kept + kept, max(self._scratch, scratch)
+            self._reserve(self._kept + self._scratch)
 
 
 @dataclass(frozen=True, slots=True)
@@ -10,6 +25,11 @@ class Limits:
     pixels: int = 128_000_000
     columns: int = 100_000  # of a table or a JSON matrix
     categories: int = 1_000  # distinct values in a one-hot encoded column
+    memory: MemoryClaim = MemoryClaim()  # noqa: RUF009 (with nobody to refuse, it holds no state)
+
+    def claiming(self, reserve: Callable[[int], None]) -> "Limits":
+        """For one reading. `reserve` is told its total so far, beyond the body."""
+        return replace(self, memory=MemoryClaim(reserve))
 
     @classmethod
     def for_own_file(cls, size: int) -> "Limits":

@@ -30,6 +30,8 @@ def split_list(value: Any) -> Any:
 
 def _numbers(value: Any, expected: str) -> Floats:
     """Straight to floats: as an array of text, a list would take the length of its longest item for each."""
+    if np.ma.is_masked(value):
+        raise ValueError("has masked values; give them numbers with filled(), such as a weight of 0")
     with suppress(ValueError, TypeError, OverflowError):
         if not isinstance(value, np.ndarray) or value.dtype.kind in "iufbU":
             array = np.asarray(value, np.float64)

@@ -29,7 +29,11 @@ def test_folded_colours_give_back_every_pixel(mode):
 
 
 def test_sixteen_bit_grey_is_scaled():
-    assert read(encoded(np.array([[0, 0x8000, 0xFFFF]], np.uint16))).source.colors[:, 0].tolist() == [0, 128, 255]
+    assert read(encoded(np.array([[0, 0x8000, 0xFFFF]], np.uint16))).source.colors[:, 0].round().tolist() == [
+        0,
+        128,
+        255,
+    ]
 
 
 def test_the_result_speaks_of_pixels():

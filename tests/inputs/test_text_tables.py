@@ -141,11 +141,12 @@ def test_symbols_beside_numbers_are_not_taken_for_another_alphabet(encoding, pri
     assert table.recipe.features == ["spend", "visits"]
 
 
-def test_a_file_of_two_encodings_is_refused_until_one_is_named():
+def test_a_file_of_two_encodings_is_warned_of_or_refused_until_one_is_named():
     body = text().replace("Person A", "Café").encode().replace(b"Person B", b"Bob (new)\xa0")
-    with pytest.raises(BadInputError, match="'encoding'"):
-        read(body)
+    assert "set 'encoding'" in prepared(body).warnings[0]
     assert_array_equal(prepared(body, encoding="cp1252").values, NUMBERS)
+    with pytest.raises(BadInputError, match="'encoding'"):
+        read(b"name,x\n" + "Café,1\n".encode() * 5000 + b"Bob\xa0,2\n")
 
 
 def test_a_number_with_an_exponent_groups_no_thousands():

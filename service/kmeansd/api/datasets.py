@@ -55,7 +55,7 @@ async def generate_dataset(request: Request, response: Response, service: TheSer
         work.claim.resize(blobs.center_bytes)
         with service.store.folders.draft("dataset") as folder, kernel_errors_translated():
             save_true_centers(blobs.write(folder / "generated", work.watch.check), folder)
-            store_file(folder / "generated", folder, {})
+            store_file(folder / "generated", folder, {}, watch=work.watch)
             return service.store.datasets.add(folder)
 
     return _created(await service.perform(body, generate), response)

@@ -8,10 +8,9 @@ from pathlib import Path
 from kmeansd.api.body import Body
 from kmeansd.api.service import Service, Work
 from kmeansd.errors import kernel_errors_translated
-from kmeansd.inputs.read import Request, format_of, memory_to_read, read_request
-from kmeansd.inputs.source import Matrix, Source, Table
+from kmeansd.inputs.read import Request, format_of, least_memory_to_read, read_request
+from kmeansd.inputs.source import Source
 from kmeansd.inputs.store import store_file
-from kmeansd.limits import Limits
 from kmeansd.options import READING_OPTIONS
 from kmeansd.storage.disk import require_room
 
@@ -36,12 +35,14 @@ def read_into_memory(service: Service, body: Body, work: Work) -> Request:
         head += piece[: _HEAD_BYTES - len(head)]
         if (end := size + len(piece)) > claimed:
             claimed = max(end, body.declared_size)
-            work.claim.resize(claimed + memory_to_read(head, claimed, service.limits))
+            service.budget.require(claimed + least_memory_to_read(head, claimed))
+            work.claim.resize(claimed)
             content = content or _room_for(body.declared_size)
         content[size:end], size = piece, end
     if isinstance(content, mmap.mmap):
         content.resize(size)  # a form's file is shorter than the form
-    return read_request(content, body.fields(), service.limits, work.watch)
+    limits = service.limits.claiming(lambda reading: work.claim.resize(size + reading))
+    return read_request(content, body.fields(), limits, work.watch)
 
 
 def read_into_folder(service: Service, body: Body, folder: Path, work: Work) -> Request:
@@ -55,9 +56,9 @@ def read_into_folder(service: Service, body: Body, folder: Path, work: Work) -> 
             file.write(piece)
             if file.tell() >= next_check:  # the size may be unknown, and others are writing too
                 require_room(data_dir)
-                _require_memory(service, head, max(file.tell(), body.declared_size), limits)
+                service.budget.require(least_memory_to_read(head, max(file.tell(), body.declared_size)))
                 next_check += _CHECK_BYTES
-    request = store_file(upload, folder, body.fields(), limits, work.claim.resize)
+    request = store_file(upload, folder, body.fields(), limits, work.claim.resize, work.watch)
     upload.unlink(missing_ok=True)
     require_room(data_dir)
     with kernel_errors_translated():
@@ -70,9 +71,7 @@ def rows_of(service: Service, request: Request, work: Work) -> tuple[Source, int
     source = _without_late_options(request).source
     if isinstance(source, str):
         return service.store.datasets.open(source, work.claim), 0
-    if isinstance(source, Matrix):
-        return source, source.values.nbytes
-    return source, source.cells.nbytes if isinstance(source, Table) else source.inverse.nbytes
+    return source, source.nbytes
 
 
 def _room_for(size: int) -> bytearray | mmap.mmap:
@@ -83,12 +82,6 @@ def _room_for(size: int) -> bytearray | mmap.mmap:
     with suppress(OSError):
         room.madvise(mmap.MADV_HUGEPAGE)
     return room
-
-
-def _require_memory(service: Service, head: bytes, size: int, limits: Limits) -> None:
-    """Refuses early what could never be parsed. What gzip and Parquet will need shows only at their end."""
-    if format_of(head)[0] not in ("gzip", "parquet"):
-        service.budget.require(memory_to_read(head, size, limits))
 
 
 def _is_plain(content: bytes) -> bool:

@@ -20,7 +20,7 @@ Buffer = bytes | bytearray | mmap.mmap
 GZIP_MAGIC = b"\x1f\x8b"
 SUPPORTED = "CSV and its kin, XLSX, Parquet, Arrow, NPY, JSON, JSON Lines, PNG or JPEG"
 CURL_HINT = "With curl, send a file by --data-binary; -d strips its line ends."
-_INFLATED_IN_MEMORY = 32 * 2**20
+_INFLATED_IN_MEMORY = 8 * 2**20
 _STEP = 2**20
 _SUSPICIOUS_RATIO = 20
 
@@ -55,8 +55,10 @@ class _SliceReader(io.RawIOBase):
         return count
 
 
-def inflate_into(file: IO[bytes], body: Buffer, limits: Limits, watch: Watch) -> None:
+def inflate_into(file: IO[bytes], body: Buffer, limits: Limits, watch: Watch, spooled: int = 0) -> None:
+    """The file holds up to `spooled` bytes in memory."""
     for content in _inflated(body, limits, watch):
+        limits.memory.add(scratch=min(file.tell(), spooled) + 3 * len(content))
         if file.tell() <= _SUSPICIOUS_RATIO * len(body) < file.tell() + len(content):
             deque(_inflated(body, limits, watch), 0)  # measuring a bomb is far quicker than writing it out
         file.write(content)
@@ -78,9 +80,10 @@ def _inflated(body: Buffer, limits: Limits, watch: Watch) -> Iterator[bytes]:
 def inflate(body: Buffer, limits: Limits, watch: Watch) -> Buffer:
     """What is large goes to a temporary file, so that a bomb takes no memory before it is refused."""
     with tempfile.SpooledTemporaryFile(_INFLATED_IN_MEMORY) as file:
-        inflate_into(file, body, limits, watch)
+        inflate_into(file, body, limits, watch, spooled=_INFLATED_IN_MEMORY)
         if file.tell() > _INFLATED_IN_MEMORY:
             return MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)
+        limits.memory.add(kept=file.tell())
         file.seek(0)
         return file.read()
 

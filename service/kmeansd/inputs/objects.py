@@ -1,12 +1,12 @@
 """What a Python caller holds, to a source."""
 
+import json
 import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import orjson
 
 from kmeansd.errors import BadInputError
 from kmeansd.inputs.formats.json_matrix import read_numbers
@@ -69,7 +69,10 @@ def _matrix(data: Any) -> Matrix:
     except ValueError:
         pass
     # Rows are ragged, or hold more than numbers. The JSON reader names the first such place.
-    text = orjson.dumps(data, default=_as_json, option=orjson.OPT_SERIALIZE_NUMPY)
+    try:
+        text = json.dumps(data, default=_as_json).encode()  # orjson takes no integer beyond 64 bits
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        raise BadInputError("The data must be rows of real numbers, each within the range of a 64-bit float.") from None
     return Matrix.of(read_numbers(text, 0, "data", DEFAULT_LIMITS, Watch())[0])
 
 

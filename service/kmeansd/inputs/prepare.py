@@ -21,15 +21,13 @@ def prepare(
     watch: Watch | None = None,
 ) -> Prepared:
     """With a model's recipe, follow it; without, make one."""
-    watch = watch or Watch()
-    with kernel_errors_translated():
-        watch.check()
     if options.output == "image" and not isinstance(source, Picture):
         raise BadOptionError("output=image needs a PNG or JPEG image as the input.")
     if isinstance(source, Table):
         from kmeansd.inputs.columns.tables import prepare_table
 
-        prepared = prepare_table(source, options, recipe, limits)
+        with kernel_errors_translated():
+            prepared = prepare_table(source, options, recipe, limits, watch or Watch())
     elif options.columns or options.exclude or isinstance(options.weights, str):
         option = "columns" if options.columns else "exclude" if options.exclude else "weights"
         raise BadOptionError(f"Option '{option}' names a column, but only a table has named columns.")

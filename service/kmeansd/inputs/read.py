@@ -4,23 +4,25 @@ Each reader is imported when it is first needed, so that a command loads only th
 """
 
 import re
+import struct
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from kmeansd.errors import BadInputError, UnsupportedFormatError, kernel_errors_translated
-from kmeansd.inputs.body import GZIP_MAGIC, SUPPORTED, Buffer, inflate, map_file
+from kmeansd.inputs.body import GZIP_MAGIC, SUPPORTED, Buffer, MappedFile, inflate, map_file
 from kmeansd.inputs.formats.json_body import JsonReader
 from kmeansd.inputs.formats.npy import read_npy
+from kmeansd.inputs.formats.text import text_memory
 from kmeansd.inputs.source import Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
 from kmeansd.options import Options
 from kmeansd_kernels.watch import Watch
 
 _SIGNATURES = {
-    # A header such as "[kg],[cm]" is no JSON.
-    "json": rb"(?:\xef\xbb\xbf)?\s*+(?=\{|\[\s*+(?:[-\d\[\]{\"]|null|true|false|NaN|Infinity|\Z))",
+    # A header such as "[kg],[cm]" is no JSON, nor is a binary count whose first byte is a bracket.
+    "json": rb"(?![^\0]{0,7}\0)(?:\xef\xbb\xbf)?\s*+(?=\{|\[\s*+(?:[-\d\[\]{\"]|null|true|false|NaN|Infinity|\Z))",
     "npy": rb"\x93NUMPY",
     "gzip": re.escape(GZIP_MAGIC),
     "image": rb"\x89PNG|\xff\xd8\xff",
@@ -42,12 +44,18 @@ _SIGNATURES = {
     "HTML": rb"(?i:\s*+<(?:!doctype|html))",
     "JSON under a comment or a code fence": rb"(?:```|//)[^\n]*+\s++[\[{]",
     "JSON in UTF-16": rb"\xff\xfe[\[{]\0",
+    "MATLAB": rb"MATLAB \d\.\d MAT-file",
+    "Matrix Market": rb"(?i:%%MatrixMarket)",
+    "ARFF": rb"(?:\xef\xbb\xbf)?(?:\s*+%[^\n]*+)*+\s*+(?i:@relation)\s",
+    # A label and its index:value pairs, perhaps below comments and rows with no pairs. "5 12:30" is a time of day.
+    "LIBSVM": (
+        rb"(?:\xef\xbb\xbf)?(?:(?:#[^\n]*+|[-+\d.]*+[ \r]*+)\n){0,20}+[-+\d.,eE]++"
+        rb"(?!(?:[ \t]++\d\d?:[0-5]\d){1,2}[ \t\r]*+\n)(?:[ \t]++(?:qid|\d++):[-+\d.eE]++)++[ \t\r]*+(?:[#\n]|\Z)"
+    ),
     "XML": rb"(?:\xef\xbb\xbf)?<\?xml",
 }
 _SIGNATURE = re.compile(b"|".join(b"(%s)" % rule for rule in _SIGNATURES.values()), re.S)
 _KINDS = list(_SIGNATURES)
-# Bytes taken while reading, for each byte of the body.
-_GROWTH = {"npy": 0, "json": 4, "arrow": 4, "text": 3, "parquet": 10, "gzip": 20, "xlsx": 40, "image": 80}
 _UNWATCHED = Watch()
 
 
@@ -67,6 +75,8 @@ def read_request(
         if body[:2] == GZIP_MAGIC:
             body = inflate(body, limits, watch)
         kind, start = format_of(body)
+        if isinstance(body, MappedFile) and kind in ("json", "image", "xlsx"):
+            limits.memory.add(kept=len(body))  # their readers go through all its pages, and give none back
         if kind == "json":
             source, inside = JsonReader(body, limits, watch).read(start)
             dataset = inside.pop("dataset", None)
@@ -87,17 +97,32 @@ def format_of(head: Buffer) -> tuple[str, int]:
     return (_KINDS[signature.lastindex - 1], signature.end()) if signature and signature.lastindex else ("text", 0)
 
 
-def memory_to_read(head: bytes, size: int, limits: Limits = DEFAULT_LIMITS) -> int:
-    """About the bytes that reading takes, beyond the body itself, judged by its first bytes and its size."""
-    kind = format_of(head)[0]
-    ceiling = 14 * limits.pixels if kind == "image" else 4 * limits.body_bytes
-    return min(_GROWTH.get(kind, 0) * size, ceiling)
+def least_memory_to_read(head: bytes, size: int) -> int:
+    """For refusing a long text before it has all arrived. Its first bytes tell how densely the cells lie."""
+    if format_of(head)[0] != "text" or not head:
+        return 0
+    return text_memory(head) * size // len(head)
+
+
+def _vector_format(body: Buffer) -> str | None:
+    """These have no signature, but open with counts that agree with their size."""
+    if len(body) < 12:
+        return None
+    first, second = struct.unpack_from("<II", body)
+    for name, itemsize in (("an .fvecs or .ivecs file", 4), ("a .bvecs file", 1)):
+        row = 4 + first * itemsize
+        if first and len(body) % row == 0 and body[row : row + 4] in (body[:4], b""):
+            return name
+    sizes = {4: "an .fbin or .ibin file", 1: "a .u8bin or .i8bin file"}
+    return next((name for itemsize, name in sizes.items() if len(body) == 8 + first * second * itemsize), None)
 
 
 def _read_file(kind: str, body: Buffer, options: Options, limits: Limits, watch: Watch) -> Source:
+    if kind == "text" and not options.encoding:
+        kind = _vector_format(body) or kind
     match kind:
         case "npy":
-            return read_npy(body)
+            return read_npy(body, limits)
         case "text":
             from kmeansd.inputs.formats.delimited import read_delimited, unwrapped
 
@@ -107,14 +132,18 @@ def _read_file(kind: str, body: Buffer, options: Options, limits: Limits, watch:
             from kmeansd.inputs.formats.workbook import read_workbook
 
             return unwrapped(read_workbook(body, options, limits, watch), options, limits, watch)
-        case "parquet" | "arrow":
-            from kmeansd.inputs.formats.columnar import read_arrow, read_parquet
+        case "parquet":
+            from kmeansd.inputs.formats.parquet import read_parquet
 
-            return read_parquet(body, limits, watch) if kind == "parquet" else read_arrow(body, limits)
+            return read_parquet(body, limits, watch)
+        case "arrow":
+            from kmeansd.inputs.formats.columnar import read_arrow
+
+            return read_arrow(body, limits, watch)
         case "image":
             from kmeansd.inputs.formats.picture import read_picture
 
-            return read_picture(body, limits)
+            return read_picture(body, limits, watch)
         case "gzip":
             raise UnsupportedFormatError("The data is gzipped twice.")
     raise UnsupportedFormatError(f"The data is {kind}, which is not supported. Send {SUPPORTED}.")

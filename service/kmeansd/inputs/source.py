@@ -14,6 +14,9 @@ from kmeansd_kernels.arrays import Floats, Indices, Numbers
 if TYPE_CHECKING:
     import pyarrow as pa
 
+# What Arrow's and Python's objects take beside the cells, as measured on tables of 100,000 columns.
+COLUMN_BYTES, CHUNK_BYTES = 1200, 500
+
 
 @dataclass(frozen=True, slots=True)
 class Matrix:
@@ -41,6 +44,10 @@ class Matrix:
         return len(self.values)
 
     @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+    @property
     def names(self) -> list[str]:
         return [f"#{index}" for index in range(self.values.shape[1])]
 
@@ -54,6 +61,7 @@ class Table:
     delimiter: str | None = None  # of a text file
     decimal: str | None = None  # where the caller settled it
     warnings: tuple[str, ...] = ()
+    has_bom: bool = False  # a text file opened with a byte-order mark
 
     @property
     def rows(self) -> int:
@@ -63,12 +71,17 @@ class Table:
     def names(self) -> list[str]:
         return list(self.cells.schema.names)
 
+    @property
+    def nbytes(self) -> int:
+        pieces = sum(column.num_chunks for column in self.cells.columns)
+        return int(self.cells.nbytes + COLUMN_BYTES * self.cells.num_columns + CHUNK_BYTES * pieces)
+
 
 @dataclass(frozen=True, slots=True)
 class Picture:
     """An upright image, with its duplicate colours folded."""
 
-    colors: NDArray[np.uint8]  # (distinct colours, 3)
+    colors: Numbers  # (distinct colours, 3), from 0 to 255: bytes, or floats for 16-bit grey
     counts: Floats  # (distinct colours,): the pixels that show each; fully transparent ones count for nothing
     inverse: NDArray[np.int32]  # (height, width): each pixel's row in `colors`
     alpha: NDArray[np.uint8] | None = None  # (height, width); None if every pixel is opaque
@@ -77,6 +90,11 @@ class Picture:
     @property
     def rows(self) -> int:
         return self.inverse.size
+
+    @property
+    def nbytes(self) -> int:
+        arrays = self.colors, self.counts, self.inverse, self.alpha, self.icc_profile
+        return sum(array.nbytes for array in arrays if array is not None)
 
     @property
     def names(self) -> list[str]:

@@ -9,16 +9,15 @@ import orjson
 
 from kmeansd.archive import check_version
 from kmeansd.errors import kernel_errors_translated
-from kmeansd.inputs.body import GZIP_MAGIC, Buffer, inflate_into, map_file
+from kmeansd.inputs.body import GZIP_MAGIC, inflate_into, map_file
 from kmeansd.inputs.formats.npy import npy_header, read_npy
-from kmeansd.inputs.read import Request, format_of, memory_to_read, read_request
+from kmeansd.inputs.read import Request, format_of, read_request
 from kmeansd.inputs.source import Matrix, Picture, Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
 from kmeansd_kernels.arrays import Floats, Numbers
 from kmeansd_kernels.watch import Watch
 
 _VERSION = 1
-_HEAD_BYTES = 1024
 _BLOCK_BYTES = 2**24
 _MANIFEST = "source.json"
 _VALUES = "values.npy"
@@ -39,26 +38,29 @@ def store_file(
 
     `reserve` is told how much memory the reading will take, and may refuse.
     """
+    limits, watch = limits.claiming(reserve), watch or Watch()
     if map_file(upload)[:2] == GZIP_MAGIC:
         inflated = folder / "inflated"
         with inflated.open("wb") as file, kernel_errors_translated():
-            inflate_into(file, map_file(upload), limits, watch or Watch())
+            inflate_into(file, map_file(upload), limits, watch)
         inflated.replace(upload)
     body = map_file(upload)
-    reserve(memory_to_read(bytes(body[:_HEAD_BYTES]), _bytes_read_into_memory(body), limits))
     request = read_request(body, fields, limits, watch)
-    if format_of(body)[0] == "npy" and isinstance(request.source, Matrix) and request.source.values.flags.c_contiguous:
+    if format_of(body)[0] == "npy" and isinstance(request.source, Matrix) and _lies_in_rows(request.source.values):
         upload.rename(folder / _VALUES)
         _write_manifest(folder, kind="matrix")
     elif not isinstance(request.source, str):
-        save_source(request.source, folder)
+        with kernel_errors_translated():
+            save_source(request.source, folder, limits, watch)
     return request
 
 
-def save_source(source: Source, folder: Path) -> None:
+def save_source(source: Source, folder: Path, limits: Limits = DEFAULT_LIMITS, watch: Watch | None = None) -> None:
     """Into a folder that exists. Syncing it to the disk is the caller's job."""
+    watch = watch or Watch()
     if isinstance(source, Matrix):
-        _save_by_rows(source.values, folder / _VALUES)
+        limits.memory.add(scratch=min(source.values.nbytes, _BLOCK_BYTES))
+        _save_by_rows(source.values, folder / _VALUES, watch)
         _write_manifest(folder, kind="matrix")
     elif isinstance(source, Picture):
         for name in _PICTURE_ARRAYS:
@@ -66,9 +68,9 @@ def save_source(source: Source, folder: Path) -> None:
                 np.save(folder / f"{name}.npy", array)
         _write_manifest(folder, kind="image")
     else:
-        _save_cells(source, folder / _CELLS)
+        _save_cells(source, folder / _CELLS, limits, watch)
         details = {name: getattr(source, name) for name in ("headings", "delimiter", "decimal", "warnings")}
-        _write_manifest(folder, kind="table", **details)
+        _write_manifest(folder, kind="table", **details, **({"has_bom": True} if source.has_bom else {}))
 
 
 def save_true_centers(centers: Floats, folder: Path) -> None:
@@ -87,36 +89,41 @@ def open_source(folder: Path) -> Source:
     import pyarrow as pa
 
     cells = pa.ipc.open_file(pa.memory_map(str(folder / _CELLS))).read_all()
-    return Table(cells, manifest["headings"], manifest["delimiter"], manifest["decimal"], tuple(manifest["warnings"]))
+    details = manifest["headings"], manifest["delimiter"], manifest["decimal"], tuple(manifest["warnings"])
+    return Table(cells, *details, has_bom=manifest.get("has_bom", False))
 
 
-def _bytes_read_into_memory(body: Buffer) -> int:
-    if format_of(body)[0] != "parquet":
-        return len(body)
-    from kmeansd.inputs.formats.spill import spilled_bytes
-
-    return len(body) - spilled_bytes(body)
+def _lies_in_rows(values: Numbers) -> bool:
+    """Whether it is the file's own bytes, in row order. A converted copy would be made again at every opening."""
+    return values.flags.c_contiguous and not values.flags.writeable
 
 
-def _save_by_rows(values: Numbers, path: Path) -> None:
+def _save_by_rows(values: Numbers, path: Path, watch: Watch) -> None:
     """A matrix in column order, as pandas gives, would be copied whole by every fit."""
     step = max(1, _BLOCK_BYTES // values[0].nbytes)
     with path.open("wb") as file:
         file.write(npy_header(values.dtype, values.shape))
         for start in range(0, len(values), step):
+            watch.check()
             file.write(np.ascontiguousarray(values[start : start + step]).data)
 
 
-def _save_cells(table: Table, path: Path) -> None:
+def _save_cells(table: Table, path: Path, limits: Limits, watch: Watch) -> None:
     import pyarrow as pa
 
     from kmeansd.inputs.columns.vectors import is_vector
 
     # Vectors in one piece are a matrix as they lie, and the writer would cut them wherever another column is cut.
     has_matrix = any(is_vector(column.type) and column.num_chunks == 1 for column in table.cells.columns)
+    cells = table.cells
+    if has_matrix:
+        limits.memory.add(scratch=sum(column.nbytes for column in cells.columns if column.num_chunks > 1))
+        cells = cells.combine_chunks()
     options = pa.ipc.IpcWriteOptions(allow_64bit=True)
-    with path.open("wb") as file, pa.ipc.new_file(file, table.cells.schema, options=options) as writer:
-        writer.write_table(table.cells.combine_chunks() if has_matrix else table.cells)
+    with path.open("wb") as file, pa.ipc.new_file(file, cells.schema, options=options) as writer:
+        for batch in cells.to_batches():
+            watch.check()
+            writer.write_batch(batch)
 
 
 def _write_manifest(folder: Path, **fields: Any) -> None:

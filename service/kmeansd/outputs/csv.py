@@ -1,5 +1,6 @@
 """Labelled rows as CSV. Cells are joined here because Arrow's own writer puts quotes around every string."""
 
+from codecs import BOM_UTF8
 from functools import partial
 from itertools import islice
 from typing import IO, Any
@@ -27,6 +28,8 @@ def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
     delimiter = source.delimiter if isinstance(source, Table) and source.delimiter in _KEPT_DELIMITERS else ","
     decimal = "," if any(each.decimal == "," for each in outcome.prepared.recipe.ingredients) else "."
     headings = _as_text(pa.array(_headings(source) + added_names(source)), delimiter, decimal)
+    if isinstance(source, Table) and source.has_bom:
+        file.write(BOM_UTF8)  # without it, Excel reads the file in a legacy code page
     file.write(f"{delimiter.join(headings.to_pylist())}\n".encode())
     batches = labelled_batches(outcome)
     lines_of = partial(_lines, delimiter=delimiter, decimal=decimal)

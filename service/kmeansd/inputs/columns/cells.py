@@ -1,6 +1,6 @@
 """Columns of cells as Arrow holds them: their types, their bytes, and their words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -9,8 +9,11 @@ import pyarrow.compute as pc
 from kmeansd.inputs.columns.parallel import map_batches
 from kmeansd.inputs.columns.spelling import BLANK_NUMBER, BLANK_TEXT
 from kmeansd_kernels.arrays import Indices, Numbers
+from kmeansd_kernels.watch import Watch
 
+UNWATCHED = Watch()
 NO_TEXT = pa.scalar(None, pa.string())
+PIECE_ROWS = 2**18
 _BLANK_NUMBERS, _BLANK_TEXTS = pa.array(sorted(BLANK_NUMBER)), pa.array(sorted(BLANK_TEXT))
 _TEXT_TYPES = frozenset(kind.id for kind in (pa.string(), pa.large_string()))
 _SAMPLED_ROWS, _FEWEST_SAMPLED_ROWS, _SAMPLED_CELLS = 400, 20, 100_000
@@ -18,6 +21,14 @@ _SAMPLED_ROWS, _FEWEST_SAMPLED_ROWS, _SAMPLED_CELLS = 400, 20, 100_000
 
 def plain(cells: pa.Array) -> pa.Array:
     return cells.dictionary_decode() if isinstance(cells, pa.DictionaryArray) else cells
+
+
+def pieces_of(chunks: Iterable[pa.Array], watch: Watch) -> Iterator[pa.Array]:
+    """Decoded, and short enough that working on one takes little time and memory."""
+    for chunk in chunks:
+        for start in range(0, len(chunk), PIECE_ROWS):
+            watch.check()
+            yield plain(chunk if len(chunk) <= PIECE_ROWS else chunk.slice(start, PIECE_ROWS))
 
 
 def value_type(kind: pa.DataType) -> pa.DataType:
@@ -38,12 +49,13 @@ def as_grid(rows: Sequence[Sequence[str | None]], width: int) -> pa.Table:
     return pa.table([pa.array(column, pa.string()) for column in columns], [f"f{place}" for place in range(width)])
 
 
-def take_rows(cells: pa.Table, rows: Indices) -> pa.Table:
+def take_rows(cells: pa.Table, rows: Indices, watch: Watch = UNWATCHED) -> pa.Table:
     """`rows` are in order. Arrow's own `take` would first join each column's chunks, copying the whole table."""
     if len(rows) == cells.num_rows:
         return cells
 
     def take(start: int, batch: pa.RecordBatch) -> pa.RecordBatch:
+        watch.check()
         here = rows[slice(*np.searchsorted(rows, [start, start + batch.num_rows]))] - start
         return batch if len(here) == batch.num_rows else batch.take(here)
 

@@ -13,6 +13,7 @@ from kmeansd.inputs.columns.parallel import map_over
 from kmeansd.inputs.recipe import Ingredient, Prepared, Recipe
 from kmeansd.inputs.source import Table
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
+from kmeansd_kernels.watch import Watch
 
 _NAMED = 5
 _FAULTS_READ = 200  # of a column, for distinct ones to name
@@ -20,15 +21,16 @@ _MOST_WARNINGS = 10
 _TILE_VALUES, _FEWEST_TILE_ROWS = 2**16, 128  # a tile stays in the cache while it is turned from columns to rows
 
 
-def follow(table: Table, recipe: Recipe, names: list[str], measures: dict[str, Measure]) -> Prepared:
+def follow(table: Table, recipe: Recipe, names: list[str], measures: dict[str, Measure], watch: Watch) -> Prepared:
     """`names` are the table's for the recipe's ingredients. A row with nothing but blanks gets no weight."""
     values, is_known = np.empty((table.rows, recipe.width)), np.zeros(table.rows, bool)
     offsets = accumulate((each.width for each in recipe.ingredients), initial=0)
     numeric, warnings = [], []
     for ingredient, name, offset in zip(recipe.ingredients, names, offsets, strict=False):
+        watch.check()
         if ingredient.categories:
             out = values[:, offset : offset + ingredient.width]
-            if len(unseen := _write_categories(table.cells[name], ingredient, out, is_known)):
+            if len(unseen := _write_categories(table.cells[name], ingredient, out, is_known, watch)):
                 warnings.append(_name_faults(table, name, unseen, "that the model has not seen"))
             continue
         numeric.append((measure := measures[name], ingredient.fill, offset))
@@ -38,7 +40,7 @@ def follow(table: Table, recipe: Recipe, names: list[str], measures: dict[str, M
         elif not measure.known:
             warnings.append(f"Column {quoted(name)} has no values, so the model's mean stands in for them.")
     if numeric:
-        _write_numbers(numeric, values, is_known)
+        _write_numbers(numeric, values, is_known, watch)
     if len(warnings) > _MOST_WARNINGS:
         warnings[_MOST_WARNINGS:] = [f"{len(warnings) - _MOST_WARNINGS:,} more columns have such cells."]
     prepared = Prepared(table, recipe, values, warnings=warnings)
@@ -51,7 +53,7 @@ def follow(table: Table, recipe: Recipe, names: list[str], measures: dict[str, M
     return prepared
 
 
-def _write_numbers(columns: list[tuple[Measure, float, int]], values: Floats, is_known: Numbers) -> None:
+def _write_numbers(columns: list[tuple[Measure, float, int]], values: Floats, is_known: Numbers, watch: Watch) -> None:
     """Each column comes with what fills its blanks, and its place in `values`."""
     measures, fills, offsets = zip(*columns, strict=True)
     places = slice(None) if len(columns) == values.shape[1] else np.array(offsets)
@@ -59,6 +61,7 @@ def _write_numbers(columns: list[tuple[Measure, float, int]], values: Floats, is
     step = max(_TILE_VALUES // len(columns), _FEWEST_TILE_ROWS)
 
     def write(start: int) -> None:
+        watch.check()
         rows = slice(start, start + step)
         tile = np.array([each.floats[rows] for each in measures])
         is_finite = np.isfinite(with_gaps := tile[gapped])
@@ -70,15 +73,21 @@ def _write_numbers(columns: list[tuple[Measure, float, int]], values: Floats, is
     map_over(write, range(0, len(values), step), len(values), len(columns))
 
 
-def _write_categories(cells: pa.ChunkedArray, ingredient: Ingredient, out: Floats, is_known: Numbers) -> Indices:
+def _write_categories(
+    cells: pa.ChunkedArray, ingredient: Ingredient, out: Floats, is_known: Numbers, watch: Watch
+) -> Indices:
     """Returns the rows with a value that the recipe lacks."""
     if pa.types.is_nested(cells.type):
         raise BadInputError(f"Column {quoted(ingredient.name)} must hold text, not {str(cells.type)[:40]}.")
     words, codes = categories_of(cells)
     places = pc.index_in(as_compared(words), as_compared(pa.array(ingredient.categories))).fill_null(-1)
     which, is_filled = np.append(places, -1)[codes], codes >= 0
-    np.equal(which[:, None], np.arange(out.shape[1]), out=out)
-    out[~is_filled] = ingredient.shares
+    step = max(_TILE_VALUES // out.shape[1], _FEWEST_TILE_ROWS)
+    for start in range(0, len(out), step):
+        watch.check()
+        rows = slice(start, start + step)
+        np.equal(which[rows, None], np.arange(out.shape[1]), out=out[rows])
+        out[rows][~is_filled[rows]] = ingredient.shares
     is_known |= is_filled
     return np.flatnonzero(is_filled & (which < 0))
 

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from kmeansd.inputs.columns.cells import plain
+from kmeansd.inputs.columns.cells import UNWATCHED, plain
 from kmeansd.inputs.columns.numbers import Notation, chunks_to_floats
 from kmeansd.inputs.columns.parallel import map_over
 from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.watch import Watch
 
 _CELLS_AT_ONCE = 2**15
 _PROBED_ROWS = 100
@@ -30,7 +31,7 @@ class Measure(NamedTuple):
         return self.floats if self.known == len(self.floats) else self.floats[np.isfinite(self.floats)]
 
 
-def measure_columns(cells: pa.Table, notations: dict[str, Notation]) -> dict[str, Measure]:
+def measure_columns(cells: pa.Table, notations: dict[str, Notation], watch: Watch = UNWATCHED) -> dict[str, Measure]:
     columns = dict(zip(notations, cells.select(list(notations)).columns, strict=True))
     alike: dict[tuple[int, Notation], list[str]] = defaultdict(list)
     for place, (name, column) in enumerate(columns.items()):
@@ -40,8 +41,10 @@ def measure_columns(cells: pa.Table, notations: dict[str, Notation]) -> dict[str
     groups = [names[start : start + size] for names in alike.values() for start in range(0, len(names), size)]
 
     def measure(names: list[str]) -> list[tuple[str, Measure]]:
-        chunks = [plain(chunk) for name in names for chunk in columns[name].chunks]
-        floats = chunks_to_floats([pa.concat_arrays(chunks)] if len(names) > 1 else chunks, notations[names[0]])
+        watch.check()
+        chunks = [chunk for name in names for chunk in columns[name].chunks]
+        chunks = [pa.concat_arrays(list(map(plain, chunks)))] if len(names) > 1 else chunks
+        floats = chunks_to_floats(chunks, notations[names[0]], watch)
         return list(zip(names, _summed_up(floats.reshape(len(names), -1)), strict=True))
 
     measured = map_over(measure, groups, size * cells.num_rows, len(groups))

@@ -6,9 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmeansd.inputs.columns.cells import NO_TEXT, bytes_of, is_text, plain, trimmed
+from kmeansd.inputs.columns.cells import NO_TEXT, PIECE_ROWS, bytes_of, is_text, pieces_of, plain, trimmed
 from kmeansd.inputs.columns.spelling import COMMON_SYMBOLS, GRAMMARS, OTHER_MARK, UNDRESSING
 from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.watch import Watch
 
 _DAMAGED = pa.scalar(np.inf)
 _TO_FLOAT = pc.CastOptions.unsafe(pa.float64())  # `cast` takes longer to make these than to parse a short column
@@ -29,10 +30,15 @@ def to_floats(cells: pa.Array, notation: Notation) -> Floats:
     return floats
 
 
-def chunks_to_floats(chunks: list[pa.Array], notation: Notation) -> Floats:
-    """One by one, so that a few odd cells slow only their own chunk."""
-    parts = [to_floats(chunk, notation) for chunk in chunks if len(chunk)]
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+def chunks_to_floats(chunks: list[pa.Array], notation: Notation, watch: Watch) -> Floats:
+    """Piece by piece, so that a few odd cells slow only their own. Floats in one chunk are not copied."""
+    if len(chunks) == 1 and (len(chunks[0]) <= PIECE_ROWS or chunks[0].type == pa.float64()):
+        return to_floats(chunks[0], notation)
+    floats, start = np.empty(sum(map(len, chunks))), 0
+    for piece in pieces_of(chunks, watch):
+        floats[start : start + len(piece)] = to_floats(piece, notation)
+        start += len(piece)
+    return floats
 
 
 def _parsed(cells: pa.Array, decimal: str, unit: str) -> pa.Array:

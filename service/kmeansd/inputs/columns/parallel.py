@@ -15,10 +15,15 @@ _ROWS_WORTH_THREADS = 5_000  # short columns take little but Python
 _MOST_THREADS = 8  # each holds a column of floats
 
 
+def threads_for(rows: int, columns: int) -> int:
+    is_small = rows < _ROWS_WORTH_THREADS or rows * columns < _CELLS_WORTH_THREADS
+    return 1 if is_small else min(int(pa.cpu_count()), _MOST_THREADS)
+
+
 def map_over(work: Callable[[T], R], items: Sequence[T], rows: int, columns: int) -> list[R]:
-    if rows < _ROWS_WORTH_THREADS or rows * columns < _CELLS_WORTH_THREADS:
+    if (threads := threads_for(rows, columns)) == 1:
         return list(map(work, items))
-    with ThreadPoolExecutor(min(pa.cpu_count(), _MOST_THREADS)) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(work, items))
 
 

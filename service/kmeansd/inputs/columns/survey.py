@@ -15,6 +15,7 @@ from kmeansd.inputs.recipe import Recipe
 from kmeansd.inputs.source import Table
 from kmeansd.limits import Limits
 from kmeansd.result import Column
+from kmeansd_kernels.watch import Watch
 
 _REASONS_NAMED = 5
 
@@ -26,13 +27,14 @@ class Survey(NamedTuple):
     measures: dict[str, Measure]  # of the numeric ingredients, so that none is parsed twice
 
 
-def survey(table: Table, choice: Choice, decimal: str | None, limits: Limits) -> Survey:
+def survey(table: Table, choice: Choice, decimal: str | None, limits: Limits, watch: Watch) -> Survey:
     names = table.names
     samples = sample_text(table.cells, names)
-    notations, warnings = _notations(table, samples, choice, decimal)
-    measures = measure_columns(table.cells, notations)
+    notations, warnings = _notations(table, samples, choice, decimal, watch)
+    measures = measure_columns(table.cells, notations, watch)
     ours, findings = roles.earlier_results(names), []
     for place, name in enumerate(names):
+        watch.check()
         column = Examiner(table, place, name, samples.get(name, []), name in (choice.columns or ()), limits)
         finding = column.as_numbers(measures[name], notations[name]) if name in measures else column.as_text()
         reason = choice.reason_against(name) or ("earlier result" if name in ours and not column.is_named else None)
@@ -50,13 +52,15 @@ def survey(table: Table, choice: Choice, decimal: str | None, limits: Limits) ->
 
 
 def _notations(
-    table: Table, samples: dict[str, list[str]], choice: Choice, decimal: str | None
+    table: Table, samples: dict[str, list[str]], choice: Choice, decimal: str | None, watch: Watch
 ) -> tuple[dict[str, Notation], list[str]]:
     """Of the columns that seem to hold numbers, with warnings. Their units are taken off `samples`."""
     units = {name: unit for name, cells in samples.items() if (unit := roles.shared_unit(cells))}
     samples |= {name: [cell.removesuffix(unit).rstrip() for cell in samples[name]] for name, unit in units.items()}
+    watch.check()
     texts = {name: cells for name, cells in samples.items() if is_mostly_numbers(cells)}
     wanted = {name: cells for name, cells in texts.items() if not choice.reason_against(name) or name == choice.weights}
+    watch.check()
     marks, warnings = ({}, []) if decimal else choose_marks(wanted, table.delimiter)
     kinds = zip(table.names, table.cells.schema.types, strict=True)
     numeric = (name for name, kind in kinds if name in texts or is_numeric(kind))

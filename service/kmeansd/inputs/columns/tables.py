@@ -9,6 +9,7 @@ from kmeansd.inputs.columns.features import follow
 from kmeansd.inputs.columns.measures import measure_columns
 from kmeansd.inputs.columns.names import Choice, choose, match_model
 from kmeansd.inputs.columns.numbers import Notation, chunks_to_floats
+from kmeansd.inputs.columns.parallel import threads_for
 from kmeansd.inputs.columns.spelling import is_mostly_numbers
 from kmeansd.inputs.columns.survey import survey
 from kmeansd.inputs.columns.vectors import from_vectors, layout_of_vectors, vector_column
@@ -18,19 +19,25 @@ from kmeansd.limits import Limits
 from kmeansd.options import Options
 from kmeansd.result import Column
 from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.watch import Watch
+
+# Measured peaks: a column's findings and samples, and the copies that parsing and judging one column make of it.
+_BYTES_PER_COLUMN, _COPIES_OF_A_COLUMN = 1500, 2
 
 
-def prepare_table(table: Table, options: Options, recipe: Recipe | None, limits: Limits) -> Prepared:
+def prepare_table(table: Table, options: Options, recipe: Recipe | None, limits: Limits, watch: Watch) -> Prepared:
     choice, decimal = choose(table, options), options.decimal or table.decimal
     if vectors := vector_column(table, choice, recipe):
         prepared = from_vectors(table, vectors, choice)
     elif recipe and recipe.kind == "table":
-        prepared = _by_model(table, recipe, decimal)
+        prepared = _by_model(table, recipe, decimal, watch)
     else:
-        prepared = _by_survey(table, _for_matrix_model(table, recipe, choice) if recipe else choice, decimal, limits)
+        prepared = _by_survey(
+            table, _for_matrix_model(table, recipe, choice) if recipe else choice, decimal, limits, watch
+        )
     prepared.warnings[:0] = table.warnings
     if choice.weights:
-        weights = _weights_from(table, choice.weights, decimal)
+        weights = _weights_from(table, choice.weights, decimal, watch)
         prepared.weights = weights if prepared.weights is None else weights * prepared.weights
     return prepared
 
@@ -45,12 +52,16 @@ def table_footprint(table: Table, options: Options, recipe: Recipe | None, limit
         samples = sample_text(table.cells, list(choice.columns))
         words = [name for name, cells in samples.items() if not is_mostly_numbers(cells)]
         width += sum(min(len(table.cells[name].unique()), limits.categories) for name in words)
-    return width, 8, 2  # its parsed columns, then its features
+    # A survey also parses the columns that it leaves out.
+    parsed = width if recipe else len(table.names)
+    scratch = _COPIES_OF_A_COLUMN * min(threads_for(table.rows, parsed), parsed)
+    columns = parsed + max(width, scratch) + _BYTES_PER_COLUMN * len(table.names) / (8 * table.rows)
+    return width, 8, max(2, round(columns / width))
 
 
-def _by_survey(table: Table, choice: Choice, decimal: str | None, limits: Limits) -> Prepared:
-    recipe, columns, warnings, measures = survey(table, choice, decimal, limits)
-    prepared = follow(table, recipe, [each.name for each in recipe.ingredients], measures)
+def _by_survey(table: Table, choice: Choice, decimal: str | None, limits: Limits, watch: Watch) -> Prepared:
+    recipe, columns, warnings, measures = survey(table, choice, decimal, limits, watch)
+    prepared = follow(table, recipe, [each.name for each in recipe.ingredients], measures, watch)
     prepared.columns, prepared.warnings = columns, warnings + prepared.warnings
     return prepared
 
@@ -66,7 +77,7 @@ def _for_matrix_model(table: Table, recipe: Recipe, choice: Choice) -> Choice:
     return choice._replace(columns=dict.fromkeys(table.names)) if takes_all else choice
 
 
-def _by_model(table: Table, recipe: Recipe, decimal: str | None) -> Prepared:
+def _by_model(table: Table, recipe: Recipe, decimal: str | None, watch: Watch) -> Prepared:
     names = match_model(table, [each.name for each in recipe.ingredients])
     numeric = {name: each for name, each in zip(names, recipe.ingredients, strict=True) if each.categories is None}
     for name, kind in zip(table.names, table.cells.schema.types, strict=True):
@@ -74,7 +85,7 @@ def _by_model(table: Table, recipe: Recipe, decimal: str | None) -> Prepared:
             raise BadInputError(f"Column {quoted(name)} must hold numbers, not {str(kind)[:40]}.")
     marks = {} if decimal else marks_by_evidence(sample_text(table.cells, list(numeric)))
     notations = {name: Notation(decimal or marks.get(name, each.decimal), each.unit) for name, each in numeric.items()}
-    prepared, used = follow(table, recipe, names, measure_columns(table.cells, notations)), set(names)
+    prepared, used = follow(table, recipe, names, measure_columns(table.cells, notations, watch), watch), set(names)
     prepared.columns = [
         Column(name=name, used=True) if name in used else Column(name=name, used=False, reason="not in the model")
         for name in table.names
@@ -82,12 +93,12 @@ def _by_model(table: Table, recipe: Recipe, decimal: str | None) -> Prepared:
     return prepared
 
 
-def _weights_from(table: Table, name: str, decimal: str | None) -> Floats:
+def _weights_from(table: Table, name: str, decimal: str | None, watch: Watch) -> Floats:
     cells = table.cells[name]
     if not (is_text(cells.type) or is_numeric(cells.type)):
         raise BadInputError(f"The weights column {quoted(name)} must hold numbers.")
     mark = decimal or choose_marks(sample_text(table.cells, table.names), table.delimiter)[0].get(name, ".")
-    weights = chunks_to_floats(cells.chunks, Notation(mark))
+    weights = chunks_to_floats(cells.chunks, Notation(mark), watch)
     if len(bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
         raise BadInputError(f"Row {bad[0]} of the weights column {quoted(name)} is blank, negative or not a number.")
     return weights

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmeansd.errors import BadInputError, quoted
+from kmeansd.errors import BadInputError, UnsupportedFormatError, quoted
 from kmeansd.inputs.columns.names import Choice
 from kmeansd.inputs.recipe import Prepared, Recipe
 from kmeansd.inputs.source import Table
@@ -15,7 +15,13 @@ def vector_column(table: Table, choice: Choice, recipe: Recipe | None) -> str | 
     if recipe and recipe.kind == "table":
         return None
     kinds = zip(table.names, table.cells.schema.types, strict=True)
-    names = [name for name, kind in kinds if is_vector(kind) and not choice.reason_against(name)]
+    nested = {name: kind for name, kind in kinds if kind.num_fields and not choice.reason_against(name)}
+    names = [name for name, kind in nested.items() if is_vector(kind)]
+    if not names and (spark := next((name for name, kind in nested.items() if _is_spark_vector(kind)), None)):
+        raise UnsupportedFormatError(
+            f"Column {quoted(spark)} holds Spark's vectors, which are not supported. Convert it with "
+            "pyspark.ml.functions.vector_to_array, or name it in 'exclude' to cluster the other columns."
+        )
     if recipe and recipe.vectors in names:
         return recipe.vectors
     if choice.columns is None and len(table.names) > len(names):
@@ -53,6 +59,10 @@ def layout_of_vectors(table: Table, name: str) -> tuple[int, int, int]:
 def is_vector(kind: pa.DataType) -> bool:
     is_list = isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
     return is_list and bool(pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type))
+
+
+def _is_spark_vector(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.StructType) and [each.name for each in kind] == ["type", "size", "indices", "values"]
 
 
 def _has_one_length(cells: pa.ChunkedArray) -> bool:

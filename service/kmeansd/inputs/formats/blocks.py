@@ -14,13 +14,20 @@ from kmeansd.inputs.body import check_expanded
 from kmeansd.inputs.columns.cells import as_grid
 from kmeansd.inputs.columns.spelling import is_number
 from kmeansd.inputs.formats.dialect import is_closed, split_lines, unclosed_quote
+from kmeansd.inputs.formats.text import text_memory
+from kmeansd.inputs.source import CHUNK_BYTES
 from kmeansd.limits import Limits
 from kmeansd_kernels.arrays import Indices, Numbers
 from kmeansd_kernels.watch import Watch
 
 _LINES_NAMED = 5
 _BYTES_PER_COLUMN_OF_A_BATCH = 4096
-_LARGEST_BLOCK = 2**25
+_LARGEST_BLOCK = 2**24
+_MOST_COLUMNS_BY_ARROW = 2000  # its reader reserves the whole block's size for each column
+# Measured peaks while a block is parsed, over the size of its cells, on cells of one digit and of two.
+_ARROW_GROWTH, _PYTHON_GROWTH = 5, 44
+_COPIES_OF_A_BLOCK = 5
+_NOTED_LINE_BYTES = 40
 
 
 @dataclass(slots=True)
@@ -38,7 +45,13 @@ class BlockParser:
         for block in _joined(blocks, min(self.width * _BYTES_PER_COLUMN_OF_A_BATCH, _LARGEST_BLOCK)):
             watch.check()
             block = unfinished + block
-            grid, unfinished = self._regular(block) or self._irregular(block)
+            size = text_memory(block, self.delimiter.encode())
+            # Freed scratch lies between the blocks' cells, where not all of it can be used again.
+            self.limits.memory.add(
+                kept=size * 5 // 4 + CHUNK_BYTES * self.width,
+                scratch=_ARROW_GROWTH * size + _COPIES_OF_A_BLOCK * len(block),
+            )
+            grid, unfinished = self._regular(block) or self._irregular(block, size, watch)
             yield grid
         if unfinished:
             raise unclosed_quote(self.lines_read + 1)
@@ -66,7 +79,8 @@ class BlockParser:
         if not is_well_quoted and (len(quotes) % 2 or f'{self.delimiter} "'.encode() in block):
             return None
         end = _end_of_closed_rows(content, quotes) if len(quotes) % 2 else len(block)
-        if len(block) - end > csv.field_size_limit() or not (grid := self._by_arrow(content[:end], bool(len(quotes)))):
+        parse = self._by_arrow if self.width <= _MOST_COLUMNS_BY_ARROW else self._as_one_column
+        if len(block) - end > csv.field_size_limit() or not (grid := parse(content[:end], quotes)):
             return None
         line_feeds = int(np.count_nonzero(content[:end] == ord("\n")))  # quicker than bytes.count
         lines = (line_feeds or block.count(b"\r", 0, end)) + (block[end - 1] not in b"\n\r")
@@ -75,28 +89,37 @@ class BlockParser:
         self.lines_read += lines
         return grid.combine_chunks(), block[end:]  # combining gives back the room that Arrow reserved for each column
 
-    def _by_arrow(self, content: Numbers, has_quotes: bool) -> pa.Table | None:
-        names = [f"f{place}" for place in range(self.width)]
-        batch_bytes = max(2**19, self.width * _BYTES_PER_COLUMN_OF_A_BATCH)
-        try:
-            return pyarrow.csv.read_csv(
-                pa.BufferReader(content),
-                pyarrow.csv.ReadOptions(
-                    column_names=names, block_size=batch_bytes, use_threads=len(content) > batch_bytes
-                ),
-                pyarrow.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=has_quotes),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
-            )
-        except pa.ArrowInvalid:
-            return None
+    def _by_arrow(self, content: Numbers, quotes: Indices) -> pa.Table | None:
+        return _read_csv(content, self.width, self.delimiter, has_quotes=bool(len(quotes)))
 
-    def _irregular(self, block: bytes) -> tuple[pa.Table, bytes]:
+    def _as_one_column(self, content: Numbers, quotes: Indices) -> pa.Table | None:
+        """For a wide table: each cell is put on a line of its own, and the one column is then dealt out."""
+        if not len(content) or (len(quotes) and not _wrap_whole_cells(content, quotes, self.delimiter)):
+            return None
+        lines = np.append(content, np.frombuffer(b"" if content[-1] == ord("\n") else b"\n", np.uint8))
+        ends = np.flatnonzero((lines == ord(self.delimiter)) | (lines == ord("\n")))
+        ends = ends[np.searchsorted(quotes, ends) % 2 == 0] if len(quotes) else ends
+        cells, row_ends = len(ends), np.flatnonzero(lines[ends] == ord("\n"))
+        if not np.array_equal(row_ends, np.arange(self.width - 1, cells, self.width)) or cells % self.width:
+            return None
+        lines[ends] = ord("\n")
+        del ends
+        column = _read_csv(lines, 1, self.delimiter, has_quotes=bool(len(quotes)), skips_empty_lines=False)
+        if not column or column.num_rows != cells:
+            return None
+        height = len(row_ends)
+        by_column = column[0].combine_chunks().take(np.arange(cells, dtype=np.int32).reshape(height, -1).T.ravel())
+        return pa.table({f"f{place}": by_column.slice(place * height, height) for place in range(self.width)})
+
+    def _irregular(self, block: bytes, size: int, watch: Watch) -> tuple[pa.Table, bytes]:
         """With the lines of a last row whose quote the next block may close."""
+        self.limits.memory.add(scratch=_PYTHON_GROWTH * (size - len(block)) + 8 * len(block))
         lines = io.StringIO(block.decode(), newline="").readlines()
         rows: list[Sequence[str | None]] = []
         start, unfinished = 0, ""
         try:
             for row, end in split_lines(lines, self.delimiter):
+                watch.check()
                 may_be_open = end - start > 1 or (end == len(lines) and lines[-1].count('"') % 2)
                 if may_be_open and not is_closed(lines[start:end], self.delimiter):
                     if end < len(lines):
@@ -117,6 +140,7 @@ class BlockParser:
         missing = self.width - len(row)
         self.padding += max(missing, 0)
         check_expanded(8 * self.padding, self.limits)
+        self.limits.memory.add(kept=_NOTED_LINE_BYTES + 12 * max(missing, 0))
         is_prose = missing >= len(row) and not any(map(is_number, row))
         if is_prose or (row[0].startswith("#") and not row[0][1:2].isalnum()):
             return [self.delimiter.join(row), *[None] * (self.width - 1)]
@@ -133,6 +157,24 @@ class BlockParser:
                 f"Put quotes around a cell that holds {self.delimiter!r}, or set 'delimiter'."
             )
         return row[: self.width]
+
+
+def _read_csv(
+    content: Numbers, width: int, delimiter: str, has_quotes: bool, skips_empty_lines: bool = True
+) -> pa.Table | None:
+    names = [f"f{place}" for place in range(width)]
+    batch_bytes = max(2**19, width * _BYTES_PER_COLUMN_OF_A_BATCH)
+    try:
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=batch_bytes, use_threads=len(content) > batch_bytes),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter, newlines_in_values=has_quotes, ignore_empty_lines=skips_empty_lines
+            ),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+        )
+    except pa.ArrowInvalid:
+        return None
 
 
 def _joined(blocks: Iterator[bytes], least: int) -> Iterator[bytes]:

@@ -2,12 +2,15 @@
 
 import csv
 import io
+from dataclasses import replace
 from itertools import chain, islice, pairwise
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from kmeansd.errors import BadInputError
 from kmeansd.inputs.body import CURL_HINT, Buffer, check_width
+from kmeansd.inputs.columns.cells import bytes_of
 from kmeansd.inputs.columns.spelling import is_number
 from kmeansd.inputs.formats.blocks import BlockParser
 from kmeansd.inputs.formats.dialect import (
@@ -20,40 +23,44 @@ from kmeansd.inputs.formats.dialect import (
 )
 from kmeansd.inputs.formats.header import TOP_ROWS, Top, read_top
 from kmeansd.inputs.formats.layout import tidy
-from kmeansd.inputs.formats.text import encoding_of, utf8_blocks
-from kmeansd.inputs.source import Table
+from kmeansd.inputs.formats.text import encoding_of, has_bom, text_memory, utf8_blocks
+from kmeansd.inputs.source import COLUMN_BYTES, Table
 from kmeansd.limits import Limits
 from kmeansd.options import Options
 from kmeansd_kernels.watch import Watch
 
 _WORTH_TRIMMING_MEMORY = 2**25
+_TOP_GROWTH = 10  # from cells in Arrow to cells in Python
 _TOP_BYTES, _FEWEST_TOP_LINES = 2**18, 30
 
 
 def read_delimited(body: Buffer, options: Options, limits: Limits, watch: Watch) -> Table:
-    encoding = options.encoding or encoding_of(body)
-    blocks = utf8_blocks(body, encoding)
+    encoding = options.encoding or encoding_of(body, watch)
+    blocks = utf8_blocks(body, encoding, limits)
     first = next(blocks, b"")
     if b"\n" not in first and b"\r" not in first and first.strip() and options.header is not False:
         raise BadInputError(f"The text is a single line. {CURL_HINT} If it is one row of data, set header=false.")
     lines = _top_lines(first)
     long_lines = (line for line in lines if len(line) >= limits.columns)
     check_width(max((line.count(mark) + 1 for line in long_lines for mark in "\t;|, "), default=0), limits)
+    top_text = "".join(lines).encode()
+    limits.memory.add(scratch=_TOP_GROWTH * text_memory(top_text, b",;\t| "))
     hint = hinted_delimiter(lines[0]) if lines else None
     skipped = int(hint is not None)
-    delimiter = options.delimiter or hint or find_delimiter(lines)
+    delimiter = options.delimiter or hint or find_delimiter(lines, watch)
     top, top_lines = _top_of(lines[skipped:], delimiter, options.header)
     skipped += top_lines
+    limits.memory.add(kept=COLUMN_BYTES * top.width)
     parser = BlockParser(delimiter, top.width, limits, lines_read=skipped)
     start = sum(len(line.encode()) for line in lines[:skipped])
     grid = pa.concat_tables(parser.parse(chain([first[start:]], blocks), watch))
     warnings = top.warnings + parser.warnings()
     if not options.encoding and not encoding.startswith("utf"):
         warnings.append(f"The file is not UTF-8, and was read as {encoding}. If its text looks wrong, set 'encoding'.")
-    table = tidy(grid, top, warnings, None if delimiter == ONE_COLUMN else delimiter)
+    table = tidy(grid, top, warnings, limits, watch, None if delimiter == ONE_COLUMN else delimiter)
     if len(body) > _WORTH_TRIMMING_MEMORY:
         pa.default_memory_pool().release_unused()
-    return table
+    return replace(table, has_bom=has_bom(body))
 
 
 def unwrapped(table: Table, options: Options, limits: Limits, watch: Watch) -> Table:
@@ -61,11 +68,16 @@ def unwrapped(table: Table, options: Options, limits: Limits, watch: Watch) -> T
     if len(table.names) > 1 or not table.headings:
         return table
     heading, cells = table.headings[0], table.cells[0].fill_null("")
-    delimiter = options.delimiter or find_delimiter([heading, *cells[:TOP_ROWS].to_pylist()])
+    delimiter = options.delimiter or find_delimiter([heading, *cells[:TOP_ROWS].to_pylist()], watch)
     if delimiter == " " or delimiter not in heading:
         return table
-    text = "\n".join([heading, *cells.to_pylist(), ""])
-    return read_delimited(text.encode(), options.model_copy(update={"encoding": "utf-8"}), limits, watch)
+    limits.memory.add(kept=2 * cells.nbytes)
+    text = bytearray(f"{heading}\n".encode())
+    for chunk in cells.chunks:
+        watch.check()
+        text += bytes_of(pc.binary_join_element_wise(chunk, "", "\n"))[0].data
+    split = read_delimited(text, options.model_copy(update={"encoding": "utf-8"}), limits, watch)
+    return replace(split, has_bom=table.has_bom)
 
 
 def _top_lines(block: bytes) -> list[str]:

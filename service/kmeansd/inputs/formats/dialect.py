@@ -9,6 +9,7 @@ from itertools import islice
 
 from kmeansd.errors import BadInputError
 from kmeansd.inputs.columns.spelling import is_number
+from kmeansd_kernels.watch import Watch
 
 ONE_COLUMN = "\x1f"  # a delimiter that no text holds
 _CANDIDATES = ("\t", ";", "|", ",", " ")
@@ -44,10 +45,10 @@ def hinted_delimiter(line: str) -> str | None:
     return hint[1] if hint and hint[1] in _CANDIDATES else None
 
 
-def find_delimiter(lines: list[str]) -> str:
+def find_delimiter(lines: list[str], watch: Watch) -> str:
     """The one that gives rows of one length, with the most text in whole numbers: "1,5;2,3" splits at the semicolon."""
     lines = [line for line in lines if line.strip()]
-    scores = {mark: _score(lines, mark) for mark in _CANDIDATES if any(mark in line for line in lines)}
+    scores = {mark: _score(lines, mark, watch) for mark in _CANDIDATES if any(mark in line for line in lines)}
     best = max(scores, key=scores.__getitem__, default=None)
     if best is None or not scores[best]:
         return ONE_COLUMN
@@ -63,7 +64,8 @@ def _is_one_column(lines: list[str], mark: str) -> bool:
     return sum(map(is_number, rest)) >= 0.9 * len(rest)
 
 
-def _score(lines: list[str], delimiter: str) -> float:
+def _score(lines: list[str], delimiter: str, watch: Watch) -> float:
+    watch.check()
     rows: list[list[str]] = []
     with suppress(csv.Error):  # the reader will name the line
         rows.extend(row for row, _ in split_lines(lines, delimiter))

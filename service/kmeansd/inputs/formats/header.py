@@ -17,6 +17,7 @@ _ROWS_JUDGED = 30
 _TITLE_ROWS = 10
 _YEARS = frozenset(range(1800, 2101))
 _RULE = re.compile(r"[-:= ]{2,}")
+_IMPORT_ID = re.compile(r"""\s*\{\s*["']ImportId["']""")
 _PLAIN = re.compile(r"-?[0-9]{1,15}(?:\.[0-9]+)?")
 
 Row = list[str]
@@ -42,7 +43,7 @@ def read_top(rows: list[Row], header: bool | None) -> Top:
     warnings = []
     if skipped := start - (headings is not None):
         warnings.append(f"Skipped {counted(skipped, 'row')} of titles, notes or units above the data.")
-    if heading_at is not None and start > heading_at + 1:
+    if heading_at is not None and start > heading_at + 1 and not _is_import_ids(rows[places[start - 1]]):
         headings = _with_subheadings(rows[places[heading_at]], rows[places[heading_at + 1]])
     if header is None and heading_at is not None and judge.is_data(rows[places[heading_at]]):
         warnings.append(
@@ -68,6 +69,11 @@ def read_top(rows: list[Row], header: bool | None) -> Top:
 
 def _filled(row: Row) -> int:
     return sum(map(bool, map(str.strip, row)))
+
+
+def _is_import_ids(row: Row) -> bool:
+    """A survey's export has a row of names, then one of questions, then this one."""
+    return sum(bool(_IMPORT_ID.match(cell)) for cell in row) * 2 > _filled(row)
 
 
 def _with_subheadings(headings: Row, below: Row) -> Row:
@@ -138,6 +144,9 @@ class _Judge:
         top = next((place for place, row in enumerate(rows) if not self.is_title(row)), 0)
         if header is False:
             return None, top
+        for place in range(top + 1, min(top + _TITLE_ROWS, len(rows))):
+            if _is_import_ids(rows[place]):
+                return max(top, place - 2), place + 1
         first_data = next((place for place, row in enumerate(rows) if self.is_data(row)), top + 1)
         named = [place for place in range(top, first_data) if self._can_name(rows[place])]
         if named := named or self._under_numeric_titles():

@@ -1,21 +1,24 @@
 """JSON bodies: an array, JSON Lines, or an object with `data` beside the options."""
 
 import re
+from codecs import BOM_UTF8
 from dataclasses import dataclass
 from typing import Any
 
 import orjson
 
 from kmeansd.errors import BadInputError, TooLargeError
-from kmeansd.inputs.body import Buffer
+from kmeansd.inputs.body import Buffer, slices
 from kmeansd.inputs.formats.json_matrix import read_numbers
-from kmeansd.inputs.formats.json_records import RecordReader, check_nesting
+from kmeansd.inputs.formats.json_records import RecordReader, check_nesting, parsed_size
+from kmeansd.inputs.formats.text import in_whole_lines
 from kmeansd.inputs.source import Matrix, Source, Table
 from kmeansd.limits import Limits
 from kmeansd.options import NAMES
 from kmeansd_kernels.watch import Watch
 
 _LARGEST_WHOLE = 64 * 2**20  # bytes of an object, other than its rows and weights, which are parsed in one go
+_LINES_BYTES = 2**16
 _ROWS_KEY = re.compile(rb'"(data|weights)"\s*:\s*(?=\[)')
 _RECORDS = re.compile(rb"\[\s*\{")
 _LINES_OF_NUMBERS = re.compile(rb"\[[^\[\]{\n]*+\]\s*+\[")
@@ -38,12 +41,22 @@ class JsonReader:
                 return self._records(start, in_array=False)[0], {}
             return self._object(start)
         if _LINES_OF_NUMBERS.match(body, start):
-            rows = b",".join(line for line in body[start:].splitlines() if line.strip())
-            return JsonReader(b"[" + rows + b"]", self.limits, self.watch).read(0)
+            return JsonReader(self._lines_as_array(), self.limits, self.watch).read(0)
         source, end = self._array(start)
         if not _END.match(body, end):
             raise BadInputError(f"Invalid JSON: there is more after the array, at byte {end:,}.")
         return source, {}
+
+    def _lines_as_array(self) -> bytearray:
+        self.limits.memory.add(kept=len(self.body) * 9 // 8)  # a bytearray grows by an eighth
+        array = bytearray(b"[")
+        for number, block in enumerate(in_whole_lines(slices(self.body, _LINES_BYTES), self.limits)):
+            self.watch.check()
+            lines = (block if number else block.removeprefix(BOM_UTF8)).splitlines()
+            if rows := b",".join(filter(bytes.strip, lines)):
+                array += rows + b","
+        array[-1:] = b"]"
+        return array
 
     def _array(self, start: int) -> tuple[Source, int]:
         if _RECORDS.match(self.body, start):
@@ -57,6 +70,7 @@ class JsonReader:
         arrays: dict[str, Any] = {}
         while key := _ROWS_KEY.search(body, position, position + _LARGEST_WHOLE):
             name, before = key[1].decode(), b"".join((rest, body[position : key.end()], b"0"))
+            self.limits.memory.add(scratch=parsed_size(before))
             if name in arrays or not _is_json(before + b"}"):
                 break  # the key is within another value
             rest = before
@@ -68,7 +82,9 @@ class JsonReader:
             raise TooLargeError(
                 f"Beside a list of rows, an object may hold {_LARGEST_WHOLE:,} bytes. Send 'data' as rows."
             )
+        self.limits.memory.add(scratch=3 * (len(body) - position))
         rest += body[position:]
+        self.limits.memory.add(kept=parsed_size(rest))
         check_nesting(rest, self.limits)
         try:
             fields: dict[str, Any] = orjson.loads(rest) | arrays
@@ -94,13 +110,13 @@ class JsonReader:
             raise BadInputError("'data' must be a list of numbers, rows or records, or an object of columns.")
         from kmeansd.inputs.formats.records import from_object
 
-        return from_object(data, self.limits), fields
+        return from_object(data, self.limits, self.watch), fields
 
     def _records(self, start: int, in_array: bool) -> tuple[Table, int]:
         from kmeansd.inputs.formats.records import from_records
 
         reader = RecordReader(self.body, start, in_array, self.limits, self.watch)
-        return from_records(reader.records(), self.limits), reader.end
+        return from_records(reader.records(), self.limits, self.watch), reader.end
 
 
 def _is_json(text: bytes) -> bool:

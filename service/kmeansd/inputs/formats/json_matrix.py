@@ -17,6 +17,7 @@ from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.watch import Watch
 
 _PIECE_BYTES = 256 * 1024
+_PIECE_GROWTH = 24  # simdjson's index and tape, and the floats, for numbers of one digit
 _NUMBERS_AND_SPACE = b"0123456789+-.eE \t\r\n"
 _FIRST_ROW = re.compile(rb"\[\s*(\[[^\[\]]*)?")
 _TOKEN = re.compile(rb'[\[\],"{}]|[^\[\],"{}\s]{1,2000}')
@@ -30,17 +31,20 @@ _local = threading.local()
 def read_numbers(body: Buffer, start: int, name: str, limits: Limits, watch: Watch) -> tuple[Floats, int]:
     """The array whose bracket is at `start`, and where it ends."""
     opening = _FIRST_ROW.match(body, start)
+    limits.memory.add(scratch=opening.end() - start if opening else 0)
     first_row = opening and opening[1]
     width = first_row.count(b",") + 1 if first_row else None
     check_width(width or 1, limits)
     values, position, rows = bytearray(), start + 1, 0
     while True:
         end, is_last = _piece_end(body, position, nested=width is not None)
+        limits.memory.add(scratch=_PIECE_GROWTH * (end - position))
         numbers = _parse(b"".join((b"[", body[position:end], b"]")), width)
         if numbers is None:
             _raise_first_fault(body, position, name, rows, width)
         if is_last and not rows:
             break
+        limits.memory.add(kept=numbers.nbytes * 9 // 8)  # a bytearray grows by an eighth
         values += numbers.data
         if is_last:
             numbers = np.frombuffer(values)

@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 import orjson
 
-from kmeansd.errors import BadInputError
+from kmeansd.errors import BadInputError, KmeansdError
 from kmeansd.inputs.body import Buffer
 from kmeansd.limits import Limits
 from kmeansd_kernels.watch import Watch
 
+BATCH_ROWS = 512
 _PIECE_LENGTH = 2**17
+_FIRST_WINDOW, _LONGEST_WORD = 2**11, 16
+_MARK_BYTES = 80  # what Python's objects and the parser take for each comma, colon and opening bracket, as measured
+_NO_MARKS = bytes(byte for byte in range(256) if byte not in b",:[{")
 _LAST_GAP_IN_ARRAY = re.compile(r".*\}(\s*+,\s*+)\{", re.DOTALL)
 _LAST_GAP_IN_LINES = re.compile(r".*\}([ \t\r]*+\n\s*+)\{", re.DOTALL)
 _SPACE = re.compile(r"\s*")
@@ -26,6 +30,11 @@ _decode = json.JSONDecoder().raw_decode
 
 class RecordReader:
     def __init__(self, body: Buffer, start: int, in_array: bool, limits: Limits, watch: Watch) -> None:
+        # One letter beyond Latin-1 widens the whole string.
+        highest = int(np.frombuffer(body, np.uint8)[start:].max(initial=0))
+        limits.memory.add(
+            kept=len(body) * (1 if highest < 0x80 else 2 if highest < 0xC4 else 3 if highest < 0xF0 else 5)
+        )
         try:
             self._text = str(memoryview(body)[start:], "utf-8")
         except UnicodeError:
@@ -62,19 +71,47 @@ class RecordReader:
         if _LONG_INTEGER in piece.translate(_DIGIT_SHAPES) or not (self._in_array or len(records) == len(lines)):
             return None
         check_nesting(piece, self._limits, len(records))
+        self._claim_batch(piece, len(records))
         return records
+
+    def _claim_batch(self, text: bytes, records: int) -> None:
+        """For a batch of records like these, which are all Python's objects at once."""
+        times = min(BATCH_ROWS / records, (len(self._text) + 1) / len(text))
+        self._limits.memory.add(scratch=int(parsed_size(text) * times) if times > 1 else _MARK_BYTES * len(text) // 2)
+
+    def _decode_at(self, start: int) -> tuple[Any, int]:
+        """In a window that grows, since a record's length is not known until it has been parsed."""
+        length = _FIRST_WINDOW
+        while True:
+            window = self._text[start : start + length]
+            if length > _PIECE_LENGTH:
+                self._watch.check()
+                self._limits.memory.add(scratch=parsed_size(window.encode()))
+            try:
+                record, end = _decode(window)
+            except json.JSONDecodeError as error:
+                is_cut = error.pos > length - _LONGEST_WORD or error.msg.startswith("Unterminated string")
+                if not is_cut or len(window) < length:
+                    raise
+                length *= 2
+            else:
+                return record, start + end
 
     def _next_record(self) -> Any:
         """NaN, which Python writes, is a blank."""
         start = self._after_space(self._position)
         try:
-            record, end = _decode(self._text, start)
+            record, end = self._decode_at(start)
+        except KmeansdError:
+            raise
         except RecursionError:
             raise _too_deep(self._limits) from None
         except ValueError as error:
             cause = getattr(error, "msg", "a number is too long").removesuffix(" at")
             raise BadInputError(f"Invalid or truncated JSON in row {self._rows}: {cause}.") from None
-        check_nesting(self._text[start:end].encode(), self._limits)
+        check_nesting(text := self._text[start:end].encode(), self._limits)
+        if len(text) > _FIRST_WINDOW:
+            self._claim_batch(text, 1)
         mark = self._text[(end := self._after_space(end)) : end + 1]
         self._has_ended = mark == ("]" if self._in_array else "")
         if self._in_array and not self._has_ended and mark != ",":
@@ -84,6 +121,11 @@ class RecordReader:
 
     def _after_space(self, position: int) -> int:
         return _SPACE.match(self._text, position).end()  # type: ignore[union-attr]
+
+
+def parsed_size(text: bytes) -> int:
+    """About the most memory that parsing it into Python's objects takes."""
+    return 2 * len(text) + _MARK_BYTES * len(text.translate(None, _NO_MARKS))
 
 
 def check_nesting(text: bytes, limits: Limits, values: int = 1) -> None:

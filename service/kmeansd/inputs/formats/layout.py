@@ -10,63 +10,83 @@ import pyarrow.compute as pc
 from kmeansd.errors import BadInputError, counted, quoted
 from kmeansd.inputs.columns.cells import take_rows
 from kmeansd.inputs.columns.names import unique_names
-from kmeansd.inputs.columns.parallel import map_batches
+from kmeansd.inputs.columns.parallel import map_batches, threads_for
 from kmeansd.inputs.columns.spelling import is_blank, is_number
 from kmeansd.inputs.formats.header import NO_ROWS, Top
-from kmeansd.inputs.formats.totals import drop_totals
+from kmeansd.inputs.formats.totals import drop_totals, rows_from_the_end
 from kmeansd.inputs.source import Table
+from kmeansd.limits import Limits
 from kmeansd_kernels.arrays import Indices, Numbers
+from kmeansd_kernels.watch import Watch
 
 _NAMED = 3
 _FOOTER_ROWS = 8
 _HEADINGS_JUDGED = 100
+_SEARCHED_ROWS, _BYTES_PER_SEARCHED_ROW = 2**16, 60  # on each thread
+_BYTES_PER_SPARSE_ROW = 150  # the arrays of _drop_notes, and a string
 
 
-def tidy(grid: pa.Table, top: Top, warnings: list[str], delimiter: str | None = None) -> Table:
+def tidy(
+    grid: pa.Table, top: Top, warnings: list[str], limits: Limits, watch: Watch, delimiter: str | None = None
+) -> Table:
     """`grid` holds strings. A row that the reader knows to be blank or a note has a null in its last cell."""
     if not grid.num_rows:
         raise BadInputError(NO_ROWS)
+    searched = min(grid.num_rows, threads_for(*grid.shape) * _SEARCHED_ROWS)
+    limits.memory.add(kept=_BYTES_PER_SEARCHED_ROW * searched + grid.num_rows)
     headings = top.headings
     kept = np.ones(grid.num_rows, bool)
-    repeats = _repeated_headers(grid, headings) if headings else np.empty(0, np.int64)
+    repeats = _repeated_headers(grid, headings, watch) if headings else np.empty(0, np.int64)
     kept[repeats] = False
     if len(repeats):
         warnings.append(f"Skipped {counted(len(repeats), 'repeat')} of the header.")
-    if notes := _drop_notes(grid, kept) + _drop_footer(grid, kept) + drop_totals(grid, kept):
+    if notes := _drop_notes(grid, kept, limits, watch) + _drop_footer(grid, kept) + drop_totals(grid, kept):
         shown = ", ".join(map(quoted, notes[:_NAMED]))
         warnings.append(f"Skipped {counted(len(notes), 'row')} of titles, notes or totals: {shown}.")
     if not kept.any():
         raise BadInputError(NO_ROWS)
     width = grid.num_columns
     while width > 1 and not (headings and headings[width - 1].strip()) and not _is_filled(grid[width - 1]).any():
+        watch.check()
         width -= 1
-    cells = take_rows(grid.select(range(width)), np.flatnonzero(kept))
+    cells = grid.select(range(width))
+    if not kept.all():
+        limits.memory.add(kept=_bytes_of_broken_batches(cells, kept) + 8 * len(kept))
+        cells = take_rows(cells, np.flatnonzero(kept), watch)
     headings = headings and headings[:width]
     names = unique_names(headings or [""] * width)
     return Table(cells.rename_columns(names), headings, delimiter, warnings=tuple(warnings))
+
+
+def _bytes_of_broken_batches(cells: pa.Table, kept: Numbers) -> int:
+    """A batch that loses a row is copied."""
+    return sum(map_batches(lambda start, batch: 0 if kept[start : start + len(batch)].all() else batch.nbytes, cells))
 
 
 def _is_filled(cells: pa.ChunkedArray) -> Numbers:
     return np.asarray(pc.binary_length(pc.ascii_trim_whitespace(cells)).fill_null(0)) > 0
 
 
-def _rows_where(grid: pa.Table, misses: Callable[[int, pa.Array], Numbers], allowed: int) -> tuple[Indices, Numbers]:
+def _rows_where(
+    grid: pa.Table, misses: Callable[[int, pa.Array], Numbers], allowed: int, watch: Watch
+) -> tuple[Indices, Numbers]:
     """The rows with at most `allowed` misses, and their misses. Nearly all rows drop out in the first few columns."""
 
     def search(start: int, batch: pa.RecordBatch) -> tuple[Indices, Numbers]:
         rows, missed = np.arange(batch.num_rows), np.zeros(batch.num_rows, np.uint8)
         for place in range(batch.num_columns):
+            watch.check()
             missed += misses(place, batch[place] if len(rows) == batch.num_rows else batch[place].take(rows))
             rows, missed = rows[missed <= allowed], missed[missed <= allowed]
             if not len(rows):
                 break
         return start + rows, missed
 
-    rows, missed = zip(*map_batches(search, grid), strict=True)
+    rows, missed = zip(*map_batches(search, grid, _SEARCHED_ROWS), strict=True)
     return np.concatenate(rows), np.concatenate(missed)
 
 
-def _repeated_headers(grid: pa.Table, headings: list[str]) -> Indices:
+def _repeated_headers(grid: pa.Table, headings: list[str], watch: Watch) -> Indices:
     """In any letter case, and with a name or two changed."""
     words = sum(not is_number(heading) and not is_blank(heading) for heading in headings[:_HEADINGS_JUDGED])
     if not words:
@@ -76,15 +96,16 @@ def _repeated_headers(grid: pa.Table, headings: list[str]) -> Indices:
         trimmed = pc.ascii_lower(pc.utf8_trim(cells, " \t\ufeff")).fill_null("")
         return np.asarray(pc.not_equal(trimmed, pc.ascii_lower(headings[place].strip(" \t"))))
 
-    return _rows_where(grid, differs, min(words // 4, 2))[0]
+    return _rows_where(grid, differs, min(words // 4, 2), watch)[0]
 
 
-def _drop_notes(grid: pa.Table, kept: Numbers) -> list[str]:
+def _drop_notes(grid: pa.Table, kept: Numbers, limits: Limits, watch: Watch) -> list[str]:
     """Clears `kept` for notes and for the empty rows around them. A lone empty row amid the data stays, as data."""
-    rows, filled = _rows_where(grid, lambda _, cells: _is_filled(cells), 1 if grid.num_columns > 1 else 0)
+    rows, filled = _rows_where(grid, lambda _, cells: _is_filled(cells), 1 if grid.num_columns > 1 else 0, watch)
     if not len(rows):
         return []
-    sparse = take_rows(grid, rows)
+    limits.memory.add(scratch=len(rows) * (_BYTES_PER_SPARSE_ROW + 3 * grid.nbytes // grid.num_rows))
+    sparse = take_rows(grid, rows, watch)
     texts = pc.utf8_trim_whitespace(pc.binary_join_element_wise(*sparse.columns, "", null_handling="replace"))
     is_marked = np.asarray(sparse.columns[-1].is_null())
     has_words = np.asarray(pc.match_substring_regex(texts, r"\pL.*\s|^[#`(]|^[-=_*]{3}"))
@@ -103,7 +124,7 @@ def _drop_notes(grid: pa.Table, kept: Numbers) -> list[str]:
 def _drop_footer(grid: pa.Table, kept: Numbers) -> list[str]:
     """Pairs such as "Exported by,Ann" that follow an empty row, at the end of a wider table."""
     notes: list[str] = []
-    for row in np.flatnonzero(kept)[:1:-1][:_FOOTER_ROWS].tolist() if grid.num_columns > 3 else ():
+    for row in islice(rows_from_the_end(kept), _FOOTER_ROWS) if grid.num_columns > 3 else ():
         cells = list(islice(filter(None, ((column[row].as_py() or "").strip() for column in grid.columns)), 3))
         if not cells and notes:
             kept[row:] = False

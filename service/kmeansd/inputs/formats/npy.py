@@ -11,6 +11,7 @@ from numpy.lib import format as npy_format
 from kmeansd.errors import BadInputError
 from kmeansd.inputs.body import CURL_HINT, Buffer
 from kmeansd.inputs.source import Matrix
+from kmeansd.limits import DEFAULT_LIMITS, Limits
 
 _LONGEST_HEADER = 16_384
 
@@ -22,7 +23,7 @@ def npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     return header.getvalue()
 
 
-def read_npy(body: Buffer) -> Matrix:
+def read_npy(body: Buffer, limits: Limits = DEFAULT_LIMITS) -> Matrix:
     head = io.BytesIO(body[:_LONGEST_HEADER])
     try:
         major, _ = npy_format.read_magic(head)
@@ -41,4 +42,6 @@ def read_npy(body: Buffer) -> Matrix:
     if promised != held:
         cause = "is truncated" if held < promised else "has more than one array, or is damaged"
         raise BadInputError(f"The NPY file {cause}: it has {held:,} bytes of values, not {promised:,}. {CURL_HINT}")
+    if not dtype.isnative or dtype.itemsize > 8:
+        limits.memory.add(kept=count * min(dtype.itemsize, 8))  # it is converted
     return Matrix.of(np.frombuffer(body, dtype, count, start).reshape(shape, order="F" if fortran_order else "C"))

@@ -19,6 +19,8 @@ from kmeansd_kernels.watch import Watch
 
 LEAST_VALUES = 1 << 23
 _BATCH_VALUES = 1 << 20
+_BATCH_BYTES = 40 * _BATCH_VALUES  # values, their levels, and copies
+_BYTES_PER_VECTOR = 40  # its length and offset, and copies
 _MOST_IN_A_LIST = 2**31 - 1
 
 
@@ -35,19 +37,11 @@ def spilled_columns(file: ParquetFile) -> dict[str, list[ColumnChunkMetaData]]:
     return found
 
 
-def spilled_bytes(body: Buffer) -> int:
-    """How much of a Parquet file takes next to no memory to read. Reading it is what reports damage."""
-    try:
-        columns = spilled_columns(ParquetFile(pa.BufferReader(body)))
-    except (pa.ArrowException, OSError, UnicodeError):
-        return 0
-    return min(sum(chunk.total_compressed_size for chunks in columns.values() for chunk in chunks), len(body))
-
-
 def spill(file: ParquetFile, name: str, chunks: list[ColumnChunkMetaData], limits: Limits, watch: Watch) -> pa.Array:
     """The column in one piece, so that its values are a matrix as they lie."""
     kind = file.schema_arrow.field(name).type
     values = sum(chunk.num_values for chunk in chunks)
+    limits.memory.add(kept=_BYTES_PER_VECTOR * file.metadata.num_rows, scratch=_BATCH_BYTES)
     batches = file.iter_batches(max(1, _BATCH_VALUES * file.metadata.num_rows // values), columns=[name])
     try:
         content, lengths = _written((batch.column(name) for batch in batches), name, limits, watch)

@@ -1,6 +1,8 @@
 """Rows that sum up a table. One of them would win a cluster of its own, and squash every other row together."""
 
 import re
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -35,10 +37,15 @@ def drop_totals(grid: pa.Table, kept: Numbers) -> list[str]:
     return labels
 
 
+def rows_from_the_end(kept: Numbers) -> Iterator[int]:
+    """Those that are kept, short of the first two."""
+    return islice((row for row in reversed(range(len(kept))) if kept[row]), max(np.count_nonzero(kept) - 2, 0))
+
+
 def _drop_closing_totals(grid: pa.Table, kept: Numbers) -> list[str]:
     """With the empty rows above them."""
     labels: list[str] = []
-    for row in map(int, np.flatnonzero(kept)[:1:-1]):
+    for row in rows_from_the_end(kept):
         if cells := _filled_cells(grid, row):
             place, label = cells[0]
             if not _LABEL.fullmatch(label.lower()) or pc.sum(pc.equal(grid[place], grid[place][row])).as_py() > 1:

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any
+from xml.etree.ElementTree import ParseError
 
 import numpy as np
 import pyarrow as pa
@@ -17,28 +18,62 @@ from kmeansd.errors import BadInputError, BadOptionError, UnsupportedFormatError
 from kmeansd.inputs.body import CURL_HINT, Buffer
 from kmeansd.inputs.columns.cells import NO_TEXT
 from kmeansd.inputs.columns.spelling import is_number
-from kmeansd.inputs.formats.header import TOP_ROWS, read_top
+from kmeansd.inputs.formats.header import TOP_ROWS, Top, read_top
 from kmeansd.inputs.formats.layout import tidy
 from kmeansd.inputs.formats.workbook_size import check_size
-from kmeansd.inputs.source import Table
+from kmeansd.inputs.formats.workbook_xml import first_formula_without_value, with_vast_times_as_errors
+from kmeansd.inputs.source import CHUNK_BYTES, COLUMN_BYTES, Table
 from kmeansd.limits import Limits
 from kmeansd.options import Options
 from kmeansd_kernels.watch import Watch
 
 _BATCH_CELLS = 200_000
+_BYTES_PER_BATCH_CELL = 200  # as an object in two batches, as text, and in arrays
 _SHEETS_NAMED = 10
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError, KeyError, ParseError, CalamineError)
 
 
 def read_workbook(body: Buffer, options: Options, limits: Limits, watch: Watch) -> Table:
+    limits.memory.add(kept=3 * len(body))  # our copy, and calamine's as it grows
     content = bytes(body)
     try:
         archive = zipfile.ZipFile(io.BytesIO(content))
-        _check_kind(archive.namelist())
+        _check_kind(archive)
         check_size(archive, limits, watch)
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheet = _named_sheet(book, options.sheet) if options.sheet else _first_sheet_of_numbers(book)
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, OSError, CalamineError):
+        try:
+            return _read_sheet(content, archive, options, limits, watch)
+        except BaseException as error:
+            # A panic in Rust has no class that can be imported.
+            if not isinstance(error, OverflowError) and type(error).__name__ != "PanicException":
+                raise
+        return _read_sheet(with_vast_times_as_errors(archive, limits, watch), archive, options, limits, watch)
+    except _DAMAGE:
         raise BadInputError(f"The XLSX file is truncated or damaged. {CURL_HINT}") from None
+
+
+def _read_sheet(content: bytes, archive: zipfile.ZipFile, options: Options, limits: Limits, watch: Watch) -> Table:
+    book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+    sheet = _named_sheet(book, options.sheet) if options.sheet else _first_sheet_of_numbers(book, limits, watch)
+    warnings = []
+    if place := first_formula_without_value(archive, sheet.name, limits, watch):
+        warnings.append(
+            f"Formulas with no stored value, from cell {place} on, were read as blanks. "
+            "Open the workbook in a spreadsheet and save it, so that they are worked out."
+        )
+    try:
+        top, grid = _cells_of(sheet, options, limits, watch)
+    except BadInputError as error:
+        raise type(error)(" ".join([str(error), *warnings])) from None
+    warnings += top.warnings
+    if not options.sheet and (others := [name for name in book.sheet_names if name != sheet.name]):
+        skipped = ", ".join(map(quoted, others[:_SHEETS_NAMED]))
+        warnings.append(f"Read the sheet {quoted(sheet.name)} and skipped {skipped}. Choose another with 'sheet'.")
+    return tidy(grid, top, warnings, limits, watch)
+
+
+def _cells_of(sheet: CalamineSheet, options: Options, limits: Limits, watch: Watch) -> tuple[Top, pa.Table]:
+    _claim_rows(sheet, max(TOP_ROWS, _BATCH_CELLS // max(sheet.width, 1)), limits)
+    limits.memory.add(kept=COLUMN_BYTES * sheet.width)
     rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True) if sheet.height else iter(())
     batch = list(islice(rows, TOP_ROWS))
     top = read_top([list(map(_as_text, row)) for row in batch], options.header)
@@ -46,12 +81,13 @@ def read_workbook(body: Buffer, options: Options, limits: Limits, watch: Watch) 
     while batch:
         watch.check()
         grids.append(_grid_of(batch))
+        limits.memory.add(kept=grids[-1].nbytes + CHUNK_BYTES * top.width)
         batch = list(islice(rows, 1 + _BATCH_CELLS // top.width))
-    warnings = top.warnings
-    if not options.sheet and (others := [name for name in book.sheet_names if name != sheet.name]):
-        skipped = ", ".join(map(quoted, others[:_SHEETS_NAMED]))
-        warnings.append(f"Read the sheet {quoted(sheet.name)} and skipped {skipped}. Choose another with 'sheet'.")
-    return tidy(pa.concat_tables(grids), top, warnings)
+    return top, pa.concat_tables(grids)
+
+
+def _claim_rows(sheet: CalamineSheet, rows: int, limits: Limits) -> None:
+    limits.memory.add(scratch=_BYTES_PER_BATCH_CELL * min(rows, sheet.height) * sheet.width)
 
 
 def _grid_of(rows: list[list[Any]]) -> pa.Table:
@@ -83,25 +119,35 @@ def _named_sheet(book: CalamineWorkbook, wanted: str) -> CalamineSheet:
     return book.get_sheet_by_name(known[wanted.casefold()], load_merged_cells=False)
 
 
-def _first_sheet_of_numbers(book: CalamineWorkbook) -> CalamineSheet:
+def _first_sheet_of_numbers(book: CalamineWorkbook, limits: Limits, watch: Watch) -> CalamineSheet:
     """Covers and notes often come before the data."""
     best, most_rows = None, -1
     for about in book.sheets_metadata:
         if about.typ == SheetTypeEnum.WorkSheet and about.visible == SheetVisibleEnum.Visible:
+            watch.check()
             sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
+            _claim_rows(sheet, TOP_ROWS, limits)
             rows = sum(any(is_number(_as_text(cell)) for cell in row) for row in sheet.to_python(nrows=TOP_ROWS))
             if rows >= 5 and rows * 2 >= min(sheet.height, TOP_ROWS):
                 return sheet
             if rows > most_rows:
                 best, most_rows = sheet, rows
+            del sheet
     if best is None:
         raise BadInputError("The workbook has no visible sheet. Name a hidden one with 'sheet'.")
     return best
 
 
-def _check_kind(names: list[str]) -> None:
+def _check_kind(archive: zipfile.ZipFile) -> None:
+    names = archive.namelist()
     if "xl/workbook.xml" in names:
         return
+    if "xl/workbook.bin" in names:
+        raise UnsupportedFormatError("The data is an XLSB workbook, which is not supported; save it as XLSX.")
+    if "content.xml" in names and "mimetype" in names:
+        raise UnsupportedFormatError(
+            "The data is ODS, or another OpenDocument file, which is not supported; save it as XLSX."
+        )
     if any(name.endswith(".npy") for name in names):
         raise UnsupportedFormatError("The data is an NPZ file; send one of its arrays as NPY.")
     raise UnsupportedFormatError("The data is a ZIP archive, but no XLSX workbook; send the file that it holds.")

@@ -2,6 +2,7 @@
 
 import re
 import string
+from array import array
 from collections.abc import Callable, Iterator
 from functools import partial
 from zipfile import ZipFile
@@ -11,8 +12,11 @@ from kmeansd.limits import Limits
 from kmeansd_kernels.watch import Watch
 
 _BYTES_PER_CELL = 32
+_BYTES_PER_FILLED_CELL = 48  # in the list from which the rectangle is filled
+_BYTES_PER_TEXT = 48
+_MARKUP_PER_CELL = 20
 _SCAN_BYTES, _LONGEST_TAG = 2**19, 200
-_LONG_TEXT = 1000
+_LONG_TEXT = 100
 _TEXTS = "xl/sharedStrings.xml"
 _DIGITS, _LETTERS = string.digits.encode(), string.ascii_uppercase.encode()
 # These open with a fixed character, which `re` finds far sooner than a boundary.
@@ -29,17 +33,37 @@ Pieces = Callable[[], Iterator[bytes]]
 def check_size(archive: ZipFile, limits: Limits, watch: Watch) -> None:
     """calamine holds the rectangle around a sheet's cells, and copies a shared text into each cell that uses it."""
     check_expanded(sum(member.file_size for member in archive.infolist()), limits)
-    sizes = [len(text) for text in archive.read(_TEXTS).split(b"</si>")] if _TEXTS in archive.namelist() else [0]
-    has_long_text = max(sizes) > _LONG_TEXT
-    for name in archive.namelist():
-        pieces = partial(_pieces, archive, name, watch)
-        uses = (int(at) for piece in pieces() for at in _SHARED_TEXT.findall(piece)) if has_long_text else ()
-        check_expanded(
-            _cells_in_rectangle(pieces) * _BYTES_PER_CELL + sum(sizes[at % len(sizes)] for at in uses), limits
-        )
+    sizes = _sizes_of_texts(archive, limits, watch)
+    longest, sheets = max(sizes), [0]
+    for member in archive.infolist():
+        pieces = partial(pieces_of, archive, member.filename, watch)
+        cells, filled = _cells_in_rectangle(pieces)
+        uses = (int(at) for piece in pieces() for at in _SHARED_TEXT.findall(piece)) if longest > _LONG_TEXT else ()
+        texts = sum(sizes[at % len(sizes)] for at in uses)
+        check_expanded(cells * _BYTES_PER_CELL + texts, limits)
+        if not filled:  # styles and the like are parsed as they stream by
+            continue
+        texts = texts if longest > _LONG_TEXT else longest * filled
+        own_texts = max(0, member.file_size - _MARKUP_PER_CELL * filled)
+        sheets.append(cells * _BYTES_PER_CELL + filled * _BYTES_PER_FILLED_CELL + texts + own_texts)
+    limits.memory.add(kept=sum(sorted(sheets)[-2:]))  # the best sheet so far is held while the next is judged
 
 
-def _pieces(archive: ZipFile, name: str, watch: Watch) -> Iterator[bytes]:
+def _sizes_of_texts(archive: ZipFile, limits: Limits, watch: Watch) -> "array[int]":
+    sizes = array("q", [0])
+    if _TEXTS in archive.namelist():
+        with archive.open(_TEXTS) as member:
+            while piece := member.read(_SCAN_BYTES):
+                watch.check()
+                piece += member.read(_LONGEST_TAG) if b"<" in piece[-4:] else b""
+                rest, *more = map(len, piece.split(b"</si>"))
+                limits.memory.add(kept=len(piece) + _BYTES_PER_TEXT * len(more))
+                sizes[-1] += rest
+                sizes.extend(more)
+    return sizes
+
+
+def pieces_of(archive: ZipFile, name: str, watch: Watch) -> Iterator[bytes]:
     with archive.open(name) as member:
         piece = b""
         while more := member.read(_SCAN_BYTES):
@@ -47,24 +71,27 @@ def _pieces(archive: ZipFile, name: str, watch: Watch) -> Iterator[bytes]:
             yield (piece := piece[-_LONGEST_TAG:] + more)
 
 
-def _cells_in_rectangle(pieces: Pieces) -> int:
-    corner = 0, 0
+def _cells_in_rectangle(pieces: Pieces) -> tuple[int, int]:
+    """With how many of them are filled."""
+    corner, filled = (0, 0), 0
     for piece in pieces():
         if _UNPLACED_CELL.search(piece) or (b":c" in piece and _UNPLACED_PREFIXED_CELL.search(piece)):
             return _most_cells_without_places(pieces)
-        corner = _widened(corner, _FILLED_PLACE.findall(piece))
-    return corner[0] * corner[1]
+        places = _FILLED_PLACE.findall(piece)
+        corner, filled = _widened(corner, places), filled + len(places)
+    return corner[0] * corner[1], filled
 
 
-def _most_cells_without_places(pieces: Pieces) -> int:
+def _most_cells_without_places(pieces: Pieces) -> tuple[int, int]:
     """A row or cell that names no place follows the one before it, even an empty one."""
-    corner, rows, widest, unfinished = (0, 0), 0, 0, 0
+    corner, rows, widest, unfinished, filled = (0, 0), 0, 0, 0, 0
     for piece in pieces():
         corner = _widened(corner, _ANY_PLACE.findall(piece))
         widths = [len(_CELL.findall(row)) for row in _ROW.split(piece)]
+        filled += sum(widths)
         widths[0] += unfinished
         rows, widest, unfinished = rows + len(widths) - 1, max(widest, *widths), widths[-1]
-    return (corner[0] + rows) * (corner[1] + widest)
+    return (corner[0] + rows) * (corner[1] + widest), filled
 
 
 def _widened(corner: tuple[int, int], places: list[bytes]) -> tuple[int, int]:
