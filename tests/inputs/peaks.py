@@ -90,13 +90,13 @@ BODIES = {
 }
 
 
-def status(name):
-    return 1024 * int(re.search(rf"{name}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+def status(name, process="self"):
+    return 1024 * int(re.search(rf"{name}:\s*(\d+)", Path(f"/proc/{process}/status").read_text())[1])
 
 
-def start_peak():
-    Path("/proc/self/clear_refs").write_text("5")
-    return status("VmRSS")
+def start_peak(process="self"):
+    Path(f"/proc/{process}/clear_refs").write_text("5")
+    return status("VmRSS", process)
 
 
 def measure(path):

@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import pytest
 from PIL import Image
@@ -17,7 +16,7 @@ from kmeansd.errors import BadOptionError, CancelledError
 from kmeansd.inputs.prepare import prepare
 from kmeansd.inputs.store import store_file
 from kmeansd_kernels.watch import Watch
-from tests.inputs.peaks import BODIES, as_parquet, picture, wide_csv
+from tests.inputs.peaks import BODIES, as_parquet, picture, start_peak, status, wide_csv
 from tests.inputs.reading import read, text
 from tests.servers import ROOT, serve
 
@@ -80,11 +79,6 @@ def test_preparing_stops_amid_a_long_column():
         prepare(table, options, watch=CancelledLater(looks=8))
 
 
-def peak_of(server):
-    with open(f"/proc/{server.process.pid}/status") as status:
-        return next(1024 * int(line.split()[1]) for line in status if line.startswith("VmHWM"))
-
-
 @pytest.fixture(scope="module")
 def server():
     with serve(max_memory_bytes="128MiB", workers=0) as server:
@@ -103,13 +97,11 @@ SMALL_BUT_COSTLY = {
 @pytest.mark.parametrize("name", SMALL_BUT_COSTLY)
 def test_a_server_refuses_before_it_passes_its_budget(server, name):
     model = server.http.post("/v1/cluster?k=2&save=true", content=text()).json()["model"]
-    body, idle = SMALL_BUT_COSTLY[name](), psutil.Process(server.process.pid).memory_info().rss
-    with open(f"/proc/{server.process.pid}/clear_refs", "w") as file:
-        file.write("5")
+    body, idle = SMALL_BUT_COSTLY[name](), start_peak(server.process.pid)
     for path in ("/v1/cluster?k=2", f"/v1/models/{model}/predict", "/v1/datasets", "/v1/jobs?k=2"):
         reply = server.http.post(path, content=body)
         assert (reply.status_code, "KMEANSD_MAX_MEMORY_BYTES" in reply.text) == (413, True)
-        assert peak_of(server) - idle < 128 * MIB
+        assert status("VmHWM", server.process.pid) - idle < 128 * MIB
 
 
 def test_a_file_that_fits_is_not_refused_for_its_format(server):

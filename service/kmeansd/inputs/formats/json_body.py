@@ -53,7 +53,7 @@ class JsonReader:
         for number, block in enumerate(in_whole_lines(slices(self.body, _LINES_BYTES), self.limits)):
             self.watch.check()
             lines = (block if number else block.removeprefix(BOM_UTF8)).splitlines()
-            if rows := b",".join(filter(bytes.strip, lines)):
+            if rows := b",".join([line for line in lines if line.strip()]):
                 array += rows + b","
         array[-1:] = b"]"
         return array

@@ -12,7 +12,7 @@ from kmeansd.errors import BadInputError, KmeansdError, TooLargeError
 from kmeansd.inputs.body import CURL_HINT, Buffer
 from kmeansd.inputs.source import Picture
 from kmeansd.limits import Limits
-from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.arrays import Floats, Numbers
 from kmeansd_kernels.watch import Watch
 
 _DAMAGE = (OSError, SyntaxError, ValueError, struct.error)
@@ -74,6 +74,7 @@ def read_picture(body: Buffer, limits: Limits, watch: Watch) -> Picture:
     if alpha is not None and not alpha.any():
         raise BadInputError("Every pixel of the image is transparent.")
     codes, counts = _folded(pixels, alpha, limits, watch)
+    colors: Numbers
     if image.mode.startswith("I"):
         colors = np.repeat(codes[:, None] / 257, 3, axis=1)  # on the scale of 8 bits, with every level kept
     else:

@@ -39,7 +39,7 @@ def drop_totals(grid: pa.Table, kept: Numbers) -> list[str]:
 
 def rows_from_the_end(kept: Numbers) -> Iterator[int]:
     """Those that are kept, short of the first two."""
-    return islice((row for row in reversed(range(len(kept))) if kept[row]), max(np.count_nonzero(kept) - 2, 0))
+    return islice((row for row in reversed(range(len(kept))) if kept[row]), max(int(np.count_nonzero(kept)) - 2, 0))
 
 
 def _drop_closing_totals(grid: pa.Table, kept: Numbers) -> list[str]:
