@@ -14,7 +14,7 @@ from kmeansd.errors import BadInputError, UnsupportedFormatError, kernel_errors_
 from kmeansd.inputs.body import GZIP_MAGIC, SUPPORTED, Buffer, MappedFile, inflate, map_file
 from kmeansd.inputs.formats.json_body import JsonReader
 from kmeansd.inputs.formats.npy import read_npy
-from kmeansd.inputs.formats.text import text_memory
+from kmeansd.inputs.formats.text import text_memory, with_gaps
 from kmeansd.inputs.source import Source, Table
 from kmeansd.limits import DEFAULT_LIMITS, Limits
 from kmeansd.options import Options
@@ -101,7 +101,7 @@ def least_memory_to_read(head: bytes, size: int) -> int:
     """For refusing a long text before it has all arrived. Its first bytes tell how densely the cells lie."""
     if format_of(head)[0] != "text" or not head:
         return 0
-    return text_memory(head) * size // len(head)
+    return with_gaps(text_memory(head)) * size // len(head)
 
 
 def _vector_format(body: Buffer) -> str | None:

@@ -14,7 +14,7 @@ from kmeansd.inputs.body import check_expanded
 from kmeansd.inputs.columns.cells import as_grid
 from kmeansd.inputs.columns.spelling import is_number
 from kmeansd.inputs.formats.dialect import is_closed, split_lines, unclosed_quote
-from kmeansd.inputs.formats.text import text_memory
+from kmeansd.inputs.formats.text import text_memory, with_gaps
 from kmeansd.inputs.source import CHUNK_BYTES
 from kmeansd.limits import Limits
 from kmeansd_kernels.arrays import Indices, Numbers
@@ -46,9 +46,8 @@ class BlockParser:
             watch.check()
             block = unfinished + block
             size = text_memory(block, self.delimiter.encode())
-            # Freed scratch lies between the blocks' cells, where not all of it can be used again.
             self.limits.memory.add(
-                kept=size * 5 // 4 + CHUNK_BYTES * self.width,
+                kept=with_gaps(size) + CHUNK_BYTES * self.width,
                 scratch=_ARROW_GROWTH * size + _COPIES_OF_A_BLOCK * len(block),
             )
             grid, unfinished = self._regular(block) or self._irregular(block, size, watch)
