@@ -41,6 +41,7 @@ __all__ = [
 device_report = devices.report
 _CENTER_VALUES_AT_ONCE, _FEWEST_CENTERS_AT_ONCE = 2**15, 8
 _SMALL_BACKEND_BYTES = 6 * 2**20  # its copies of a small job or of a sample: up to 4.5 MB was measured
+_SEARCH_BYTES_PER_CENTER_VALUE = 48  # up to 36 was measured
 _WAYPOINT_BYTES = 400  # its Python objects
 _COMPILING = "The first start is compiling kernels for this CPU, which takes about a minute. Later starts reuse them."
 
@@ -98,6 +99,8 @@ def memory_needed(count: int, width: int, plan: Plan, itemsize: int = 8) -> int:
     searching = sampled * (width + 8) * (itemsize + 4) + cpu_memory(count, width, min(k, 32), norm)
     if plan.algorithm == "auto" and k >= LEAST_CENTERS:
         searching += 12 * count
+    if plan.algorithm == "auto":  # with few rows for each centre, the search's copies of the centres weigh most
+        searching = max(searching, cpu_memory(sampled, width, k, norm) + _SEARCH_BYTES_PER_CENTER_VALUE * k * width)
     iterating = cpu_memory(count, width, k, norm) + 8 * count * (cosine or plan.distances)
     path = path_memory(width, plan) * min(plan.n_init, 2)  # the best run's is kept too
     small = min(40 * count * (width + 4), _SMALL_BACKEND_BYTES)

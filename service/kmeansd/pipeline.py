@@ -104,8 +104,9 @@ def memory_needed(
     plan = _with_path(plan, options, rows, width, any_output, least_width=1 if isinstance(source, Table) else width)
     shape = _shape(source, rows, width, plan)
     fitting = engine.memory_needed(rows, width, replace(plan, distances=True), itemsize)
-    path = engine.path_memory(width, plan) * (1 + any_output)  # storing it makes a copy
-    return _with_answer(fitting, shape, footprint, options, held=path + 3 * 8 * shape.k * width)
+    path = engine.path_memory(width, plan)
+    needed = _with_answer(fitting, shape, footprint, options, held=path + 3 * 8 * shape.k * width)
+    return needed + path * any_output  # storing the path joins it into one array
 
 
 def memory_to_predict(source: Source, model: Model, options: Options, limits: Limits = DEFAULT_LIMITS) -> int:

@@ -225,6 +225,15 @@ def test_the_claim_covers_a_search_of_narrow_rows(rows, width, k):
     assert peak <= engine.memory_needed(rows, width, plan, values.itemsize)
 
 
+@pytest.mark.parametrize("algorithm", ["auto", "sampled", "online"])
+def test_the_claim_covers_centres_that_rival_the_rows(algorithm):
+    source, options = request(
+        normal(200, 5000), k=100, algorithm=algorithm, max_iter=3, sample_rate=0.3 if algorithm == "sampled" else None
+    )
+    with within(pipeline.memory_needed(source, options)):
+        answer(source, options, Watch())
+
+
 def test_a_plot_needs_no_more_memory_for_a_huge_max_iter():
     needed = [pipeline.memory_needed(*request(normal(99, 2), k=3, max_iter=n, output="plot")) for n in (300, 10**9)]
     assert needed[0] == needed[1]
