@@ -3,8 +3,9 @@
 import numpy as np
 
 from kmeansd_kernels.algorithms.job import Job
-from kmeansd_kernels.algorithms.sampling import distinct_points, farthest_rows, with_gaps
-from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.algorithms.members import distinct_points, nearest_members
+from kmeansd_kernels.algorithms.sampling import farthest_rows, subset_for, with_gaps
+from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.interface import UNIT_ROUNDING, Totals
 from kmeansd_kernels.errors import BadDataError
 
@@ -27,6 +28,23 @@ def assign_all(job: Job, centers: Floats) -> tuple[Floats, Totals]:
         centers[empty[: len(found)]] = found
         if job.plan.empty == "drop" or not len(found):
             centers = np.delete(centers, empty, axis=0)
+        elif not job.rows.has_time():
+            _keep_occupied(job, centers, np.flatnonzero(totals.weights))
+
+
+def _keep_occupied(job: Job, centers: Floats, occupied: Indices) -> None:
+    """Make sure that the new centres leave no other empty, which would take yet another pass to mend.
+
+    A centre that would lose even its nearest row is moved onto that row.
+    """
+    rows = job.rows
+    nearest = nearest_members(rows.labels(), rows.distances(), rows.points.weights)
+    anchors, at_risk = subset_for(rows, nearest, None, len(centers)), np.ones(len(occupied), np.bool_)
+    while True:
+        anchors.assign(centers)
+        if not (lost := at_risk & (anchors.labels() != occupied)).any():
+            return
+        centers[occupied[lost]], at_risk[lost] = rows.take(nearest[lost]), False
 
 
 def _far_points(job: Job, centers: Floats, count: int) -> Floats:
@@ -35,14 +53,14 @@ def _far_points(job: Job, centers: Floats, count: int) -> Floats:
         return centers[:0]
     # Each pick costs a pass, so all but the first are made among a few rows drawn by cost.
     draws = count * _CANDIDATES_PER_CENTER
-    pool = with_gaps(rows, np.append(rows.farthest()[0], rows.draw((np.arange(draws) + 0.5) / draws)), centers)
+    drawn = np.append(rows.farthest()[0], rows.draw((np.arange(draws) + 0.5) / draws))
     beyond = UNIT_ROUNDING**2 if job.spherical else 0.0
-    found = farthest_rows(pool, count, beyond)
+    found = farthest_rows(with_gaps(rows, drawn, centers), count, beyond) if rows.has_time() else centers[:0]
     if len(found) == count or rows.has_time():
         return found
-    gaps = pool.gaps_at(np.arange(pool.points.count))  # the rest all at once, though they may lie close together
+    gaps = rows.gaps_at(drawn)  # The rest are taken all at once, though they may lie close together.
     widest = np.argsort(-gaps, kind="stable")[: np.count_nonzero(gaps > beyond)]
-    return np.vstack([found, distinct_points(pool.take(widest))])[:count]
+    return distinct_points(np.vstack([found, rows.take(drawn[widest])]))[:count]
 
 
 def _twins_made_equal(centers: Floats) -> Floats:

@@ -1,5 +1,6 @@
 """k-medians. Bradley, Mangasarian and Street, "Clustering via concave minimization", 1997."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,8 @@ class ToMedians:
     _labels: Labels
 
     def __call__(self, job: Job, centers: Floats, totals: Totals) -> tuple[Floats, float]:
+        if not job.rows.has_time():
+            return centers, math.inf
         labels, stale = job.rows.labels(), np.ones(len(centers), np.bool_)
         if self._medians.shape == centers.shape:
             stale, changed = (centers != self._medians).any(axis=1), np.flatnonzero(labels != self._labels)

@@ -1,6 +1,7 @@
 """k-medoids: the centres are rows. Large inputs search on a sample, then adjust each medoid on all the rows."""
 
 import math
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -25,8 +26,13 @@ _LEAST_ROWS_PER_MEDOID = 8
 def k_medoids(job: Job, centers: Floats) -> Solution:
     if job.plan.empty == "keep":  # a medoid is a row, so it cannot be kept where there is none
         job = replace(job, plan=replace(job.plan, empty="reseed"))
-    assign_all(job, centers)
+    began = time.monotonic()
+    centers, totals = assign_all(job, centers)
     medoids = _central_rows(job.rows)
+    if not job.rows.watch.has_time(time.monotonic() - began):  # Swaps are of no use without another pass.
+        if not np.array_equal(centers, on_rows := job.rows.take(medoids)):
+            centers, totals = assign_all(job, on_rows)
+        return Solution(centers, totals, 0, "time_limit", _central_rows(job.rows))
     sample = stand_in(job, sample_size(len(medoids), centers.shape[1]), len(medoids))
     solution = lloyd(job, job.rows.take(medoids), _swaps_among(sample, job, medoids))
     if sample.rows.points.count < job.rows.points.count and solution.stopped != "time_limit":
@@ -57,6 +63,8 @@ def _swaps_among(sample: Job, job: Job, medoids: Indices) -> Swaps:
 
 def _recentered(job: Job, medoids: Floats, totals: Totals) -> tuple[Floats, float]:
     """Each medoid gives way to the member nearest its cluster's middle, if that lowers the cluster's loss."""
+    if not job.rows.has_time():
+        return medoids, math.inf
     rows, points, labels = job.rows, job.rows.points, job.rows.labels()
 
     def distances_to(centers: Floats) -> Floats:

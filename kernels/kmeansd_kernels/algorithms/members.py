@@ -25,6 +25,11 @@ def missed_members(labels: Labels, drawn: Indices, cluster_weights: Floats, weig
     return others[np.unique(labels[others], return_index=True)[1]]
 
 
+def distinct_points(points: Floats) -> Floats:
+    firsts = {(point + 0.0).tobytes(): point for point in points}  # adding 0 turns -0 into 0
+    return np.array(list(firsts.values())).reshape(-1, points.shape[1])
+
+
 def distinct(*indices: Indices) -> Indices:
     """In order. NumPy's `unique` hashes, which is ten times slower."""
     ordered = np.sort(np.concatenate(indices))

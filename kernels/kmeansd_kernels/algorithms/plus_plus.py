@@ -5,10 +5,13 @@ import math
 import numpy as np
 
 from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.members import distinct_points
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends.interface import Rows
 from kmeansd_kernels.backends.small import portable
 from kmeansd_kernels.native.jit import kernel
+
+_MAX_REDRAWS = 8  # Each leaves a share of k / n of the draws repeated.
 
 
 def trial_count(k: int) -> int:
@@ -67,5 +70,9 @@ def topped_up(job: Job, centers: Floats, k: int) -> Floats:
         job.rows.assign(centers)
         centers = add_greedily(job.rows, centers, job.rows.reset_gaps(True), job.rng.random((k - len(centers), 1)))
     if len(centers) < k and not job.rows.has_time():
-        return np.vstack([centers, job.rows.take(job.random_rows(k - len(centers)))])
+        for _ in range(_MAX_REDRAWS):  # A repeated centre would be left empty, which takes another pass to mend.
+            filled = np.vstack([centers, job.rows.take(job.random_rows(k - len(centers)))])
+            if len(centers := distinct_points(filled)) == k:
+                break
+        return filled
     return centers

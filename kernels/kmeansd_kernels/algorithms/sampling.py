@@ -119,11 +119,6 @@ def farthest_rows(rows: Rows, count: int, beyond: float = 0.0) -> Floats:
     return rows.take(np.array(chosen, np.int64))
 
 
-def distinct_points(points: Floats) -> Floats:
-    firsts = {(point + 0.0).tobytes(): point for point in points}  # adding 0 turns -0 into 0
-    return np.array(list(firsts.values())).reshape(-1, points.shape[1])
-
-
 def with_gaps(rows: Rows, indices: Indices, centers: Floats) -> Rows:
     """Some of the rows, unweighted, with their gaps from these centres."""
     some = subset_for(rows, indices, None, len(centers))

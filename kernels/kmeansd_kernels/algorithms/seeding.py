@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.members import distinct_points
 from kmeansd_kernels.algorithms.plus_plus import only_center, plus_plus, topped_up
-from kmeansd_kernels.algorithms.sampling import distinct_points, farthest_rows, stand_in
+from kmeansd_kernels.algorithms.sampling import farthest_rows, stand_in
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.native.cloud import Cloud, cloud_of, distance

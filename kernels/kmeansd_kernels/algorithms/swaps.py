@@ -36,6 +36,7 @@ _MOST_REFUSALS = 8  # in a row, after which a batch's prices count as out of dat
 _SHORTLIST_SHARE = 16
 _LEAST_GAIN = 1e-12  # of the loss: less may be rounding
 _LANES = 8
+_CYCLES_BETWEEN_CHECKS = 5e7  # about 20 ms
 
 
 class _State(NamedTuple):
@@ -61,10 +62,11 @@ class Swaps:
         )
         self._order = job.rng.permutation(count)  # in sorted data, early swaps would crowd one corner
         self._prices = np.zeros(count)
-        cycles = count * len(medoids) * (self._width + 16) / 2
-        run_parts(_rank_rows, count, block_count(count), cycles, job.rows.watch, self._state)
+        self._ranked_rows = 0
 
     def __call__(self, job: Job, centers: Floats, totals: Totals) -> tuple[Floats, float]:
+        if not self._rank_all(job):
+            return centers, math.inf
         gain = latest = self._try_all(job, self._order)
         # Most later swaps come from candidates that nearly paid, and settling those first saves whole passes.
         shortlist = self._prices.argsort(kind="stable")[: len(self._order) // _SHORTLIST_SHARE]
@@ -72,6 +74,17 @@ class Swaps:
             latest = self._try_all(job, shortlist)
             gain += latest
         return self._state.cloud.points[self._state.medoids, : self._width].copy(), gain
+
+    def _rank_all(self, job: Job) -> bool:
+        """Find each row's two nearest medoids, once. Return whether any time is left."""
+        cycles_per_row = len(self._state.medoids) * (self._width + 16) / 2
+        while job.rows.has_time():
+            first = self._ranked_rows
+            if not (count := min(len(self._order) - first, BLOCK + int(_CYCLES_BETWEEN_CHECKS / cycles_per_row))):
+                return True
+            run_parts(_rank_rows, count, block_count(count), count * cycles_per_row, job.rows.watch, self._state, first)
+            self._ranked_rows += count
+        return False
 
     def _try_all(self, job: Job, candidates: Indices) -> float:
         """The gain, or infinity if time ran out."""
@@ -114,11 +127,11 @@ def _rank(state: _State, row: int) -> None:
 
 
 @kernel
-def _rank_rows(parts: Parts, state: _State) -> None:
+def _rank_rows(parts: Parts, state: _State, first: int) -> None:
     part = first_part(parts)
     while part >= 0:
         start, stop = span_of(parts, part)
-        for row in range(start, stop):
+        for row in range(first + start, first + stop):
             _rank(state, row)
         part = next_part(parts)
 

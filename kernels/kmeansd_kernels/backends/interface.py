@@ -18,7 +18,7 @@ class Totals(NamedTuple):
     sums: Floats  # (k, width): each cluster's weighted sum of points, about its origin
     weights: Floats  # (k,): exactly 0 where no row of positive weight belongs
     moved: int  # rows of positive weight whose label changed; all of them on the first call, or after k changed
-    tied: int  # may be 0 only if no row has two centres at exactly its least distance
+    tied: int  # about how many rows have two centres at exactly their least distance; 0 only if none has
     origin_spacing: float = 0.0  # with the centres, it gives the origins (`native.origins`); 0 puts them all at zero
 
 
@@ -135,6 +135,9 @@ class Rows(ABC):
         Each has rows in every cluster, and a movement above the least.
         """
         return centers, 0
+
+    def renumber(self, order: Indices) -> None:  # noqa: B027
+        """Expect the last centres again, as `centers[order]`. Rows that keep bounds need then recheck only ties."""
 
     def close(self) -> None:  # noqa: B027
         """Give back whatever garbage collection would not."""

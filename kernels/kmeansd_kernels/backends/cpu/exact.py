@@ -46,7 +46,7 @@ def nearest_among(current: Pass, row: int, point: Floats, candidates: Labels, co
     if second > best * ORDER_MATTERS:
         return nearest
 
-    current.notes[TIED] = 1
+    current.notes[TIED] += 1
     limit, best = best * ORDER_MATTERS, math.inf
     for index in range(count):
         center = candidates[index]

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, plain
+from kmeansd_kernels.arrays import Floats, Indices, plain
 from kmeansd_kernels.backends.cpu.block import block_bytes
 from kmeansd_kernels.backends.cpu.frame import frame_for, move_centers, new_centers
 from kmeansd_kernels.backends.cpu.kept import kept_bytes
@@ -14,6 +14,7 @@ from kmeansd_kernels.backends.cpu.neighbours import neighbour_bytes
 from kmeansd_kernels.backends.cpu.passes import EXACT_GAPS, MOVED, NO_HURRY, TIED, Filter, Hurry, Pass
 from kmeansd_kernels.backends.cpu.wide import WideFilter, bounds_bytes
 from kmeansd_kernels.backends.interface import Totals
+from kmeansd_kernels.native.labels import renumber_labels
 from kmeansd_kernels.native.source import Source
 from kmeansd_kernels.native.sums import ledger_parts, new_ledger, recount, settle, update_origins
 from kmeansd_kernels.native.threads import CYCLES_PER_SECOND, run_parts, thread_count
@@ -69,6 +70,14 @@ class Labeller:
         self._ledger.clear()
         self._filter = None
 
+    def renumber(self, order: Indices) -> None:
+        renumber_labels(self.labels, order.argsort())
+        for by_cluster in (*self.centers, self._ledger.balance, self._ledger.peaks, self._ledger.origins):
+            if len(by_cluster):
+                by_cluster[:] = by_cluster[order]
+        if self._filter:
+            self._filter.renumber(order)
+
     def assign(self, source: Source, centers: Floats) -> Totals:
         seen = bool(self.labels[0] >= 0)
         new_origins = update_origins(self._ledger, centers, self._points.origin_spacing)
@@ -93,7 +102,7 @@ class Labeller:
         return hurry.centers, most_steps - int(hurry.steps_left[0])
 
     def _pass(self, source: Source, centers: Floats, hurry: Hurry) -> int:
-        """Returns whether there was a tie."""
+        """Returns about how many rows were tied."""
         if not move_centers(self.centers, centers, self._frame, self._norm):
             self._frame, self._filter = frame_for(self._points, source, centers), None
             move_centers(self.centers, centers, self._frame, self._norm)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kmeansd_kernels.arrays import Indices
 from kmeansd_kernels.backends.cpu.doubts import Doubt, new_doubt, resolve
 from kmeansd_kernels.backends.cpu.frame import ROUND_DOWN, Centers
 from kmeansd_kernels.backends.cpu.kept import Kept, kept_by_pass
@@ -54,6 +55,9 @@ class MiddleFilter(Filter):
     def prepare(self, current: Pass) -> tuple[Callable[..., None], tuple[Any, ...]]:
         _follow(current.centers, self._leads, self._rivals, current.fresh)
         return _label_parts, (self._leads, self._rivals, next(self._kept))
+
+    def renumber(self, order: Indices) -> None:
+        self._leads.spent[:] = self._leads.spent[order]
 
 
 @kernel

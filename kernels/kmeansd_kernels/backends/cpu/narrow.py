@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, Singles
+from kmeansd_kernels.arrays import Floats, Indices, Singles
 from kmeansd_kernels.backends.cpu.exact import nearest_among
 from kmeansd_kernels.backends.cpu.frame import Centers
 from kmeansd_kernels.backends.cpu.leads import (
@@ -71,6 +71,9 @@ class NarrowFilter(Filter):
     def prepare(self, current: Pass) -> tuple[Callable[..., None], tuple[Any, ...]]:
         _follow(current.centers, self._state, current.fresh)
         return _label_parts, (self._state,)
+
+    def renumber(self, order: Indices) -> None:
+        self._state.leads.spent[:] = self._state.leads.spent[order]
 
 
 @kernel

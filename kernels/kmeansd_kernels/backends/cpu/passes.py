@@ -37,7 +37,7 @@ class Pass(NamedTuple):
     centers: Centers
     ledger: Ledger
     labels: Labels  # -1 before the first
-    notes: Indices  # whether there was a tie, about how many gaps were taken in float64, and a hurry's last moves
+    notes: Indices  # about how many rows were tied and gaps taken in float64, and a hurry's last moves
     norm: int
     fresh: bool  # the bounds hold nothing yet
     hurry: Hurry
@@ -53,6 +53,10 @@ class Filter(ABC):
     @abstractmethod
     def prepare(self, current: Pass) -> tuple[Callable[..., None], tuple[Any, ...]]:
         """Take in the centres' moves. Returns the kernel for the threads, and its arguments after the pass."""
+
+    @abstractmethod
+    def renumber(self, order: Indices) -> None:
+        """Keep the bounds valid, now that centre i is the one that was order[i]."""
 
 
 @kernel

@@ -54,6 +54,9 @@ class CpuRows(Rows):
     def hurry(self, centers: Floats, most_steps: int, least_movement: float) -> tuple[Floats, int]:
         return self._labeller("all", self._source, centers).hurry(self._source, centers, most_steps, least_movement)
 
+    def renumber(self, order: Indices) -> None:
+        self._labellers["all"].renumber(order)
+
     def sample_totals(self, indices: Indices, centers: Floats) -> Totals:
         source = self._source._replace(rows=len(indices), picks=plain(indices, np.int64))
         labeller = self._labeller("sample", source, centers)

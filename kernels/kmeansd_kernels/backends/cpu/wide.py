@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kmeansd_kernels.arrays import Indices
 from kmeansd_kernels.backends.cpu.block import (
     FACTS,
     LENGTH,
@@ -74,6 +75,10 @@ class WideFilter(Filter):
             regroup(current.centers, self._groups)
         follow(current.centers, self._groups, current.fresh)
         return _label_parts, (self._groups, self._bounds, next(self._kept))
+
+    def renumber(self, order: Indices) -> None:
+        self._groups.slot_of[:] = self._groups.slot_of[order]
+        self._groups.center_at[self._groups.slot_of] = np.arange(len(order))
 
 
 @kernel
