@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from kmeansd_kernels.describe import describe
 from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.fit import Fit
 from kmeansd_kernels.native.jit import on_first_compile
+from kmeansd_kernels.native.origins import choose_origin_spacing
 from kmeansd_kernels.native.threads import set_threads
 from kmeansd_kernels.plan import Device, Metric, Plan, Scaling
 from kmeansd_kernels.points import Points
@@ -50,6 +52,8 @@ def cluster(values: Numbers, plan: Plan, weights: Numbers | None = None, watch: 
     watch = watch or Watch()
     points, scaling = survey_points(values, weights, plan.scale, plan.metric == "cosine", watch)
     _check_against(points, plan)
+    if plan.metric != "cosine" and (spacing := choose_origin_spacing(points)):
+        points = replace(points, origin_spacing=spacing)
 
     def fit(backend: Backend) -> Fit:
         with closing(backend.load(points, _norm_of(plan.metric), watch)) as rows:
@@ -57,7 +61,8 @@ def cluster(values: Numbers, plan: Plan, weights: Numbers | None = None, watch: 
             return describe(job, solve(job), scaling, backend.device)
 
     cheap_start = not isinstance(plan.init, str) or plan.init not in ("k-means++", "farthest")
-    load = devices.Workload(points.count, points.width, plan.likely_k, True, plan.algorithm == "batch" and cheap_start)
+    skips_seeding = plan.algorithm == "batch" and cheap_start
+    load = devices.Workload(points.count, points.width, plan.likely_k, True, skips_seeding, points.values.itemsize)
     return devices.run(plan.device, load, fit)
 
 
@@ -79,7 +84,8 @@ def predict(
         with closing(backend.load(points, _norm_of(metric), watch)) as rows:
             return _label_by_parts(rows, centers), distances_of(rows, metric)
 
-    return devices.run(device, devices.Workload(points.count, points.width, len(centers), fitting=False), label)
+    load = devices.Workload(points.count, points.width, len(centers), fitting=False, itemsize=points.values.itemsize)
+    return devices.run(device, load, label)
 
 
 def memory_to_predict(count: int, width: int, k: int, metric: Metric) -> int:

@@ -7,7 +7,6 @@ import numpy as np
 from kmeansd_kernels.arrays import Floats, Numbers, plain
 from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.native.columns import column_moments, column_ranges, row_lengths
-from kmeansd_kernels.native.origins import choose_origin_spacing
 from kmeansd_kernels.native.source import DTYPES
 from kmeansd_kernels.plan import Scale, Scaling
 from kmeansd_kernels.points import Points
@@ -37,10 +36,7 @@ def survey_points(
         points = replace(points, low=low, high=high, origin=origin)
         if not max(high.max(), -low.min()) <= LARGEST_VALUE:
             raise BadDataError(f"After scaling, column {np.maximum(high, -low).argmax()} passes {LARGEST_VALUE:g}.")
-    if unit_length:
-        return _with_unit_length(points, watch), scaling
-    spacing = choose_origin_spacing(points) if points.count > 1 else 0.0
-    return replace(points, origin_spacing=spacing) if spacing else points, scaling
+    return _with_unit_length(points, watch) if unit_length else points, scaling
 
 
 def _readable(values: Numbers) -> Numbers:

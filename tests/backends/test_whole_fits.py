@@ -52,6 +52,17 @@ def test_a_cluster_that_empties_midway(backend, use, empty, sizes):
     np.testing.assert_array_equal(fit.labels, gaps_between(values, fit.centers, 2).argmin(axis=1))
 
 
+@pytest.mark.parametrize("algorithm", ["batch", "sampled"])
+def test_means_keep_their_digits_beside_large_offsets(backend, use, algorithm):
+    group = np.arange(120) % 4
+    near = np.random.default_rng(0).normal(size=120) + 20 * (group % 2)
+    values = np.column_stack([near, np.where(group < 2, 1700000000123457.0, -3.3e18)])
+    use(backend)
+    fit = engine.cluster(values, Plan(algorithm=algorithm, init=values[:4], max_iter=2), np.full(120, 0.7))
+    np.testing.assert_allclose(fit.centers[:, 0], np.bincount(group, near) / 30, atol=1e-12)
+    np.testing.assert_array_equal(fit.centers[:, 1], values[:4, 1])
+
+
 def test_rounding_does_not_split_one_direction(backend, use):
     values = np.random.default_rng(0).uniform(1, 9, (16, 1)) * [np.cos(1), np.sin(1)]
     start = np.array([[np.cos(angle), np.sin(angle)] for angle in (0.9, 1.1)])

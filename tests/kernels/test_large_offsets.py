@@ -35,6 +35,12 @@ def test_a_huge_constant_column_changes_nothing(method, rows, width):
         assert beside.metrics.calinski_harabasz == pytest.approx(plain.metrics.calinski_harabasz, rel=1e-6)
 
 
+@pytest.mark.parametrize("offset", [TIMESTAMP, -1e30])
+def test_k_is_found_beside_a_huge_constant_column(offset):
+    fit = engine.cluster(np.column_stack([three_groups(3000), np.full(3000, offset)]), Plan())
+    assert (len(fit.sizes), fit.warnings) == (3, [])
+
+
 @pytest.mark.parametrize("rows", [3000, 90_000])
 def test_noise_plus_an_offset_settles_as_when_centred(rows):
     shifted = np.random.default_rng(1).normal(size=(rows, 2)) + 1e12

@@ -13,6 +13,7 @@ from kmeansd_kernels.algorithms.projection import Projection
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.interface import Rows
 from kmeansd_kernels.backends.small import portable
+from kmeansd_kernels.native.origins import origins_of
 
 _SPARE_CENTERS = 2
 _STEPS = 3
@@ -54,7 +55,8 @@ class Curve:
         self.minima = {1: descend(job.rows, first, 2, 0.0, job.spherical)}
         self.ks = [1]
         mean, weight, cost = self.minima[1]
-        self._no_cost = max(cost * _NO_COST, float((mean * mean).sum() * weight[0]) * _NO_COST * 1e-8)
+        summed = mean - origins_of(mean, job.rows.points.origin_spacing)
+        self._no_cost = max(cost * _NO_COST, float((summed * summed).sum() * weight[0]) * _NO_COST * 1e-8)
 
     def extend_to(self, last: int, through: int) -> None:
         """Every k up to 30 and then every tenth part, taking in `through`, and a little past `last` to see its knee."""

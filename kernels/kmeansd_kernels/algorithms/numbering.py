@@ -7,13 +7,20 @@ from kmeansd_kernels.algorithms.lloyd import lloyd, to_means
 from kmeansd_kernels.algorithms.medians import ToMedians
 from kmeansd_kernels.arrays import Indices, Labels
 from kmeansd_kernels.backends.interface import Totals
-from kmeansd_kernels.native.jit import kernel
+from kmeansd_kernels.native.labels import count_labels, renumber_labels
+
+_MAX_LATE_WORK = 2e7  # tied rows × centres × columns: about 10 ms, which may be spent past the time limit
 
 
 def settle_ties(job: Job, solution: Solution) -> Solution:
     """A tie goes to the lowest number, so renumbering can move rows, and with them the centres and the order again."""
     while solution.totals.tied and (order := _new_order(job, _sizes(job, solution.totals))) is not None:
+        work = solution.totals.tied * solution.centers.size
+        if work > _MAX_LATE_WORK and not job.rows.has_time():  # Exact labels matter more than the order of clusters.
+            solution.stopped = "time_limit"
+            break
         solution = _reordered(job, solution, order)
+        job.rows.renumber(order)
         before, solution.totals = solution.totals.weights, job.rows.assign(solution.centers)
         if _may_resume(job, solution) and (abs(solution.totals.weights - before) > 1e-12 * before).any():
             update = ToMedians() if job.plan.algorithm == "medians" else to_means
@@ -24,9 +31,9 @@ def settle_ties(job: Job, solution: Solution) -> Solution:
 def numbered(job: Job, solution: Solution) -> tuple[Solution, Labels, Indices]:
     """After `settle_ties`: the solution in its final order, with its labels and sizes. This spends the job's rows."""
     sizes, labels = _sizes(job, solution.totals), job.rows.labels()
-    if (order := _new_order(job, sizes)) is None:
+    if solution.totals.tied or (order := _new_order(job, sizes)) is None:
         return solution, labels, sizes
-    _renumber(labels, order.argsort())
+    renumber_labels(labels, order.argsort())
     return _reordered(job, solution, order), labels, sizes[order]
 
 
@@ -54,21 +61,4 @@ def _may_resume(job: Job, solution: Solution) -> bool:
 def _sizes(job: Job, totals: Totals) -> Indices:
     if job.rows.points.weights is None or job.plan.weights_are_counts:
         return totals.weights.round().astype(np.int64)
-    return _count(job.rows.labels(), len(totals.weights))
-
-
-# NumPy would copy the labels to 64 bits for each of these.
-
-
-@kernel
-def _renumber(labels: Labels, numbers: Indices) -> None:
-    for row in range(len(labels)):
-        labels[row] = numbers[labels[row]]
-
-
-@kernel
-def _count(labels: Labels, k: int) -> Indices:
-    counts = np.zeros(k, np.int64)
-    for label in labels:
-        counts[label] += 1
-    return counts
+    return count_labels(job.rows.labels(), len(totals.weights))

@@ -55,6 +55,7 @@ def _write(store: Store, job: Job, folder: Path, output: Output | None, claim: C
 
 def _source(store: Store, job: Job, claim: Claim) -> Source:
     if job.dataset is None:
+        claim.keep(store.folders.pinned(job.id))
         return open_source(store.folders.path(job.id))
     try:
         return store.datasets.open(job.dataset, claim)

@@ -1,5 +1,7 @@
 """One attempt at a job, in the worker process: from the request's files to the result's."""
 
+from contextlib import nullcontext
+
 from kmeansd import outputs, pipeline
 from kmeansd.jobs.messages import Done, Task
 from kmeansd.jobs.stored_outcome import save_outcome
@@ -7,11 +9,17 @@ from kmeansd.memory import MemoryBudget
 from kmeansd.settings import Settings
 from kmeansd.storage import files
 from kmeansd.storage.folders import make_durable
-from kmeansd.storage.shelf import open_location
+from kmeansd.storage.shelf import ShelfFile, open_location
+from kmeansd.storage.unchanged import unchanged
 from kmeansd_kernels.watch import Watch
 
 
 def run_task(task: Task, settings: Settings, watch: Watch) -> Done:
+    with unchanged(task.data.path(), watch.cancel) if isinstance(task.data, ShelfFile) else nullcontext():
+        return _fit_and_store(task, settings, watch)
+
+
+def _fit_and_store(task: Task, settings: Settings, watch: Watch) -> Done:
     options, source = files.read_options(task.job), open_location(task.data)
     start = files.read_model(task.start_from) if task.start_from else None
     limits = settings.limits

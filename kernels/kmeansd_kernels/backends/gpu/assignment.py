@@ -25,6 +25,7 @@ class Setting(NamedTuple):
     frame: Frame
     values: Extent
     weights: Extent
+    origin_spacing: float
 
 
 class Assignment:
@@ -59,7 +60,7 @@ class Assignment:
         return self.tally.read()
 
     def _start_over(self, k: int) -> None:
-        card, norm, frame, values, weights = self._setting
+        card, norm, frame, values, weights, _ = self._setting
         xp, points, sheet = card.xp, self._points, self._sheet
         count, width = points.length, points.width
         self.k = 0  # until all is in place

@@ -17,6 +17,7 @@ from kmeansd_kernels.backends.gpu.tally import Tally, extent_of_points, extent_o
 from kmeansd_kernels.backends.gpu.transfer import take_points, unscaled_points, upload_points, weighted
 from kmeansd_kernels.backends.gpu.walk import DeviceWalk
 from kmeansd_kernels.backends.interface import Costs, Rows, Totals, Walk
+from kmeansd_kernels.native.sums import sums_by_label
 from kmeansd_kernels.points import Points
 from kmeansd_kernels.watch import Watch
 
@@ -31,7 +32,8 @@ class GpuRows(ArrayGaps):
     def upload(cls, card: Card, points: Points, norm: int, watch: Watch) -> "GpuRows":
         placed = upload_points(card, points, watch)
         extents = extent_of_points(card, placed), extent_of_weights(points.weights)
-        return cls(lambda: points, watch, Setting(card, norm, choose_frame(card, points), *extents), placed)
+        setting = Setting(card, norm, choose_frame(card, points), *extents, points.origin_spacing)
+        return cls(lambda: points, watch, setting, placed)
 
     @cached_property
     def points(self) -> Points:  # type: ignore[override]
@@ -45,9 +47,15 @@ class GpuRows(ArrayGaps):
 
     def assign(self, centers: Floats) -> Totals:
         self.watch.check()
-        return self._assignment.assign(centers)
+        totals = self._assignment.assign(centers)
+        if spacing := self._setting.origin_spacing:  # The device sums about zero, so the host sums such rows.
+            sums, weights = sums_by_label(self.points, self.labels(), centers, self.watch)
+            return Totals(sums, weights, totals.moved, totals.tied, spacing)
+        return totals
 
-    def walk(self, spherical: bool) -> Walk:
+    def walk(self, spherical: bool) -> Walk | None:
+        if self._setting.origin_spacing:
+            return None
         return DeviceWalk(self._card, self._assignment, spherical, self.watch)
 
     def labels(self) -> Labels:
@@ -90,6 +98,8 @@ class GpuRows(ArrayGaps):
         return GpuRows(partial(self.points.subset, indices.copy(), weights), self.watch, setting, placed)
 
     def sample_totals(self, indices: Indices, centers: Floats) -> Totals:
+        if self._setting.origin_spacing:
+            return super().sample_totals(indices, centers)
         self.watch.check()
         return Assignment(self._setting, take_points(self._placed, self.xp.asarray(indices))).assign(centers)
 
