@@ -40,10 +40,26 @@ def _numbers(value: Any, expected: str) -> Floats:
     raise ValueError(f"must be {expected}")
 
 
+def _named_columns(value: Any) -> dict[str, Any]:
+    """Return the columns of a frame, a structured array or an object of columns, and none of anything else."""
+    if isinstance(value, str) and value.startswith("{"):
+        with suppress(orjson.JSONDecodeError):
+            value = orjson.loads(value)
+    if isinstance(value, np.ndarray):
+        names = value.dtype.names or ()
+    else:
+        names = value if isinstance(value, dict) else getattr(value, "column_names", getattr(value, "columns", ()))
+    return {str(name).strip(): value[name] for name in names}
+
+
 def _init(value: Any) -> Start | Floats:
     if isinstance(value, str) and value in STARTS:
         return value  # type: ignore[return-value]
     expected = f"one of {', '.join(STARTS)}, or a matrix of finite numbers with a row for each centre"
+    if columns := _named_columns(value):
+        centers = _init(list(columns.values()))
+        assert isinstance(centers, np.ndarray)
+        return np.ascontiguousarray(centers.T).view([(name, np.float64) for name in columns]).ravel()
     centers = _numbers(split_list(value), expected)
     if centers.ndim > 2 or not np.isfinite(centers).all():
         raise ValueError(f"must be {expected}")
@@ -81,6 +97,8 @@ def _encoding(value: str) -> str:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        return {name: value[name].tolist() for name in value.dtype.names}
     return value.tolist() if isinstance(value, np.ndarray) else value
 
 
@@ -99,7 +117,15 @@ Init = Annotated[
     Start | Floats,
     PlainValidator(_init),
     PlainSerializer(_plain),
-    WithJsonSchema({"anyOf": [{"type": "string", "enum": list(STARTS)}, {"type": "array", "items": _NUMBERS_SCHEMA}]}),
+    WithJsonSchema(
+        {
+            "anyOf": [
+                {"type": "string", "enum": list(STARTS)},
+                {"type": "array", "items": _NUMBERS_SCHEMA},
+                {"type": "object", "additionalProperties": _NUMBERS_SCHEMA},
+            ]
+        }
+    ),
 ]
 Weights = Annotated[
     str | Floats,

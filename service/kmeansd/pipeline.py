@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from kmeansd.errors import BadOptionError, counted, kernel_errors_translated
+from kmeansd.errors import BadOptionError, counted, kernel_errors_translated, quoted
 from kmeansd.inputs.prepare import Footprint, footprint_of, prepare
 from kmeansd.inputs.recipe import Prepared
 from kmeansd.inputs.source import Picture, Source, Table
@@ -20,7 +20,7 @@ from kmeansd.outputs.views import add_views
 from kmeansd.result import KScore, Metrics, Prediction, Result
 from kmeansd.watched import watched
 from kmeansd_kernels import engine
-from kmeansd_kernels.arrays import Numbers
+from kmeansd_kernels.arrays import Floats, Numbers
 from kmeansd_kernels.fit import Fit
 from kmeansd_kernels.plan import Plan
 from kmeansd_kernels.watch import Watch
@@ -48,6 +48,8 @@ def run(
     prepared = prepare(source, options, start.recipe if start else None, limits, watch)
     rows, width = prepared.values.shape
     plan = _with_path(_plan(options, prepared.recipe.kind == "table", start), options, rows, width, any_output)
+    if isinstance(plan.init, np.ndarray) and plan.init.dtype.names:
+        plan = replace(plan, init=_match_columns(plan.init, prepared.recipe.features or []))
     if isinstance(source, Picture):
         plan = _for_picture(plan, source, prepared.warnings)
     with kernel_errors_translated():
@@ -162,6 +164,15 @@ def _plan(options: Options, is_table: bool, start: Model | None) -> Plan:
     plan = Options.parse(dict(options) | {"start_from": None, "metric": metric}).plan(is_table)
     counts = start.counts if plan.algorithm == "online" else None
     return replace(plan, init=start.centroids, init_weights=counts, scale=start.scaling or "none")
+
+
+def _match_columns(centers: Numbers, features: list[str]) -> Floats:
+    """Put named columns in the features' order. If no name is a feature's, they are taken as they stand."""
+    names = list(centers.dtype.names or ())
+    missing = [name for name in features if name not in names]
+    if 0 < len(missing) < len(features):
+        raise BadOptionError(f"Option 'init' has no column {quoted(missing[0])}, which is a feature of the data.")
+    return np.column_stack([centers[name] for name in (names if missing or not features else features)])
 
 
 def _for_picture(plan: Plan, picture: Picture, warnings: list[str]) -> Plan:
