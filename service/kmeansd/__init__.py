@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from kmeansd.local import fit, predict
     from kmeansd.result import Prediction, Result
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BadInputError",
     "BadOptionError",

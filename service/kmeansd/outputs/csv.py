@@ -16,6 +16,8 @@ from kmeansd.inputs.columns.parallel import map_over
 from kmeansd.inputs.source import Source, Table
 from kmeansd.outcome import AnyOutcome
 from kmeansd.outputs.labelled import added_names, labelled_batches
+from kmeansd.watched import watched
+from kmeansd_kernels.watch import Watch
 
 _KEPT_DELIMITERS = (";", "\t", "|")
 _BATCHES_AT_ONCE = 16
@@ -32,7 +34,7 @@ def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
         file.write(BOM_UTF8)  # without it, Excel reads the file in a legacy code page
     file.write(f"{delimiter.join(headings.to_pylist())}\n".encode())
     batches = labelled_batches(outcome)
-    lines_of = partial(_lines, delimiter=delimiter, decimal=decimal)
+    lines_of = partial(_lines, delimiter=delimiter, decimal=decimal, watch=outcome.watch)
     while some := list(islice(batches, _BATCHES_AT_ONCE)):
         file.writelines(map_over(lines_of, some, sum(map(len, some)), some[0].num_columns))
 
@@ -41,8 +43,8 @@ def _headings(source: Source) -> list[str]:
     return source.headings if isinstance(source, Table) and source.headings else source.names
 
 
-def _lines(batch: pa.RecordBatch, delimiter: str, decimal: str) -> memoryview:
-    *columns, distances = (_as_text(column, delimiter, decimal) for column in batch.columns)
+def _lines(batch: pa.RecordBatch, delimiter: str, decimal: str, watch: Watch) -> memoryview:
+    *columns, distances = (_as_text(column, delimiter, decimal) for column in watched(batch.columns, watch))
     if decimal == "," and delimiter != ",":
         distances = pc.replace_substring(distances, ".", ",")
     ends = pc.binary_join_element_wise(distances, "", "\n")

@@ -26,9 +26,9 @@ def read_model(folder: Path) -> Model:
 
 def write_options(options: Options, folder: Path) -> None:
     """In a fixed order, so that equal requests leave equal files."""
-    (folder / _OPTIONS).write_bytes(
-        to_json({name: value for name, value in options if name in options.model_fields_set})
-    )
+    given = {name: value for name, value in options if name in options.model_fields_set}
+    named_centers = options.model_dump(include={"init"}, exclude_unset=True)
+    (folder / _OPTIONS).write_bytes(to_json(given | named_centers))
 
 
 def read_options(folder: Path) -> Options:
