@@ -17,6 +17,11 @@ class MemoryClaim:
             self._kept, self._scratch = self._kept + kept, max(self._scratch, scratch)
             self._reserve(self._kept + self._scratch)
 
+    def expect(self, more: int) -> None:
+        """For what will be added bit by bit, so that a refusal comes before any of it is taken."""
+        if self._reserve:
+            self._reserve(self._kept + self._scratch + more)
+
 
 @dataclass(frozen=True, slots=True)
 class Limits:

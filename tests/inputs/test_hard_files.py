@@ -225,3 +225,24 @@ def test_masked_options_are_refused():
     with pytest.raises(BadOptionError, match=r"'init'.*masked"):
         kmeansd.fit(rows, init=masked)
     assert kmeansd.fit(rows, k=1, weights=masked.filled(0)).centroids.item() == 0.5
+
+
+@pytest.mark.parametrize("group_rows", [7, 100])
+def test_parquet_read_in_steps_is_the_table_that_was_written(monkeypatch, group_rows):
+    monkeypatch.setattr("kmeansd.inputs.formats.parquet._VALUES_AT_ONCE", 50)
+    names = [row[0] for row in ROWS]
+    columns = {
+        "name": names,
+        "view": pa.array(names, pa.string_view()),
+        "age": NUMBERS[:, 0],
+        "kind": pa.array(names).dictionary_encode(),
+        "tags": [[name, None] for name in names],
+        "about": [{"name": name, "raw": b"\xff"} for name in names],
+        "pairs": pa.array([[(name, "x")] for name in names], pa.map_(pa.string(), pa.string())),
+        "two": pa.array([[name, "x"] for name in names], pa.list_(pa.string(), 2)),
+        "long": pa.array([[name] for name in names], pa.large_list(pa.large_string())),
+        "views": pa.array([[name] for name in names], pa.list_view(pa.string())),
+        "json": pa.array([["1"]] * 40).cast(pa.list_(pa.json_())),
+    }
+    cells = read(as_parquet(pa.table(columns), row_group_size=group_rows)).source.cells
+    assert cells.to_pylist() == pa.table(columns).to_pylist()

@@ -73,6 +73,14 @@ class CancelledLater(Watch):
         super().check()
 
 
+def test_preparing_stops_amid_a_long_column_of_text():
+    table, options = read(b"a,b\n" + b"x,1\ny,2\n" * 1_000_000, columns="a")
+    watch = CancelledLater(looks=10**6)
+    assert prepare(table, options, watch=watch).values.sum(axis=0).tolist() == [10**6, 10**6]
+    with pytest.raises(CancelledError):
+        prepare(table, options, watch=CancelledLater(looks=(10**6 - watch.looks) // 2))
+
+
 def test_preparing_stops_amid_a_long_column():
     table, options = read(b"a\n" + b"$1\n$2\n" * 1_000_000)
     with pytest.raises(CancelledError):
@@ -95,13 +103,13 @@ SMALL_BUT_COSTLY = {
 
 @linux_only
 @pytest.mark.parametrize("name", SMALL_BUT_COSTLY)
-def test_a_server_refuses_before_it_passes_its_budget(server, name):
+def test_a_server_refuses_before_the_memory_is_taken(server, name):
     model = server.http.post("/v1/cluster?k=2&save=true", content=text()).json()["model"]
     body, idle = SMALL_BUT_COSTLY[name](), start_peak(server.process.pid)
     for path in ("/v1/cluster?k=2", f"/v1/models/{model}/predict", "/v1/datasets", "/v1/jobs?k=2"):
         reply = server.http.post(path, content=body)
         assert (reply.status_code, "KMEANSD_MAX_MEMORY_BYTES" in reply.text) == (413, True)
-        assert status("VmHWM", server.process.pid) - idle < 128 * MIB
+        assert status("VmHWM", server.process.pid) - idle < 64 * MIB
 
 
 def test_a_file_that_fits_is_not_refused_for_its_format(server):

@@ -56,6 +56,7 @@ _SIGNATURES = {
 }
 _SIGNATURE = re.compile(b"|".join(b"(%s)" % rule for rule in _SIGNATURES.values()), re.S)
 _KINDS = list(_SIGNATURES)
+_SAMPLE_BYTES = 2**18
 _UNWATCHED = Watch()
 
 
@@ -98,7 +99,7 @@ def format_of(head: Buffer) -> tuple[str, int]:
 
 
 def least_memory_to_read(head: bytes, size: int) -> int:
-    """For refusing a long text before it has all arrived. Its first bytes tell how densely the cells lie."""
+    """For refusing a long text before it is parsed. Its first bytes tell how densely the cells lie."""
     if format_of(head)[0] != "text" or not head:
         return 0
     return with_gaps(text_memory(head)) * size // len(head)
@@ -126,6 +127,8 @@ def _read_file(kind: str, body: Buffer, options: Options, limits: Limits, watch:
         case "text":
             from kmeansd.inputs.formats.delimited import read_delimited, unwrapped
 
+            if len(body) > _SAMPLE_BYTES:
+                limits.memory.expect(least_memory_to_read(bytes(body[:_SAMPLE_BYTES]), len(body)))
             return unwrapped(read_delimited(body, options, limits, watch), options, limits, watch)
         case "xlsx":
             from kmeansd.inputs.formats.delimited import unwrapped

@@ -93,15 +93,22 @@ def sample_text(cells: pa.Table, names: Sequence[str]) -> dict[str, list[str]]:
     return {name: list(filter(None, words[place * count : (place + 1) * count])) for place, name in enumerate(texts)}
 
 
-def categories_of(cells: pa.ChunkedArray) -> tuple[pa.Array, Indices]:
+def categories_of(cells: pa.ChunkedArray, watch: Watch = UNWATCHED) -> tuple[pa.Array, Indices]:
     """The distinct words, each in its commonest letter case, and each row's place among them; -1 for a blank."""
-    raw = pc.dictionary_encode(pa.chunked_array(map(plain, cells.chunks)), "encode").combine_chunks()
+    raw = pa.chunked_array(map(_as_words, pieces_of(cells.chunks, watch))).unify_dictionaries().combine_chunks()
+    watch.check()
     places = np.asarray(raw.indices)
     commonest_first = np.argsort(-np.bincount(places), kind="stable")
-    words = trimmed(raw.dictionary.cast(pa.string()), _BLANK_TEXTS).take(commonest_first)
+    words = trimmed(raw.dictionary, _BLANK_TEXTS).take(commonest_first)
     codes = np.asarray(as_compared(words).dictionary_encode().indices.fill_null(-1))
+    watch.check()
     distinct, first = np.unique(codes, return_index=True)
     return pc.utf8_normalize(words.take(first[distinct >= 0]), "NFC"), codes[np.argsort(commonest_first)][places]
+
+
+def _as_words(cells: pa.Array) -> pa.DictionaryArray:
+    coded = pc.dictionary_encode(cells, "encode")
+    return pa.DictionaryArray.from_arrays(coded.indices, coded.dictionary.cast(pa.string()).fill_null(""), safe=False)
 
 
 def as_compared(words: pa.Array) -> pa.Array:

@@ -79,7 +79,7 @@ def _write_categories(
     """Returns the rows with a value that the recipe lacks."""
     if pa.types.is_nested(cells.type):
         raise BadInputError(f"Column {quoted(ingredient.name)} must hold text, not {str(cells.type)[:40]}.")
-    words, codes = categories_of(cells)
+    words, codes = categories_of(cells, watch)
     places = pc.index_in(as_compared(words), as_compared(pa.array(ingredient.categories))).fill_null(-1)
     which, is_filled = np.append(places, -1)[codes], codes >= 0
     step = max(_TILE_VALUES // out.shape[1], _FEWEST_TILE_ROWS)

@@ -17,6 +17,7 @@ from kmeansd.inputs.recipe import Ingredient
 from kmeansd.inputs.source import Table
 from kmeansd.limits import Limits
 from kmeansd.result import Column
+from kmeansd_kernels.watch import Watch
 
 _DAMAGE_ALLOWED = 0.2  # of a numeric column's cells
 _HOLDS_A_NUMBER = re.compile(r"(?!#).*\d")
@@ -41,6 +42,7 @@ class Examiner:
     sample: list[str]
     is_named: bool  # in the `columns` option, which overrides our own judgement
     limits: Limits
+    watch: Watch
 
     @property
     def cells(self) -> pa.ChunkedArray:
@@ -102,7 +104,7 @@ class Examiner:
         return finding.left_out(reason)
 
     def _one_hot(self) -> Ingredient:
-        words, codes = categories_of(self.cells)
+        words, codes = categories_of(self.cells, self.watch)
         if not 0 < len(words) <= self.limits.categories:
             raise (TooLargeError if len(words) else BadInputError)(
                 f"Column {quoted(self.name)} has {len(words):,} distinct values; one-hot encoding takes 1 to "

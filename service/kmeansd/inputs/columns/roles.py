@@ -125,7 +125,11 @@ def _is_running_count(measure: Measure, place: int, words: list[str]) -> bool:
     leads = place == 0 and not (int(low) in _YEARS and int(high) in _YEARS)
     if high - low + 1 > count:
         return leads and bool((np.diff(measure.values) > 0).all())
-    return (leads or low in (0, 1)) and bool(np.bincount((measure.values - low).astype(np.intp)).all())
+    if not leads and low not in (0, 1):
+        return False
+    is_seen = np.zeros(count, bool)
+    is_seen[(measure.values - low).astype(np.intp)] = True
+    return bool(is_seen.all())
 
 
 def _is_code(words: list[str], measure: Measure) -> bool:

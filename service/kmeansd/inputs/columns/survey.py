@@ -35,7 +35,7 @@ def survey(table: Table, choice: Choice, decimal: str | None, limits: Limits, wa
     ours, findings = roles.earlier_results(names), []
     for place, name in enumerate(names):
         watch.check()
-        column = Examiner(table, place, name, samples.get(name, []), name in (choice.columns or ()), limits)
+        column = Examiner(table, place, name, samples.get(name, []), name in (choice.columns or ()), limits, watch)
         finding = column.as_numbers(measures[name], notations[name]) if name in measures else column.as_text()
         reason = choice.reason_against(name) or ("earlier result" if name in ours and not column.is_named else None)
         findings.append(Finding(finding.column).left_out(reason) if reason else finding)

@@ -89,9 +89,13 @@ def typed_table(cells: pa.Table, limits: Limits) -> Table:
     if not cells.num_rows or not cells.num_columns:
         raise BadInputError("The table has no rows.")
     headings = list(cells.column_names)
-    cells = cells.cast(pa.schema(each.with_type(_ordinary(each.type)) for each in cells.schema))
+    cells = cells.cast(ordinary_schema(cells.schema))
     cells = _views_as_lists(cells, limits)
     return Table(cells.rename_columns(unique_names(headings)).unify_dictionaries(), headings)
+
+
+def ordinary_schema(schema: pa.Schema) -> pa.Schema:
+    return pa.schema(each.with_type(_ordinary(each.type)) for each in schema)
 
 
 def _ordinary(kind: pa.DataType) -> pa.DataType:

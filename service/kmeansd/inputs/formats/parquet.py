@@ -6,7 +6,7 @@ import pyarrow as pa
 from pyarrow.parquet import ColumnChunkMetaData, ColumnSchema, ParquetFile
 
 from kmeansd.inputs.body import Buffer, check_expanded, check_width
-from kmeansd.inputs.formats.columnar import claim_decoded, damage_named, typed_table
+from kmeansd.inputs.formats.columnar import claim_decoded, damage_named, ordinary_schema, typed_table
 from kmeansd.inputs.formats.spill import spill, spilled_columns
 from kmeansd.inputs.source import CHUNK_BYTES, COLUMN_BYTES, Table
 from kmeansd.limits import Limits
@@ -15,7 +15,7 @@ from kmeansd_kernels.watch import Watch
 _LEAST_BYTES_PER_VALUE = 4
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT96": 12}  # any other takes 8, or its stated length
 _DECIMAL_BYTES = 16
-_VALUES_AT_ONCE = 2**24  # a small part of a second, between looks at the watch
+_VALUES_AT_ONCE, _COLUMNS_AT_ONCE = 2**24, 2**13  # a small part of a second, between looks at the watch
 _FOOTER_GROWTH = 20  # measured: a parsed footer, over its size in the file
 _READER_BYTES = 8000  # measured, for each column that is being decoded
 
@@ -26,13 +26,18 @@ def read_parquet(body: Buffer, limits: Limits, watch: Watch) -> Table:
     with damage_named("Parquet", limits):
         file = ParquetFile(pa.BufferReader(body))
         check_width(file.metadata.num_columns, limits)
+        watch.check()
         schema, leaves, spilled = file.schema_arrow, list(file.schema), spilled_columns(file)
         _claim(file, leaves, tuple(f"{name}." for name in spilled), limits, watch)
         # Text is read as dictionaries first, since one long value may stand for millions of cells.
-        texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
+        # Within a nested view, Arrow could not cast it back.
+        views = tuple(f"{each.name}." for each in schema if each.type.num_fields and "_view" in str(each.type))
+        texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY" and not leaf.path.startswith(views)]
         as_dictionaries = ParquetFile(pa.BufferReader(body), metadata=file.metadata, read_dictionary=texts)
+        watch.check()
         rest = [name for name in schema.names if name not in spilled]
         cells = _read(as_dictionaries, rest, watch)
+        watch.check()
         claim_decoded(cells, limits)
         if spilled:
             columns = [
@@ -42,7 +47,10 @@ def read_parquet(body: Buffer, limits: Limits, watch: Watch) -> Table:
             cells = pa.table(columns, schema.names)
             for name in spilled:
                 schema = schema.set(schema.get_field_index(name), cells.field(name))
-        return typed_table(cells.cast(schema), limits)
+        watch.check()
+        cells = cells.cast(ordinary_schema(schema))
+        watch.check()
+        return typed_table(cells, limits)
 
 
 def _claim(
@@ -74,7 +82,7 @@ def _read(file: ParquetFile, names: list[str], watch: Watch) -> pa.Table:
     has_plain_names = len(set(names)) == len(names) and not any("." in name for name in names)
     is_whole = len(names) == len(file.schema_arrow)
     for groups, rows in _runs_of_groups(file, len(names)):
-        step = max(1, _VALUES_AT_ONCE // max(rows, 1))
+        step = max(1, min(_VALUES_AT_ONCE // max(rows, 1), _COLUMNS_AT_ONCE))
         subsets = [names[start : start + step] for start in range(0, len(names), step)]
         columns, fields = [], []
         for subset in subsets if has_plain_names and len(subsets) > 1 else [None if is_whole else names]:
