@@ -113,7 +113,7 @@ def test_the_operators_folder_gives_datasets_and_nothing_outside_it(tmp_path):
 
 def test_the_operators_parquet_is_read_once_within_the_budget_and_its_copy_goes_with_it(tmp_path):
     pq.write_table(pa.table(dict(zip("xy", np.transpose(POINTS), strict=True))), tmp_path / "small.parquet")
-    pq.write_table(pa.table({"x": noise(500_000, 1)[:, 0]}), tmp_path / "large.parquet")
+    pq.write_table(pa.table({"x": noise(2_000_000, 1)[:, 0]}), tmp_path / "large.parquet")
     with serve(datasets_dir=tmp_path, max_memory_bytes="20MiB", workers=0) as server:
         ids = {item["file"]: item["id"] for item in server.http.get("/v1/datasets").json()["items"]}
         assert "memory" in problem(server.http.post("/v1/jobs", json={"dataset": ids["large.parquet"]}), 413)
