@@ -20,15 +20,16 @@ import numpy as np
 
 from kmeansd_kernels import engine
 from kmeansd_kernels.backends.dask.backend import VARIABLE, DaskBackend
-from kmeansd_kernels.plan import Plan
-from kmeansd_kernels.survey import survey_points
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.config import Config
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.validate import validate_matrix
+from kmeansd_kernels.metric import METRICS
 from tests.clusters import DaskCluster
 
 ITERATIONS = 4
 
 
-def timed(label, values, plan, after_first=lambda: None):
+def timed(label, values, config, after_first=lambda: None):
     """The fit, its time, and its median iteration's."""
     marks = []
 
@@ -39,7 +40,7 @@ def timed(label, values, plan, after_first=lambda: None):
                 after_first()
 
     began = time.perf_counter()
-    fit = engine.cluster(values, plan, watch=Watch(on_progress=mark))
+    fit = engine.cluster(values, config, control=Control(on_progress=mark))
     seconds, iteration = time.perf_counter() - began, statistics.median(np.diff(marks))
     print(f"{label:<34}{seconds:6.2f} s for the fit, {iteration:.3f} s an iteration", flush=True)
     return fit, seconds, iteration
@@ -48,29 +49,29 @@ def timed(label, values, plan, after_first=lambda: None):
 def exchange(cluster, width, k=64):
     """An assignment of so few rows that it is nearly all traffic: the centres out, and their sums back."""
     centers = np.random.default_rng(0).random((k, width))
-    points, _ = survey_points(centers, None, "none", False, Watch())
-    with closing(DaskBackend(cluster.address).load(points, 2, Watch())) as rows:
+    points, _ = validate_matrix(centers, None, "none", False, Control())
+    with closing(DaskBackend(cluster.address).load(points, METRICS["euclidean"], Control())) as rows:
         seconds = min(timeit.repeat(lambda: rows.assign(centers), number=1, repeat=4))
     print(f"Exchanging {2 * centers.nbytes * len(cluster.workers) / 1e6:.2f} MB takes {seconds:.3f} s", flush=True)
 
 
 def compare(values, k, workers):
-    plan = Plan(algorithm="batch", init=values[:k].astype(float), max_iter=ITERATIONS, tol=0, device="dask")
-    brief = replace(plan, init=plan.init[:64])
+    config = Config(algorithm="batch", init=values[:k].astype(float), max_iter=ITERATIONS, tol=0, device="dask")
+    brief = replace(config, init=config.init[:64])
     engine.set_threads(1)
     engine.cluster(values[:20_000], replace(brief, device="cpu"))
-    expected, *_ = timed("No Dask, one thread", values, replace(plan, device="cpu"))
+    expected, *_ = timed("No Dask, one thread", values, replace(config, device="cpu"))
     with DaskCluster(workers=0) as cluster:
         os.environ[VARIABLE] = cluster.address
         runs = []
         for count in (1, workers):
             cluster.grow_to(count)
             engine.cluster(values[:20_000], brief)  # loads the workers' kernels
-            runs.append(timed(f"Dask workers: {count}", values, plan))
+            runs.append(timed(f"Dask workers: {count}", values, config))
         for width in (8, 50_000):
             exchange(cluster, width)
         killer = threading.Timer(runs[1][2] / 2, cluster.kill_worker)
-        runs.append(timed("One killed in iteration 2", values, plan, killer.start))
+        runs.append(timed("One killed in iteration 2", values, config, killer.start))
     print(f"Speed-up: {runs[0][1] / runs[1][1]:.2f} for the fit, {runs[0][2] / runs[1][2]:.2f} for an iteration")
     differing = sum(np.count_nonzero(fit.labels != expected.labels) for fit, *_ in runs)
     apart = max(np.abs(fit.centroids - expected.centroids).max() for fit, *_ in runs)

@@ -23,9 +23,10 @@ from kmeansd_kernels import engine
 from kmeansd_kernels.backends import gpu_state
 from kmeansd_kernels.backends.gpu import tiles
 from kmeansd_kernels.backends.gpu.card import Tile
-from kmeansd_kernels.plan import Plan
-from kmeansd_kernels.survey import survey_points
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.config import Config
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.validate import validate_matrix
+from kmeansd_kernels.metric import METRICS
 
 SHAPES = [(10_000_000, 3, 256), (10_000_000, 32, 64), (1_000_000, 128, 1024), (2_000_000, 768, 4096)]
 FITS = [(100_000, 16, 10), (1_000_000, 16, 10), (100_000, 128, 100), (200_000, 64, 1024), *SHAPES]
@@ -47,7 +48,7 @@ def generate(count, width, k, data):
 
     with ThreadPoolExecutor() as threads:
         list(threads.map(fill, np.array_split(values, 256), rng.spawn(256)))
-    return survey_points(values, None, "none", False, Watch())[0]
+    return validate_matrix(values, None, "none", False, Control())[0]
 
 
 def best_of(run, prepare=lambda: None, runs=3):
@@ -81,7 +82,7 @@ def measure_ceilings(xp, side=8192):
 def least_seconds(ceilings, count, width, k):
     """For one pass over every row, if only the card's memory or arithmetic limited it."""
     bandwidth, singles, halves = ceilings
-    if width <= tiles.MOST_DIRECT_COLUMNS:
+    if width <= tiles.MAX_DIRECT_COLUMNS:
         return max(count * width * 4 / bandwidth, 4 * count * width * k / singles)  # a subtraction costs as an FMA does
     return max(count * width * 2 / bandwidth, 2 * count * width * k / halves)
 
@@ -139,7 +140,7 @@ PEERS = {"torch": by_pytorch, "flash_kmeans": by_flash_kmeans}
 
 def compare(backend, ceilings, shape, data):
     points = generate(*shape, data)
-    start, rows = points.take(slice(shape[2])), backend.load(points, 2, Watch())
+    start, rows = points.take(slice(shape[2])), backend.load(points, METRICS["euclidean"], Control())
 
     def inertia_of(centers):
         rows.assign(centers)
@@ -147,7 +148,7 @@ def compare(backend, ceilings, shape, data):
 
     def fresh_rows():
         fresh = rows.subset(np.arange(shape[0]), None)
-        fresh.gaps_to(start[0])[:1].get()  # wait for the copy
+        fresh.sq_dists_to(start[0])[:1].get()  # wait for the copy
         return fresh
 
     seconds, centers = best_of(lambda fresh: iterate(fresh, start), fresh_rows)
@@ -167,15 +168,15 @@ def time_fits(shape):
     """The default fit, from an array on the host to labels on the host."""
     values, cells = generate(*shape, "overlapping").values, [describe(shape)]
     for device in ["gpu", "cpu", "auto"]:
-        plan = Plan(k=shape[2], device=device)
+        config = Config(k=shape[2], device=device)
         runs = 1 if device == "auto" or (device == "cpu" and values.size > 1e9) else 3
-        seconds, fit = best_of(lambda _, plan=plan: engine.cluster(values, plan), runs=runs)
+        seconds, fit = best_of(lambda _, config=config: engine.cluster(values, config), runs=runs)
         cells.append(fit.device if device == "auto" else f"{seconds:.3f} s")
     print("|", " | ".join(cells), "|")
 
 
 def other_tiles(shipped, width):
-    if width <= tiles.MOST_DIRECT_COLUMNS:
+    if width <= tiles.MAX_DIRECT_COLUMNS:
         return [shipped._replace(rows=rows, warps=warps) for rows, warps in [(256, 4), (1024, 4), (1024, 8)]]
     sizes = [(64, 64, 4), (64, 128, 4), (128, 64, 4), (128, 128, 4), (128, 128, 8), (128, 256, 8), (256, 128, 8)]
     depths = [2, 3] if width <= shipped.columns else [3, 4]
@@ -185,11 +186,14 @@ def other_tiles(shipped, width):
 
 def sweep(backend, shape, has_time):
     points = generate(*shape, "mixture")
-    centers, shipped = points.take(slice(shape[2])), tiles.for_filter(backend.card, points.width)
-    whole, everything = backend.load(points, 2, Watch()), np.arange(min(points.count, (1 << 27) // points.width))
+    centers, shipped = points.take(slice(shape[2])), tiles.for_filter(backend.card, points.n_features)
+    whole, everything = (
+        backend.load(points, METRICS["euclidean"], Control()),
+        np.arange(min(points.n_rows, (1 << 27) // points.n_features)),
+    )
     print(f"{describe(shape)}: a full pass over {len(everything):,} rows, the shipped tile first")
     expected = None
-    for tile in [shipped, *other_tiles(shipped, points.width)]:
+    for tile in [shipped, *other_tiles(shipped, points.n_features)]:
         if not has_time(tile):
             continue
         with mock.patch.object(tiles, "for_filter", return_value=tile):

@@ -15,7 +15,7 @@ from scipy import stats
 
 from benchmarks.matrices import best_time
 from kmeansd_kernels import engine
-from kmeansd_kernels.plan import Plan
+from kmeansd_kernels.config import Config
 
 ITERATIONS = 50
 STARTS = "rows", "uniform"
@@ -44,11 +44,11 @@ class Setting(NamedTuple):
 SETTINGS = Setting((3, 3), 100, 0.1), Setting((4, 4), 100, 0.1), Setting((2, 2, 2), 100, 0.1), Setting((3, 3), 10, 0.95)
 
 
-def plan_for(setting, algorithm, init, seed):
+def config_for(setting, algorithm, init, seed):
     if algorithm == "auto":
-        return Plan(k=len(setting.centers), seed=seed)
+        return Config(k=len(setting.centers), seed=seed)
     rate = setting.rate if algorithm == "sampled" else None
-    return Plan(
+    return Config(
         len(setting.centers), algorithm=algorithm, init=init, seed=seed, max_iter=ITERATIONS, tol=0, sample_rate=rate
     )
 
@@ -56,7 +56,9 @@ def plan_for(setting, algorithm, init, seed):
 def errors_of(setting, algorithm, init, starts):
     """One for each seed. A seed gives `batch` and `sampled` the same start."""
     values = setting.values
-    return np.array([engine.cluster(values, plan_for(setting, algorithm, init, seed)).error for seed in range(starts)])
+    return np.array(
+        [engine.cluster(values, config_for(setting, algorithm, init, seed)).error for seed in range(starts)]
+    )
 
 
 def chance_of_no_gain(batch, sampled):
@@ -65,7 +67,7 @@ def chance_of_no_gain(batch, sampled):
 
 
 def stuck(setting, errors):
-    return errors > STUCK * engine.cluster(setting.values, Plan(algorithm="batch", init=setting.centers)).error
+    return errors > STUCK * engine.cluster(setting.values, Config(algorithm="batch", init=setting.centers)).error
 
 
 def print_row(*cells):
@@ -94,7 +96,7 @@ def time_methods():
         values = setting.values
 
         def five_fits(algorithm, setting=setting, values=values):
-            return [engine.cluster(values, plan_for(setting, algorithm, "rows", seed)) for seed in range(5)]
+            return [engine.cluster(values, config_for(setting, algorithm, "rows", seed)) for seed in range(5)]
 
         times = (best_time(lambda name=name: five_fits(name), 0.5)[0] / 5 for name in ("batch", "sampled", "auto"))
         print_row(setting, *(f"{seconds * 1000:.1f}" for seconds in times))
@@ -110,7 +112,7 @@ def draw(path, starts):
     seed = int(runs["batch"].argsort()[starts // 2])
     bins = np.histogram_bin_edges(np.concatenate(list(runs.values())), 30)
     for (algorithm, errors), (above, below) in zip(runs.items(), axes.T, strict=True):
-        fit = engine.cluster(setting.values, plan_for(setting, algorithm, "rows", seed))
+        fit = engine.cluster(setting.values, config_for(setting, algorithm, "rows", seed))
         above.scatter(*setting.values.T, s=7, c=fit.labels, cmap="tab10", vmax=10, linewidths=0)
         above.scatter(*fit.centroids.T, s=110, marker="X", color="black", edgecolors="white")
         above.set(title=f"{algorithm}: error {fit.error:.3f}", xticks=[], yticks=[], aspect="equal")

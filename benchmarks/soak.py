@@ -19,8 +19,8 @@ import numpy as np
 import psutil
 
 import kmeansd
-from kmeansd.ids import kind_of
-from kmeansd.storage.queue import MOST_DEATHS
+from kmeansd.schema.ids import kind_of
+from kmeansd.storage.queue import MAX_DEATHS
 from tests.servers import Server, eventually, is_alive
 
 BACKLOG = 3
@@ -93,7 +93,7 @@ class Soak:
     def kill_lone_worker(self, worker: psutil.Process) -> bool:
         worker.suspend()  # so that no further job can pass through it
         exposed = self.unfinished()[:2]
-        if any(self.worker_kills[job] >= MOST_DEATHS - 1 for job in exposed):
+        if any(self.worker_kills[job] >= MAX_DEATHS - 1 for job in exposed):
             worker.resume()
             return False
         self.worker_kills.update(exposed)

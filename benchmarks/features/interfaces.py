@@ -50,7 +50,7 @@ def _served(case, options, connect, workers=0):
         baseline = measure.resident(pids)
 
         def ours(given):
-            return measure.best_of(lambda: measure.watched(lambda: send(given), pids, baseline))
+            return measure.best_of(lambda: measure.cancellable(lambda: send(given), pids, baseline))
 
         yield ours, partial(_peer_here, case, options)
 

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-_ENOUGH_SECONDS, _MOST_RUNS = 0.6, 30
+_ENOUGH_SECONDS, _MAX_RUNS = 0.6, 30
 _LONG_SECONDS = 2  # a shorter run is repeated at least once, since the first also pays for imports
 # A child inherits its parent's peak, so a small parent stands between.
 _LAUNCHER = """
@@ -40,7 +40,7 @@ def best_of(run):
     """The quickest of a few runs, with the least peak among them."""
     time.sleep(0.1)  # the other side's OpenMP threads spin for a while
     runs = [run()]
-    while len(runs) < _MOST_RUNS and not _are_enough(runs):
+    while len(runs) < _MAX_RUNS and not _are_enough(runs):
         runs[-1] = runs[-1]._replace(answer=None)
         runs.append(run())
     return Run(min(each.seconds for each in runs), min(each.memory for each in runs), runs[-1].answer)
@@ -50,7 +50,7 @@ def _are_enough(runs):
     return sum(each.seconds for each in runs) >= (_LONG_SECONDS if len(runs) == 1 else _ENOUGH_SECONDS)
 
 
-def watched(call, pids, baseline):
+def cancellable(call, pids, baseline):
     for pid in pids:
         Path(f"/proc/{pid}/clear_refs").write_text("5")  # resets the peak
     began = time.perf_counter()
@@ -62,7 +62,7 @@ def in_this_process(call, input_bytes):
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     baseline = resident(["self"]) - input_bytes
-    return best_of(lambda: watched(call, ["self"], baseline))
+    return best_of(lambda: cancellable(call, ["self"], baseline))
 
 
 def in_own_process(words, output):

@@ -7,6 +7,8 @@ from sklearn.cluster import KMeans, MiniBatchKMeans
 from sklearn.preprocessing import normalize
 from threadpoolctl import ThreadpoolController
 
+from kmeansd_kernels.metric import METRICS
+
 _THREAD_POOLS = ThreadpoolController()
 
 
@@ -44,12 +46,12 @@ def minibatches(values, k, init, sample_rate, max_iter, **_):
 def unpruned_passes(values, init, max_iter, **_):
     """Our own full pass. Rows that have just been loaded have no bounds to skip by."""
     from kmeansd_kernels.backends.cpu import CpuBackend
-    from kmeansd_kernels.survey import survey_points
-    from kmeansd_kernels.watch import Watch
+    from kmeansd_kernels.control import Control
+    from kmeansd_kernels.data.validate import validate_matrix
 
-    points, _ = survey_points(values, None, "none", False, Watch())
+    points, _ = validate_matrix(values, None, "none", False, Control())
     for _ in range(max_iter):
-        CpuBackend().load(points, 2, Watch()).assign(np.array(init))
+        CpuBackend().load(points, METRICS["euclidean"], Control()).assign(np.array(init))
 
 
 def partial_fits(values, k, init, **_):

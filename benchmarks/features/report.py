@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from benchmarks.features.measure import Run
 
-LEAST_LEAD, MOST_TIME_GROWTH, MOST_MEMORY_GROWTH = 2, 13, 11
+MIN_LEAD, MAX_TIME_GROWTH, MAX_MEMORY_GROWTH = 2, 13, 11
 HEADINGS = (
     "Feature", "Data", "Through", "kmeansd", "Peer", "Its cost", "Lead", "Answers", "Lead when small", "10×: time",
     "10×: memory",
@@ -37,7 +37,7 @@ def rows(case, by_size):
 
 
 def _side_by_side(case, measured, has_goal):
-    lead = _lead(measured, LEAST_LEAD if has_goal and case.peer else 0)
+    lead = _lead(measured, MIN_LEAD if has_goal and case.peer else 0)
     ours, peer = _cost(measured.ours), _cost(measured.peer)
     return case.name, measured.data, case.through.__name__, ours, case.peer_name, peer, lead, measured.agreement
 
@@ -61,7 +61,7 @@ def _growth(usual, tenfold):
     memory = max(tenfold.ours.memory, 1e6) / max(usual.ours.memory, 1e6)
     if usual.iterations != tenfold.iterations:
         note = f" ({usual.iterations}, then {tenfold.iterations} iterations)"
-    return _marked(f"{time:.1f}", time > MOST_TIME_GROWTH) + note, _marked(f"{memory:.1f}", memory > MOST_MEMORY_GROWTH)
+    return _marked(f"{time:.1f}", time > MAX_TIME_GROWTH) + note, _marked(f"{memory:.1f}", memory > MAX_MEMORY_GROWTH)
 
 
 def _marked(text, misses):

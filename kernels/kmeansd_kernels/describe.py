@@ -2,24 +2,24 @@
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.job import Job, Solution, distances_of
+from kmeansd_kernels.algorithms.context import FitContext, Solution, distances_of
 from kmeansd_kernels.algorithms.metrics import metrics_of
 from kmeansd_kernels.algorithms.numbering import numbered
 from kmeansd_kernels.arrays import Floats
-from kmeansd_kernels.fit import Fit, Snapshot
-from kmeansd_kernels.plan import Scaling
+from kmeansd_kernels.config import Scaling
+from kmeansd_kernels.result import Fit, Snapshot
 
 
-def describe(job: Job, solution: Solution, scaling: Scaling | None, device: str) -> Fit:
-    rows, plan = job.rows, job.plan
+def describe(context: FitContext, solution: Solution, scaling: Scaling | None, device: str) -> Fit:
+    rows, config = context.rows, context.config
     weight = float(solution.totals.weights.sum())
-    if plan.history and (start := job.path.waypoints[0]).distance is None:
+    if config.history and (start := context.path.waypoints[0]).distance is None:
         rows.assign(start.centers)
-        start.distance = job.summed_distances()[0]
+        start.distance = context.summed_distances()[0]
         rows.assign(solution.centers)
-    distance, inertia = job.summed_distances()
-    distances = distances_of(rows, plan.metric) if plan.distances else None
-    solution, labels, sizes = numbered(job, solution)
+    distance, inertia = context.summed_distances()
+    distances = distances_of(rows, config.metric) if config.distances else None
+    solution, labels, sizes = numbered(context, solution)
     centers, cluster_weights = solution.centers.copy(), solution.totals.weights.copy()
     fit = Fit(
         labels=labels,
@@ -33,19 +33,19 @@ def describe(job: Job, solution: Solution, scaling: Scaling | None, device: str)
         stopped=solution.stopped,
         device=device,
         scaling=scaling,
-        warnings=job.warnings,
-        k_scores=job.k_scores,
+        warnings=context.warnings,
+        k_scores=context.k_scores,
         distances=distances,
-        metrics=metrics_of(job, labels, len(centers)) if plan.metrics else None,
+        metrics=metrics_of(context, labels, len(centers)) if config.metrics else None,
     )
-    if plan.init_weights is not None:
-        fit.cluster_weights = cluster_weights + plan.init_weights
+    if config.init_weights is not None:
+        fit.cluster_weights = cluster_weights + config.init_weights
     if solution.medoids is not None:
         fit.medoids = solution.medoids
-        if not job.spherical:
-            fit.centroids = rows.points.values[fit.medoids].astype(np.float64)  # unscaling would round them
-    for waypoint in job.path.waypoints:
-        rows.watch.check()
+        if not context.spherical:
+            fit.centroids = rows.matrix.values[fit.medoids].astype(np.float64)  # unscaling would round them
+    for waypoint in context.path.waypoints:
+        rows.control.check()
         waypoint.centers = _unscaled(waypoint.centers, scaling)  # replaced, so that the path is never held twice
         error = None if waypoint.distance is None else waypoint.distance / weight
         fit.path.append(Snapshot(waypoint.iteration, waypoint.centers, error))

@@ -18,4 +18,4 @@ class DeviceFullError(DeviceUnavailableError):
 
 
 class FitCancelledError(ClusteringError):
-    """`Watch.cancel` was called."""
+    """`Control.cancel` was called."""

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from kmeansd.errors import (
+from kmeansd.schema.errors import (
     BadInputError,
     BadOptionError,
     CancelledError,
@@ -26,7 +26,7 @@ from kmeansd.errors import (
 if TYPE_CHECKING:
     from kmeansd.client import Client
     from kmeansd.local import fit, predict
-    from kmeansd.result import Prediction, Result
+    from kmeansd.schema.result import Prediction, Result
 
 __version__ = "0.2.0"
 __all__ = [
@@ -54,7 +54,13 @@ __all__ = [
     "predict",
 ]
 
-_HOMES = {"Client": "client", "fit": "local", "predict": "local", "Prediction": "result", "Result": "result"}
+_HOMES = {
+    "Client": "client",
+    "fit": "local",
+    "predict": "local",
+    "Prediction": "schema.result",
+    "Result": "schema.result",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from kmeansd import pipeline
-from kmeansd.errors import BadOptionError
 from kmeansd.inputs.objects import read_object
 from kmeansd.model import Model
 from kmeansd.model_file import read_model_file, write_model_file
-from kmeansd.options import Options
-from kmeansd.result import Prediction, Result
+from kmeansd.schema.errors import BadOptionError
+from kmeansd.schema.options import Options
+from kmeansd.schema.result import Prediction, Result
 
 
 @dataclass(slots=True, kw_only=True, eq=False)

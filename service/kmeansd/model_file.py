@@ -8,12 +8,12 @@ from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 
-from kmeansd.atomic import replace_file
-from kmeansd.errors import BadInputError, BadOptionError
-from kmeansd.ids import kind_of
 from kmeansd.model import Model
+from kmeansd.runtime.atomic import replace_file
+from kmeansd.schema.errors import BadInputError, BadOptionError
+from kmeansd.schema.ids import kind_of
 from kmeansd_kernels.arrays import Floats
-from kmeansd_kernels.plan import Metric
+from kmeansd_kernels.metric import MetricName
 
 _SUFFIX = ".model"
 _DAMAGE = (BadZipFile, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError, zlib.error)
@@ -51,10 +51,10 @@ def _is_intact(file: IO[bytes]) -> bool:
 
 def _is_consistent(model: Model) -> bool:
     """The kernels check no bounds."""
-    k, width = len(model.centers), model.recipe.width
+    k, width = len(model.centers), model.preprocessor.width
     shaped: list[tuple[Floats, tuple[int, ...]]]
     shaped = [(model.centroids, (k, width)), (model.centers, (k, width)), (model.counts, (k,))]
     if model.scaling:
         shaped += [(model.scaling.offset, (width,)), (model.scaling.scale, (width,))]
     fits = all(np.shape(array) == shape and np.isfinite(array).all() for array, shape in shaped)
-    return fits and k > 0 and model.metric in get_args(Metric)
+    return fits and k > 0 and model.metric in get_args(MetricName)

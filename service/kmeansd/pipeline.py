@@ -6,26 +6,26 @@ from typing import cast
 
 import numpy as np
 
-from kmeansd.errors import BadOptionError, counted, kernel_errors_translated, quoted
-from kmeansd.inputs.prepare import Footprint, footprint_of, prepare
-from kmeansd.inputs.recipe import Prepared
+from kmeansd.inputs.preprocess.prepare import Footprint, footprint_of, prepare
+from kmeansd.inputs.preprocess.preprocessor import Prepared
 from kmeansd.inputs.source import Picture, Source, Table
-from kmeansd.limits import DEFAULT_LIMITS, Limits
 from kmeansd.model import Model
-from kmeansd.options import COLUMN_CHOICES, Options
-from kmeansd.outcome import Outcome
 from kmeansd.outputs.costs import Shape, memory_to_answer, seconds_to_answer
-from kmeansd.outputs.projection import MOST_FRAMES
+from kmeansd.outputs.outcome import Outcome
+from kmeansd.outputs.projection import MAX_FRAMES
 from kmeansd.outputs.views import add_views
-from kmeansd.result import KScore, Metrics, Prediction, Result
-from kmeansd.watched import watched
+from kmeansd.runtime.cancellation import cancellable
+from kmeansd.schema.errors import BadOptionError, counted, kernel_errors_translated, quoted
+from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
+from kmeansd.schema.options import COLUMN_CHOICES, Options
+from kmeansd.schema.result import KScore, Metrics, Prediction, Result
 from kmeansd_kernels import engine
 from kmeansd_kernels.arrays import Floats, Numbers
-from kmeansd_kernels.fit import Fit
-from kmeansd_kernels.plan import Plan
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.config import Config
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.result import Fit
 
-_MOST_WAYPOINTS = 2 * MOST_FRAMES  # a path that is thinned keeps at least half
+_MAX_WAYPOINTS = 2 * MAX_FRAMES  # a path that is thinned keeps at least half
 # A job that did not ask to be drawn keeps a path only if that is cheap. Both are counts of values.
 _SMALL_ENOUGH_FOR_A_PATH, _UNASKED_PATH = 1_000_000, 2**22
 _UNRESERVED_SECONDS = 0.25  # an answer that takes no longer than this takes nothing from the fit's time
@@ -36,7 +36,7 @@ def run(
     options: Options,
     *,
     start: Model | None = None,
-    watch: Watch | None = None,
+    control: Control | None = None,
     limits: Limits = DEFAULT_LIMITS,
     any_output: bool = False,
 ) -> Outcome[Result]:
@@ -44,38 +44,40 @@ def run(
 
     With `any_output`, the outcome also holds what outputs other than `options.output` need.
     """
-    began, watch = time.perf_counter(), watch or Watch()
-    prepared = prepare(source, options, start.recipe if start else None, limits, watch)
+    began, control = time.perf_counter(), control or Control()
+    prepared = prepare(source, options, start.preprocessor if start else None, limits, control)
     rows, width = prepared.values.shape
-    plan = _with_path(_plan(options, prepared.recipe.kind == "table", start), options, rows, width, any_output)
-    if isinstance(plan.init, np.ndarray) and plan.init.dtype.names:
-        plan = replace(plan, init=_match_columns(plan.init, prepared.recipe.features or []))
+    config = _with_path(
+        _config(options, prepared.preprocessor.kind == "table", start), options, rows, width, any_output
+    )
+    if isinstance(config.init, np.ndarray) and config.init.dtype.names:
+        config = replace(config, init=_match_columns(config.init, prepared.preprocessor.features or []))
     if isinstance(source, Picture):
-        plan = _for_picture(plan, source, prepared.warnings)
+        config = _for_picture(config, source, prepared.warnings)
     with kernel_errors_translated():
         if options.time_limit is None:
-            fitted = engine.cluster(prepared.values, plan, prepared.weights, watch)
+            fitted = engine.cluster(prepared.values, config, prepared.weights, control)
         else:
-            watch.start_clock(options.time_limit)
-            answering = seconds_to_answer(_shape(source, rows, width, plan), options.include, options.output)
-            with watch.reserving(min(max(answering - _UNRESERVED_SECONDS, 0), options.time_limit / 2)):
-                fitted = engine.cluster(prepared.values, plan, prepared.weights, watch)
-        outcome = _describe(fitted, prepared, plan, options, watch)
+            control.start_clock(options.time_limit)
+            answering = seconds_to_answer(_shape(source, rows, width, config), options.include, options.output)
+            with control.reserving(min(max(answering - _UNRESERVED_SECONDS, 0), options.time_limit / 2)):
+                fitted = engine.cluster(prepared.values, config, prepared.weights, control)
+        outcome = _describe(fitted, prepared, config, options, control)
     outcome.result.seconds = round(time.perf_counter() - began, 6)
     return outcome
 
 
 def predict(
-    source: Source, model: Model, options: Options, *, watch: Watch | None = None, limits: Limits = DEFAULT_LIMITS
+    source: Source, model: Model, options: Options, *, control: Control | None = None, limits: Limits = DEFAULT_LIMITS
 ) -> Outcome[Prediction]:
     options.check_for_prediction()
-    if model.recipe.kind == "table":
+    if model.preprocessor.kind == "table":
         options.refuse(COLUMN_CHOICES, "cannot go with this model, which knows its columns by name")
-    watch = watch or Watch()
-    prepared = prepare(source, options, model.recipe, limits, watch)
+    control = control or Control()
+    prepared = prepare(source, options, model.preprocessor, limits, control)
     with kernel_errors_translated():
         labels, distances = engine.predict(
-            prepared.values, model.centers, model.metric, model.scaling, options.device, watch
+            prepared.values, model.centers, model.metric, model.scaling, options.device, control
         )
     row_distances = _for_each_row(distances, source)
     prediction = Prediction(
@@ -85,7 +87,7 @@ def predict(
         labels=_for_each_row(labels, source),
         distances=row_distances,
     )
-    return Outcome(prediction, prepared, model, labels, distances, watch)
+    return Outcome(prediction, prepared, model, labels, distances, control)
 
 
 def memory_needed(
@@ -97,23 +99,23 @@ def memory_needed(
     any_output: bool = False,
 ) -> int:
     """The most bytes that `run` and writing its output take, beyond the source itself."""
-    rows, width, itemsize, _ = footprint = footprint_of(source, options, start.recipe if start else None, limits)
+    rows, width, itemsize, _ = footprint = footprint_of(source, options, start.preprocessor if start else None, limits)
     width = max(width, 1)  # preparing refuses empty vectors, and says why
-    plan = _plan(options, False, start)
-    if plan.k and plan.k > rows:  # the fit says so, which tells more than a refusal for memory
-        plan = replace(plan, k=rows)
+    config = _config(options, False, start)
+    if config.k and config.k > rows:  # the fit says so, which tells more than a refusal for memory
+        config = replace(config, k=rows)
     # A table's width is only a bound, and a narrower one may keep a path where this one would not.
-    plan = _with_path(plan, options, rows, width, any_output, least_width=1 if isinstance(source, Table) else width)
-    shape = _shape(source, rows, width, plan)
-    fitting = engine.memory_needed(rows, width, replace(plan, distances=True), itemsize)
-    path = engine.path_memory(width, plan)
+    config = _with_path(config, options, rows, width, any_output, least_width=1 if isinstance(source, Table) else width)
+    shape = _shape(source, rows, width, config)
+    fitting = engine.memory_needed(rows, width, replace(config, distances=True), itemsize)
+    path = engine.path_memory(width, config)
     needed = _with_answer(fitting, shape, footprint, options, held=path + 3 * 8 * shape.k * width)
     return needed + path * any_output  # storing the path joins it into one array
 
 
 def memory_to_predict(source: Source, model: Model, options: Options, limits: Limits = DEFAULT_LIMITS) -> int:
     """The same for `predict`."""
-    footprint = footprint_of(source, options, model.recipe, limits)
+    footprint = footprint_of(source, options, model.preprocessor, limits)
     shape = Shape(source, footprint.rows, footprint.width, len(model.centers), model.metric)
     labelling = engine.memory_to_predict(shape.rows, shape.width, shape.k, model.metric)
     if options.output in ("json", "npz"):
@@ -123,8 +125,8 @@ def memory_to_predict(source: Source, model: Model, options: Options, limits: Li
 
 def memory_to_write(source: Source, model: Model, options: Options) -> int:
     """The same for writing a stored outcome, beyond what is read of it."""
-    footprint = footprint_of(source, options, model.recipe, DEFAULT_LIMITS)
-    shape = Shape(source, footprint.rows, footprint.width, len(model.centers), model.metric, MOST_FRAMES)
+    footprint = footprint_of(source, options, model.preprocessor, DEFAULT_LIMITS)
+    shape = Shape(source, footprint.rows, footprint.width, len(model.centers), model.metric, MAX_FRAMES)
     return _with_answer(0, shape, footprint, options.model_copy(update={"include": ()}))
 
 
@@ -136,34 +138,34 @@ def _with_answer(engine_bytes: int, shape: Shape, footprint: Footprint, options:
     return max(engine_bytes, answering) + copies * itemsize * rows * width
 
 
-def _shape(source: Source, rows: int, width: int, plan: Plan) -> Shape:
-    return Shape(source, rows, width, plan.likely_k, plan.metric, engine.waypoint_count(plan))
+def _shape(source: Source, rows: int, width: int, config: Config) -> Shape:
+    return Shape(source, rows, width, config.likely_k, config.metric, engine.waypoint_count(config))
 
 
 def _with_path(
-    plan: Plan, options: Options, rows: int, width: int, any_output: bool, least_width: int | None = None
-) -> Plan:
+    config: Config, options: Options, rows: int, width: int, any_output: bool, least_width: int | None = None
+) -> Config:
     if any_output:
-        plan = replace(plan, distances=True)
+        config = replace(config, distances=True)
     if options.output in ("plot", "steps"):
-        return replace(plan, most_waypoints=_MOST_WAYPOINTS)
+        return replace(config, max_waypoints=_MAX_WAYPOINTS)
     if any_output and rows * (least_width or width) <= _SMALL_ENOUGH_FOR_A_PATH:
-        affordable = _UNASKED_PATH // (plan.likely_k * width)
-        return replace(plan, most_waypoints=min(max(affordable, 2), _MOST_WAYPOINTS))
-    return plan
+        affordable = _UNASKED_PATH // (config.likely_k * width)
+        return replace(config, max_waypoints=min(max(affordable, 2), _MAX_WAYPOINTS))
+    return config
 
 
-def _plan(options: Options, is_table: bool, start: Model | None) -> Plan:
+def _config(options: Options, is_table: bool, start: Model | None) -> Config:
     if start is None:
-        return options.plan(is_table)
+        return options.config(is_table)
     if options.k not in ("auto", len(start.centers)):
         raise BadOptionError(f"k is {options.k}, but the model in 'start_from' has {len(start.centers)} centres.")
     if options.scale != "auto":
         raise BadOptionError("Option 'scale' cannot go with 'start_from': the model sets it.")
     metric = options.metric or (None if options.algorithm == "medians" else start.metric)
-    plan = Options.parse(dict(options) | {"start_from": None, "metric": metric}).plan(is_table)
-    counts = start.counts if plan.algorithm == "online" else None
-    return replace(plan, init=start.centroids, init_weights=counts, scale=start.scaling or "none")
+    config = Options.parse(dict(options) | {"start_from": None, "metric": metric}).config(is_table)
+    counts = start.counts if config.algorithm == "online" else None
+    return replace(config, init=start.centroids, init_weights=counts, scale=start.scaling or "none")
 
 
 def _match_columns(centers: Numbers, features: list[str]) -> Floats:
@@ -175,20 +177,20 @@ def _match_columns(centers: Numbers, features: list[str]) -> Floats:
     return np.column_stack([centers[name] for name in (names if missing or not features else features)])
 
 
-def _for_picture(plan: Plan, picture: Picture, warnings: list[str]) -> Plan:
+def _for_picture(config: Config, picture: Picture, warnings: list[str]) -> Config:
     """Folding may leave fewer rows than k, though the image has pixels enough."""
     colors = int(np.count_nonzero(picture.counts))
-    if plan.k and colors < plan.k <= picture.rows and isinstance(plan.init, str):
-        warnings.append(f"The image has only {counted(colors, 'distinct colour')}, so k is {colors}, not {plan.k}.")
-        plan = replace(plan, k=colors)
-    return replace(plan, weights_are_counts=True)
+    if config.k and colors < config.k <= picture.rows and isinstance(config.init, str):
+        warnings.append(f"The image has only {counted(colors, 'distinct colour')}, so k is {colors}, not {config.k}.")
+        config = replace(config, k=colors)
+    return replace(config, weights_are_counts=True)
 
 
 def _for_each_row(values: Numbers, source: Source) -> Numbers:
     return values[source.inverse.ravel()] if isinstance(source, Picture) else values
 
 
-def _describe(fitted: Fit, prepared: Prepared, plan: Plan, options: Options, watch: Watch) -> Outcome[Result]:
+def _describe(fitted: Fit, prepared: Prepared, config: Config, options: Options, control: Control) -> Outcome[Result]:
     """The result has arrays of its own, so that editing it leaves the model as it is."""
     source, scaling = prepared.source, fitted.scaling
     result = Result(
@@ -198,12 +200,12 @@ def _describe(fitted: Fit, prepared: Prepared, plan: Plan, options: Options, wat
         inertia=fitted.inertia,
         iterations=fitted.iterations,
         stopped=fitted.stopped,
-        algorithm=plan.algorithm,
+        algorithm=config.algorithm,
         device=fitted.device,
-        seed=plan.seed,
+        seed=config.seed,
         seconds=0.0,
         warnings=prepared.warnings + fitted.warnings,
-        features=prepared.recipe.features,
+        features=prepared.preprocessor.features,
         centroids=fitted.centroids.copy(),
         medoids=fitted.medoids,
         scaling={"offset": scaling.offset.copy(), "scale": scaling.scale.copy()} if scaling else None,
@@ -213,12 +215,14 @@ def _describe(fitted: Fit, prepared: Prepared, plan: Plan, options: Options, wat
         labels=_for_each_row(fitted.labels, source),
     )
     if "history" in options.include:
-        result.set_history(watched(fitted.path, watch))
+        result.set_history(cancellable(fitted.path, control))
     if "distances" in options.include and fitted.distances is not None:
         result.distances = _for_each_row(fitted.distances, source)
     if isinstance(source, Picture) and fitted.medoids is not None:
         result.medoids = source.first_pixels(fitted.medoids)
-    model = Model(fitted.centroids, fitted.centers, fitted.cluster_weights, plan.metric, scaling, prepared.recipe)
-    outcome = Outcome(result, prepared, model, fitted.labels, fitted.distances, watch, fitted.path)
+    model = Model(
+        fitted.centroids, fitted.centers, fitted.cluster_weights, config.metric, scaling, prepared.preprocessor
+    )
+    outcome = Outcome(result, prepared, model, fitted.labels, fitted.distances, control, fitted.path)
     add_views(outcome, options.include)
     return outcome

@@ -5,15 +5,16 @@ from functools import cache
 
 import pytest
 
-from kmeansd_kernels.backends.array import ArrayBackend
 from kmeansd_kernels.backends.cpu import CpuBackend
 from kmeansd_kernels.backends.cpu.middle import MiddleFilter
 from kmeansd_kernels.backends.cpu.narrow import NarrowFilter
 from kmeansd_kernels.backends.cpu.wide import WideFilter
 from kmeansd_kernels.backends.dask.backend import DaskBackend
 from kmeansd_kernels.backends.probe import has_driver
+from kmeansd_kernels.backends.reference import ArrayBackend
 from kmeansd_kernels.backends.small import SmallBackend
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.metric import METRICS
 from tests.backends.reference import Referee, make_points
 
 
@@ -37,7 +38,7 @@ def tuned_gpu(streaming):
 
     backend = GpuBackend(arrays)
     if streaming:  # the second half of whatever it is given
-        backend.cuts_for = lambda points: [points.count // 2] if points.count > 1 else []
+        backend.cuts_for = lambda points: [points.n_rows // 2] if points.n_rows > 1 else []
     return backend
 
 
@@ -96,7 +97,7 @@ def load(backend):
 
     def load(values, norm=2, **how):
         points, exact = make_points(values, **how)
-        loaded.append(backend.load(points, norm, Watch()))
+        loaded.append(backend.load(points, METRICS["manhattan" if norm == 1 else "euclidean"], Control()))
         return Referee(loaded[-1], exact)
 
     yield load

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from kmeansd_kernels.points import Points
+from kmeansd_kernels.data.dense import DenseMatrix
 
 
 def blobs(count, width, groups, seed=0, spread=1.0):
@@ -15,7 +15,7 @@ def blobs(count, width, groups, seed=0, spread=1.0):
 
 
 def make_points(values, weights=None, offset=0.0, gain=1.0, unit_length=False):
-    """The `Points` that a back end is given, and the float64 matrix that they stand for."""
+    """The `DenseMatrix` that a back end is given, and the float64 matrix that they stand for."""
     values = np.ascontiguousarray(values)
     values.flags.writeable = False
     offset, gain = (np.full(values.shape[1], each, np.float64) for each in (offset, gain))
@@ -23,7 +23,7 @@ def make_points(values, weights=None, offset=0.0, gain=1.0, unit_length=False):
     row_gain = 1 / np.linalg.norm(exact, axis=1) if unit_length else None
     if unit_length:
         exact *= row_gain[:, None]
-    points = Points(values, weights, offset, gain, row_gain, exact.min(0), exact.max(0), np.median(exact, axis=0))
+    points = DenseMatrix(values, weights, offset, gain, row_gain, exact.min(0), exact.max(0), np.median(exact, axis=0))
     return points, exact
 
 
@@ -40,7 +40,7 @@ class Referee:
 
     def __init__(self, rows, exact):
         self.rows, self.exact = rows, exact
-        self.weights = np.ones(len(exact)) if rows.points.weights is None else rows.points.weights
+        self.weights = np.ones(len(exact)) if rows.matrix.weights is None else rows.matrix.weights
         self.labels, self.k = None, 0
 
     def assign(self, centers):
@@ -48,7 +48,7 @@ class Referee:
         totals = self.rows.assign(given)
         np.testing.assert_array_equal(given, centers)
         given[:] = np.nan  # the caller's array is the caller's to reuse
-        gaps = gaps_between(self.exact, centers, self.rows.norm)
+        gaps = gaps_between(self.exact, centers, self.rows.metric.norm)
         labels, self.gaps = gaps.argmin(axis=1), gaps.min(axis=1)
         np.testing.assert_array_equal(self.rows.labels(), labels)
         changed = labels != self.labels if len(centers) == self.k else True
@@ -67,7 +67,7 @@ class Referee:
         np.testing.assert_array_less(np.abs(found - exact_sums(terms, self.labels, self.k)), allowed + 1e-300)
 
     def check_costs(self):
-        distances = self.gaps ** (1 / self.rows.norm)
+        distances = self.gaps ** (1 / self.rows.metric.norm)
         np.testing.assert_allclose(self.rows.distances(), distances, rtol=1e-12)
         costs = self.rows.measure()
         for found, power in [(costs.distance, 1), (costs.squared, 2)]:

@@ -191,6 +191,6 @@ def test_totals_are_the_callers_to_keep(load):
 
 def test_cancelling_stops_an_assignment(load):
     referee = load(blobs(100, 3, 4))
-    referee.rows.watch.cancel()
+    referee.rows.control.cancel()
     with pytest.raises(FitCancelledError):
         referee.rows.assign(referee.exact[:4])

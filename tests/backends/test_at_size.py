@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from kmeansd_kernels.backends.cpu import CpuBackend
-from kmeansd_kernels.points import Points
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.dense import DenseMatrix
+from kmeansd_kernels.metric import METRICS
 from tests.backends.reference import blobs, make_points
 
 cupy = pytest.importorskip("cupy")
@@ -17,7 +18,7 @@ resident_or_streamed = pytest.mark.parametrize("backend", ["triton", "streamed"]
 @pytest.mark.parametrize(("count", "width", "k"), [(3_000_000, 3, 200), (300_000, 100, 500), (40_000, 500, 1100)])
 def test_many_rows_agree_with_the_cpu(backend, count, width, k):
     points, exact = make_points(blobs(count, width, 20).astype(np.float32))
-    ours, theirs = (each.load(points, 2, Watch()) for each in (backend, CpuBackend()))
+    ours, theirs = (each.load(points, METRICS["euclidean"], Control()) for each in (backend, CpuBackend()))
     centers = exact[:k]
     for _ in range(6):
         found, expected = ours.assign(centers), theirs.assign(centers)
@@ -36,7 +37,7 @@ def test_a_walk_agrees_with_the_cpu_on_any_data(backend, seed):
     values = [values, values * rng.pareto(1.5, (len(values), 1)), (values * 3).round(), np.exp(values / 4)][seed // 4]
     weights = rng.integers(3, size=len(values)).astype(float) if seed % 3 == 0 else None
     points, exact = make_points(values.astype([np.float32, np.float64][seed % 2]), weights)
-    ours, theirs = (each.load(points, 2, Watch()) for each in (backend, CpuBackend()))
+    ours, theirs = (each.load(points, METRICS["euclidean"], Control()) for each in (backend, CpuBackend()))
     ours.assign(exact[:k])
     walk = ours.walk(spherical=False)
     for _ in range(12):
@@ -52,7 +53,9 @@ def test_more_than_2_to_the_31_values(backend):
     values = np.zeros((2**24 + 100, 128), np.uint8)
     values[-50:] = 3
     zeros, ones = np.zeros(128), np.ones(128)
-    rows = backend.load(Points(values, None, zeros, ones, None, zeros, 3 * ones, zeros), 2, Watch())
+    rows = backend.load(
+        DenseMatrix(values, None, zeros, ones, None, zeros, 3 * ones, zeros), METRICS["euclidean"], Control()
+    )
     totals = rows.assign(np.array([zeros, 2 * ones]))
     assert list(totals.weights) == [len(values) - 50, 50]
     assert list(totals.sums[:, -1]) == [0, 150]

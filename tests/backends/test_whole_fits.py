@@ -4,37 +4,38 @@ import numpy as np
 import pytest
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.backends import devices
-from kmeansd_kernels.backends.array import ArrayBackend
+from kmeansd_kernels.backends import dispatch
 from kmeansd_kernels.backends.cpu import CpuBackend
 from kmeansd_kernels.backends.cpu.narrow import NarrowFilter
-from kmeansd_kernels.plan import Plan
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.backends.reference import ArrayBackend
+from kmeansd_kernels.config import Config
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.metric import METRICS
 from tests.backends.reference import blobs, gaps_between, make_points
 
-PLANS = {
-    "medians": Plan(k=3, algorithm="medians", metric="manhattan", max_iter=2),
-    "batch": Plan(k=3, algorithm="batch", scale="standard", max_iter=3, distances=True),
-    "sampled": Plan(k=3, algorithm="sampled", metric="cosine", init="rows", sample_rate=0.5, max_iter=3),
-    "cosine": Plan(k=4, algorithm="batch", metric="cosine", init="rows", max_iter=3, history=True),
-    "auto": Plan(k=3, max_iter=2),
-    "k=auto": Plan(k_max=3, algorithm="batch", max_iter=2),
-    "an empty cluster": Plan(algorithm="batch", init=np.outer([-1, 1, 500], np.ones(10)), max_iter=3),
+CONFIGS = {
+    "medians": Config(k=3, algorithm="medians", metric="manhattan", max_iter=2),
+    "batch": Config(k=3, algorithm="batch", scale="standard", max_iter=3, distances=True),
+    "sampled": Config(k=3, algorithm="sampled", metric="cosine", init="rows", sample_rate=0.5, max_iter=3),
+    "cosine": Config(k=4, algorithm="batch", metric="cosine", init="rows", max_iter=3, history=True),
+    "auto": Config(k=3, max_iter=2),
+    "k=auto": Config(k_max=3, algorithm="batch", max_iter=2),
+    "an empty cluster": Config(algorithm="batch", init=np.outer([-1, 1, 500], np.ones(10)), max_iter=3),
 }
 
 
 @pytest.fixture
 def use(monkeypatch):
-    return lambda backend: monkeypatch.setattr(devices, "run", lambda device, load, job: job(backend))
+    return lambda backend: monkeypatch.setattr(dispatch, "run", lambda device, load, job: job(backend))
 
 
-@pytest.mark.parametrize("name", PLANS)
+@pytest.mark.parametrize("name", CONFIGS)
 def test_a_fit_is_the_same_as_on_the_plain_back_end(backend, use, name):
     values, weights = blobs(120, 10, 3).astype(np.float32), np.linspace(0, 2, 120)
     use(ArrayBackend())
-    expected = engine.cluster(values, PLANS[name], weights)
+    expected = engine.cluster(values, CONFIGS[name], weights)
     use(backend)
-    found = engine.cluster(values, PLANS[name], weights)
+    found = engine.cluster(values, CONFIGS[name], weights)
     assert found.device == backend.device
     np.testing.assert_array_equal(found.labels, expected.labels)
     np.testing.assert_allclose(found.centers, expected.centers, rtol=1e-9)
@@ -47,7 +48,7 @@ def test_a_cluster_that_empties_midway(backend, use, empty, sizes):
     """The middle centre starts with a row on each side, and loses both once the outer ones have moved in."""
     values = np.array([-1.3, -1.2, -1, 1, 1.2, 1.5])[:, None]
     use(backend)
-    fit = engine.cluster(values, Plan(algorithm="batch", init=np.array([[-2.2], [0], [2.2]]), empty=empty))
+    fit = engine.cluster(values, Config(algorithm="batch", init=np.array([[-2.2], [0], [2.2]]), empty=empty))
     assert sorted(fit.sizes) == sizes
     np.testing.assert_array_equal(fit.labels, gaps_between(values, fit.centers, 2).argmin(axis=1))
 
@@ -58,7 +59,7 @@ def test_means_keep_their_digits_beside_large_offsets(backend, use, algorithm):
     near = np.random.default_rng(0).normal(size=120) + 20 * (group % 2)
     values = np.column_stack([near, np.where(group < 2, 1700000000123457.0, -3.3e18)])
     use(backend)
-    fit = engine.cluster(values, Plan(algorithm=algorithm, init=values[:4], max_iter=2), np.full(120, 0.7))
+    fit = engine.cluster(values, Config(algorithm=algorithm, init=values[:4], max_iter=2), np.full(120, 0.7))
     np.testing.assert_allclose(fit.centers[:, 0], np.bincount(group, near) / 30, atol=1e-12)
     np.testing.assert_array_equal(fit.centers[:, 1], values[:4, 1])
 
@@ -67,7 +68,7 @@ def test_rounding_does_not_split_one_direction(backend, use):
     values = np.random.default_rng(0).uniform(1, 9, (16, 1)) * [np.cos(1), np.sin(1)]
     start = np.array([[np.cos(angle), np.sin(angle)] for angle in (0.9, 1.1)])
     use(backend)
-    assert list(engine.cluster(values, Plan(algorithm="batch", metric="cosine", init=start)).sizes) == [16]
+    assert list(engine.cluster(values, Config(algorithm="batch", metric="cosine", init=start)).sizes) == [16]
 
 
 @pytest.mark.parametrize("backend", ["small", "cpu-middle", "cpu-wide", "triton"], indirect=True)
@@ -76,10 +77,10 @@ def test_tuned_back_ends_round_near_ties_alike(backend, case, monkeypatch):
     rng = np.random.default_rng(0)
     tiny = np.vstack([rng.normal(size=(100, 2)) * 1e-200, np.ones(2)])
     points, exact = make_points(rng.integers(1, 6, (400, 12)) / 10 if case == "tenths" else tiny)
-    found = backend.load(points, 2, Watch())
+    found = backend.load(points, METRICS["euclidean"], Control())
     assert found.assign(exact[:8]).tied
     monkeypatch.setattr("kmeansd_kernels.backends.cpu.labeller.filter_for", lambda *_: NarrowFilter)
-    expected = CpuBackend().load(points, 2, Watch())
+    expected = CpuBackend().load(points, METRICS["euclidean"], Control())
     expected.assign(exact[:8])
     np.testing.assert_array_equal(found.labels(), expected.labels())
 
@@ -88,7 +89,7 @@ def test_hundreds_of_clusters_are_numbered_alike(use):
     values, labels = blobs(3000, 6, 100), []
     for backend in [ArrayBackend(), CpuBackend()]:
         use(backend)
-        labels.append(engine.cluster(values, Plan(k=300)).labels)
+        labels.append(engine.cluster(values, Config(k=300)).labels)
     np.testing.assert_array_equal(*labels)
 
 

@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 import kmeansd
-from kmeansd.options import Options
+from kmeansd.schema.options import Options
 from tests.answers import as_csv, as_png, customers, hostile_csv, rendered
 from tests.servers import ROOT, serve
 

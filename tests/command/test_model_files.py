@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import kmeansd
-from kmeansd.archive import pack, unpack
+from kmeansd.runtime.archive import pack, unpack
 
 ROWS = np.random.default_rng(0).normal(size=(40, 300))  # so that an array is longer than one read of the archive
 

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.backends import devices, gpu_state, probe, selfcheck
+from kmeansd_kernels.backends import dispatch, gpu_state, probe, selfcheck
 
 collect_ignore_glob = [] if sys.platform == "linux" else ["test_*.py"]  # Triton is built for Linux alone
 
@@ -21,7 +21,7 @@ def machine(monkeypatch):
             monkeypatch.setattr(check, "STREAMED_CASES", [])
             monkeypatch.setattr(check, "CONTENDED_CASES", [])
         monkeypatch.setitem(sys.modules, "cupy", module)
-        monkeypatch.setattr(devices, "thread_count", lambda: 8)
+        monkeypatch.setattr(dispatch, "thread_count", lambda: 8)
         return engine.device_report()
 
     return equip

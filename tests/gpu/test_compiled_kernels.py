@@ -43,7 +43,7 @@ def test_no_kernel_spills_registers(backend, tmp_path):
 
 def test_float64_is_fused_only_where_the_host_fuses_it(backend):
     fusing = {each.name for each in backend.card.xp.kernels if "fma.rn.f64" in each.compiled.asm["ptx"]}
-    assert fusing == {"scan_centers", "trial_costs"}
+    assert fusing == {"scan_centers", "candidate_costs"}
 
 
 def test_no_job_compiles_anything_after_the_start_up_check(backend):

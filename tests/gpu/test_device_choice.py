@@ -13,12 +13,13 @@ import numpy as np
 import pytest
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.backends import devices, gpu_state
+from kmeansd_kernels.backends import dispatch, gpu_state
 from kmeansd_kernels.backends.gpu import filters
 from kmeansd_kernels.backends.gpu.backend import GpuBackend
+from kmeansd_kernels.config import Config
+from kmeansd_kernels.control import Control
 from kmeansd_kernels.errors import BadDataError, DeviceUnavailableError, FitCancelledError
-from kmeansd_kernels.plan import Plan
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.metric import METRICS
 from tests.backends.reference import blobs, make_points
 from tests.gpu.strict_cupy import StrictCupy
 
@@ -28,11 +29,11 @@ NO_MEMORY_FOR_A_CONTEXT = partial(cupy.cuda.runtime.CUDARuntimeError, 2)
 
 
 def fit_on(device):
-    return engine.cluster(VALUES, Plan(k=3, algorithm="batch", init=VALUES[:3], max_iter=2, device=device))
+    return engine.cluster(VALUES, Config(k=3, algorithm="batch", init=VALUES[:3], max_iter=2, device=device))
 
 
 def device_for(*workload, **how):
-    return devices.run("auto", devices.Workload(*workload, **how), lambda backend: backend.device)
+    return dispatch.run("auto", dispatch.Workload(*workload, **how), lambda backend: backend.device)
 
 
 def test_a_card_that_passes_its_check_runs_the_tuned_kernels(machine):
@@ -85,7 +86,7 @@ def test_kernels_that_give_wrong_answers_are_not_used(machine, monkeypatch):
 def test_running_out_of_device_memory(machine, monkeypatch):
     device = StrictCupy()
     machine(device)
-    monkeypatch.setattr(devices, "CORE_WORK_PER_SECOND", 1)
+    monkeypatch.setattr(dispatch, "CORE_WORK_PER_SECOND", 1)
     monkeypatch.setattr(device.cuda.runtime, "memGetInfo", lambda: (1 << 30, 1 << 30))
     device.memory = VALUES.nbytes + 2000  # another process took the rest, after the rows were found to fit
     assert fit_on("auto").device == "cpu"
@@ -99,9 +100,9 @@ def test_a_cancelled_job_gives_its_memory_back(machine, monkeypatch):
     device = StrictCupy()
     machine(device)
     monkeypatch.setattr(gpu_state, "KEPT_GPU_BYTES", 0)
-    watch = Watch(on_progress=lambda progress: progress.done == 1 and watch.cancel())
+    control = Control(on_progress=lambda progress: progress.done == 1 and control.cancel())
     with pytest.raises(FitCancelledError):
-        engine.cluster(VALUES, Plan(algorithm="batch", init=VALUES[:3], tol=0, device="gpu"), watch=watch)
+        engine.cluster(VALUES, Config(algorithm="batch", init=VALUES[:3], tol=0, device="gpu"), control=control)
     assert device.held == 0
 
 
@@ -138,7 +139,7 @@ def test_a_lasting_cuda_error_sends_this_job_and_later_ones_to_the_cpu(machine):
             device.wait()
 
     for _ in range(2):
-        devices.run("auto", devices.Workload(1_000_000, 128, 1024), job)
+        dispatch.run("auto", dispatch.Workload(1_000_000, 128, 1024), job)
     assert tried == ["gpu", "cpu", "cpu"]
     assert engine.device_report()["device"] == "cpu"
     with pytest.raises(DeviceUnavailableError, match=r"restarted.*IllegalAddress"):
@@ -152,7 +153,7 @@ def test_the_card_is_checked_again_after_a_passing_cuda_error(machine):
     device = StrictCupy()
     machine(device)
     with pytest.raises(DeviceUnavailableError, match="The GPU failed"):
-        devices.run("gpu", devices.Workload(10, 2, 2), job)
+        dispatch.run("gpu", dispatch.Workload(10, 2, 2), job)
     uploaded = device.uploaded
     assert engine.device_report()["backend"] == "triton"
     assert device.uploaded > uploaded
@@ -177,7 +178,7 @@ def test_a_failed_compile_prints_nothing(machine, capfd):
 @pytest.mark.parametrize("capability", [100, 120])
 def test_cards_whose_products_can_race_run_plain_cupy(machine, capability):
     device = StrictCupy(capability, dry=True)
-    with closing(GpuBackend(device).load(make_points(blobs(50, 20, 3))[0], 2, Watch())) as rows:
+    with closing(GpuBackend(device).load(make_points(blobs(50, 20, 3))[0], METRICS["euclidean"], Control())) as rows:
         rows.assign(np.eye(3, 20))
     can_race = any("tcgen05.mma" in kernel.compiled.asm["ptx"] for kernel in device.kernels)
     assert can_race == (capability < 120)
@@ -190,17 +191,18 @@ def test_a_fault_in_the_data_is_not_blamed_on_the_gpu(machine):
 
     machine(StrictCupy())
     with pytest.raises(BadDataError, match="gpu"):
-        devices.run("auto", devices.Workload(1_000_000, 128, 1024), job)
+        dispatch.run("auto", dispatch.Workload(1_000_000, 128, 1024), job)
 
 
 def test_gpu_libraries_are_not_imported_without_a_driver_or_for_small_jobs():
     script = """
 import sys
-from kmeansd_kernels.backends import devices, probe
+from kmeansd_kernels.backends import probe
+from kmeansd_kernels.backends import dispatch
 probe.has_driver = lambda: True
-devices.run("auto", devices.Workload(100_000, 16, 10), repr)
+dispatch.run("auto", dispatch.Workload(100_000, 16, 10), repr)
 probe.has_driver = lambda: False
-devices.report()
+dispatch.report()
 sys.exit("cupy" in sys.modules or "triton" in sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", script], cwd=Path(engine.__file__).parents[1]).returncode == 0

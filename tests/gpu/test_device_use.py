@@ -17,7 +17,8 @@ from kmeansd_kernels.backends.gpu.kernels.products import find_leaders
 from kmeansd_kernels.backends.gpu.kernels.ranking import SCORE_BITS, Leaders
 from kmeansd_kernels.backends.gpu.kernels.sketch import Precision, Sketch
 from kmeansd_kernels.backends.gpu.transfer import unscaled_points
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.metric import METRICS
 from tests.backends.reference import Referee, blobs, make_points
 from tests.gpu.strict_cupy import DeviceArray, StrictCupy
 
@@ -26,7 +27,7 @@ either_width = pytest.mark.parametrize("width", [3, 40])
 
 def load(device, values):
     points, exact = make_points(values)
-    return Referee(GpuBackend(device).load(points, 2, Watch()), exact)
+    return Referee(GpuBackend(device).load(points, METRICS["euclidean"], Control()), exact)
 
 
 def counted(device, action):
@@ -59,7 +60,7 @@ def test_a_step_of_a_walk_waits_once_and_uploads_nothing(width):
 def test_a_large_upload_arrives_whole(monkeypatch):
     monkeypatch.setattr(copying, "PIECE_VALUES", 50)
     values = np.arange(1001 * 3, dtype=np.int16).reshape(-1, 3)
-    np.testing.assert_array_equal(copying.upload(StrictCupy(), values, Watch(), np.float32).get(), values)
+    np.testing.assert_array_equal(copying.upload(StrictCupy(), values, Control(), np.float32).get(), values)
 
 
 @either_width
@@ -106,9 +107,9 @@ def test_concurrent_jobs_do_not_count_on_the_same_free_memory():
         make_points(blobs(1000, 100, 3).astype(np.float16)),
     )
     backend = GpuBackend(device)
-    jobs = [backend.load(points, 2, Watch())]
+    jobs = [backend.load(points, METRICS["euclidean"], Control())]
     assert backend.cuts_for(points)
-    jobs.append(backend.load(points, 2, Watch()))
+    jobs.append(backend.load(points, METRICS["euclidean"], Control()))
     for rows in jobs:
         rows.assign(exact[:3])
     del jobs, rows
@@ -117,7 +118,7 @@ def test_concurrent_jobs_do_not_count_on_the_same_free_memory():
 
 def test_other_processes_see_the_memory_that_a_job_will_need():
     device, (points, exact) = StrictCupy(memory=4 << 20, dry=True), make_points(blobs(4000, 3, 3))
-    rows = GpuBackend(device).load(points, 2, Watch())
+    rows = GpuBackend(device).load(points, METRICS["euclidean"], Control())
     free_once_loaded = device.cuda.runtime.memGetInfo()
     rows.assign(exact[:3])
     assert device.cuda.runtime.memGetInfo() == free_once_loaded
@@ -129,7 +130,7 @@ def test_two_threads_that_want_one_kernel_load_it_once():
 
     def upload(points):
         both_ready.wait()
-        backend.load(points, 2, Watch())
+        backend.load(points, METRICS["euclidean"], Control())
 
     with ThreadPoolExecutor(2) as threads:
         list(threads.map(upload, [make_points(blobs(50, 3, 2))[0]] * 2))

@@ -9,8 +9,9 @@ from distributed import LocalCluster
 from kmeansd_kernels import engine
 from kmeansd_kernels.backends import gpu_state
 from kmeansd_kernels.backends.dask.backend import DaskBackend
-from kmeansd_kernels.native.threads import thread_count
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.metric import METRICS
+from kmeansd_kernels.native.parallel import thread_count
 from tests.backends.reference import Referee, blobs, make_points
 from tests.gpu.strict_cupy import StrictCupy
 from tests.servers import ROOT, eventually, serve
@@ -20,21 +21,22 @@ ORDINARY, FILLING, RUINING = (blobs(count, 2, 2).tolist() for count in (40, 41, 
 FAULTY_CARD = """
 import sys
 import cupy
-from kmeansd_kernels.backends import array, probe, selfcheck
+from kmeansd_kernels.backends import probe, selfcheck
+from kmeansd_kernels.backends import reference
 from tests.gpu.strict_cupy import StrictCupy
 
 device = sys.modules["cupy"] = StrictCupy(75)
 probe.has_driver = lambda: True
 del selfcheck.CASES[1:]
 
-def faulty_load(backend, points, *others, load=array.ArrayBackend.load):
+def faulty_load(backend, points, *others, load=reference.ArrayBackend.load):
     if backend.xp is device:
-        device.memory = 100 if points.count == 41 else 1 << 30
-        if points.count == 42:
+        device.memory = 100 if points.n_rows == 41 else 1 << 30
+        if points.n_rows == 42:
             device.lasting_error = lambda: cupy.cuda.runtime.CUDARuntimeError(700)
     return load(backend, points, *others)
 
-array.ArrayBackend.load = faulty_load
+reference.ArrayBackend.load = faulty_load
 """
 
 
@@ -87,7 +89,7 @@ def test_a_dask_worker_uses_only_a_gpu_that_it_declares_and_gives_its_memory_bac
     addresses = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     worker = {"threads_per_worker": 1, "memory_limit": 0, "resources": resources}
     with LocalCluster(n_workers=1, processes=False, **addresses, **worker) as cluster:
-        rows = DaskBackend(cluster.scheduler_address).load(points, 2, Watch())
+        rows = DaskBackend(cluster.scheduler_address).load(points, METRICS["euclidean"], Control())
         Referee(rows, exact).assign(exact[:3])
         assert np.sign(device.used) == len(resources)
         assert all((task.resource_restrictions or {}) == resources for task in cluster.scheduler.tasks.values())

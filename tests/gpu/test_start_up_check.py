@@ -37,7 +37,7 @@ def seen():
         return lambda: (seen.graphs.update([launch]), launch())
 
     def watched_walk(rows, spherical):
-        seen.cosine.add((spherical, rows.points.row_gain is not None))
+        seen.cosine.add((spherical, rows.matrix.row_gain is not None))
         return walk(rows, spherical)
 
     def watched_page_locked(*given, page_locked=copying.page_locked):

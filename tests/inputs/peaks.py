@@ -16,11 +16,11 @@ import pyarrow as pa
 import pyarrow.parquet as parquet
 from PIL import Image
 
-from kmeansd.inputs.prepare import footprint_of, prepare
+from kmeansd.inputs.preprocess.prepare import footprint_of, prepare
 from kmeansd.inputs.read import read_request
 from kmeansd.inputs.store import store_file
-from kmeansd.limits import DEFAULT_LIMITS
-from kmeansd.process import keep_lean
+from kmeansd.runtime.process import keep_lean
+from kmeansd.schema.limits import DEFAULT_LIMITS
 from tests.inputs.test_binary_files import as_arrow, workbook_of
 
 

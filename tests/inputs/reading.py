@@ -6,9 +6,9 @@ import numpy as np
 import openpyxl
 
 from kmeansd import pipeline
-from kmeansd.inputs.prepare import prepare
+from kmeansd.inputs.preprocess.prepare import prepare
 from kmeansd.inputs.read import read_request
-from kmeansd.limits import DEFAULT_LIMITS
+from kmeansd.schema.limits import DEFAULT_LIMITS
 
 HEADER = ["name", "age", "income", "score"]
 _rng = np.random.default_rng(0)

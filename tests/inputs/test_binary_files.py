@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from kmeansd import BadInputError, BadOptionError, KmeansdError, TooLargeError, UnsupportedFormatError
-from kmeansd.limits import Limits
+from kmeansd.schema.limits import Limits
 from tests.inputs.reading import HEADER, NUMBERS, ROWS, npy, prepared, read, text, workbook
 
 TABLE = pa.table(list(zip(*ROWS, strict=True)), HEADER)
@@ -104,7 +104,7 @@ def test_typed_columns():
     reasons = [column.get("reason") for column in prepared(as_parquet(table)).columns]
     assert reasons == ["date", None, "text", "text", "neither numbers nor text"]
     assert read(as_parquet(table)).source.cells.equals(table)
-    assert prepared(as_arrow(table), columns="kind,flag").recipe.features == [
+    assert prepared(as_arrow(table), columns="kind,flag").preprocessor.features == [
         "kind=a",
         "kind=b",
         "flag=false",

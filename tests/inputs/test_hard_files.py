@@ -19,8 +19,8 @@ from numpy.testing import assert_array_equal
 import kmeansd
 from kmeansd import BadInputError, BadOptionError, TooLargeError, UnsupportedFormatError, outputs, pipeline
 from kmeansd.inputs.store import open_source, store_file
-from kmeansd.limits import Limits
-from kmeansd.options import Options
+from kmeansd.schema.limits import Limits
+from kmeansd.schema.options import Options
 from tests.inputs.reading import HEADER, NUMBERS, ROWS, fitted, joined, prepared, read, text, workbook
 from tests.inputs.test_binary_files import as_arrow, as_parquet, workbook_of
 
@@ -163,14 +163,14 @@ def test_sparks_vectors_are_named_unless_left_out():
     body = as_parquet(pa.table({"label": [0, 1, 0], "features": vectors}))
     with pytest.raises(UnsupportedFormatError, match="'features' holds Spark's vectors"):
         prepared(body)
-    assert prepared(body, exclude="features").recipe.features == ["label"]
+    assert prepared(body, exclude="features").preprocessor.features == ["label"]
 
 
 @pytest.mark.parametrize("marks", ["{{'ImportId': 'QID{}'}}", '"{{""ImportId"":""QID{}"",""timeZone"":""Z""}}"'])
 def test_a_survey_is_named_by_the_first_of_its_three_headings(marks):
     top = ["who,Q1,Q1,Q2", "Who are you?,How old?,What pay?,Rate us", ",".join(map(marks.format, range(4)))]
     table = prepared(joined(top) + text(header=None))
-    assert table.recipe.features == ["Q1", "Q1_2", "Q2"]
+    assert table.preprocessor.features == ["Q1", "Q1_2", "Q2"]
     assert_array_equal(table.values, NUMBERS)
 
 
@@ -229,7 +229,7 @@ def test_masked_options_are_refused():
 
 @pytest.mark.parametrize("group_rows", [7, 100])
 def test_parquet_read_in_steps_is_the_table_that_was_written(monkeypatch, group_rows):
-    monkeypatch.setattr("kmeansd.inputs.formats.parquet._VALUES_AT_ONCE", 50)
+    monkeypatch.setattr("kmeansd.inputs.readers.parquet._VALUES_AT_ONCE", 50)
     names = [row[0] for row in ROWS]
     columns = {
         "name": names,

@@ -8,8 +8,8 @@ from numpy.testing import assert_array_equal
 
 from kmeansd import BadInputError, CancelledError, KmeansdError, TooLargeError
 from kmeansd.inputs.read import read_request
-from kmeansd.limits import Limits
-from kmeansd_kernels.watch import Watch
+from kmeansd.schema.limits import Limits
+from kmeansd_kernels.control import Control
 from tests.inputs.reading import HEADER, NUMBERS, ROWS, prepared, read
 
 RECORDS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
@@ -130,11 +130,11 @@ def test_records_may_lack_keys_and_use_ours():
     assert_array_equal(table.values, [[1, 4], [2, 8], [3, 6]])
 
 
-def test_a_cancelled_watch_stops_a_large_parse():
-    watch = Watch()
-    watch.cancel()
+def test_a_cancelled_control_stops_a_large_parse():
+    control = Control()
+    control.cancel()
     with pytest.raises(CancelledError):
-        read_request(json.dumps(LARGE.tolist()).encode(), {}, watch=watch)
+        read_request(json.dumps(LARGE.tolist()).encode(), {}, control=control)
 
 
 @settings(max_examples=500, deadline=None, derandomize=True)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from kmeansd import BadOptionError
-from kmeansd.options import Options, collect
+from kmeansd.schema.options import Options, collect
 from tests.inputs.reading import read
 
 

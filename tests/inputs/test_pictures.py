@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, PngImagePlugin
 
 from kmeansd import BadInputError, TooLargeError
-from kmeansd.limits import Limits
+from kmeansd.schema.limits import Limits
 from tests.inputs.reading import fitted, predicted, read
 
 PIXELS = np.random.default_rng(0).integers(0, 4, (20, 30, 3), np.uint8) * 80

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.preprocessing import StandardScaler
 
 from kmeansd import BadInputError, BadOptionError, TooLargeError
-from kmeansd.limits import Limits
 from kmeansd.model import Model
+from kmeansd.schema.limits import Limits
 from tests.inputs.reading import NUMBERS, fitted, joined, lines, predicted, prepared, text
 
 N = 40
@@ -120,7 +120,7 @@ def test_unix_times_keep_their_precision(write):
 
 def test_a_named_text_column_is_one_hot_encoded():
     table = prepared("x,city\n1,Lomé\n2, Oslo \n3,NA\n4,Lome\u0301\n5,Oslo\n", columns="X,city")
-    assert table.recipe.features == ["x", "city=Lomé", "city=Oslo"]
+    assert table.preprocessor.features == ["x", "city=Lomé", "city=Oslo"]
     assert_array_equal(table.values[:, 1:], [[1, 0], [0, 1], [0.5, 0.5], [1, 0], [0, 1]])
     with pytest.raises(TooLargeError, match="26 distinct values"):
         prepared(text(), Limits(categories=5), columns="name")
@@ -128,7 +128,7 @@ def test_a_named_text_column_is_one_hot_encoded():
 
 def test_columns_are_chosen_by_name_or_position():
     body = text(header=["name", "age", '"income, net"', "score"])
-    assert prepared(body, columns="income, net,#1").recipe.features == ["income, net", "age"]
+    assert prepared(body, columns="income, net,#1").preprocessor.features == ["income, net", "age"]
     assert prepared(body, exclude=["age"]).columns[1]["reason"] == "excluded"
     with pytest.raises(BadOptionError, match="Did you mean 'score'"):
         prepared(body, columns="scroe")
@@ -181,11 +181,11 @@ def test_start_from_keeps_cluster_numbers_and_preprocessing():
 
 
 def test_categories_ignore_letter_case_and_keep_the_commonest_spelling():
-    outcome = fitted("x,plan\n1,free \n2,Free\n3,PLUS\n4,Free\n5,Plus\n6,Plus\n", k=2, columns="x,plan")
-    assert outcome.result.features == ["x", "plan=Free", "plan=Plus"]
+    outcome = fitted("x,config\n1,free \n2,Free\n3,PLUS\n4,Free\n5,Plus\n6,Plus\n", k=2, columns="x,config")
+    assert outcome.result.features == ["x", "config=Free", "config=Plus"]
     assert outcome.prepared.values[:, 1].tolist() == [1, 1, 0, 1, 0, 0]
-    assert predicted(outcome.model, "x,plan\n1,FREE\n").warnings == []
-    assert predicted(outcome.model, '[{"x": 1, "plan": null}]').distances.size == 1
+    assert predicted(outcome.model, "x,config\n1,FREE\n").warnings == []
+    assert predicted(outcome.model, '[{"x": 1, "config": null}]').distances.size == 1
 
 
 def test_a_damaged_word_is_named_once():

@@ -96,7 +96,7 @@ def test_importing_the_light_names_loads_nothing_heavy():
     script = "import sys, kmeansd.options; from kmeansd import Result; print(*sys.modules)"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     loaded = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).split()
-    assert "kmeansd.result" in loaded
+    assert "kmeansd.schema.result" in loaded
     assert not {"numba", "pyarrow", "fastapi", "PIL"} & set(loaded)
 
 

@@ -12,10 +12,10 @@ import pytest
 from PIL import Image
 
 import kmeansd
-from kmeansd.errors import BadOptionError, CancelledError
-from kmeansd.inputs.prepare import prepare
+from kmeansd.inputs.preprocess.prepare import prepare
 from kmeansd.inputs.store import store_file
-from kmeansd_kernels.watch import Watch
+from kmeansd.schema.errors import BadOptionError, CancelledError
+from kmeansd_kernels.control import Control
 from tests.inputs.peaks import BODIES, as_parquet, picture, start_peak, status, wide_csv
 from tests.inputs.reading import read, text
 from tests.servers import ROOT, serve
@@ -56,12 +56,14 @@ def test_the_claim_covers_the_real_peak_and_is_not_far_above_it(peaks, name):
 def test_reading_stops_at_a_cancel(bodies, name, tmp_path):
     """The cancel comes with the first claim of a megabyte, so that reading has begun."""
     (tmp_path / "upload").symlink_to(bodies / f"{name}.body")
-    watch = Watch()
+    control = Control()
     with pytest.raises(CancelledError):
-        store_file(tmp_path / "upload", tmp_path, {}, reserve=lambda size: size > MIB and watch.cancel(), watch=watch)
+        store_file(
+            tmp_path / "upload", tmp_path, {}, reserve=lambda size: size > MIB and control.cancel(), control=control
+        )
 
 
-class CancelledLater(Watch):
+class CancelledLater(Control):
     def __init__(self, looks):
         super().__init__()
         self.looks = looks
@@ -75,16 +77,16 @@ class CancelledLater(Watch):
 
 def test_preparing_stops_amid_a_long_column_of_text():
     table, options = read(b"a,b\n" + b"x,1\ny,2\n" * 1_000_000, columns="a")
-    watch = CancelledLater(looks=10**6)
-    assert prepare(table, options, watch=watch).values.sum(axis=0).tolist() == [10**6, 10**6]
+    control = CancelledLater(looks=10**6)
+    assert prepare(table, options, control=control).values.sum(axis=0).tolist() == [10**6, 10**6]
     with pytest.raises(CancelledError):
-        prepare(table, options, watch=CancelledLater(looks=(10**6 - watch.looks) // 2))
+        prepare(table, options, control=CancelledLater(looks=(10**6 - control.looks) // 2))
 
 
 def test_preparing_stops_amid_a_long_column():
     table, options = read(b"a\n" + b"$1\n$2\n" * 1_000_000)
     with pytest.raises(CancelledError):
-        prepare(table, options, watch=CancelledLater(looks=8))
+        prepare(table, options, control=CancelledLater(looks=8))
 
 
 @pytest.fixture(scope="module")

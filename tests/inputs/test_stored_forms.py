@@ -9,10 +9,10 @@ from numpy.testing import assert_array_equal, assert_equal
 from PIL import Image
 
 from kmeansd import KmeansdError, Result, outputs, pipeline
-from kmeansd.archive import pack, to_json, unpack
 from kmeansd.inputs.store import open_source, store_file
 from kmeansd.jobs.stored_outcome import load_outcome, load_result, save_outcome
 from kmeansd.model import Model
+from kmeansd.runtime.archive import pack, to_json, unpack
 from tests.inputs.reading import NUMBERS, fitted, npy, predicted, read, text
 
 

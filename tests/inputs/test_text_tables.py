@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from kmeansd import BadInputError, KmeansdError, TooLargeError
-from kmeansd.limits import Limits
+from kmeansd.schema.limits import Limits
 from tests.inputs.reading import HEADER, NUMBERS, ROWS, joined, lines, prepared, read, text, workbook
 
 
@@ -128,7 +128,7 @@ def test_rows_that_are_no_data_are_skipped_and_named(name):
     ],
 )
 def test_usual_encodings_are_recognised(encoding, word):
-    assert prepared(text().replace("age", word).encode(encoding)).recipe.features[0] == word
+    assert prepared(text().replace("age", word).encode(encoding)).preprocessor.features[0] == word
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16", "utf-32"])
@@ -138,7 +138,7 @@ def test_symbols_beside_numbers_are_not_taken_for_another_alphabet(encoding, pri
     rows = [[name, price.format(row[2]), row[1]] for name, row in zip(names.split() * 20, ROWS, strict=False)]
     table = prepared(text(rows, ["name", "spend", "visits"]).encode(encoding))
     assert table.source.cells.to_pylist()[0] == {"name": rows[0][0], "spend": rows[0][1], "visits": str(rows[0][2])}
-    assert table.recipe.features == ["spend", "visits"]
+    assert table.preprocessor.features == ["spend", "visits"]
 
 
 def test_a_file_of_two_encodings_is_warned_of_or_refused_until_one_is_named():
@@ -171,12 +171,12 @@ def test_rows_that_only_look_like_totals_or_headings_stay(row, place):
 def test_two_rows_of_headings_name_the_columns_together():
     frame = pd.DataFrame(NUMBERS[:, 1:], [f"g{i // 2}" for i in range(40)], ["pay", "score"]).rename_axis("group")
     table = prepared(frame.groupby("group").agg(["min", "max"]).to_csv())
-    assert (table.recipe.features, len(table.values)) == (["pay min", "pay max", "score min", "score max"], 20)
+    assert (table.preprocessor.features, len(table.values)) == (["pay min", "pay max", "score min", "score max"], 20)
 
 
 def test_pairs_above_a_table_of_two_columns_are_not_its_header():
     table = prepared("Station,1234\nElevation,12.5\n\n" + text([row[2:] for row in ROWS], HEADER[2:]))
-    assert (table.recipe.features, len(table.values)) == (HEADER[2:], 40)
+    assert (table.preprocessor.features, len(table.values)) == (HEADER[2:], 40)
 
 
 def test_names_that_may_be_over_the_wrong_columns_are_warned_of():
@@ -189,7 +189,7 @@ def test_an_accountants_dash_is_zero():
 
 def test_options_settle_the_reading():
     body = text(header=["имя", "возраст", "a", "b"], delimiter=":").encode("cp1251")
-    assert prepared(body, encoding="cp1251", delimiter=":").recipe.features[0] == "возраст"
+    assert prepared(body, encoding="cp1251", delimiter=":").preprocessor.features[0] == "возраст"
     assert read("1,2\n3,4\n5,7\n", header=True).source.names == ["1", "2"]
     assert read("1,2\n3,4\n5,7\n").source.rows == 3
     with pytest.raises(BadInputError, match="'encoding'"):

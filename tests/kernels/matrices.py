@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.plan import Plan
+from kmeansd_kernels.config import Config
 
 STARTS = ["k-means++", "rows", "uniform", "partition", "farthest"]
 # Rows and columns that reach the small back end, the narrow filter and the middle one, at k of about 5.
@@ -12,11 +12,11 @@ SHAPES = [(400, 3), (60_000, 3), (500, 800)]
 WIDE_SHAPE = (6000, 300, 40)  # rows, columns and k: only many centres reach the wide filter
 
 
-def fit(values, weights=None, watch=None, **plan):
+def fit(values, weights=None, control=None, **config):
     values = np.asarray(values)
-    if not isinstance(plan.get("init", ""), str):
-        plan["init"] = np.array(plan["init"], float).reshape(len(plan["init"]), -1)
-    return engine.cluster(values.reshape(len(values), -1), Plan(**plan), weights, watch)
+    if not isinstance(config.get("init", ""), str):
+        config["init"] = np.array(config["init"], float).reshape(len(config["init"]), -1)
+    return engine.cluster(values.reshape(len(values), -1), Config(**config), weights, control)
 
 
 def blobs(rows, columns, k, spread=6.0, seed=0):

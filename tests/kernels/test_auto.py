@@ -4,7 +4,7 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_iris, load_wine
 from sklearn.metrics import adjusted_rand_score, calinski_harabasz_score, silhouette_score
 
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.control import Control
 from tests.kernels.matrices import assert_consistent, blobs, fit, grid, missed_clusters
 
 
@@ -78,7 +78,7 @@ def test_many_clusters_are_all_filled(metric):
 
 def test_many_clusters_with_no_time():
     values, _ = blobs(20_000, 16, 300)
-    result = fit(values, watch=Watch(1e-9), k=400)
+    result = fit(values, control=Control(1e-9), k=400)
     assert (len(result.sizes), result.stopped) == (400, "time_limit")
     assert_consistent(values, result)
 

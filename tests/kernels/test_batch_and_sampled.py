@@ -8,9 +8,9 @@ from sklearn.cluster import KMeans
 
 from kmeansd_kernels import engine
 from kmeansd_kernels.backends.cpu import labeller
+from kmeansd_kernels.control import Control
 from kmeansd_kernels.errors import FitCancelledError
-from kmeansd_kernels.native.threads import thread_count
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.native.parallel import thread_count
 from tests.kernels.matrices import SHAPES, STARTS, WIDE_SHAPE, assert_consistent, blobs, fit
 
 SHAPES_WITH_K = [*((*shape, 6) for shape in SHAPES), WIDE_SHAPE]
@@ -40,8 +40,8 @@ def test_iterations_are_scikit_learns(rows, columns, k):
 def test_a_weight_equals_a_repeat(rows, columns):
     values, _ = blobs(rows, columns, 4, spread=1)
     repeats = np.random.default_rng(0).integers(4, size=rows)
-    plan = {"init": values[:5], "algorithm": "batch", "scale": "standard"}
-    weighted, repeated = fit(values, repeats, **plan), fit(np.repeat(values, repeats, 0), **plan)
+    config = {"init": values[:5], "algorithm": "batch", "scale": "standard"}
+    weighted, repeated = fit(values, repeats, **config), fit(np.repeat(values, repeats, 0), **config)
     np.testing.assert_allclose(weighted.centroids, repeated.centroids, atol=1e-10)
     assert (weighted.inertia, weighted.error) == pytest.approx((repeated.inertia, repeated.error))
 
@@ -76,7 +76,7 @@ def test_threads_memory_order_and_dtype_change_nothing(algorithm, rows, columns,
 @pytest.mark.parametrize("seconds", [None, 1e-9])
 def test_an_early_stop_still_labels_every_row(seconds, algorithm, rows, columns):
     values, _ = blobs(rows, columns, 1)
-    result = fit(values, watch=Watch(seconds), k=7, algorithm=algorithm, max_iter=2, tol=0)
+    result = fit(values, control=Control(seconds), k=7, algorithm=algorithm, max_iter=2, tol=0)
     assert_consistent(values, result)
     assert len(result.sizes) == 7
     # On few rows, auto has all but settled before its first iteration.
@@ -146,7 +146,7 @@ def test_sampled_does_not_starve_small_data():
 def test_the_farthest_start_heeds_the_time_limit():
     values = blobs(2000, 2, 1)[0]
     unhurried, hurried = (
-        fit(values, watch=Watch(seconds), k=30, algorithm="batch", init="farthest", max_iter=1, history=True)
+        fit(values, control=Control(seconds), k=30, algorithm="batch", init="farthest", max_iter=1, history=True)
         for seconds in (None, 1e-9)
     )
     assert (len(hurried.sizes), hurried.stopped) == (30, "time_limit")
@@ -156,7 +156,7 @@ def test_the_farthest_start_heeds_the_time_limit():
 def test_with_no_time_empty_clusters_are_filled_all_at_once():
     values = np.repeat(blobs(1500, 3, 1)[0], 2, axis=0)
     start = np.arange(900).reshape(300, 3) + 1000
-    unhurried, hurried = (fit(values, watch=Watch(seconds), init=start, max_iter=1) for seconds in (None, 1e-9))
+    unhurried, hurried = (fit(values, control=Control(seconds), init=start, max_iter=1) for seconds in (None, 1e-9))
     assert_consistent(values, hurried)
     assert (len(hurried.sizes), hurried.stopped) == (300, "time_limit")
     assert hurried.sizes.min() > 0
@@ -165,9 +165,9 @@ def test_with_no_time_empty_clusters_are_filled_all_at_once():
 
 @each_shape
 def test_cancelling_stops_the_fit(rows, columns):
-    watch = Watch(on_progress=lambda progress: progress.done >= 2 and watch.cancel())
+    control = Control(on_progress=lambda progress: progress.done >= 2 and control.cancel())
     with pytest.raises(FitCancelledError):
-        fit(blobs(rows, columns, 1)[0], watch=watch, k=9, algorithm="batch", tol=0)
+        fit(blobs(rows, columns, 1)[0], control=control, k=9, algorithm="batch", tol=0)
 
 
 @settings(max_examples=300)

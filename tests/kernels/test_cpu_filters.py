@@ -11,9 +11,10 @@ from scipy.spatial.distance import cdist
 
 from kmeansd_kernels import engine
 from kmeansd_kernels.backends.cpu import CpuBackend, kept, labeller, middle, narrow, wide
-from kmeansd_kernels.plan import Plan
-from kmeansd_kernels.survey import survey_points
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.config import Config
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.validate import validate_matrix
+from kmeansd_kernels.metric import METRICS
 
 DRAWS = {
     "noise": lambda rng, shape: rng.normal(size=shape),
@@ -27,7 +28,11 @@ DRAWS = {
 
 
 def load(values, norm):
-    return CpuBackend().load(survey_points(values, None, "none", False, Watch())[0], norm, Watch())
+    return CpuBackend().load(
+        validate_matrix(values, None, "none", False, Control())[0],
+        METRICS["manhattan" if norm == 1 else "euclidean"],
+        Control(),
+    )
 
 
 def check_passes(values, k, norm, rng):
@@ -79,14 +84,14 @@ def test_candidates_are_priced_exactly(draw, width, dtype):
     rng = np.random.default_rng(width)
     values = DRAWS[draw](rng, (5003, width)).astype(dtype)
     loaded, gaps = load(values, 2), np.full(len(values), np.inf)
-    loaded.reset_gaps(assigned=False)
+    loaded.reset_sq_dists(assigned=False)
     for _ in range(40):
         candidates = values[rng.integers(len(values), size=5)].astype(float)
         lowered = np.minimum(gaps, cdist(candidates, values, "sqeuclidean"))
-        np.testing.assert_allclose(loaded.trial_costs(candidates), lowered.sum(1), rtol=1e-12)
+        np.testing.assert_allclose(loaded.candidate_costs(candidates), lowered.sum(1), rtol=1e-12)
         gaps = lowered[3]
         assert loaded.add_center(candidates[3]) == pytest.approx(gaps.sum(), rel=1e-12)
-        np.testing.assert_allclose(loaded.gaps_at(np.arange(len(values))), gaps, rtol=1e-13)
+        np.testing.assert_allclose(loaded.sq_dists_at(np.arange(len(values))), gaps, rtol=1e-13)
 
 
 @pytest.mark.parametrize(("rows", "width", "k"), [(300, 2, 4), (9000, 3, 12), (3000, 40, 9), (1500, 200, 60)])
@@ -94,8 +99,8 @@ def test_candidates_are_priced_exactly(draw, width, dtype):
 @pytest.mark.parametrize("draw", ["noise", "heavy tails", "lattice"])
 def test_steps_taken_in_a_kernel_equal_those_taken_singly(draw, rows, width, k, tol, max_iter):
     values = DRAWS[draw](np.random.default_rng(1), (rows, width))
-    plan = Plan(init=values[:k], algorithm="batch", tol=tol, max_iter=max_iter, device="cpu")
-    hurried, single = (engine.cluster(values, replace(plan, history=history)) for history in (False, True))
+    config = Config(init=values[:k], algorithm="batch", tol=tol, max_iter=max_iter, device="cpu")
+    hurried, single = (engine.cluster(values, replace(config, history=history)) for history in (False, True))
     assert (hurried.iterations, hurried.stopped) == (single.iterations, single.stopped)
     np.testing.assert_array_equal(hurried.centers, single.centers)
     np.testing.assert_array_equal(hurried.labels, single.labels)
@@ -129,8 +134,8 @@ def test_an_outlier_that_shrinks_every_centre_to_a_few_bits_changes_no_label(k, 
 def test_a_last_move_too_light_to_shift_a_centre_still_counts(copies, history):
     values = np.tile([[0.0], [2], [4], [10], [12], [6]], (copies, 1))
     weights = np.tile([1, 1, 1, 1, 1, 1e-30], copies)
-    plan = Plan(init=np.array([[0.0], [5]]), algorithm="batch", tol=0, device="cpu", history=history)
-    fit = engine.cluster(values, plan, weights)
+    config = Config(init=np.array([[0.0], [5]]), algorithm="batch", tol=0, device="cpu", history=history)
+    fit = engine.cluster(values, config, weights)
     assert (fit.iterations, fit.stopped) == (3, "centroids_unchanged")
 
 

@@ -150,7 +150,7 @@ def test_unusable_values_are_named(value, cause, rows, columns):
 
 
 @pytest.mark.parametrize(
-    ("values", "plan", "message"),
+    ("values", "config", "message"),
     [
         ([[1, 2], [0, 0]], {"k": 1, "metric": "cosine"}, "Row 1 .* zero length"),
         ([[1, 2], [3, 4]], {"k": 3}, "only 2 rows"),
@@ -161,6 +161,6 @@ def test_unusable_values_are_named(value, cause, rows, columns):
         ([[1, 2], [3, 4]], {"k": 1, "weights": np.ones(3)}, "2 rows, not 3"),
     ],
 )
-def test_refusals(values, plan, message):
+def test_refusals(values, config, message):
     with pytest.raises(BadDataError, match=message):
-        fit(values, **plan)
+        fit(values, **config)

@@ -6,27 +6,27 @@ import sys
 
 import pytest
 
-from kmeansd_kernels import cores
+from kmeansd_kernels import resources
 
 INTERRUPTED = """
 import random, signal
 import numba, numpy as np
 numba.njit(lambda: np.zeros(3))()
 from kmeansd_kernels import engine
-from kmeansd_kernels.plan import Plan
+from kmeansd_kernels.config import Config
 
-values, plan = np.random.default_rng(0).random((40, 2)), Plan(k=3, algorithm="batch")
-expected = engine.cluster(values, plan).inertia
+values, config = np.random.default_rng(0).random((40, 2)), Config(k=3, algorithm="batch")
+expected = engine.cluster(values, config).inertia
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 random.seed(0)
 for _ in range(3000):
     try:
         signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-5, 4e-4), 0.05)
         while True:
-            engine.cluster(values, plan)
+            engine.cluster(values, config)
     except KeyboardInterrupt:
         signal.setitimer(signal.ITIMER_REAL, 0)
-assert engine.cluster(values, plan).inertia == expected
+assert engine.cluster(values, config).inertia == expected
 """
 
 HOMELESS = """
@@ -73,7 +73,7 @@ def test_threads_follow_a_containers_quota(groups, files, expected, tmp_path, mo
     for name, content in (files | {"own": groups}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
-    monkeypatch.setattr(cores, "OWN_CGROUPS", tmp_path / "own")
-    monkeypatch.setattr(cores, "CGROUP_ROOT", tmp_path)
+    monkeypatch.setattr(resources, "OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(resources, "CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    assert cores.usable_cores() == expected
+    assert resources.usable_cores() == expected

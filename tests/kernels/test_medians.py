@@ -6,11 +6,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.plan import Plan
+from kmeansd_kernels.config import Config
 
 
-def medians(values, weights=None, **plan):
-    return engine.cluster(values, Plan(algorithm="medians", metric="manhattan", **plan), weights)
+def medians(values, weights=None, **config):
+    return engine.cluster(values, Config(algorithm="medians", metric="manhattan", **config), weights)
 
 
 @settings(max_examples=200, deadline=None, derandomize=True)

@@ -8,13 +8,13 @@ from numpy.testing import assert_array_equal
 from scipy.spatial.distance import cdist
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.plan import Plan
+from kmeansd_kernels.config import Config
 
 SCIPY_NAMES = {"euclidean": "euclidean", "manhattan": "cityblock", "cosine": "cosine"}
 
 
-def medoids(values, weights=None, **plan):
-    return engine.cluster(values, Plan(algorithm="medoids", **plan), weights)
+def medoids(values, weights=None, **config):
+    return engine.cluster(values, Config(algorithm="medoids", **config), weights)
 
 
 def test_five_points():

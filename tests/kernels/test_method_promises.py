@@ -6,12 +6,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.backends import devices
-from kmeansd_kernels.backends.array import ArrayBackend
+from kmeansd_kernels.backends import dispatch
+from kmeansd_kernels.backends.reference import ArrayBackend
+from kmeansd_kernels.config import Config
+from kmeansd_kernels.control import Control
 from kmeansd_kernels.errors import BadDataError, FitCancelledError
-from kmeansd_kernels.native.threads import thread_count
-from kmeansd_kernels.plan import Plan
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.native.parallel import thread_count
 
 METRICS = {"online": "euclidean", "medians": "manhattan", "medoids": "euclidean"}
 FOUR, FAR_START = np.array([[0.0], [1], [10], [11]]), np.array([[0.0], [10], [500]])
@@ -24,8 +24,8 @@ def method(request):
 
 @pytest.fixture
 def cluster(method):
-    def run(values, weights=None, watch=None, **plan):
-        return engine.cluster(values, Plan(algorithm=method, metric=METRICS[method], **plan), weights, watch)
+    def run(values, weights=None, control=None, **config):
+        return engine.cluster(values, Config(algorithm=method, metric=METRICS[method], **config), weights, control)
 
     return run
 
@@ -100,15 +100,15 @@ def test_history_has_a_step_for_each_iteration(cluster, method, count):
 
 def test_a_spent_time_limit_still_gives_an_answer(cluster, method):
     values = noise(200_000)
-    fit = cluster(values, watch=Watch(time_limit=0), k=40)
+    fit = cluster(values, control=Control(time_limit=0), k=40)
     assert (fit.stopped, fit.iterations) == ("time_limit", 0)
     assert_nearest(fit, values, method)
 
 
 def test_cancelling(cluster):
-    watch = Watch(on_progress=lambda progress: progress.stage == "iterating" and watch.cancel())
+    control = Control(on_progress=lambda progress: progress.stage == "iterating" and control.cancel())
     with pytest.raises(FitCancelledError):
-        cluster(noise(30_000), watch=watch, k=9)
+        cluster(noise(30_000), control=control, k=9)
 
 
 def test_restarts_keep_the_lowest_loss(cluster, method):
@@ -134,7 +134,7 @@ def test_the_plain_back_end_agrees_on_a_read_only_file(cluster, monkeypatch, tmp
     np.save(tmp_path / "rows.npy", noise(30_000, 5).astype(np.float32))
     values = np.load(tmp_path / "rows.npy", mmap_mode="r")
     tuned = cluster(values, k=6, max_iter=6, scale="minmax")
-    monkeypatch.setattr(devices, "run", lambda device, load, job: job(ArrayBackend()))
+    monkeypatch.setattr(dispatch, "run", lambda device, load, job: job(ArrayBackend()))
     plain = cluster(values, k=6, max_iter=6, scale="minmax")
     assert_array_equal(tuned.labels, plain.labels)
     assert_allclose(tuned.centroids, plain.centroids)

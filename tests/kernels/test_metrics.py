@@ -9,8 +9,8 @@ from sklearn import metrics as reference
 
 from kmeansd_kernels import engine
 from kmeansd_kernels.algorithms.silhouette import silhouettes
-from kmeansd_kernels.plan import Plan
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.config import Config
+from kmeansd_kernels.control import Control
 
 
 def blobs(count, width, k=4, seed=0):
@@ -18,8 +18,8 @@ def blobs(count, width, k=4, seed=0):
     return rng.normal(size=(k, width))[rng.integers(k, size=count)] * 3 + rng.normal(size=(count, width))
 
 
-def scored(values, weights=None, watch=None, **plan):
-    return engine.cluster(values, Plan(**{"algorithm": "batch", "metrics": True} | plan), weights, watch)
+def scored(values, weights=None, control=None, **config):
+    return engine.cluster(values, Config(**{"algorithm": "batch", "metrics": True} | config), weights, control)
 
 
 def scores(fit):
@@ -74,7 +74,7 @@ def test_wide_rows_are_scored_well_however_close_or_far(width, metric, apart):
     labels = rng.integers(2, size=200) + np.arange(200) // 100 * 2
     distances = cdist(values, values) if metric == "euclidean" else cdist(values, values, "sqeuclidean") / 2
     wanted = reference.silhouette_score(distances, labels, metric="precomputed")
-    assert silhouettes(values, labels[None], metric, Watch()) == pytest.approx([wanted], abs=1e-6)
+    assert silhouettes(values, labels[None], metric, Control()) == pytest.approx([wanted], abs=1e-6)
 
 
 def test_a_whole_weight_equals_a_repeat():
@@ -134,7 +134,7 @@ def test_the_sample_keeps_a_tiny_cluster(weighted):
 
 
 def test_a_spent_time_limit_shrinks_the_sample():
-    fit = scored(blobs(5000, 2), watch=Watch(time_limit=0), k=3)
+    fit = scored(blobs(5000, 2), control=Control(time_limit=0), k=3)
     assert (fit.metrics.sampled, fit.metrics.sample_size) == (True, 1000)
 
 
@@ -144,4 +144,4 @@ def test_many_labelings_share_one_call(metric, name):
     labelings = np.array([np.zeros(150, int), np.arange(150), *(rng.integers(k, size=150) * 2 for k in (2, 9, 70))])
     distances = cdist(values, values, name)
     wanted = [reference.silhouette_score(distances, labels, metric="precomputed") for labels in labelings[2:]]
-    assert silhouettes(values, labelings, metric, Watch()) == pytest.approx([None, None, *wanted])
+    assert silhouettes(values, labelings, metric, Control()) == pytest.approx([None, None, *wanted])

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.control import Control
 from tests.kernels.matrices import fit
 
 
@@ -69,5 +69,5 @@ def test_wide_or_long_uniform_noise_is_one_cluster(shape):
 
 
 def test_rows_are_not_called_noise_when_there_is_no_time_to_compare():
-    result = fit(np.random.default_rng(0).normal(size=(500, 3)), watch=Watch(1e-9))
+    result = fit(np.random.default_rng(0).normal(size=(500, 3)), control=Control(1e-9))
     assert not any("no cluster structure" in warning for warning in result.warnings)

@@ -5,14 +5,14 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.plan import Plan
+from kmeansd_kernels.config import Config
 
 SEVEN = np.array([[1, 1], [1.5, 2], [3, 4], [5, 7], [3.5, 5], [4.5, 5], [3.5, 4.5]])
 AFTER_ONE_PASS = [[11 / 6, 7 / 3], [4.125, 5.375]]
 
 
-def online(values, weights=None, **plan):
-    return engine.cluster(values, Plan(algorithm="online", **plan), weights)
+def online(values, weights=None, **config):
+    return engine.cluster(values, Config(algorithm="online", **config), weights)
 
 
 def macqueen(values, weights, served, passes, spherical=False):
@@ -46,7 +46,7 @@ def test_seven_points_step_by_step():
 
 @pytest.mark.parametrize("algorithm", ["batch", "online"])
 def test_seven_points_at_the_end(algorithm):
-    fit = engine.cluster(SEVEN, Plan(k=2, init="farthest", algorithm=algorithm))
+    fit = engine.cluster(SEVEN, Config(k=2, init="farthest", algorithm=algorithm))
     assert_allclose(fit.centroids, [[3.9, 5.1], [1.25, 1.5]])
     assert fit.labels.tolist() == [1, 1, 0, 0, 0, 0, 0]
     assert (fit.inertia, fit.stopped) == (pytest.approx(8.525), "labels_unchanged")

@@ -20,6 +20,6 @@ def test_sampling_lowers_the_mean_error_and_its_spread(setting, init):
 @pytest.mark.parametrize("init", paper.STARTS)
 def test_a_seed_gives_both_methods_the_same_start(init):
     setting = paper.SETTINGS[0]
-    plans = (replace(paper.plan_for(setting, name, init, seed=3), history=True) for name in ("batch", "sampled"))
-    batch, sampled = (sorted(engine.cluster(setting.values, plan).start.centroids.tolist()) for plan in plans)
+    configs = (replace(paper.config_for(setting, name, init, seed=3), history=True) for name in ("batch", "sampled"))
+    batch, sampled = (sorted(engine.cluster(setting.values, config).start.centroids.tolist()) for config in configs)
     assert batch == sampled

@@ -6,8 +6,8 @@ import pytest
 from kmeansd_kernels import engine
 from kmeansd_kernels.algorithms import swaps
 from kmeansd_kernels.backends.cpu.rows import CpuRows
-from kmeansd_kernels.plan import Plan
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.config import Config
+from kmeansd_kernels.control import Control
 
 ROWS, K = 20_000, 1500
 MEDIANS, MEDOIDS = {"algorithm": "medians", "metric": "manhattan"}, {"algorithm": "medoids"}
@@ -38,7 +38,7 @@ def test_a_spent_limit_leaves_only_the_labelling(method, most, whole_numbers, la
     monkeypatch.setattr(swaps, "run_parts", lambda *_: pytest.fail("medoids were ranked with no time to swap them"))
     values = np.random.default_rng(0).normal(scale=2, size=(ROWS, 8))
     values = values.round() if whole_numbers else values
-    fit = engine.cluster(values, Plan(k=K, **method), watch=Watch(0))
+    fit = engine.cluster(values, Config(k=K, **method), control=Control(0))
     assert (len(fit.sizes), fit.stopped) == (K, "time_limit")
     assert fit.sizes.min() > 0
     assert whole_numbers or (np.diff(fit.sizes) <= 0).all()

@@ -6,24 +6,24 @@ import itertools
 import numpy as np
 from numba.core.dispatcher import Dispatcher
 from kmeansd_kernels import engine
-from kmeansd_kernels.plan import Plan
+from kmeansd_kernels.config import Config
 
 engine.warm_up(lambda message: None)
 late, compile_or_load = set(), Dispatcher.compile
 Dispatcher.compile = lambda self, types: late.add(f"{self.__name__}{types}") or compile_or_load(self, types)
 
 rng = np.random.default_rng(0)
-plans = [Plan(k=4, algorithm=name, max_iter=3, history=True) for name in ("auto", "sampled", "online", "medoids")]
-plans += [Plan(k=5, algorithm="batch", init=start, max_iter=3) for start in ("rows", "uniform", "partition")]
-plans += [Plan(), Plan(k=210), Plan(k=3, algorithm="medians", metric="manhattan", max_iter=3)]
-plans += [Plan(k=4, metric="cosine", distances=True, metrics=True, scale="minmax")]
-for shape, dtype, plan in itertools.product([(300, 3), (40_000, 3), (400, 800)], ["f4", "u1"], plans):
+configs = [Config(k=4, algorithm=name, max_iter=3, history=True) for name in ("auto", "sampled", "online", "medoids")]
+configs += [Config(k=5, algorithm="batch", init=start, max_iter=3) for start in ("rows", "uniform", "partition")]
+configs += [Config(), Config(k=210), Config(k=3, algorithm="medians", metric="manhattan", max_iter=3)]
+configs += [Config(k=4, metric="cosine", distances=True, metrics=True, scale="minmax")]
+for shape, dtype, config in itertools.product([(300, 3), (40_000, 3), (400, 800)], ["f4", "u1"], configs):
     values = (rng.random(shape) * 200 + 1).astype(dtype)
     weights = rng.integers(3, size=len(values)).astype(float)
     values.flags.writeable = weights.flags.writeable = False
-    fit = engine.cluster(values, plan, weights if dtype == "u1" else None)
+    fit = engine.cluster(values, config, weights if dtype == "u1" else None)
     fit.centers.flags.writeable = False
-    engine.predict(np.asfortranarray(values), fit.centers, plan.metric, fit.scaling)
+    engine.predict(np.asfortranarray(values), fit.centers, config.metric, fit.scaling)
 print(*sorted(late), sep="\\n", end="")
 """
 

@@ -24,11 +24,11 @@ import kmeansd
 from kmeansd import outputs, pipeline
 from kmeansd.inputs.objects import read_object
 from kmeansd.jobs.stored_outcome import load_outcome, load_result, memory_to_load, save_outcome
-from kmeansd.options import Options
+from kmeansd.schema.options import Options
 from kmeansd_kernels import engine
-from kmeansd_kernels.native.threads import thread_count
-from kmeansd_kernels.plan import Plan
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.config import Config
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.native.parallel import thread_count
 from tests.answers import as_png, customers, rendered
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
@@ -38,7 +38,7 @@ EXTRAS = ["distances", "metrics", "history", "profile", "projection"]
 UNCLAIMED_BYTES = 2**21  # the allocators' own pages; a server lets claims of twice this pass uncounted
 
 
-class CountingWatch(Watch):
+class CountingWatch(Control):
     """Notes the time of each check, and may be cancelled at one of them."""
 
     def __init__(self, cancelled_at=None):
@@ -115,8 +115,8 @@ def request(data, **fields):
     return read_object(data, options), options
 
 
-def answer(source, options, watch):
-    outcome = pipeline.run(source, options, watch=watch)
+def answer(source, options, control):
+    outcome = pipeline.run(source, options, control=control)
     outputs.write(outcome, options.output)
     return outcome
 
@@ -131,14 +131,16 @@ def seconds_to_label(outcome):
 def test_any_request_keeps_to_its_claim_and_can_be_cancelled_anywhere(seed):
     source, options = drawn_request(seed)
     with within(pipeline.memory_needed(source, options)):
-        outcome = answer(source, options, watch := CountingWatch())
-        gap, checks = watch.longest_gap(), len(watch.times)
+        outcome = answer(source, options, control := CountingWatch())
+        gap, checks = control.longest_gap(), len(control.times)
     assert gap < 1 + seconds_to_label(outcome)
 
     asked = Options.parse({"output": "plot" if options.output == "steps" else options.output})
     with within(pipeline.memory_to_predict(source, outcome.model, asked)):
-        outputs.write(pipeline.predict(source, outcome.model, asked, watch=(watch := CountingWatch())), asked.output)
-        gap = watch.longest_gap()
+        outputs.write(
+            pipeline.predict(source, outcome.model, asked, control=(control := CountingWatch())), asked.output
+        )
+        gap = control.longest_gap()
     assert gap < 1 + seconds_to_label(outcome)
 
     cancelled_at = int(np.random.default_rng(seed).integers(1, checks))
@@ -153,15 +155,15 @@ def test_any_job_is_stored_and_fetched_within_its_claims(seed, tmp_path):
     with within(pipeline.memory_needed(source, options, any_output=True)):
         outcome = pipeline.run(source, options, any_output=True)
         save_outcome(outcome, path)
-    watch = CountingWatch()
+    control = CountingWatch()
     if outputs.FORMATS[later.output].module:
         writing = pipeline.memory_to_write(source, outcome.model, later)
         with within(memory_to_load(path, with_drawn=True) + writing):
-            outputs.write(load_outcome(path, outcome.model, source, later, watch), later.output)
+            outputs.write(load_outcome(path, outcome.model, source, later, control), later.output)
     else:
         with within(memory_to_load(path, with_drawn=False)):
-            outputs.write_result(load_result(path, watch), later.output, watch)
-    assert watch.longest_gap() < 1 + seconds_to_label(outcome)
+            outputs.write_result(load_result(path, control), later.output, control)
+    assert control.longest_gap() < 1 + seconds_to_label(outcome)
 
 
 @pytest.mark.parametrize("seed", range(2 * CASES, CASES * 7 // 3))
@@ -169,7 +171,7 @@ def test_any_request_keeps_to_its_deadline(seed):
     source, options = drawn_request(seed)
     options = options.model_copy(update={"time_limit": 0.1, "max_iter": 10**5, "n_init": 10**5, "tol": 0})
     began = time.process_time()
-    outcome = answer(source, options, Watch())
+    outcome = answer(source, options, Control())
     seconds = time.process_time() - began
     assert seconds < 0.1 + 1 + seconds_to_label(outcome)
 
@@ -185,8 +187,8 @@ SAMPLED = {"algorithm": "sampled", "init": "rows"}
 def test_thousands_of_wandering_centres_are_drawn_in_short_stretches(output):
     source, options = request(normal(20_000, 2), k=10_000, sample_rate=0.01, max_iter=8, output=output, **SAMPLED)
     with within(pipeline.memory_needed(source, options)):
-        answer(source, options, watch := CountingWatch())
-    assert watch.longest_gap() < 1
+        answer(source, options, control := CountingWatch())
+    assert control.longest_gap() < 1
 
 
 @pytest.mark.parametrize(
@@ -217,12 +219,12 @@ def test_a_job_that_asks_for_no_history_keeps_a_short_path(tmp_path):
 
 @pytest.mark.parametrize(("rows", "width", "k"), [(5000, 12, None), (20_000, 12, 3), (260_000, 3, 3)])
 def test_the_claim_covers_a_search_of_narrow_rows(rows, width, k):
-    values, plan = normal(rows, width).astype(np.float32), Plan(k=k, max_iter=3, distances=True)
+    values, config = normal(rows, width).astype(np.float32), Config(k=k, max_iter=3, distances=True)
     tracemalloc.start()
-    engine.cluster(values, plan)
+    engine.cluster(values, config)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak <= engine.memory_needed(rows, width, plan, values.itemsize)
+    assert peak <= engine.memory_needed(rows, width, config, values.itemsize)
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "sampled", "online"])
@@ -231,7 +233,7 @@ def test_the_claim_covers_centres_that_rival_the_rows(algorithm):
         normal(200, 5000), k=100, algorithm=algorithm, max_iter=3, sample_rate=0.3 if algorithm == "sampled" else None
     )
     with within(pipeline.memory_needed(source, options)):
-        answer(source, options, Watch())
+        answer(source, options, Control())
 
 
 def test_a_plot_needs_no_more_memory_for_a_huge_max_iter():

@@ -9,8 +9,8 @@ from PIL import Image
 import kmeansd
 from kmeansd import outputs, pipeline
 from kmeansd.inputs.objects import read_object
-from kmeansd.options import Options
-from kmeansd_kernels.watch import Watch
+from kmeansd.schema.options import Options
+from kmeansd_kernels.control import Control
 from tests.answers import as_png, customers, rendered
 
 
@@ -36,10 +36,10 @@ def test_a_drawing_that_is_under_way_holds_up_no_other(monkeypatch):
 
 @pytest.mark.parametrize("output", outputs.FORMATS)
 def test_no_output_is_written_once_the_caller_has_gone(output):
-    options, watch = Options.parse({"k": 2, "output": output}), Watch()
+    options, control = Options.parse({"k": 2, "output": output}), Control()
     outcome = pipeline.run(
-        read_object(as_png(Image.linear_gradient("L").resize((400, 400))), options), options, watch=watch
+        read_object(as_png(Image.linear_gradient("L").resize((400, 400))), options), options, control=control
     )
-    watch.cancel()
+    control.cancel()
     with pytest.raises(kmeansd.CancelledError):
         outputs.write_to(io.BytesIO(), outcome, output)

@@ -10,11 +10,11 @@ from pyarrow import parquet
 import kmeansd
 from benchmarks.beyond_memory import write_npy, write_parquet
 from kmeansd import pipeline
-from kmeansd.inputs.formats import spill
-from kmeansd.inputs.prepare import prepare
+from kmeansd.inputs.preprocess.prepare import prepare
+from kmeansd.inputs.readers import spill
 from kmeansd.inputs.source import Matrix
 from kmeansd.inputs.store import open_source, store_file
-from kmeansd.options import Options
+from kmeansd.schema.options import Options
 from kmeansd_kernels.backends.cpu import room
 from kmeansd_kernels.backends.dask.span import span_of
 from tests.servers import serve
@@ -24,7 +24,7 @@ VECTORS = np.random.default_rng(0).normal(size=(300, 5)).astype(np.float32)
 
 @pytest.fixture
 def always_spill(monkeypatch):
-    monkeypatch.setattr(spill, "LEAST_VALUES", 1)
+    monkeypatch.setattr(spill, "MIN_VALUES", 1)
     monkeypatch.setattr(spill, "_BATCH_VALUES", 200)
 
 

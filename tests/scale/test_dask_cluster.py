@@ -12,15 +12,16 @@ import pytest
 
 import kmeansd
 from kmeansd_kernels import engine
-from kmeansd_kernels.backends import devices
+from kmeansd_kernels.backends import dispatch
 from kmeansd_kernels.backends.dask import Member
 from kmeansd_kernels.backends.dask import backend as dask_backend
 from kmeansd_kernels.backends.dask import cluster as dask_cluster
 from kmeansd_kernels.backends.dask.backend import VARIABLE, DaskBackend
 from kmeansd_kernels.backends.dask.span import span_of
+from kmeansd_kernels.config import Config
+from kmeansd_kernels.control import Control
 from kmeansd_kernels.errors import DeviceUnavailableError, FitCancelledError
-from kmeansd_kernels.plan import Plan
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.metric import METRICS
 from tests.backends.reference import Referee, blobs, gaps_between, make_points
 from tests.clusters import DaskCluster, closed_address
 from tests.servers import ROOT, eventually, serve
@@ -52,15 +53,15 @@ def file(tmp_path):
 
 @pytest.fixture
 def files_only(monkeypatch):
-    monkeypatch.setattr(dask_backend, "MOST_SENT_BYTES", 0)
+    monkeypatch.setattr(dask_backend, "MAX_SENT_BYTES", 0)
 
 
 @pytest.fixture
 def slow_machine(monkeypatch):
     """Every job looks long, and the cluster twice as fast."""
-    monkeypatch.setattr(devices, "CORE_WORK_PER_SECOND", 1e3)
-    monkeypatch.setattr(devices, "thread_count", lambda: 1)
-    monkeypatch.setattr(devices, "_seconds_on_gpu", lambda load: np.inf)
+    monkeypatch.setattr(dispatch, "CORE_WORK_PER_SECOND", 1e3)
+    monkeypatch.setattr(dispatch, "thread_count", lambda: 1)
+    monkeypatch.setattr(dispatch, "_seconds_on_gpu", lambda load: np.inf)
 
 
 def assert_same(found, expected):
@@ -108,9 +109,9 @@ def test_too_many_rows_in_memory_are_refused(cluster, files_only):
 
 def test_another_file_at_the_same_path_is_never_read(cluster, file, monkeypatch):
     points, exact = make_points(np.load(file, "r"))
-    with closing(DaskBackend(cluster.address).load(points, 2, Watch())) as sending:
-        monkeypatch.setattr(dask_backend, "MOST_SENT_BYTES", 0)
-        with closing(DaskBackend(cluster.address).load(points, 2, Watch())) as reading:
+    with closing(DaskBackend(cluster.address).load(points, METRICS["euclidean"], Control())) as sending:
+        monkeypatch.setattr(dask_backend, "MAX_SENT_BYTES", 0)
+        with closing(DaskBackend(cluster.address).load(points, METRICS["euclidean"], Control())) as reading:
             np.save(file.with_name("other.npy"), -VALUES)
             os.utime(file.with_name("other.npy"), (0, 0))
             file.with_name("other.npy").replace(file)
@@ -135,16 +136,16 @@ def test_a_fit_survives_the_death_of_a_worker(cluster, file, files_only):
         if progress.stage == "iterating" and progress.done == 3:
             cluster.kill_worker()
 
-    values, plan = np.load(file, "r"), {"k": 20, "algorithm": "batch", "max_iter": 8}
-    found = engine.cluster(values, Plan(device="dask", **plan), watch=Watch(on_progress=kill_midway))
+    values, config = np.load(file, "r"), {"k": 20, "algorithm": "batch", "max_iter": 8}
+    found = engine.cluster(values, Config(device="dask", **config), control=Control(on_progress=kill_midway))
     assert len(cluster.workers) == 1
-    assert_same(found, engine.cluster(values, Plan(device="cpu", **plan)))
+    assert_same(found, engine.cluster(values, Config(device="cpu", **config)))
 
 
 def test_a_scheduler_that_stalls_is_waited_for_but_not_for_ever(cluster, monkeypatch):
     monkeypatch.setattr(dask_cluster, "CONNECT_SECONDS", 0.5)
     points, exact = make_points(VALUES)
-    with closing(DaskBackend(cluster.address).load(points, 2, Watch())) as rows:
+    with closing(DaskBackend(cluster.address).load(points, METRICS["euclidean"], Control())) as rows:
         try:
             cluster.scheduler.send_signal(signal.SIGSTOP)
             threading.Timer(1.5, cluster.scheduler.send_signal, [signal.SIGCONT]).start()
@@ -160,14 +161,14 @@ def test_a_scheduler_that_stalls_is_waited_for_but_not_for_ever(cluster, monkeyp
 
 def test_a_lost_shard_comes_back_with_its_labels_and_gaps(cluster):
     points, exact = make_points(VALUES)
-    with closing(DaskBackend(cluster.address).load(points, 2, Watch())) as rows:
+    with closing(DaskBackend(cluster.address).load(points, METRICS["euclidean"], Control())) as rows:
         referee = Referee(rows, exact)
         referee.assign(exact[:4])
-        rows.reset_gaps(True)
+        rows.reset_sq_dists(True)
         rows.add_center(exact[4])
         cluster.kill_worker()
         gaps = gaps_between(exact, exact[:5], 2).min(axis=1)
-        np.testing.assert_allclose(rows.gaps_at(np.arange(len(exact))), gaps, rtol=1e-12)
+        np.testing.assert_allclose(rows.sq_dists_at(np.arange(len(exact))), gaps, rtol=1e-12)
         referee.check_costs()
         referee.assign(exact[1:5])
 
@@ -179,15 +180,15 @@ def test_a_lost_shard_comes_back_with_its_labels_and_gaps(cluster):
 @pytest.mark.filterwarnings("ignore:Sending large graph")
 def test_cancelling_stops_a_pass_that_is_under_way(cluster):
     """The pass would take the workers many minutes, far longer than the fixture waits for them to be idle."""
-    values, watch = np.random.default_rng(0).random((4_000_000, 2), np.float32), Watch()
+    values, control = np.random.default_rng(0).random((4_000_000, 2), np.float32), Control()
 
     def cancel_once_running():
         eventually(lambda: sorted(cluster.tasks()) == ["executing"] * 2 + ["memory"] * 2)
-        watch.cancel()
+        control.cancel()
 
     threading.Thread(target=cancel_once_running, daemon=True).start()
     with pytest.raises(FitCancelledError):
-        engine.predict(values, values[:1_500_000].astype(float), "manhattan", None, "dask", watch)
+        engine.predict(values, values[:1_500_000].astype(float), "manhattan", None, "dask", control)
 
 
 def test_auto_takes_the_cluster_only_for_a_long_job_on_a_file(cluster, file, request):
@@ -198,8 +199,8 @@ def test_auto_takes_the_cluster_only_for_a_long_job_on_a_file(cluster, file, req
 
 
 def test_a_cluster_pays_only_if_it_is_stronger_than_this_machine(monkeypatch):
-    monkeypatch.setattr(devices, "thread_count", lambda: 8)
-    load = devices.Workload(10_000_000, 768, 1000)
+    monkeypatch.setattr(dispatch, "thread_count", lambda: 8)
+    load = dispatch.Workload(10_000_000, 768, 1000)
     assert load.dask_seconds([Member(8, False)] * 4) < load.cpu_seconds() < load.dask_seconds([Member(4, False)] * 2)
     assert load.dask_seconds([Member(1, True)] * 2) < load.dask_seconds([Member(8, False)] * 4)
 
@@ -224,9 +225,12 @@ def test_a_failing_cluster_ends_the_fit_with_its_cause(monkeypatch):
     with DaskCluster(workers=0) as cluster:
         backend = DaskBackend(cluster.address)
         with pytest.raises(DeviceUnavailableError, match="has no workers"):
-            backend.load(points, 2, Watch())
+            backend.load(points, METRICS["euclidean"], Control())
         cluster.grow_to(1)
-        with closing(backend.load(points, 2, Watch())) as first, closing(backend.load(points, 2, Watch())) as second:
+        with (
+            closing(backend.load(points, METRICS["euclidean"], Control())) as first,
+            closing(backend.load(points, METRICS["euclidean"], Control())) as second,
+        ):
             cluster.kill_worker()
             with pytest.raises(DeviceUnavailableError, match="lost all its workers"):
                 first.assign(exact[:3])

@@ -4,7 +4,7 @@ import pytest
 
 import kmeansd
 from kmeansd.api.access import Access, choose_key
-from kmeansd.settings import Settings
+from kmeansd.runtime.settings import Settings
 from tests.server.samples import LABELS, POINTS, problem
 from tests.servers import serve
 

@@ -2,7 +2,7 @@ import re
 import subprocess
 import sys
 
-from kmeansd.options import NAMES
+from kmeansd.schema.options import NAMES
 from tests.server.samples import POINTS
 from tests.servers import serve
 

@@ -12,8 +12,8 @@ import pytest
 import kmeansd
 from kmeansd.inputs.source import Matrix
 from kmeansd.inputs.store import open_source, save_source
-from kmeansd.memory import MemoryBudget
-from kmeansd.settings import Settings
+from kmeansd.runtime.memory import MemoryBudget
+from kmeansd.runtime.settings import Settings
 from kmeansd.storage.store import Store
 from tests.server.samples import ENDLESS, LABELS, POINTS, metric, noise, problem
 from tests.servers import eventually, serve

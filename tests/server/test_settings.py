@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from kmeansd.settings import PREFIX, Settings
+from kmeansd.runtime.settings import PREFIX, Settings
 from tests.servers import ROOT, Command
 
 

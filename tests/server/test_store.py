@@ -12,12 +12,12 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 import kmeansd
-from kmeansd.ids import new_id
-from kmeansd.inputs.recipe import Recipe
+from kmeansd.inputs.preprocess.preprocessor import Preprocessor
 from kmeansd.inputs.source import Matrix
 from kmeansd.inputs.store import save_source
 from kmeansd.model import Model
-from kmeansd.settings import Settings
+from kmeansd.runtime.settings import Settings
+from kmeansd.schema.ids import new_id
 from kmeansd.storage import schema
 from kmeansd.storage.database import open_database
 from kmeansd.storage.store import Store
@@ -147,7 +147,7 @@ def test_a_supervisor_that_hangs_before_its_commit_keeps_no_job_from_the_others(
 def test_models_stay_in_memory_only_within_their_share_of_it(tmp_path):
     def opened(values):
         centers = np.zeros((1, values))
-        fitted = Model(centers, centers, np.ones(1), "euclidean", None, Recipe("matrix", values))
+        fitted = Model(centers, centers, np.ones(1), "euclidean", None, Preprocessor("matrix", values))
         with store.models.adding(fitted) as model:
             pass
         assert store.models.open(model).centers.shape == (1, values)
@@ -162,7 +162,9 @@ def test_models_stay_in_memory_only_within_their_share_of_it(tmp_path):
 def test_callers_share_a_model_that_is_too_large_to_keep(tmp_path):
     centers = np.zeros((1, 100_000))
     with closing(Store(Settings.load(data_dir=tmp_path, max_memory_bytes="16MiB"))) as store:
-        with store.models.adding(Model(centers, centers, np.ones(1), "euclidean", None, Recipe("matrix", 1))) as model:
+        with store.models.adding(
+            Model(centers, centers, np.ones(1), "euclidean", None, Preprocessor("matrix", 1))
+        ) as model:
             pass
         with ThreadPoolExecutor(8) as pool:
             opened = list(pool.map(store.models.open, [model] * 8))

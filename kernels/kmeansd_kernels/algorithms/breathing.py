@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.context import FitContext
 from kmeansd_kernels.algorithms.merging import merge_cheapest, squared_distance
 from kmeansd_kernels.algorithms.plus_plus import add_greedily, put_rows, trial_count
 from kmeansd_kernels.arrays import Floats
@@ -21,7 +21,7 @@ from kmeansd_kernels.native.jit import kernel
 _SETTLED_GAIN = 5e-4
 _WORTHWHILE_GAIN = 3e-3
 START_STEPS = 12
-MOST_ROUNDS, ROUNDS_WORK = 50, 4e9  # in units of `Job.pass_work`: on huge jobs, effort stops growing
+MAX_ROUNDS, ROUNDS_WORK = 50, 4e9  # in units of `FitContext.pass_work`: on huge jobs, effort stops growing
 DRAWS = 4  # for each new centre
 _FEW_COLUMNS, _FEW_CENTERS = 8, 200
 _REACH = 0.35
@@ -41,14 +41,18 @@ class Effort(NamedTuple):
     exhale_steps: int = 25
 
 
-def best_start(job: Job, k: int, starts: int) -> Minimum:
+def best_start(context: FitContext, k: int, starts: int) -> Minimum:
     """The best of several k-means++ starts, after a few Lloyd steps each."""
-    fractions = job.rng.random((starts, k - 1, 2 if starts > 3 else trial_count(k)))
-    return _best_start(job.rows, job.rows.take(job.random_rows(starts)), fractions, START_STEPS, job.spherical)
+    fractions = context.rng.random((starts, k - 1, 2 if starts > 3 else trial_count(k)))
+    return _best_start(
+        context.rows, context.rows.take(context.random_rows(starts)), fractions, START_STEPS, context.spherical
+    )
 
 
-def improved(job: Job, found: Minimum, effort: Effort) -> Minimum:
-    return _breathe(job.rows, found, job.rng.random((effort.rounds, effort.added, DRAWS)), effort, job.spherical)
+def improved(context: FitContext, found: Minimum, effort: Effort) -> Minimum:
+    return _breathe(
+        context.rows, found, context.rng.random((effort.rounds, effort.added, DRAWS)), effort, context.spherical
+    )
 
 
 @portable
@@ -68,7 +72,7 @@ def _best_start(rows: Rows, firsts: Floats, fractions: Floats, steps: int, spher
     """k-means++ from each of `firsts`, then a few Lloyd steps. `fractions` is (starts, k - 1, trials)."""
     best = Minimum(firsts, firsts[0], np.inf)
     for start in range(len(firsts)):
-        rows.reset_gaps(False)
+        rows.reset_sq_dists(False)
         centers = add_greedily(rows, firsts[start : start + 1], rows.add_center(firsts[start]), fractions[start])
         found = descend(rows, centers, steps, best.cost if start else 0.0, spherical)
         if found.cost < best.cost * (1 - 1e-11):
@@ -82,7 +86,7 @@ def _best_start(rows: Rows, firsts: Floats, fractions: Floats, steps: int, spher
 def inhale(rows: Rows, centers: Floats, fractions: Floats) -> Floats:
     """Add a centre for each row of `fractions`, which has DRAWS columns."""
     rows.assign(centers)
-    cost = rows.reset_gaps(True)
+    cost = rows.reset_sq_dists(True)
     if cost == 0 or (centers.shape[1] <= _FEW_COLUMNS and len(centers) <= _FEW_CENTERS):
         return add_greedily(rows, centers, cost, fractions[:, :2].copy())
     return _split_costliest(centers, rows.measure().squared, rows.take(rows.draw(fractions.ravel())), len(fractions))
@@ -94,14 +98,14 @@ def _split_costliest(centers: Floats, costs: Floats, drawn: Floats, count: int) 
 
     With many columns the row itself would be a poor centre: it is farther from its neighbours than their mean is.
     """
-    k, width = centers.shape
-    owners, left, grown = np.zeros(len(drawn), np.int64), costs.copy(), np.empty((k + count, width))
+    k, n_features = centers.shape
+    owners, left, grown = np.zeros(len(drawn), np.int64), costs.copy(), np.empty((k + count, n_features))
     for row in range(len(drawn)):
         least = np.inf
         for center in range(k):
-            gap = squared_distance(drawn, row, centers, center)
-            if gap < least:
-                least, owners[row] = gap, center
+            sq_dist = squared_distance(drawn, row, centers, center)
+            if sq_dist < least:
+                least, owners[row] = sq_dist, center
     for added in range(put_rows(grown, 0, centers), k + count):
         best = int(owners.argmax())
         for row in range(len(drawn)):
@@ -109,7 +113,7 @@ def _split_costliest(centers: Floats, costs: Floats, drawn: Floats, count: int) 
                 best = row
         owner, owners[best] = owners[best], -1
         left[owner] /= 4
-        for column in range(width):
+        for column in range(n_features):
             grown[added, column] = centers[owner, column] + _REACH * (drawn[best, column] - centers[owner, column])
     return grown
 

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from kmeansd_kernels.algorithms.breathing import DRAWS, Effort, Minimum, descend, improved, inhale
-from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.context import FitContext
 from kmeansd_kernels.algorithms.merging import merge_cheapest
 from kmeansd_kernels.algorithms.metrics import calinski_harabasz
 from kmeansd_kernels.algorithms.projection import Projection
@@ -48,14 +48,14 @@ def _beyond(k: int) -> int:
 
 
 class Curve:
-    def __init__(self, sample: Job, view: Projection) -> None:
+    def __init__(self, sample: FitContext, view: Projection) -> None:
         self.sample, self.view = sample, view
-        self.job = job = self.view.job
-        first = job.rows.take(job.random_rows(1))
-        self.minima = {1: descend(job.rows, first, 2, 0.0, job.spherical)}
+        self.context = context = self.view.context
+        first = context.rows.take(context.random_rows(1))
+        self.minima = {1: descend(context.rows, first, 2, 0.0, context.spherical)}
         self.ks = [1]
         mean, weight, cost = self.minima[1]
-        summed = mean - origins_of(mean, job.rows.points.origin_spacing)
+        summed = mean - origins_of(mean, context.rows.matrix.origin_spacing)
         self._no_cost = max(cost * _NO_COST, float((summed * summed).sum() * weight[0]) * _NO_COST * 1e-8)
 
     def extend_to(self, last: int, through: int) -> None:
@@ -70,7 +70,7 @@ class Curve:
     def refine_around(self, k: int) -> None:
         """Close in on the knee near k. One misplaced centre shifts it, so its neighbours get a full search."""
         searched: set[int] = set()
-        while 2 < k < self.ks[-1] and k not in searched and self.job.rows.has_time():
+        while 2 < k < self.ks[-1] and k not in searched and self.context.rows.has_time():
             at = self.ks.index(k)
             low, high = self.ks[at - 1], self.ks[at + 1]
             known = len(self.ks)
@@ -83,23 +83,23 @@ class Curve:
             k = max((other for other in self.ks if low <= other <= high), key=self._near_bend)
 
     def _search(self, k: int) -> None:
-        rows, spherical, start = self.job.rows, self.job.spherical, self.minima[k]
+        rows, spherical, start = self.context.rows, self.context.spherical, self.minima[k]
         above = self.minima[self.ks[min(self.ks.index(k) + 1, len(self.ks) - 1)]]
         merged = merge_cheapest(above.centers, above.cluster_weights, k, spherical)
         start = min(start, descend(rows, merged, 4 * _STEPS, start.cost, spherical), key=lambda found: found.cost)
-        self.minima[k] = improved(self.job, start, Effort(rounds=8, added=6, patience=2))
+        self.minima[k] = improved(self.context, start, Effort(rounds=8, added=6, patience=2))
 
     def _near_bend(self, k: int) -> float:
         at = self.ks.index(k)
         return self._bend(self.ks[at - 1], k, self.ks[min(at + 2, len(self.ks) - 1)])
 
     def _fill(self, start: int, ks: list[int]) -> None:
-        ks = [k for k in ks if k <= self.job.rows.points.count]
+        ks = [k for k in ks if k <= self.context.rows.matrix.n_rows]
         if not ks:
             return
-        self.job.rows.watch.report("choosing k", start, ks[-1])
-        fractions = self.job.rng.random((ks[-1] - start + _SPARE_CENTERS * len(ks), DRAWS))
-        for found in _climb(self.job.rows, self.minima[start], np.array(ks), fractions, self.job.spherical):
+        self.context.rows.control.report("choosing k", start, ks[-1])
+        fractions = self.context.rng.random((ks[-1] - start + _SPARE_CENTERS * len(ks), DRAWS))
+        for found in _climb(self.context.rows, self.minima[start], np.array(ks), fractions, self.context.spherical):
             k = len(found.centers)
             if k not in self.minima or found.cost < self.minima[k].cost:
                 self.minima[k] = found
@@ -141,7 +141,7 @@ class Curve:
 
     def inertia(self, k: int) -> float:
         """In the job's metric, as a fit reports it."""
-        if not self.job.spherical:
+        if not self.context.spherical:
             return self.cost(k)
         self.sample.rows.assign(self.view.lifted(self.minima[k].centers))
         return self.sample.summed_distances()[1]

@@ -9,35 +9,35 @@ from dataclasses import replace
 import numpy as np
 
 from kmeansd_kernels.algorithms.breathing import descend
-from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.context import FitContext
 from kmeansd_kernels.algorithms.members import distinct, members_of
 from kmeansd_kernels.algorithms.merging import merge_cheapest
 from kmeansd_kernels.algorithms.sampling import draw_in_layers, even_sample, subset_for
 from kmeansd_kernels.arrays import Floats, Indices
 
-LEAST_CENTERS = 200
+MIN_CENTERS = 200
 _CENTERS_PER_DISTRICT = 64
 _COARSE_ROWS_PER_CENTER = 16
-_MOST_ROWS_PER_CENTER = 256
+_MAX_ROWS_PER_CENTER = 256
 _COARSE_STEPS, _FINE_STEPS = 5, 3
 
 
-def district_centers(job: Job, k: int) -> Floats:
+def district_centers(context: FitContext, k: int) -> Floats:
     """Up to k: a district may have fewer rows than its share."""
-    rows, coarse_k = job.rows, k // _CENTERS_PER_DISTRICT
-    sample = replace(job, rows=even_sample(job, _COARSE_ROWS_PER_CENTER * k, coarse_k))
-    coarse = descend(sample.rows, sample.rows.take(sample.random_rows(coarse_k)), _COARSE_STEPS, 0.0, job.spherical)
+    rows, coarse_k = context.rows, k // _CENTERS_PER_DISTRICT
+    sample = replace(context, rows=even_sample(context, _COARSE_ROWS_PER_CENTER * k, coarse_k))
+    coarse = descend(sample.rows, sample.rows.take(sample.random_rows(coarse_k)), _COARSE_STEPS, 0.0, context.spherical)
     # Rows drawn by cost give small, far clusters a centre, which rows drawn evenly would not. Outliers become districts
     # of their own, or their cost would win their neighbours all the centres.
-    _, weights, _, outlying = draw_in_layers(job, coarse.centers, k // 4)[-1]
+    _, weights, _, outlying = draw_in_layers(context, coarse.centers, k // 4)[-1]
     labels, count = rows.labels(), len(weights)
-    members, starts = members_of(labels, rows.points.weights, weights > 0)
+    members, starts = members_of(labels, rows.matrix.weights, weights > 0)
     districts, shares = np.split(members, starts[1:-1]), _shares(k, weights, rows.measure().squared, np.diff(starts))
     found = []
     for district in np.flatnonzero(shares):
-        rows.watch.report("seeding", int(district), count)
+        rows.control.report("seeding", int(district), count)
         extra = outlying[labels[outlying] == district]
-        found.append(_centers_of(job, districts[district], extra, int(shares[district])))
+        found.append(_centers_of(context, districts[district], extra, int(shares[district])))
     return np.vstack(found)
 
 
@@ -53,12 +53,12 @@ def _shares(k: int, weights: Floats, costs: Floats, sizes: Indices) -> Indices:
     return shares
 
 
-def _centers_of(job: Job, members: Indices, outlying: Indices, k: int) -> Floats:
+def _centers_of(context: FitContext, members: Indices, outlying: Indices, k: int) -> Floats:
     """Twice as many as are wanted, merged down: that is both quicker and better than k-means++ here."""
-    points = job.rows.points
-    if len(members) > _MOST_ROWS_PER_CENTER * k:
-        members = distinct(job.rng.choice(members, _MOST_ROWS_PER_CENTER * k, replace=False), outlying)
-    starts = distinct(job.rng.choice(members, min(2 * k, len(members)), replace=False), outlying[: 2 * k])
-    rows = subset_for(job.rows, members, points.weights_of(members), len(starts))
-    found = descend(rows, points.take(starts), _FINE_STEPS, 0.0, job.spherical)
-    return merge_cheapest(found.centers, found.cluster_weights, k, job.spherical)
+    points = context.rows.matrix
+    if len(members) > _MAX_ROWS_PER_CENTER * k:
+        members = distinct(context.rng.choice(members, _MAX_ROWS_PER_CENTER * k, replace=False), outlying)
+    starts = distinct(context.rng.choice(members, min(2 * k, len(members)), replace=False), outlying[: 2 * k])
+    rows = subset_for(context.rows, members, points.weights_of(members), len(starts))
+    found = descend(rows, points.take(starts), _FINE_STEPS, 0.0, context.spherical)
+    return merge_cheapest(found.centers, found.cluster_weights, k, context.spherical)

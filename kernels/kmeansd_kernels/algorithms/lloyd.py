@@ -4,36 +4,36 @@ import math
 import time
 from collections.abc import Callable
 
+from kmeansd_kernels.algorithms.context import FitContext, Solution
 from kmeansd_kernels.algorithms.empty import assign_all
-from kmeansd_kernels.algorithms.job import Job, Solution
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends.interface import Totals, Walk
 from kmeansd_kernels.backends.means import cluster_means
-from kmeansd_kernels.fit import Stop
+from kmeansd_kernels.result import Stop
 
 # From the centres and their assignment, to new centres and their movement, in the units of the job's cost: for means,
 # weighted and squared. It is infinite if time ran out midway.
-Update = Callable[[Job, Floats, Totals], tuple[Floats, float]]
+Update = Callable[[FitContext, Floats, Totals], tuple[Floats, float]]
 _MARGIN = 1.25
 _SECONDS_BETWEEN_CHECKS = 0.02  # of the time, and for progress
-_WORK_PER_SECOND = 2e10  # roughly, in units of `Job.pass_work`
+_WORK_PER_SECOND = 2e10  # roughly, in units of `FitContext.pass_work`
 
 
-def to_means(job: Job, centers: Floats, totals: Totals) -> tuple[Floats, float]:
-    return cluster_means(centers, totals, job.spherical)
+def to_means(context: FitContext, centers: Floats, totals: Totals) -> tuple[Floats, float]:
+    return cluster_means(centers, totals, context.spherical)
 
 
-def lloyd(job: Job, centers: Floats, update: Update = to_means, done: int = 0) -> Solution:
+def lloyd(context: FitContext, centers: Floats, update: Update = to_means, done: int = 0) -> Solution:
     """Iterate until a stop rule holds. `done` counts iterations that another method has already made."""
-    settled = _Tolerance(job)
+    settled = _Tolerance(context)
     stopped: Stop | None = None
     began = time.monotonic()
-    walk = _walk_from(job, centers, update)
-    job.measure_start(walk)
+    walk = _walk_from(context, centers, update)
+    context.measure_start(walk)
     while not stopped:
         movement = walk.aim()
         # The rows must end up assigned to the centres returned, so a move needs the time for another pass.
-        if movement and not job.rows.watch.has_time(_MARGIN * (time.monotonic() - began)):
+        if movement and not context.rows.control.has_time(_MARGIN * (time.monotonic() - began)):
             return Solution(*walk.position(), done, "time_limit")
         began = time.monotonic()
         done += 1
@@ -42,24 +42,24 @@ def lloyd(job: Job, centers: Floats, update: Update = to_means, done: int = 0) -
         else:
             if settled(movement):
                 stopped = "centroids_unchanged"
-            elif done >= job.plan.iteration_limit:
+            elif done >= context.config.iteration_limit:
                 stopped = "max_iter"
-            elif not job.keeps_path:
-                done += walk.hurry(job.plan.iteration_limit - done - 1, settled.limit)
+            elif not context.keeps_path:
+                done += walk.hurry(context.config.iteration_limit - done - 1, settled.limit)
             if not walk.move():
-                walk = _walk_from(job, walk.position()[0], update)
-        job.passed(done, walk.position()[0] if job.keeps_path else None, assigned=True)
+                walk = _walk_from(context, walk.position()[0], update)
+        context.passed(done, walk.position()[0] if context.keeps_path else None, assigned=True)
     return Solution(*walk.position(), done, stopped)
 
 
-def _walk_from(job: Job, centers: Floats, update: Update) -> Walk:
-    on_host = _HostWalk(job, centers, update)
-    return (job.rows.walk(job.spherical) if update is to_means else None) or on_host
+def _walk_from(context: FitContext, centers: Floats, update: Update) -> Walk:
+    on_host = _HostWalk(context, centers, update)
+    return (context.rows.walk(context.spherical) if update is to_means else None) or on_host
 
 
 class _HostWalk(Walk):
-    def __init__(self, job: Job, centers: Floats, update: Update) -> None:
-        self._job, self._update, self._aimed = job, update, centers
+    def __init__(self, context: FitContext, centers: Floats, update: Update) -> None:
+        self._job, self._update, self._aimed = context, update, centers
         self.move()
 
     def aim(self) -> float:
@@ -69,7 +69,7 @@ class _HostWalk(Walk):
     def hurry(self, most_steps: int, least_movement: float) -> int:
         if self._update is not to_means or self._job.spherical:
             return 0
-        seconds = min(_SECONDS_BETWEEN_CHECKS, max(self._job.rows.watch.seconds_left / 4, 0))
+        seconds = min(_SECONDS_BETWEEN_CHECKS, max(self._job.rows.control.seconds_left / 4, 0))
         steps = min(most_steps, int(seconds * _WORK_PER_SECOND / self._job.pass_work(len(self._aimed))))
         self._aimed, steps = self._job.rows.hurry(self._aimed, steps, least_movement)
         return steps
@@ -88,11 +88,11 @@ class _Tolerance:
     The cost only falls, so an earlier value rules most movements out.
     """
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self.limit = math.inf if job.plan.tol else 0.0
+    def __init__(self, context: FitContext) -> None:
+        self._job = context
+        self.limit = math.inf if context.config.tol else 0.0
 
     def __call__(self, movement: float) -> bool:
         if movement < self.limit:
-            self.limit = self._job.plan.tol * self._job.cost()
+            self.limit = self._job.config.tol * self._job.cost()
         return movement < self.limit

@@ -5,24 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.job import Job, Solution
+from kmeansd_kernels.algorithms.context import FitContext, Solution
 from kmeansd_kernels.algorithms.lloyd import lloyd
 from kmeansd_kernels.algorithms.members import members_of
 from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
 from kmeansd_kernels.backends.interface import Totals
 from kmeansd_kernels.native.jit import kernel, routine
+from kmeansd_kernels.native.parallel import Parts, first_part, next_part, run_parts
+from kmeansd_kernels.native.reader import Reader, locate, make_reader, prefetch, read_unmasked, weight_of
 from kmeansd_kernels.native.selection import PADDING, weighted_median
-from kmeansd_kernels.native.source import Source, locate, prefetch, read_unmasked, source_of, weight_of
-from kmeansd_kernels.native.threads import Parts, first_part, next_part, run_parts
-from kmeansd_kernels.native.vectors import stack, store
+from kmeansd_kernels.native.simd import stack, store
 
 SCRATCH_VALUES = 1 << 22  # for each thread, unless one column of a cluster is more
-_MOST_COLUMNS = 32
+_MAX_COLUMNS = 32
 _ROWS_AHEAD = 16
 
 
-def k_medians(job: Job, centers: Floats) -> Solution:
-    return lloyd(job, centers, ToMedians())
+def k_medians(context: FitContext, centers: Floats) -> Solution:
+    return lloyd(context, centers, ToMedians())
 
 
 class ToMedians:
@@ -31,15 +31,15 @@ class ToMedians:
     _medians: Floats = np.empty(0)
     _labels: Labels
 
-    def __call__(self, job: Job, centers: Floats, totals: Totals) -> tuple[Floats, float]:
-        if not job.rows.has_time():
+    def __call__(self, context: FitContext, centers: Floats, totals: Totals) -> tuple[Floats, float]:
+        if not context.rows.has_time():
             return centers, math.inf
-        labels, stale = job.rows.labels(), np.ones(len(centers), np.bool_)
+        labels, stale = context.rows.labels(), np.ones(len(centers), np.bool_)
         if self._medians.shape == centers.shape:
             stale, changed = (centers != self._medians).any(axis=1), np.flatnonzero(labels != self._labels)
             stale[labels[changed]] = stale[self._labels[changed]] = True
         self._labels = labels.copy()
-        self._medians = _medians_of(job, self._labels, stale, centers)
+        self._medians = _medians_of(context, self._labels, stale, centers)
         # Unsquared, like the cost that `tol` compares it with: one outlier would outweigh all else in a square.
         return self._medians, float((totals.weights * np.abs(self._medians - centers).sum(axis=1)).sum())
 
@@ -51,43 +51,43 @@ class _Groups(NamedTuple):
     sweep: int  # columns gathered at a time: a power of two
 
 
-def _medians_of(job: Job, labels: Labels, wanted: Numbers, centers: Floats) -> Floats:
+def _medians_of(context: FitContext, labels: Labels, wanted: Numbers, centers: Floats) -> Floats:
     """The centres, with each wanted one that has rows replaced by their median in every column."""
-    source, medians = source_of(job.rows.points), np.array(centers, order="C")
-    rows, starts = members_of(labels, job.rows.points.weights, wanted)
+    reader, medians = make_reader(context.rows.matrix), np.array(centers, order="C")
+    rows, starts = members_of(labels, context.rows.matrix.weights, wanted)
     if len(rows):
         sizes = np.diff(starts)
-        sweep = 1 << min(_MOST_COLUMNS, max(1, SCRATCH_VALUES // int(sizes.max()))).bit_length() - 1
+        sweep = 1 << min(_MAX_COLUMNS, max(1, SCRATCH_VALUES // int(sizes.max()))).bit_length() - 1
         groups = _Groups(rows, starts, np.argsort(-sizes)[: np.count_nonzero(sizes)], sweep)
-        tasks, cycles = len(groups.clusters) * -(-source.width // sweep), len(rows) * source.width * 8
-        run_parts(_find_medians, len(rows), tasks, cycles, job.rows.watch, source, groups, medians)
+        tasks, cycles = len(groups.clusters) * -(-reader.n_features // sweep), len(rows) * reader.n_features * 8
+        run_parts(_find_medians, len(rows), tasks, cycles, context.rows.control, reader, groups, medians)
     return medians
 
 
 @kernel
-def _find_medians(parts: Parts, source: Source, groups: _Groups, medians: Floats) -> None:
+def _find_medians(parts: Parts, reader: Reader, groups: _Groups, medians: Floats) -> None:
     largest, sweeps = groups.clusters[0], parts.total // len(groups.clusters)
     longest = groups.starts[largest + 1] - groups.starts[largest] + PADDING
-    columns, weights = np.empty((min(groups.sweep, source.width), longest)), np.empty((2, longest))
+    columns, weights = np.empty((min(groups.sweep, reader.n_features), longest)), np.empty((2, longest))
     task = first_part(parts)
     while task >= 0:
         cluster, first = groups.clusters[task // sweeps], task % sweeps * groups.sweep
         rows = groups.rows[groups.starts[cluster] : groups.starts[cluster + 1]]
-        _sweep(source, rows, first, columns[: source.width - first], weights, medians[cluster])
+        _sweep(reader, rows, first, columns[: reader.n_features - first], weights, medians[cluster])
         task = next_part(parts)
 
 
 @routine
-def _sweep(source: Source, rows: Indices, first: int, columns: Floats, weights: Floats, median: Floats) -> None:
+def _sweep(reader: Reader, rows: Indices, first: int, columns: Floats, weights: Floats, median: Floats) -> None:
     """Gather some columns of a cluster's rows, from `first` on, and set those columns of its median."""
     eight, skip, whole = stack(np.float64, 8), first % 8, 0.0
     for index in range(len(rows)):
-        prefetch(locate(source, rows[min(index + _ROWS_AHEAD, len(rows) - 1)]).address + first * source.itemsize)
-        row = locate(source, rows[index])
-        weights[0, index] = weight_of(source, rows[index])
+        prefetch(locate(reader, rows[min(index + _ROWS_AHEAD, len(rows) - 1)]).address + first * reader.itemsize)
+        row = locate(reader, rows[index])
+        weights[0, index] = weight_of(reader, rows[index])
         whole += weights[0, index]
         for start in range(0, len(columns), 8):
-            store(eight, 0, read_unmasked(source, row, first - skip + start))
+            store(eight, 0, read_unmasked(reader, row, first - skip + start))
             for lane in range(8):
                 column = np.uintp(start + lane - skip)  # wraps round before the first
                 if column < np.uintp(len(columns)):

@@ -6,26 +6,26 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.native.jit import inline, kernel
-from kmeansd_kernels.native.vectors import load, multiply_add, splat, total
+from kmeansd_kernels.native.simd import load, multiply_add, splat, total
 
 
 @inline
 def squared_distance(these: Floats, this: int, those: Floats, that: int) -> float:
-    width, squares = these.shape[1], splat(0.0, 8)
-    for column in range(0, width - 7, 8):
-        step = load(these, this * width + column, 8) - load(those, that * width + column, 8)
+    n_features, squares = these.shape[1], splat(0.0, 8)
+    for column in range(0, n_features - 7, 8):
+        step = load(these, this * n_features + column, 8) - load(those, that * n_features + column, 8)
         squares = multiply_add(step, step, squares)
-    gap = total(squares)
-    for column in range(width - width % 8, width):
-        gap += (these[this, column] - those[that, column]) ** 2
-    return float(gap)
+    sq_dist = total(squares)
+    for column in range(n_features - n_features % 8, n_features):
+        sq_dist += (these[this, column] - those[that, column]) ** 2
+    return float(sq_dist)
 
 
 @inline
 def _merge_cost(means: Floats, weights: Floats, first: int, second: int) -> float:
-    gap = squared_distance(means, first, means, second)
+    sq_dist = squared_distance(means, first, means, second)
     both = weights[first] + weights[second]
-    return float(gap * weights[first] * (weights[second] / both)) if both else 0.0
+    return float(sq_dist * weights[first] * (weights[second] / both)) if both else 0.0
 
 
 @kernel

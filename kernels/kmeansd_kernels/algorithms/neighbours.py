@@ -7,25 +7,25 @@ from kmeansd_kernels.native.jit import kernel
 
 
 @kernel
-def nearest_gaps(columns: Floats, probes: int, neighbours: int) -> Floats:
+def nearest_sq_dists(columns: Floats, probes: int, neighbours: int) -> Floats:
     """For evenly spaced rows, the squared distances to their nearest rows, ascending. Copies of a row do not count."""
-    width, count = columns.shape
-    nearest, gaps = np.full((probes, neighbours), np.inf), np.empty(count)
+    n_features, count = columns.shape
+    nearest, sq_dists = np.full((probes, neighbours), np.inf), np.empty(count)
     for probe in range(probes):
         for row in range(count):
-            gaps[row] = 0
-        for column in range(width):
+            sq_dists[row] = 0
+        for column in range(n_features):
             values = columns[column]
             own = values[probe * count // probes]
             for row in range(count):
-                gaps[row] += (values[row] - own) ** 2
+                sq_dists[row] += (values[row] - own) ** 2
         farthest = np.inf
-        for gap in gaps:
-            if 0 < gap < farthest:
+        for sq_dist in sq_dists:
+            if 0 < sq_dist < farthest:
                 at = neighbours - 1
-                while at and nearest[probe, at - 1] > gap:
+                while at and nearest[probe, at - 1] > sq_dist:
                     nearest[probe, at] = nearest[probe, at - 1]
                     at -= 1
-                nearest[probe, at] = gap
+                nearest[probe, at] = sq_dist
                 farthest = nearest[probe, neighbours - 1]
     return nearest

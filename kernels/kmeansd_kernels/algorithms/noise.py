@@ -10,17 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kmeansd_kernels.algorithms.context import FitContext
 from kmeansd_kernels.algorithms.curve import Curve
-from kmeansd_kernels.algorithms.job import Job
-from kmeansd_kernels.algorithms.neighbours import nearest_gaps
+from kmeansd_kernels.algorithms.neighbours import nearest_sq_dists
 from kmeansd_kernels.algorithms.projection import Projection
-from kmeansd_kernels.algorithms.shapes import MOST_COLUMNS, Marginals, Noise, Shape, fitted_noises
+from kmeansd_kernels.algorithms.shapes import MAX_COLUMNS, Marginals, Noise, Shape, fitted_noises
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.small import SmallRows
-from kmeansd_kernels.native.subspace import main_subspace
-from kmeansd_kernels.points import Points
+from kmeansd_kernels.data.dense import DenseMatrix
+from kmeansd_kernels.metric import METRICS
+from kmeansd_kernels.native.pca import find_principal_components
 
-_LEAST_ROWS = 16
+_MIN_ROWS = 16
 _DIRECTIONS = 32  # along which wider rows are compared
 _LAST_K = 6
 _PROBES, _NEIGHBOURS = 500, 7
@@ -37,41 +38,43 @@ class _Sample(NamedTuple):
     mean: Floats | None  # if the rows are to be scored by their directions
 
 
-def sample_rows(width: int) -> int:
-    return max(2000, 10_000 // width)
+def sample_rows(n_features: int) -> int:
+    return max(2000, 10_000 // n_features)
 
 
-def matching_noise(job: Job, picked: Indices) -> Shape | None:
+def matching_noise(context: FitContext, picked: Indices) -> Shape | None:
     """The shape of noise that scores as well as these rows, if one is found in time. A row may be picked many times."""
-    points = job.rows.points
+    points = context.rows.matrix
     # Under cosine, the noise may have had its shape before its rows were brought to unit length, or after.
-    for view in (replace(points, row_gain=None), points) if job.spherical else (points,):
-        if job.rows.has_time() and (shape := _matching_in(job, view, picked)):
+    for view in (replace(points, row_gain=None), points) if context.spherical else (points,):
+        if context.rows.has_time() and (shape := _matching_in(context, view, picked)):
             return shape
     return None
 
 
-def _matching_in(job: Job, view: Points, picked: Indices) -> Shape | None:
+def _matching_in(context: FitContext, view: DenseMatrix, picked: Indices) -> Shape | None:
     _, firsts, repeats = np.unique(picked, return_index=True, return_counts=True)
     rows, mean = _centred(view.take(picked))
-    if len(firsts) < _LEAST_ROWS or not rows.any():
+    if len(firsts) < _MIN_ROWS or not rows.any():
         return None
     # Repeats that only stand for weight are no further evidence, so they count as Kish's effective sample size.
-    count = len(picked) if job.plan.weights_are_counts else len(picked) ** 2 / float((repeats**2).sum())
-    marginals, is_wide = Marginals(rows, count), view.width > MOST_COLUMNS
-    if not (marginals.gaussian or marginals.upright_box or marginals.symmetric) or not job.rows.has_time():
+    count = len(picked) if context.config.weights_are_counts else len(picked) ** 2 / float((repeats**2).sum())
+    marginals, is_wide = Marginals(rows, count), view.n_features > MAX_COLUMNS
+    if not (marginals.gaussian or marginals.upright_box or marginals.symmetric) or not context.rows.has_time():
         return None
     if is_wide:
-        guess = job.rng.standard_normal((_DIRECTIONS, view.width))
-        rows = main_subspace(_points(rows, None), np.zeros(view.width), guess, job.rows.watch, False).coordinates
+        guess = context.rng.standard_normal((_DIRECTIONS, view.n_features))
+        rows = find_principal_components(
+            _points(rows, None), np.zeros(view.n_features), guess, context.rows.control, False
+        ).coordinates
     shift = rows[firsts].mean(axis=0)
     sample = _Sample(
         rows[firsts] - shift,
         repeats.astype(np.float64) if len(firsts) < len(picked) else None,
-        mean + shift if job.spherical and not is_wide else None,  # wide rows all have much the same length
+        mean + shift if context.spherical and not is_wide else None,  # wide rows all have much the same length
     )
     for noise in fitted_noises(sample.rows, marginals, is_wide):
-        if _scores_as_well(job, noise, sample):
+        if _scores_as_well(context, noise, sample):
             return noise.shape if marginals.gaussian else "uniform box"
     return None
 
@@ -86,37 +89,41 @@ def _centred(rows: Floats) -> tuple[Floats, Floats]:
     return centred, (rows[0] + shift) / reach
 
 
-def _points(rows: Floats, weights: Floats | None) -> Points:
+def _points(rows: Floats, weights: Floats | None) -> DenseMatrix:
     zeros = np.zeros(rows.shape[1])
-    return Points(
+    return DenseMatrix(
         np.ascontiguousarray(rows), weights, zeros, zeros + 1, None, rows.min(axis=0), rows.max(axis=0), zeros
     )
 
 
-def _scores_as_well(job: Job, noise: Noise, sample: _Sample) -> bool:
+def _scores_as_well(context: FitContext, noise: Noise, sample: _Sample) -> bool:
     """Noise is drawn until the answer is plain."""
-    count, own, draws = len(sample.rows), _scores(job, sample), []
+    count, own, draws = len(sample.rows), _scores(context, sample), []
     significant = _SIGNIFICANT_LEAD * math.sqrt(min(count / _AMPLE_ROWS, 1))
-    while job.rows.has_time():
-        draws.append(_scores(job, sample._replace(rows=noise.draw(count, job.rng))))
+    while context.rows.has_time():
+        draws.append(_scores(context, sample._replace(rows=noise.draw(count, context.rng))))
         if margin := _MARGINS.get(len(draws)):
             deviations = np.maximum(np.std(draws, axis=0, ddof=1), 1e-9)
             lead = ((np.mean(draws, axis=0) - own) / deviations).max()
             if not significant / margin <= lead < significant * margin:
-                return bool(lead < significant) and job.rows.has_time()
+                return bool(lead < significant) and context.rows.has_time()
     return False
 
 
-def _scores(job: Job, sample: _Sample) -> Floats:
+def _scores(context: FitContext, sample: _Sample) -> Floats:
     """Each is the logarithm of a share of the variance, and is lower where rows are more clustered."""
     rows, weights, mean = sample
     if mean is not None:
         rows = rows + mean
         rows /= np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-300)
-    scoring = Job(SmallRows(_points(rows, weights), 2, job.rows.watch), replace(job.plan, metric="euclidean"), job.rng)
+    scoring = FitContext(
+        SmallRows(_points(rows, weights), METRICS["euclidean"], context.rows.control),
+        replace(context.config, metric="euclidean"),
+        context.rng,
+    )
     curve = Curve(scoring, Projection(scoring))
     curve.extend_to(_LAST_K, 2)
     inertias = [curve.cost(min(k, curve.ks[-1])) / (curve.cost(1) or 1) for k in range(2, _LAST_K + 1)]
-    gaps = nearest_gaps(np.ascontiguousarray(rows.T), min(len(rows), _PROBES), _NEIGHBOURS)
-    nearness = np.log(gaps).mean(axis=0) - math.log(rows.var(axis=0).sum() or 1)
+    sq_dists = nearest_sq_dists(np.ascontiguousarray(rows.T), min(len(rows), _PROBES), _NEIGHBOURS)
+    nearness = np.log(sq_dists).mean(axis=0) - math.log(rows.var(axis=0).sum() or 1)
     return np.append(np.log(np.maximum(inertias, 1e-300)), nearness)

@@ -6,30 +6,30 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.job import Job, Solution
+from kmeansd_kernels.algorithms.context import FitContext, Solution
 from kmeansd_kernels.algorithms.lloyd import lloyd
 from kmeansd_kernels.algorithms.members import nearest_members
 from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.interface import UNIT_ROUNDING, Totals
 from kmeansd_kernels.backends.means import cluster_means
 from kmeansd_kernels.backends.small import is_small
+from kmeansd_kernels.metric import EUCLIDEAN
+from kmeansd_kernels.native.distances import add_difference, zero_padded
 from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.native.origins import origins_of
-from kmeansd_kernels.native.pairs import zero_padded
-from kmeansd_kernels.native.source import Source, read_row, round_up, source_of, weight_of
-from kmeansd_kernels.native.steps import EUCLIDEAN, add_step
-from kmeansd_kernels.native.vectors import bits, least, load, lowest_bit, multiply_add, splat, store, total
+from kmeansd_kernels.native.reader import Reader, make_reader, read_row, round_up, weight_of
+from kmeansd_kernels.native.simd import bits, least, load, lowest_bit, multiply_add, splat, store, total
 
 _LANES, _MANY_COLUMNS = 16, 48
 _WORK_BETWEEN_CHECKS = 1 << 26
 _NO_CLUSTER = -1
 
 
-def online_kmeans(job: Job, centers: Floats) -> Solution:
+def online_kmeans(context: FitContext, centers: Floats) -> Solution:
     """An iteration is a pass over the rows, in order, in which centres follow each row at once."""
-    if job.plan.init_weights is not None:  # a model's cluster still has its old rows, so it is never empty
-        job = replace(job, plan=replace(job.plan, empty="keep"))
-    return lloyd(job, centers, _Passes())
+    if context.config.init_weights is not None:  # a model's cluster still has its old rows, so it is never empty
+        context = replace(context, config=replace(context.config, empty="keep"))
+    return lloyd(context, centers, _Passes())
 
 
 class _Clusters(NamedTuple):
@@ -47,102 +47,102 @@ class _Passes:
     _start: Floats
     _centers: Floats | None = None
 
-    def __call__(self, job: Job, centers: Floats, totals: Totals) -> tuple[Floats, float]:
+    def __call__(self, context: FitContext, centers: Floats, totals: Totals) -> tuple[Floats, float]:
         if self._centers is None:
-            moved, finished = _visit(job, self._begin(job, centers), centers, self._unplaced())
+            moved, finished = _visit(context, self._begin(context, centers), centers, self._unplaced())
         elif np.array_equal(centers, self._centers):
-            moved, finished = _visit(job, self._clusters, centers, self._misplaced(job))
+            moved, finished = _visit(context, self._clusters, centers, self._misplaced(context))
         else:  # the `empty` policy has replaced some
             moved, finished = 0, True
         if finished and not moved:
-            self._adopt(job, centers, totals)
-        self._centers, movement = cluster_means(centers, self._totals_about(job, centers), job.spherical)
+            self._adopt(context, centers, totals)
+        self._centers, movement = cluster_means(centers, self._totals_about(context, centers), context.spherical)
         if not finished:
             return self._centers, math.inf
-        summed = np.abs(centers - origins_of(centers, job.rows.points.origin_spacing))
+        summed = np.abs(centers - origins_of(centers, context.rows.matrix.origin_spacing))
         only_rounding = np.abs(self._centers - centers) <= 1e-15 * summed.max(axis=1, keepdims=True)
         return self._centers, 0.0 if not moved and only_rounding.all() else movement
 
-    def _begin(self, job: Job, centers: Floats) -> _Clusters:
-        rows, old_weights = job.rows, job.plan.init_weights
-        members = np.full(rows.points.count, _NO_CLUSTER, np.int32)
+    def _begin(self, context: FitContext, centers: Floats) -> _Clusters:
+        rows, old_weights = context.rows, context.config.init_weights
+        members = np.full(rows.matrix.n_rows, _NO_CLUSTER, np.int32)
         weights = np.zeros(len(centers)) if old_weights is None else np.array(old_weights, np.float64)
         self._start = centers
         if old_weights is None:  # a row that served as a centre is a member already
             labels, distances = rows.labels(), rows.distances()
-            nearest = nearest_members(labels, distances, rows.points.weights)
-            served = nearest[distances[nearest] <= (UNIT_ROUNDING if job.spherical else 0)]
+            nearest = nearest_members(labels, distances, rows.matrix.weights)
+            served = nearest[distances[nearest] <= (UNIT_ROUNDING if context.spherical else 0)]
             members[served] = labels[served]
-            weights[labels[served]] = 1 if rows.points.weights is None else rows.points.weights[served]
-        origins = origins_of(centers, rows.points.origin_spacing)
-        self._keep(job, members, (centers - origins) * weights[:, None], origins, weights)
+            weights[labels[served]] = 1 if rows.matrix.weights is None else rows.matrix.weights[served]
+        origins = origins_of(centers, rows.matrix.origin_spacing)
+        self._keep(context, members, (centers - origins) * weights[:, None], origins, weights)
         return self._clusters
 
     def _unplaced(self) -> Indices:
         return np.flatnonzero(self._clusters.members == _NO_CLUSTER)
 
-    def _misplaced(self, job: Job) -> Indices:
+    def _misplaced(self, context: FitContext) -> Indices:
         """On large inputs, a row that comes nearer another centre only during this pass waits for the next."""
-        points = job.rows.points
-        if is_small(points.count, points.width, len(self._clusters.weights)):
-            return np.arange(points.count)
-        differs = job.rows.labels() != self._clusters.members
+        points = context.rows.matrix
+        if is_small(points.n_rows, points.n_features, len(self._clusters.weights)):
+            return np.arange(points.n_rows)
+        differs = context.rows.labels() != self._clusters.members
         return np.flatnonzero(differs if points.weights is None else differs & (points.weights > 0))
 
-    def _adopt(self, job: Job, centers: Floats, totals: Totals) -> None:
+    def _adopt(self, context: FitContext, centers: Floats, totals: Totals) -> None:
         """Take the back end's sums, which have none of the rounding that rows leave as they come and go."""
         sums, weights, origins = totals.sums, totals.weights.copy(), origins_of(centers, totals.origin_spacing)
-        if (old_weights := job.plan.init_weights) is not None:
+        if (old_weights := context.config.init_weights) is not None:
             sums, weights = sums + (self._start - origins) * old_weights[:, None], weights + old_weights
-        self._keep(job, job.rows.labels().copy(), sums, origins, weights)
+        self._keep(context, context.rows.labels().copy(), sums, origins, weights)
 
-    def _keep(self, job: Job, members: Labels, sums: Floats, origins: Floats, weights: Floats) -> None:
+    def _keep(self, context: FitContext, members: Labels, sums: Floats, origins: Floats, weights: Floats) -> None:
         padded = zero_padded(sums, columns=8), zero_padded(origins, columns=8)
-        self._clusters = _Clusters(members, *padded, weights, job.spherical)
+        self._clusters = _Clusters(members, *padded, weights, context.spherical)
 
-    def _totals_about(self, job: Job, centers: Floats) -> Totals:
+    def _totals_about(self, context: FitContext, centers: Floats) -> Totals:
         """Return the running sums, moved to the origins that go with these centres."""
         _, sums, origins, weights, _ = self._clusters
-        spacing, width = job.rows.points.origin_spacing, centers.shape[1]
-        shifts = origins[:, :width] - origins_of(centers, spacing)
-        return Totals(sums[:, :width] + shifts * weights[:, None], weights, 0, 0, spacing)
+        spacing, n_features = context.rows.matrix.origin_spacing, centers.shape[1]
+        shifts = origins[:, :n_features] - origins_of(centers, spacing)
+        return Totals(sums[:, :n_features] + shifts * weights[:, None], weights, 0, 0, spacing)
 
 
-def _visit(job: Job, clusters: _Clusters, centers: Floats, rows: Indices) -> tuple[int, bool]:
+def _visit(context: FitContext, clusters: _Clusters, centers: Floats, rows: Indices) -> tuple[int, bool]:
     """How many of these rows moved, and whether there was time for them all."""
-    source, tiles = source_of(job.rows.points), _tiled(centers)
+    reader, tiles = make_reader(context.rows.matrix), _tiled(centers)
     step, moved = max(1, _WORK_BETWEEN_CHECKS // (tiles.size + 256)), 0
     for start in range(0, len(rows), step):
-        if start and not job.rows.has_time():
+        if start and not context.rows.has_time():
             return moved, False
-        moved += _move_rows(source, clusters, tiles, rows[start : start + step], np.empty(source.padded))
+        moved += _move_rows(reader, clusters, tiles, rows[start : start + step], np.empty(reader.padded))
     return moved, True
 
 
 def _tiled(centers: Floats) -> Floats:
     """(tiles, width, lanes). A vector holds one column of many centres or, with many columns, many of one centre."""
-    k, width = centers.shape
-    if width >= _MANY_COLUMNS:
+    k, n_features = centers.shape
+    if n_features >= _MANY_COLUMNS:
         return zero_padded(centers, columns=8).reshape(k, -1, 1)
-    lanes = np.full((round_up(k, _LANES), width), math.inf)
+    lanes = np.full((round_up(k, _LANES), n_features), math.inf)
     lanes[:k] = centers
-    return np.ascontiguousarray(lanes.reshape(-1, _LANES, width).transpose(0, 2, 1))
+    return np.ascontiguousarray(lanes.reshape(-1, _LANES, n_features).transpose(0, 2, 1))
 
 
 @kernel
-def _move_rows(source: Source, clusters: _Clusters, tiles: Floats, rows: Indices, point: Floats) -> int:
-    return _move_each(source, clusters, tiles, rows, point)
+def _move_rows(reader: Reader, clusters: _Clusters, tiles: Floats, rows: Indices, point: Floats) -> int:
+    return _move_each(reader, clusters, tiles, rows, point)
 
 
 @routine
-def _move_each(source: Source, clusters: _Clusters, tiles: Floats, rows: Indices, point: Floats) -> int:
+def _move_each(reader: Reader, clusters: _Clusters, tiles: Floats, rows: Indices, point: Floats) -> int:
     moved = 0
     for row in rows:
-        weight, old = weight_of(source, row), clusters.members[row]
+        weight, old = weight_of(reader, row), clusters.members[row]
         # A cluster's last row is its centre, and only rounding could make it leave.
         if weight == 0 or (old != _NO_CLUSTER and weight >= clusters.weights[old] * (1 - 1e-9)):
             continue
-        read_row(source, row, point)
+        read_row(reader, row, point)
         new = _nearest_in_lanes(tiles, point) if tiles.shape[2] > 1 else _nearest_in_turn(tiles, point)
         if new != old:
             if old != _NO_CLUSTER:
@@ -155,32 +155,32 @@ def _move_each(source: Source, clusters: _Clusters, tiles: Floats, rows: Indices
 
 @inline
 def _nearest_in_lanes(tiles: Floats, point: Floats) -> int:
-    nearest, best, width = 0, math.inf, tiles.shape[1]
+    nearest, best, n_features = 0, math.inf, tiles.shape[1]
     for tile in range(len(tiles)):
-        gaps = splat(0.0, _LANES)
-        for column in range(width):
-            step = load(tiles, (tile * width + column) * _LANES, _LANES) - point[column]
-            gaps = multiply_add(step, step, gaps)
-        gap = least(gaps)
-        if gap < best:
-            nearest, best = tile * _LANES + lowest_bit(bits(gaps == gap)), gap
+        sq_dists = splat(0.0, _LANES)
+        for column in range(n_features):
+            step = load(tiles, (tile * n_features + column) * _LANES, _LANES) - point[column]
+            sq_dists = multiply_add(step, step, sq_dists)
+        sq_dist = least(sq_dists)
+        if sq_dist < best:
+            nearest, best = tile * _LANES + lowest_bit(bits(sq_dists == sq_dist)), sq_dist
     return nearest
 
 
 @inline
 def _nearest_in_turn(tiles: Floats, point: Floats) -> int:
     """Two centres at a time, which keeps enough sums in flight."""
-    nearest, best, width = 0, math.inf, len(point)
+    nearest, best, n_features = 0, math.inf, len(point)
     for first in range(0, len(tiles), 2):
         second = min(first + 1, len(tiles) - 1)
         to_first = to_second = splat(0.0, 8)
-        for column in range(0, width, 8):
+        for column in range(0, n_features, 8):
             values = load(point, column, 8)
-            to_first = add_step(to_first, load(tiles, first * width + column, 8) - values, EUCLIDEAN)
-            to_second = add_step(to_second, load(tiles, second * width + column, 8) - values, EUCLIDEAN)
-        for center, gap in ((first, total(to_first)), (second, total(to_second))):
-            if gap < best:
-                nearest, best = center, gap
+            to_first = add_difference(to_first, load(tiles, first * n_features + column, 8) - values, EUCLIDEAN)
+            to_second = add_difference(to_second, load(tiles, second * n_features + column, 8) - values, EUCLIDEAN)
+        for center, sq_dist in ((first, total(to_first)), (second, total(to_second))):
+            if sq_dist < best:
+                nearest, best = center, sq_dist
     return nearest
 
 

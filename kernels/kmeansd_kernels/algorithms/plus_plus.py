@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.context import FitContext
 from kmeansd_kernels.algorithms.members import distinct_points
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends.interface import Rows
@@ -19,12 +19,12 @@ def trial_count(k: int) -> int:
 
 
 @kernel
-def put_rows(target: Floats, start: int, source: Floats) -> int:
+def put_rows(target: Floats, start: int, reader: Floats) -> int:
     """Slice assignment, which would take Numba seconds to compile. Returns the end."""
-    for row in range(len(source)):
-        for column in range(source.shape[1]):
-            target[start + row, column] = source[row, column]
-    return start + len(source)
+    for row in range(len(reader)):
+        for column in range(reader.shape[1]):
+            target[start + row, column] = reader[row, column]
+    return start + len(reader)
 
 
 @kernel
@@ -47,31 +47,35 @@ def add_greedily(rows: Rows, centers: Floats, cost: float, fractions: Floats) ->
     count = put_rows(grown, 0, centers)
     while count < len(grown) and cost > 0 and rows.has_time():
         candidates = rows.take(rows.draw(fractions[count - len(centers)]))
-        best = _first_least(rows.trial_costs(candidates)) if len(candidates) > 1 else 0
+        best = _first_least(rows.candidate_costs(candidates)) if len(candidates) > 1 else 0
         count = put_rows(grown, count, candidates[best : best + 1])
         cost = rows.add_center(candidates[best])
     return grown[:count]
 
 
-def plus_plus(job: Job, k: int) -> Floats:
+def plus_plus(context: FitContext, k: int) -> Floats:
     """Greedy k-means++ on all of this job's rows."""
-    first = job.rows.take(job.random_rows(1))
-    return add_greedily(job.rows, first, only_center(job.rows, first[0]), job.rng.random((k - 1, trial_count(k))))
+    first = context.rows.take(context.random_rows(1))
+    return add_greedily(
+        context.rows, first, only_center(context.rows, first[0]), context.rng.random((k - 1, trial_count(k)))
+    )
 
 
 def only_center(rows: Rows, center: Floats) -> float:
-    rows.reset_gaps(False)
+    rows.reset_sq_dists(False)
     return rows.add_center(center)
 
 
-def topped_up(job: Job, centers: Floats, k: int) -> Floats:
+def topped_up(context: FitContext, centers: Floats, k: int) -> Floats:
     """A sample can run out of distinct rows before the data does, and seeding can run out of time."""
-    if len(centers) < k and job.rows.has_time():
-        job.rows.assign(centers)
-        centers = add_greedily(job.rows, centers, job.rows.reset_gaps(True), job.rng.random((k - len(centers), 1)))
-    if len(centers) < k and not job.rows.has_time():
+    if len(centers) < k and context.rows.has_time():
+        context.rows.assign(centers)
+        centers = add_greedily(
+            context.rows, centers, context.rows.reset_sq_dists(True), context.rng.random((k - len(centers), 1))
+        )
+    if len(centers) < k and not context.rows.has_time():
         for _ in range(_MAX_REDRAWS):  # A repeated centre would be left empty, which takes another pass to mend.
-            filled = np.vstack([centers, job.rows.take(job.random_rows(k - len(centers)))])
+            filled = np.vstack([centers, context.rows.take(context.random_rows(k - len(centers)))])
             if len(centers := distinct_points(filled)) == k:
                 break
         return filled

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.context import FitContext
 from kmeansd_kernels.algorithms.members import distinct, missed_members
 from kmeansd_kernels.algorithms.plus_plus import plus_plus
 from kmeansd_kernels.arrays import Floats, Indices
@@ -13,11 +13,11 @@ from kmeansd_kernels.backends.interface import Rows
 from kmeansd_kernels.backends.small import SmallRows, is_small
 
 _ROUGH_CENTERS = 32
-_OUTLYING_GAP = 100  # times the mean gap
+_OUTLYING_SQ_DIST = 100  # times the mean gap
 _OUTLYING_SHARE = 0.25  # of the cost, beyond which outliers hide the rest
 _SURE_DRAWS = 20  # a cluster that expects this many is never missed
-_MOST_LAYERS = 4
-_MOST_CENTERS_PER_LAYER = 32
+_MAX_LAYERS = 4
+_MAX_CENTERS_PER_LAYER = 32
 
 
 class Layer(NamedTuple):
@@ -29,14 +29,14 @@ class Layer(NamedTuple):
     drawn: Indices
 
 
-def stand_in(job: Job, size: int, k: int, rough_centers: Floats | None = None) -> Job:
+def stand_in(context: FitContext, size: int, k: int, rough_centers: Floats | None = None) -> FitContext:
     """The same job on about `size` weighted rows, or on all of them where sampling would save little."""
-    if stand_in_rows(job.rows.points.count, size) == job.rows.points.count:
-        return replace(job, rows=job.rows.at_hand())
+    if stand_in_rows(context.rows.matrix.n_rows, size) == context.rows.matrix.n_rows:
+        return replace(context, rows=context.rows.localize())
     if rough_centers is None:
         count = min(k, _ROUGH_CENTERS)
-        rough_centers = plus_plus(replace(job, rows=even_sample(job, 32 * count, count)), count)
-    return replace(job, rows=_covering_sample(job, rough_centers, size, k))
+        rough_centers = plus_plus(replace(context, rows=even_sample(context, 32 * count, count)), count)
+    return replace(context, rows=_covering_sample(context, rough_centers, size, k))
 
 
 def stand_in_rows(count: int, size: int) -> int:
@@ -45,33 +45,33 @@ def stand_in_rows(count: int, size: int) -> int:
 
 def subset_for(rows: Rows, indices: Indices, weights: Floats | None, k: int) -> Rows:
     """A subset that is to meet k centres. A small one is quicker on the host, wherever the rows live."""
-    if is_small(len(indices), rows.points.width, k):
-        return SmallRows(rows.points.subset(indices, weights), rows.norm, rows.watch)
+    if is_small(len(indices), rows.matrix.n_features, k):
+        return SmallRows(rows.matrix.subset(indices, weights), rows.metric, rows.control)
     return rows.subset(indices, weights)
 
 
-def even_sample(job: Job, size: int, k: int) -> Rows:
-    indices, repeats = np.unique(_by_weight(job, size), return_counts=True)
-    return subset_for(job.rows, indices, repeats.astype(np.float64), k)
+def even_sample(context: FitContext, size: int, k: int) -> Rows:
+    indices, repeats = np.unique(_by_weight(context, size), return_counts=True)
+    return subset_for(context.rows, indices, repeats.astype(np.float64), k)
 
 
-def _covering_sample(job: Job, rough_centers: Floats, size: int, k: int) -> Rows:
+def _covering_sample(context: FitContext, rough_centers: Floats, size: int, k: int) -> Rows:
     """A sample that keeps the small, far clusters which an even one misses. It takes two passes, and more for outliers.
 
     Some rows are drawn by their cost under rough centres, and weighted down to match (Bachem, Lucic and Krause,
     "Practical coreset constructions for machine learning", 2017).
     """
-    rows, by_cost = job.rows, size // 4
-    layers = draw_in_layers(job, rough_centers, by_cost)
+    rows, by_cost = context.rows, size // 4
+    layers = draw_in_layers(context, rough_centers, by_cost)
     last = layers[-1]
     if last.cost == 0:  # every row is at one of the centres
         return subset_for(rows, *_missed_clusters(rows, last.drawn, last.cluster_weights), k)
-    drawn = np.concatenate([_by_weight(job, size - by_cost), *(layer.drawn for layer in layers)])
+    drawn = np.concatenate([_by_weight(context, size - by_cost), *(layer.drawn for layer in layers)])
     indices, repeats = np.unique(drawn, return_counts=True)
-    draws_per_weight = (size - by_cost) / last.cluster_weights.sum() + by_cost * rows.gaps_at(indices) / last.cost
+    draws_per_weight = (size - by_cost) / last.cluster_weights.sum() + by_cost * rows.sq_dists_at(indices) / last.cost
     for layer in layers[:-1]:
-        gaps = with_gaps(rows, indices, layer.centers).gaps_at(np.arange(len(indices)))
-        draws_per_weight += by_cost * gaps / layer.cost
+        sq_dists = with_sq_dists(rows, indices, layer.centers).sq_dists_at(np.arange(len(indices)))
+        draws_per_weight += by_cost * sq_dists / layer.cost
     weights, shares = repeats / draws_per_weight, last.cluster_weights / last.cluster_weights.sum()
     if shares.min() * (size - by_cost) < _SURE_DRAWS:  # a small cluster with a centre of its own has no cost either
         members, their_weights = _missed_clusters(rows, indices, last.cluster_weights)
@@ -82,25 +82,25 @@ def _covering_sample(job: Job, rough_centers: Floats, size: int, k: int) -> Rows
 def _missed_clusters(rows: Rows, drawn: Indices, cluster_weights: Floats) -> tuple[Indices, Floats]:
     """A row for each, with the weight of its whole cluster."""
     labels = rows.labels()
-    members = missed_members(labels, drawn, cluster_weights, rows.points.weights)
+    members = missed_members(labels, drawn, cluster_weights, rows.matrix.weights)
     return members, cluster_weights[labels[members]]
 
 
-def draw_in_layers(job: Job, centers: Floats, count: int) -> list[Layer]:
+def draw_in_layers(context: FitContext, centers: Floats, count: int) -> list[Layer]:
     """Draw `count` rows by cost. Where outliers take most of the draws, give them centres and draw again.
 
     The job's rows are left with the last layer's labels and gaps.
     """
-    rows, layers = job.rows, []
+    rows, layers = context.rows, []
     while True:
         weights = rows.assign(centers).weights
-        cost = rows.reset_gaps(assigned=True)
-        drawn = rows.draw(_strata(job, count)) if cost else np.empty(0, np.int64)
+        cost = rows.reset_sq_dists(assigned=True)
+        drawn = rows.draw(_strata(context, count)) if cost else np.empty(0, np.int64)
         layers.append(Layer(centers, weights, cost, drawn))
-        limit = _OUTLYING_GAP * cost / weights.sum()
-        if not cost or len(layers) == _MOST_LAYERS or np.mean(rows.gaps_at(drawn) > limit) < _OUTLYING_SHARE:
+        limit = _OUTLYING_SQ_DIST * cost / weights.sum()
+        if not cost or len(layers) == _MAX_LAYERS or np.mean(rows.sq_dists_at(drawn) > limit) < _OUTLYING_SHARE:
             return layers
-        outliers = farthest_rows(with_gaps(rows, distinct(drawn), centers), _MOST_CENTERS_PER_LAYER, limit)
+        outliers = farthest_rows(with_sq_dists(rows, distinct(drawn), centers), _MAX_CENTERS_PER_LAYER, limit)
         centers = np.vstack([centers, outliers])
 
 
@@ -111,26 +111,26 @@ def farthest_rows(rows: Rows, count: int, beyond: float = 0.0) -> Floats:
     """
     chosen: list[int] = []
     while len(chosen) < count and (not chosen or rows.has_time()):
-        row, gap = rows.farthest()
-        if gap <= beyond:
+        row, sq_dist = rows.farthest()
+        if sq_dist <= beyond:
             break
         chosen.append(row)
         rows.add_center(rows.take(np.array([row]))[0])
     return rows.take(np.array(chosen, np.int64))
 
 
-def with_gaps(rows: Rows, indices: Indices, centers: Floats) -> Rows:
+def with_sq_dists(rows: Rows, indices: Indices, centers: Floats) -> Rows:
     """Some of the rows, unweighted, with their gaps from these centres."""
     some = subset_for(rows, indices, None, len(centers))
     some.assign(centers)
-    some.reset_gaps(assigned=True)
+    some.reset_sq_dists(assigned=True)
     return some
 
 
-def _strata(job: Job, count: int) -> Floats:
+def _strata(context: FitContext, count: int) -> Floats:
     """One fraction from each of `count` equal spans, which repeats fewer rows than free draws do."""
-    return np.minimum((np.arange(count) + job.rng.random(count)) / count, np.nextafter(1, 0))
+    return np.minimum((np.arange(count) + context.rng.random(count)) / count, np.nextafter(1, 0))
 
 
-def _by_weight(job: Job, count: int) -> Indices:
-    return job.rows_at(_strata(job, count))
+def _by_weight(context: FitContext, count: int) -> Indices:
+    return context.rows_at(_strata(context, count))

@@ -13,7 +13,7 @@ from kmeansd_kernels.arrays import Floats
 
 Shape = Literal["Gaussian cloud", "uniform box"]
 
-MOST_COLUMNS = 64
+MAX_COLUMNS = 64
 _LOG_ODDS = 9.0  # against calling true noise something else
 _TOLERATED_DISTANCE = 0.02  # between distribution functions, however many rows: rounding alone does that much
 _ROWS_TO_JUDGE_SHAPE = 100
@@ -27,7 +27,7 @@ class Marginals:
 
     def __init__(self, centred: Floats, count: float) -> None:
         spreads = np.sqrt(np.einsum("ij,ij->j", centred, centred) / len(centred))
-        widest = np.argsort(-spreads)[:MOST_COLUMNS]
+        widest = np.argsort(-spreads)[:MAX_COLUMNS]
         widest = widest[spreads[widest] > spreads.max() * 1e-9]
         columns = centred.T[widest] / spreads[widest, None]
         log_odds = _LOG_ODDS + math.log(len(widest) + 1)

@@ -6,23 +6,23 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
-from kmeansd_kernels.native.cloud import (
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.metric import MetricName
+from kmeansd_kernels.native.jit import kernel, routine
+from kmeansd_kernels.native.pairwise import (
     BLOCK,
     GROUP,
     Block,
-    Cloud,
+    Pairwise,
     block_count,
-    cloud_of,
     fill_block,
     measure_group,
     new_block,
+    prepare_pairwise,
     tabulated,
 )
-from kmeansd_kernels.native.jit import kernel, routine
-from kmeansd_kernels.native.threads import Parts, first_part, next_part, run_parts
-from kmeansd_kernels.native.vectors import load, multiply_add, store
-from kmeansd_kernels.plan import Metric
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.native.parallel import Parts, first_part, next_part, run_parts
+from kmeansd_kernels.native.simd import load, multiply_add, store
 
 _LANES = 16
 
@@ -40,8 +40,8 @@ class _Labelings(NamedTuple):
 def silhouettes(
     points: Floats,
     labelings: Numbers,
-    metric: Metric,
-    watch: Watch,
+    metric: MetricName,
+    control: Control,
     weights: Floats | None = None,
     own: Floats | None = None,
 ) -> list[float | None]:
@@ -50,16 +50,16 @@ def silhouettes(
     `own` is the part of each row's weight that is the row itself, by default all of it; the rest are its repeats.
     A score is None where there is one cluster, or no cluster of two.
     """
-    count, width = points.shape
+    count, n_features = points.shape
     weights = np.ones(count) if weights is None else np.array(weights, np.float64)
     own = weights if own is None else np.array(own, np.float64)
     starts = np.append(0, np.cumsum(labelings.max(axis=1) + 1, dtype=np.int64))
     clusters = np.ascontiguousarray(labelings + starts[:-1, None], np.int64)
     cluster_weights = np.bincount(clusters.ravel(), np.tile(weights, len(clusters))).astype(np.float64)
-    cloud, scores = tabulated(cloud_of(points, metric), 1, watch), np.zeros(clusters.shape)
+    pairwise, scores = tabulated(prepare_pairwise(points, metric), 1, control), np.zeros(clusters.shape)
     known = _Labelings(clusters, starts, cluster_weights, weights, own)
-    cycles = count**2 * (width + 8 + len(clusters)) / 6
-    run_parts(_score_rows, count, block_count(count), cycles, watch, cloud, known, scores)
+    cycles = count**2 * (n_features + 8 + len(clusters)) / 6
+    run_parts(_score_rows, count, block_count(count), cycles, control, pairwise, known, scores)
 
     several = np.add.reduceat(cluster_weights > 0, starts[:-1]) > 1
     shared = ((cluster_weights[clusters] > own) & (weights > 0)).any(axis=1)
@@ -68,25 +68,25 @@ def silhouettes(
 
 
 @kernel
-def _score_rows(parts: Parts, cloud: Cloud, known: _Labelings, scores: Floats) -> None:
-    block, rows, sums = new_block(cloud), np.arange(parts.rows), np.empty((known.starts[-1], BLOCK))
+def _score_rows(parts: Parts, pairwise: Pairwise, known: _Labelings, scores: Floats) -> None:
+    block, rows, sums = new_block(pairwise), np.arange(parts.rows), np.empty((known.starts[-1], BLOCK))
     part = first_part(parts)
     while part >= 0:
-        fill_block(cloud, block, rows[part * BLOCK :])
-        _sum_by_cluster(cloud, block, known, sums)
+        fill_block(pairwise, block, rows[part * BLOCK :])
+        _sum_by_cluster(pairwise, block, known, sums)
         _score_block(part * BLOCK, known, sums, scores)
         part = next_part(parts)
 
 
 @routine
-def _sum_by_cluster(cloud: Cloud, block: Block, known: _Labelings, sums: Floats) -> None:
+def _sum_by_cluster(pairwise: Pairwise, block: Block, known: _Labelings, sums: Floats) -> None:
     """sums[c, i] is the weighted sum of the distances from row i of the block to the rows of cluster c."""
     for cluster in range(len(sums)):
         for lane in range(BLOCK):
             sums[cluster, lane] = 0
-    for first in range(0, len(cloud.points), GROUP):
-        measure_group(cloud, block, first)
-        for member in range(min(GROUP, len(cloud.points) - first)):
+    for first in range(0, len(pairwise.points), GROUP):
+        measure_group(pairwise, block, first)
+        for member in range(min(GROUP, len(pairwise.points) - first)):
             weight = known.weights[first + member]
             for labeling in range(len(known.clusters)):
                 at = known.clusters[labeling, first + member] * BLOCK

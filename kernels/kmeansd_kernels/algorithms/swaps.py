@@ -10,37 +10,37 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.job import Job
+from kmeansd_kernels.algorithms.context import FitContext
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.interface import Totals
-from kmeansd_kernels.native.cloud import (
+from kmeansd_kernels.native.jit import inline, kernel, routine
+from kmeansd_kernels.native.pairwise import (
     BLOCK,
     GROUP,
     Block,
-    Cloud,
+    Pairwise,
     block_count,
-    cloud_of,
     distance,
     fill_block,
     measure_group,
     new_block,
+    prepare_pairwise,
     tabulated,
 )
-from kmeansd_kernels.native.jit import inline, kernel, routine
-from kmeansd_kernels.native.threads import Parts, first_part, next_part, run_parts, span_of
-from kmeansd_kernels.native.vectors import Vector, load, maximum, minimum, multiply_add, splat, store
+from kmeansd_kernels.native.parallel import Parts, first_part, next_part, rows_of_part, run_parts
+from kmeansd_kernels.native.simd import Vector, load, maximum, minimum, multiply_add, splat, store
 
 USUAL_PASSES = 4
 _BATCH = 8 * BLOCK
-_MOST_REFUSALS = 8  # in a row, after which a batch's prices count as out of date
+_MAX_REFUSALS = 8  # in a row, after which a batch's prices count as out of date
 _SHORTLIST_SHARE = 16
-_LEAST_GAIN = 1e-12  # of the loss: less may be rounding
+_MIN_GAIN = 1e-12  # of the loss: less may be rounding
 _LANES = 8
 _CYCLES_BETWEEN_CHECKS = 5e7  # about 20 ms
 
 
 class _State(NamedTuple):
-    cloud: Cloud
+    pairwise: Pairwise
     weights: Floats
     medoids: Indices
     ranked: Indices  # (rows, 2): each row's nearest medoid and the next, as places in `medoids`
@@ -50,63 +50,65 @@ class _State(NamedTuple):
 class Swaps:
     """An update rule for `lloyd`: one pass over the candidates. Its movement is the fall in the loss."""
 
-    def __init__(self, job: Job, points: Floats, weights: Floats, medoids: Indices) -> None:
-        count, self._width = points.shape
+    def __init__(self, context: FitContext, points: Floats, weights: Floats, medoids: Indices) -> None:
+        count, self._n_features = points.shape
         ranked, distances = np.empty((count, 2), np.int64), np.empty((count, 2))
         self._state = _State(
-            tabulated(cloud_of(points, job.plan.metric), USUAL_PASSES, job.rows.watch),
+            tabulated(prepare_pairwise(points, context.config.metric), USUAL_PASSES, context.rows.control),
             weights,
             medoids,
             ranked,
             distances,
         )
-        self._order = job.rng.permutation(count)  # in sorted data, early swaps would crowd one corner
+        self._order = context.rng.permutation(count)  # in sorted data, early swaps would crowd one corner
         self._prices = np.zeros(count)
         self._ranked_rows = 0
 
-    def __call__(self, job: Job, centers: Floats, totals: Totals) -> tuple[Floats, float]:
-        if not self._rank_all(job):
+    def __call__(self, context: FitContext, centers: Floats, totals: Totals) -> tuple[Floats, float]:
+        if not self._rank_all(context):
             return centers, math.inf
-        gain = latest = self._try_all(job, self._order)
+        gain = latest = self._try_all(context, self._order)
         # Most later swaps come from candidates that nearly paid, and settling those first saves whole passes.
         shortlist = self._prices.argsort(kind="stable")[: len(self._order) // _SHORTLIST_SHARE]
         while 0 < latest < math.inf:
-            latest = self._try_all(job, shortlist)
+            latest = self._try_all(context, shortlist)
             gain += latest
-        return self._state.cloud.points[self._state.medoids, : self._width].copy(), gain
+        return self._state.pairwise.points[self._state.medoids, : self._n_features].copy(), gain
 
-    def _rank_all(self, job: Job) -> bool:
+    def _rank_all(self, context: FitContext) -> bool:
         """Find each row's two nearest medoids, once. Return whether any time is left."""
-        cycles_per_row = len(self._state.medoids) * (self._width + 16) / 2
-        while job.rows.has_time():
+        cycles_per_row = len(self._state.medoids) * (self._n_features + 16) / 2
+        while context.rows.has_time():
             first = self._ranked_rows
             if not (count := min(len(self._order) - first, BLOCK + int(_CYCLES_BETWEEN_CHECKS / cycles_per_row))):
                 return True
-            run_parts(_rank_rows, count, block_count(count), count * cycles_per_row, job.rows.watch, self._state, first)
+            run_parts(
+                _rank_rows, count, block_count(count), count * cycles_per_row, context.rows.control, self._state, first
+            )
             self._ranked_rows += count
         return False
 
-    def _try_all(self, job: Job, candidates: Indices) -> float:
+    def _try_all(self, context: FitContext, candidates: Indices) -> float:
         """The gain, or infinity if time ran out."""
         gain = 0.0
         for start in range(0, len(candidates), _BATCH):
             batch = candidates[start : start + _BATCH]
-            self._prices[batch] = prices = self._priced(job, batch)
+            self._prices[batch] = prices = self._priced(context, batch)
             refusals = 0
             for candidate in batch[prices.argsort(kind="stable")[: np.count_nonzero(prices < 0)]]:
                 saved = _swap_in(self._state, candidate)
                 gain, refusals = gain + saved, 0 if saved else refusals + 1
-                if refusals == _MOST_REFUSALS or not job.rows.has_time():
+                if refusals == _MAX_REFUSALS or not context.rows.has_time():
                     break
-            if not job.rows.has_time():
+            if not context.rows.has_time():
                 return math.inf
         return gain
 
-    def _priced(self, job: Job, batch: Indices) -> Floats:
+    def _priced(self, context: FitContext, batch: Indices) -> Floats:
         """How the loss would change if each candidate replaced the medoid that suits it best."""
-        blocks, cycles = block_count(len(batch)), len(batch) * len(self._order) * (self._width + 16) / 6
+        blocks, cycles = block_count(len(batch)), len(batch) * len(self._order) * (self._n_features + 16) / 6
         prices = np.empty(blocks * BLOCK)
-        run_parts(_price_blocks, len(batch), blocks, cycles, job.rows.watch, self._state, batch, prices)
+        run_parts(_price_blocks, len(batch), blocks, cycles, context.rows.control, self._state, batch, prices)
         return prices[: len(batch)]
 
 
@@ -123,14 +125,14 @@ def _offer(state: _State, row: int, place: int, away: float) -> None:
 def _rank(state: _State, row: int) -> None:
     state.distances[row, 0] = state.distances[row, 1] = math.inf
     for place in range(len(state.medoids)):
-        _offer(state, row, place, distance(state.cloud, state.medoids[place], row))
+        _offer(state, row, place, distance(state.pairwise, state.medoids[place], row))
 
 
 @kernel
 def _rank_rows(parts: Parts, state: _State, first: int) -> None:
     part = first_part(parts)
     while part >= 0:
-        start, stop = span_of(parts, part)
+        start, stop = rows_of_part(parts, part)
         for row in range(first + start, first + stop):
             _rank(state, row)
         part = next_part(parts)
@@ -146,7 +148,7 @@ def _swap_in(state: _State, candidate: int) -> float:
 def _try_swap(state: _State, candidate: int, distances: Floats, losses: Floats) -> float:
     gain = loss = 0.0
     for row in range(len(distances)):
-        distances[row] = away = distance(state.cloud, candidate, row)
+        distances[row] = away = distance(state.pairwise, candidate, row)
         weight, nearest, second = state.weights[row], state.distances[row, 0], state.distances[row, 1]
         loss += weight * nearest
         gain += weight * max(nearest - away, 0.0)
@@ -155,7 +157,7 @@ def _try_swap(state: _State, candidate: int, distances: Floats, losses: Floats) 
     for other in range(len(losses)):
         if losses[other] < losses[place]:
             place = other
-    if gain - losses[place] <= loss * _LEAST_GAIN:
+    if gain - losses[place] <= loss * _MIN_GAIN:
         return 0.0
     state.medoids[place] = candidate
     for row in range(len(distances)):
@@ -168,10 +170,10 @@ def _try_swap(state: _State, candidate: int, distances: Floats, losses: Floats) 
 
 @kernel
 def _price_blocks(parts: Parts, state: _State, batch: Indices, prices: Floats) -> None:
-    block, changes = new_block(state.cloud), np.empty((len(state.medoids) + 1, BLOCK))
+    block, changes = new_block(state.pairwise), np.empty((len(state.medoids) + 1, BLOCK))
     part = first_part(parts)
     while part >= 0:
-        fill_block(state.cloud, block, batch[part * BLOCK :])
+        fill_block(state.pairwise, block, batch[part * BLOCK :])
         _price_block(state, block, changes, prices[part * BLOCK :])
         part = next_part(parts)
 
@@ -183,7 +185,7 @@ def _price_block(state: _State, block: Block, changes: Floats, prices: Floats) -
     for at in range(0, gains + BLOCK, _LANES):
         store(changes, at, splat(0.0, _LANES))
     for first in range(0, len(state.weights), GROUP):
-        measure_group(state.cloud, block, first)
+        measure_group(state.pairwise, block, first)
         for row in range(first, min(first + GROUP, len(state.weights))):
             weight, nearest, second = state.weights[row], state.distances[row, 0], state.distances[row, 1]
             losses = state.ranked[row, 0] * BLOCK

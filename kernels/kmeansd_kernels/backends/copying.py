@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kmeansd_kernels.arrays import Numbers
-from kmeansd_kernels.native.threads import thread_count
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.native.parallel import thread_count
 
 PIECE_VALUES = 1 << 20
-MOST_STAGING_THREADS = 8
+MAX_STAGING_THREADS = 8
 
 
 def page_locked(xp: ModuleType, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
@@ -24,10 +24,10 @@ def page_locked(xp: ModuleType, shape: tuple[int, ...], dtype: DTypeLike) -> Any
 
 
 def staging_threads() -> int:
-    return min(thread_count(), MOST_STAGING_THREADS)
+    return min(thread_count(), MAX_STAGING_THREADS)
 
 
-def upload(xp: ModuleType, array: Numbers, watch: Watch, dtype: DTypeLike = np.float64) -> Any:
+def upload(xp: ModuleType, array: Numbers, control: Control, dtype: DTypeLike = np.float64) -> Any:
     """Threads fill a few page-locked pieces while others travel. `cupy.asarray` would lock a whole copy for good."""
     if xp is np:
         return array
@@ -39,7 +39,7 @@ def upload(xp: ModuleType, array: Numbers, watch: Watch, dtype: DTypeLike = np.f
         return staged
 
     def send(piece: slice, staging: Future[Numbers]) -> None:
-        watch.check()
+        control.check()
         placed[piece].set(staging.result())
         xp.cuda.get_current_stream().synchronize()  # before the piece's memory is used again
 

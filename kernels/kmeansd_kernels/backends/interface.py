@@ -8,8 +8,9 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels
-from kmeansd_kernels.points import Points
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.dense import DenseMatrix
+from kmeansd_kernels.metric import Metric
 
 UNIT_ROUNDING = 1e-14  # how far apart rounding can leave two points of one direction, at unit length
 
@@ -25,6 +26,12 @@ class Totals(NamedTuple):
 class Costs(NamedTuple):
     distance: Floats  # (k,): each cluster's weighted sum of distances to its centre
     squared: Floats  # (k,): the same, of squared distances
+
+
+class Steps(NamedTuple):
+    centers: Floats
+    totals: Totals  # of the assignment to these centres
+    n_steps: int  # how often the centres were moved to their means
 
 
 class Walk(ABC):
@@ -52,15 +59,15 @@ class Rows(ABC):
 
     Distance is Euclidean where `norm` is 2 and Manhattan where it is 1, by direct float64 differences. A row's *gap*
     is its distance, to the power `norm`, from the nearest of some centres; its *cost* is its weight times its gap.
-    Long calls stop soon after `watch.cancel()`, through `watch.check()`.
+    Long calls stop soon after `control.cancel()`, through `control.check()`.
     """
 
     compiled: Any = None  # these same rows as compiled code can use them, if it can: see `small.portable`
 
-    def __init__(self, points: Points, norm: int, watch: Watch) -> None:
-        self.points = points
-        self.norm = norm
-        self.watch = watch
+    def __init__(self, points: DenseMatrix, metric: Metric, control: Control) -> None:
+        self.matrix = points
+        self.metric = metric
+        self.control = control
 
     @abstractmethod
     def assign(self, centers: Floats) -> Totals:
@@ -79,14 +86,14 @@ class Rows(ABC):
         """From each row to its centre in the last assignment."""
 
     @abstractmethod
-    def reset_gaps(self, assigned: bool) -> float:
+    def reset_sq_dists(self, assigned: bool) -> float:
         """Set the gaps from the last assignment, or else to infinity. They hold until the next assignment.
 
         Returns the total cost (infinite if unset).
         """
 
     @abstractmethod
-    def trial_costs(self, candidates: Floats) -> Floats:
+    def candidate_costs(self, candidates: Floats) -> Floats:
         """For each of up to 16 candidates, the total cost if it alone were added. Gaps stay as they are."""
 
     @abstractmethod
@@ -101,29 +108,38 @@ class Rows(ABC):
         """
 
     @abstractmethod
-    def gaps_at(self, indices: Indices) -> Floats: ...
+    def sq_dists_at(self, indices: Indices) -> Floats: ...
 
     @abstractmethod
     def farthest(self) -> tuple[int, float]:
         """The first row of positive weight with the widest gap, and that gap."""
 
     def take(self, indices: Indices) -> Floats:
-        return self.points.take(indices)
+        return self.matrix.take(indices)
 
     def has_time(self) -> bool:
-        return self.watch.has_time()
+        return self.control.has_time()
 
     def subset(self, indices: Indices, weights: Floats | None) -> "Rows":
         """These rows (repeats allowed) with new weights and fresh state, on the same device."""
-        return type(self)(self.points.subset(indices, weights), self.norm, self.watch)
+        return type(self)(self.matrix.subset(indices, weights), self.metric, self.control)
 
-    def at_hand(self) -> "Rows":
+    def localize(self) -> "Rows":
         """These rows, for a search of many short steps. Where each call crosses a network, a local stand-in."""
         return self
 
     def sample_totals(self, indices: Indices, centers: Floats) -> Totals:
         """What `assign` would return for just these rows. This object's labels stay as they are."""
-        return self.subset(indices, self.points.weights_of(indices)).assign(centers)
+        return self.subset(indices, self.matrix.weights_of(indices)).assign(centers)
+
+    def lloyd_steps(self, centers: Floats, max_steps: int, min_shift: float, max_seconds: float) -> Steps:
+        """Assign the rows to `centers`, and then run up to `max_steps` Lloyd iterations for about `max_seconds`.
+
+        The rows are left assigned to the centres returned. It takes no step from an assignment that leaves a cluster
+        empty, nor one that shifts the centres by `min_shift` or less, as `cluster_means` measures it. Under cosine it
+        takes none that may duplicate a centre. It may stop sooner for any reason, and by default takes no step at all.
+        """
+        return Steps(centers, self.assign(centers), 0)
 
     def walk(self, spherical: bool) -> Walk | None:
         """From the last assignment to its means and on, where the rows can do that without sending the centres back."""
@@ -147,4 +163,4 @@ class Backend(ABC):
     device: str  # as the result names it
 
     @abstractmethod
-    def load(self, points: Points, norm: int, watch: Watch) -> Rows: ...
+    def load(self, points: DenseMatrix, metric: Metric, control: Control) -> Rows: ...

@@ -11,8 +11,8 @@ from types import ModuleType
 from typing import NamedTuple
 
 from kmeansd_kernels.backends import selfcheck
-from kmeansd_kernels.backends.array import ArrayBackend
 from kmeansd_kernels.backends.interface import Backend
+from kmeansd_kernels.backends.reference import ArrayBackend
 
 DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 OLDEST_TUNED_CAPABILITY = (8, 0)

@@ -7,7 +7,7 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
 from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Totals
-from kmeansd_kernels.points import Points
+from kmeansd_kernels.data.dense import DenseMatrix
 
 Answer = TypeVar("Answer")
 BELOW_ONE = np.nextafter(1.0, 0.0)
@@ -22,10 +22,10 @@ class Dispatch(Protocol):
 class ShardedRows(Rows):
     """`shards` hold consecutive runs of `points`. Subsets, being small, are loaded afresh by `for_subsets`."""
 
-    def __init__(self, points: Points, shards: Sequence[Rows], dispatch: Dispatch, for_subsets: Backend) -> None:
-        super().__init__(points, shards[0].norm, shards[0].watch)
+    def __init__(self, points: DenseMatrix, shards: Sequence[Rows], dispatch: Dispatch, for_subsets: Backend) -> None:
+        super().__init__(points, shards[0].metric, shards[0].control)
         self._shards, self._dispatch, self._for_subsets = shards, dispatch, for_subsets
-        self._starts = np.cumsum([0] + [shard.points.count for shard in shards[:-1]])
+        self._starts = np.cumsum([0] + [shard.matrix.n_rows for shard in shards[:-1]])
         self._costs = np.full(len(shards), np.inf)
 
     def assign(self, centers: Floats) -> Totals:
@@ -40,11 +40,11 @@ class ShardedRows(Rows):
     def distances(self) -> Floats:
         return np.concatenate(list(self._ask(lambda shard: shard.distances())))
 
-    def reset_gaps(self, assigned: bool) -> float:
-        return self._note_costs(lambda shard: shard.reset_gaps(assigned))
+    def reset_sq_dists(self, assigned: bool) -> float:
+        return self._note_costs(lambda shard: shard.reset_sq_dists(assigned))
 
-    def trial_costs(self, candidates: Floats) -> Floats:
-        return sum(self._ask(lambda shard: shard.trial_costs(candidates)), np.zeros(len(candidates)))
+    def candidate_costs(self, candidates: Floats) -> Floats:
+        return sum(self._ask(lambda shard: shard.candidate_costs(candidates)), np.zeros(len(candidates)))
 
     def add_center(self, center: Floats) -> float:
         return self._note_costs(lambda shard: shard.add_center(center))
@@ -59,19 +59,19 @@ class ShardedRows(Rows):
         drawn: Indices = self._starts[owners] + self._route(owners, lambda shard, own: shard.draw(within[own]))
         return drawn
 
-    def gaps_at(self, indices: Indices) -> Floats:
+    def sq_dists_at(self, indices: Indices) -> Floats:
         owners, within = self._locate(indices)
-        gaps: Floats = self._route(owners, lambda shard, own: shard.gaps_at(within[own]))
-        return gaps
+        sq_dists: Floats = self._route(owners, lambda shard, own: shard.sq_dists_at(within[own]))
+        return sq_dists
 
     def farthest(self) -> tuple[int, float]:
-        weights = self.points.weights
+        weights = self.matrix.weights
         answers = zip(self._starts, self._ask(lambda shard: shard.farthest()), strict=True)
-        found = [(int(start) + row, gap) for start, (row, gap) in answers]
+        found = [(int(start) + row, sq_dist) for start, (row, sq_dist) in answers]
         return max(found, key=lambda each: each[1] if weights is None or weights[each[0]] > 0 else -1)
 
     def subset(self, indices: Indices, weights: Floats | None) -> Rows:
-        return self._for_subsets.load(self.points.subset(indices, weights), self.norm, self.watch)
+        return self._for_subsets.load(self.matrix.subset(indices, weights), self.metric, self.control)
 
     def close(self) -> None:
         for shard in self._shards:

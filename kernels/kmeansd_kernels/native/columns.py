@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.native.jit import kernel, routine
-from kmeansd_kernels.native.source import Source, locate, padded, read, read_unmasked, source_of, weight_of
-from kmeansd_kernels.native.threads import Parts, first_part, next_part, part_count, run_parts, span_of
-from kmeansd_kernels.native.vectors import load, maximum, minimum, multiply_add, splat, store, total
-from kmeansd_kernels.points import Points
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.native.parallel import Parts, first_part, next_part, part_count, rows_of_part, run_parts
+from kmeansd_kernels.native.reader import Reader, locate, make_reader, padded, read, read_unmasked, weight_of
+from kmeansd_kernels.native.simd import load, maximum, minimum, multiply_add, splat, store, total
 
 _LOW, _HIGH, _SUM, _SQUARES = range(4)
-_MOST_SHIFT = 1000
+_MAX_SHIFT = 1000
 
 
 class Moments(NamedTuple):
@@ -26,64 +26,66 @@ class Moments(NamedTuple):
     variance: Floats
 
 
-def column_ranges(points: Points, watch: Watch) -> tuple[Floats, Floats]:
+def column_ranges(points: DenseMatrix, control: Control) -> tuple[Floats, Floats]:
     """Over all rows. A column that holds NaN or infinity has a `high` that is not finite."""
-    low, high, zeros, _ = _summarize(points, watch, False)
+    low, high, zeros, _ = _summarize(points, control, False)
     return low, high + zeros
 
 
-def column_moments(points: Points, watch: Watch, refine: bool = True) -> Moments:
-    low, high, sums, squares = _summarize(points, watch, True)
-    weight = points.count if points.weights is None else points.weights.sum()
+def column_moments(points: DenseMatrix, control: Control, refine: bool = True) -> Moments:
+    low, high, sums, squares = _summarize(points, control, True)
+    weight = points.n_rows if points.weights is None else points.weights.sum()
     shift = sums / weight
     mean, variance = points.origin + shift, np.maximum(squares / weight - shift * shift, 0)
-    if refine and (shift * shift > _MOST_SHIFT * variance).any():  # the origin was far out, which costs digits
-        return column_moments(replace(points, origin=mean), watch, refine=False)
+    if refine and (shift * shift > _MAX_SHIFT * variance).any():  # the origin was far out, which costs digits
+        return column_moments(replace(points, origin=mean), control, refine=False)
     return Moments(low, high, mean, variance)
 
 
-def row_lengths(points: Points, watch: Watch) -> Floats:
-    lengths = np.empty(points.count)
-    parts = part_count(points.count, points.width)
-    run_parts(_measure_rows, points.count, parts, points.values.size, watch, source_of(points), lengths)
+def row_lengths(points: DenseMatrix, control: Control) -> Floats:
+    lengths = np.empty(points.n_rows)
+    parts = part_count(points.n_rows, points.n_features)
+    run_parts(_measure_rows, points.n_rows, parts, points.values.size, control, make_reader(points), lengths)
     return lengths
 
 
-def _summarize(points: Points, watch: Watch, moments: bool) -> Floats:
-    source, parts = source_of(points), part_count(points.count, points.width, 64)
-    summaries = np.empty((parts, 4, source.padded))
-    cycles = points.count * (source.padded + 12)
-    run_parts(_summarize_parts, points.count, parts, cycles, watch, source, padded(points.origin), moments, summaries)
+def _summarize(points: DenseMatrix, control: Control, moments: bool) -> Floats:
+    reader, parts = make_reader(points), part_count(points.n_rows, points.n_features, 64)
+    summaries = np.empty((parts, 4, reader.padded))
+    cycles = points.n_rows * (reader.padded + 12)
+    run_parts(
+        _summarize_parts, points.n_rows, parts, cycles, control, reader, padded(points.origin), moments, summaries
+    )
     if parts > 1:
         summaries[0] = summaries[:, _LOW].min(0), summaries[:, _HIGH].max(0), *summaries[:, _SUM:].sum(0)
-    return summaries[0, :, : points.width]
+    return summaries[0, :, : points.n_features]
 
 
 @kernel
-def _summarize_parts(parts: Parts, source: Source, origin: Floats, moments: bool, summaries: Floats) -> None:
-    summary = np.empty((4, source.padded))
-    block = max(8, 2048 // source.padded)
+def _summarize_parts(parts: Parts, reader: Reader, origin: Floats, moments: bool, summaries: Floats) -> None:
+    summary = np.empty((4, reader.padded))
+    block = max(8, 2048 // reader.padded)
     part = first_part(parts)
     while part >= 0:
         summary[_LOW], summary[_HIGH], summary[_SUM], summary[_SQUARES] = np.inf, -np.inf, 0.0, 0.0
-        start, stop = span_of(parts, part)
+        start, stop = rows_of_part(parts, part)
         for first in range(start, stop, block):
-            _summarize_block(source, first, min(first + block, stop), origin, moments, summary)
+            _summarize_block(reader, first, min(first + block, stop), origin, moments, summary)
         for at in range(0, summary.size, 8):
             store(summaries, part * summary.size + at, load(summary, at, 8))
         part = next_part(parts)
 
 
 @routine
-def _summarize_block(source: Source, start: int, stop: int, origin: Floats, moments: bool, summary: Floats) -> None:
-    stride = source.padded
+def _summarize_block(reader: Reader, start: int, stop: int, origin: Floats, moments: bool, summary: Floats) -> None:
+    stride = reader.padded
     for column in range(0, stride, 8):
         low, high = load(summary, _LOW * stride + column, 8), load(summary, _HIGH * stride + column, 8)
         sums = squares = splat(0.0, 8)
         for row in range(start, stop):
-            values = read_unmasked(source, locate(source, row), column)
+            values = read_unmasked(reader, locate(reader, row), column)
             if moments:
-                weight = weight_of(source, row)
+                weight = weight_of(reader, row)
                 if weight == 0:
                     continue
                 shifted = values - load(origin, column, 8)
@@ -99,14 +101,14 @@ def _summarize_block(source: Source, start: int, stop: int, origin: Floats, mome
 
 
 @kernel
-def _measure_rows(parts: Parts, source: Source, lengths: Floats) -> None:
+def _measure_rows(parts: Parts, reader: Reader, lengths: Floats) -> None:
     part = first_part(parts)
     while part >= 0:
-        start, stop = span_of(parts, part)
+        start, stop = rows_of_part(parts, part)
         for row in range(start, stop):
-            located, squares = locate(source, row), splat(0.0, 8)
-            for column in range(0, source.padded, 8):
-                values = read(source, located, column)
+            located, squares = locate(reader, row), splat(0.0, 8)
+            for column in range(0, reader.padded, 8):
+                values = read(reader, located, column)
                 squares += values * values
             lengths[row] = np.sqrt(total(squares))
         part = next_part(parts)

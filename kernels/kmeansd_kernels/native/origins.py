@@ -10,8 +10,8 @@ import math
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.native.jit import inline
-from kmeansd_kernels.points import Points
 
 # A mean errs by up to about 1e-13 of its rows' distance from the origin, so within this many steps of the data's
 # resolution the error stays below a hundred-thousandth of a step.
@@ -20,11 +20,11 @@ _MIN_RESOLUTION = 1e-150  # Any value divided by it is still finite.
 _MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS, _SAMPLE_VALUES = 16, 128, 8192
 
 
-def choose_origin_spacing(points: Points) -> float:
+def choose_origin_spacing(points: DenseMatrix) -> float:
     """Return a power of two, or 0 if every point is near enough to zero to be summed as it is."""
     min_resolution = 2 * max(points.high.max(), -points.low.min()) / _STEPS_BETWEEN_ORIGINS
-    n_sampled = min(max(_SAMPLE_VALUES // points.width, _MIN_SAMPLE_ROWS), _MAX_SAMPLE_ROWS)
-    sample = points.take(slice(0, None, -(-points.count // n_sampled)))
+    n_sampled = min(max(_SAMPLE_VALUES // points.n_features, _MIN_SAMPLE_ROWS), _MAX_SAMPLE_ROWS)
+    sample = points.take(slice(0, None, -(-points.n_rows // n_sampled)))
     sample.sort(axis=0)
     steps = sample[1:] - sample[:-1]
     if 0 < np.count_nonzero(steps) == np.count_nonzero(steps >= min_resolution):  # This is the usual case, and quick.

@@ -6,7 +6,7 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.native.jit import inline, routine
-from kmeansd_kernels.native.vectors import bits, least, load, lowest_bit, minimum, splat, store, total, where
+from kmeansd_kernels.native.simd import bits, least, load, lowest_bit, minimum, splat, store, total, where
 
 PADDING = 32  # spare entries that every array needs after its last
 _LANES = 8

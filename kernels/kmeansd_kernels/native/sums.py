@@ -5,20 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, Labels, Numbers
+from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.native.origins import origins_of
-from kmeansd_kernels.native.source import Source, locate, read, round_up, source_of, weight_of
-from kmeansd_kernels.native.threads import Parts, first_part, next_part, part_count, run_parts, span_of
-from kmeansd_kernels.native.vectors import Vector, load, pointer, splat, store, total
-from kmeansd_kernels.points import Points
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.native.parallel import Parts, first_part, next_part, part_count, rows_of_part, run_parts
+from kmeansd_kernels.native.reader import Reader, locate, make_reader, read, round_up, weight_of
+from kmeansd_kernels.native.simd import Vector, load, pointer, splat, store, total
 
 # After a cluster's padded sums. MASS is the weighted sum of its rows' absolute values.
 _WEIGHT, _MEMBERS, _MASS, _ARRIVALS = range(4)
 _EXTRAS = 8
-_LEAST_BUDGET = 1 << 26
-MOST_CANCELLATION = 4096
+_MIN_BUDGET = 1 << 26
+MAX_CANCELLATION = 4096
 
 
 class Ledger(NamedTuple):
@@ -33,22 +33,22 @@ class Ledger(NamedTuple):
         self.peaks.fill(0)
 
 
-def ledger_budget(rows: int, width: int) -> int:
+def ledger_budget(rows: int, n_features: int) -> int:
     """Bytes for the parts' changes. It limits the parts, and so the threads, only where k is in the thousands."""
-    return max(_LEAST_BUDGET, rows * width // 16)
+    return max(_MIN_BUDGET, rows * n_features // 16)
 
 
-def ledger_parts(rows: int, width: int, k: int) -> int:
-    stride = round_up(width, 8) + _EXTRAS
+def ledger_parts(rows: int, n_features: int, k: int) -> int:
+    stride = round_up(n_features, 8) + _EXTRAS
     # `settle` adds the parts up on one thread, so each must bring far more rows than sums.
-    most = min(ledger_budget(rows, width) // (8 * k * stride), rows // (4 * k), math.isqrt(rows) // 6, 256)
-    return part_count(rows, width, max(2, most))
+    most = min(ledger_budget(rows, n_features) // (8 * k * stride), rows // (4 * k), math.isqrt(rows) // 6, 256)
+    return part_count(rows, n_features, max(2, most))
 
 
-def new_ledger(source: Source, k: int, origin_spacing: float) -> Ledger:
-    parts, stride = ledger_parts(source.rows, source.width, k), source.padded + _EXTRAS
+def new_ledger(reader: Reader, k: int, origin_spacing: float) -> Ledger:
+    parts, stride = ledger_parts(reader.rows, reader.n_features, k), reader.padded + _EXTRAS
     touched = np.zeros((parts, k + 64), np.uint8)
-    origins = np.zeros((k if origin_spacing else 0, source.padded))
+    origins = np.zeros((k if origin_spacing else 0, reader.padded))
     return Ledger(np.zeros((parts, k, stride)), touched, np.zeros((k, stride)), np.zeros((k, 2)), origins)
 
 
@@ -62,57 +62,57 @@ def update_origins(ledger: Ledger, centers: Floats, spacing: float) -> bool:
     return changed
 
 
-def sums_by_label(points: Points, labels: Labels, centers: Floats, watch: Watch) -> tuple[Floats, Floats]:
+def sums_by_label(points: DenseMatrix, labels: Labels, centers: Floats, control: Control) -> tuple[Floats, Floats]:
     """Return each cluster's weighted sum about the origin beside its centre, and its weight."""
-    source = source_of(points)
-    ledger = new_ledger(source, len(centers), points.origin_spacing)
+    reader = make_reader(points)
+    ledger = new_ledger(reader, len(centers), points.origin_spacing)
     update_origins(ledger, centers, points.origin_spacing)
-    return recount(source, ledger, labels, watch)
+    return recount(reader, ledger, labels, control)
 
 
-def means_by_label(points: Points, labels: Labels, k: int, watch: Watch) -> tuple[Floats, Floats]:
+def means_by_label(points: DenseMatrix, labels: Labels, k: int, control: Control) -> tuple[Floats, Floats]:
     """Return each cluster's mean, which is 0 if it has no rows, and its weight."""
-    means = np.zeros((k, points.width))
+    means = np.zeros((k, points.n_features))
     for _ in range(2 if points.origin_spacing else 1):  # The first pass finds the origins for the second.
-        sums, weights = sums_by_label(points, labels, means, watch)
+        sums, weights = sums_by_label(points, labels, means, control)
         means = origins_of(means, points.origin_spacing) + sums / np.where(weights > 0, weights, 1)[:, None]
     return means, weights
 
 
-def recount(source: Source, ledger: Ledger, labels: Labels, watch: Watch) -> tuple[Floats, Floats]:
+def recount(reader: Reader, ledger: Ledger, labels: Labels, control: Control) -> tuple[Floats, Floats]:
     ledger.clear()
-    cycles = source.rows * (source.padded + 10)
-    run_parts(_enter_all, source.rows, len(ledger.changes), cycles, watch, source, ledger, labels)
-    return settle(ledger, source.width)[:2]
+    cycles = reader.rows * (reader.padded + 10)
+    run_parts(_enter_all, reader.rows, len(ledger.changes), cycles, control, reader, ledger, labels)
+    return settle(ledger, reader.n_features)[:2]
 
 
 @kernel
-def _enter_all(parts: Parts, source: Source, ledger: Ledger, labels: Labels) -> None:
+def _enter_all(parts: Parts, reader: Reader, ledger: Ledger, labels: Labels) -> None:
     part = first_part(parts)
     while part >= 0:
-        start, stop = span_of(parts, part)
-        _enter(source, ledger, part, start, stop, labels)
+        start, stop = rows_of_part(parts, part)
+        _enter(reader, ledger, part, start, stop, labels)
         part = next_part(parts)
 
 
 @routine
-def _enter(source: Source, ledger: Ledger, part: int, start: int, stop: int, labels: Labels) -> None:
+def _enter(reader: Reader, ledger: Ledger, part: int, start: int, stop: int, labels: Labels) -> None:
     for row in range(start, stop):
-        move_row(source, ledger, part, row, -1, labels[row])
+        move_row(reader, ledger, part, row, -1, labels[row])
 
 
 @inline
-def move_row(source: Source, ledger: Ledger, part: int, row: int, old: int, new: int) -> None:
+def move_row(reader: Reader, ledger: Ledger, part: int, row: int, old: int, new: int) -> None:
     """`old` is -1 for a row that had no cluster."""
-    weight = weight_of(source, row)
+    weight = weight_of(reader, row)
     if weight == 0:
         return
     changes, (_, k, stride) = ledger.changes, ledger.changes.shape
     leaving, joining = (part * k + old) * stride, (part * k + new) * stride
-    located = locate(source, row)
+    located = locate(reader, row)
     mass_joining = mass_leaving = splat(0.0, 8)
-    for column in range(0, source.padded, 8):
-        values = read(source, located, column)
+    for column in range(0, reader.padded, 8):
+        values = read(reader, located, column)
         terms = _about_origin(ledger, new, column, values) * weight
         mass_joining += abs(terms)
         store(changes, joining + column, load(changes, joining + column, 8) + terms)
@@ -144,14 +144,14 @@ def _post(ledger: Ledger, part: int, cluster: int, weight: float, members: int, 
 
 
 @kernel
-def settle(ledger: Ledger, width: int) -> tuple[Floats, Floats, int, bool]:
+def settle(ledger: Ledger, n_features: int) -> tuple[Floats, Floats, int, bool]:
     """Add the parts' changes, in order. Returns sums, weights, rows moved, and whether to `recount`.
 
     A huge value that passes through a cluster takes the low digits of the others with it, hence the recount.
     """
     parts, k, stride = ledger.changes.shape
     balance, extras = ledger.balance, stride - _EXTRAS
-    sums, weights, moved, spoiled = np.empty((k, width)), np.empty(k), 0, False
+    sums, weights, moved, spoiled = np.empty((k, n_features)), np.empty(k), 0, False
     for cluster in range(k):
         for part in range(parts):
             if ledger.touched[part, cluster]:
@@ -166,9 +166,26 @@ def settle(ledger: Ledger, width: int) -> tuple[Floats, Floats, int, bool]:
             balance[cluster], ledger.peaks[cluster] = 0.0, 0.0
         for peak, field in enumerate((_WEIGHT, _MASS)):
             amount = balance[cluster, extras + field]
-            spoiled |= amount * MOST_CANCELLATION < ledger.peaks[cluster, peak]
+            spoiled |= amount * MAX_CANCELLATION < ledger.peaks[cluster, peak]
             ledger.peaks[cluster, peak] = max(ledger.peaks[cluster, peak], amount)
         weights[cluster] = balance[cluster, extras + _WEIGHT]
-        for column in range(width):
+        for column in range(n_features):
             sums[cluster, column] = balance[cluster, column]
     return sums, weights, moved, spoiled
+
+
+# Passes over the labels, for each of which NumPy would first copy them to 64 bits.
+
+
+@kernel
+def renumber_labels(labels: Labels, numbers: Indices) -> None:
+    for row in range(len(labels)):
+        labels[row] = numbers[labels[row]]
+
+
+@kernel
+def count_labels(labels: Labels, k: int) -> Indices:
+    counts = np.zeros(k, np.int64)
+    for label in labels:
+        counts[label] += 1
+    return counts

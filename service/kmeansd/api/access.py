@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
 
-from kmeansd.errors import ForbiddenError, UnauthorizedError, quoted
-from kmeansd.settings import Settings
+from kmeansd.runtime.settings import Settings
+from kmeansd.schema.errors import ForbiddenError, UnauthorizedError, quoted
 from kmeansd.storage.folders import locked
 
 PROBES = ("/healthz", "/readyz")

@@ -16,8 +16,8 @@ from kmeansd.api.metrics import Metrics
 from kmeansd.api.replies import describe_invalid, problem_reply
 from kmeansd.api.service import Service
 from kmeansd.api.shortcut import Shortcut
-from kmeansd.errors import BadOptionError, NotFoundError
-from kmeansd.records import Problem
+from kmeansd.schema.errors import BadOptionError, NotFoundError
+from kmeansd.schema.records import Problem
 
 
 def create_app(service: Service, access: Access) -> FastAPI:

@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from kmeansd import pipeline
-from kmeansd.errors import BadInputError
 from kmeansd.inputs.source import Matrix
 from kmeansd.model import Model
-from kmeansd.options import Options
-from kmeansd.result import Prediction
+from kmeansd.schema.errors import BadInputError
+from kmeansd.schema.options import Options
+from kmeansd.schema.result import Prediction
 from kmeansd_kernels.arrays import Numbers
 
-_MOST_PRODUCTS = 100_000  # a batch then runs on the back end that a lone row would, and so rounds the same
+_MAX_PRODUCTS = 100_000  # a batch then runs on the back end that a lone row would, and so rounds the same
 _NO_OPTIONS = Options.parse({})
 
 
@@ -37,10 +37,10 @@ class Batcher:
 
     async def label(self, identifier: str, model: Model, matrix: Matrix) -> Prediction | None:
         """None if the rows must be labelled by themselves, which is also how a bad one gets its own message."""
-        if matrix.values.shape != (1, model.recipe.width):
+        if matrix.values.shape != (1, model.preprocessor.width):
             return None
         batch = self._open.get(identifier)
-        if batch is None or (len(batch.rows) + 1) * model.centers.size > _MOST_PRODUCTS:
+        if batch is None or (len(batch.rows) + 1) * model.centers.size > _MAX_PRODUCTS:
             batch = self._open[identifier] = _Batch(model)
         place = slice(len(batch.rows), len(batch.rows) + 1)
         batch.rows.append(matrix.values)

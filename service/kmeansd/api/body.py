@@ -9,9 +9,9 @@ from fastapi import Request
 from starlette.types import Message
 
 from kmeansd.api.form import FormReader
-from kmeansd.errors import BadOptionError, CancelledError, SlowUploadError, TooLargeError, UnsupportedFormatError
-from kmeansd.memory import Claim, describe_bytes
-from kmeansd.options import collect
+from kmeansd.runtime.memory import Claim, describe_bytes
+from kmeansd.schema.errors import BadOptionError, CancelledError, SlowUploadError, TooLargeError, UnsupportedFormatError
+from kmeansd.schema.options import collect
 
 ARRIVED = "kmeansd.arrived"  # in the scope once the server has the whole request
 _HEAD_BYTES = 2**16

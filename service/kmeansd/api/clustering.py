@@ -15,10 +15,10 @@ from kmeansd.api.replies import answer_reply
 from kmeansd.api.service import Service, Work, service_of
 from kmeansd.inputs.source import Matrix, Source
 from kmeansd.model import Model
-from kmeansd.options import Options
-from kmeansd.outcome import Outcome
-from kmeansd.result import Prediction, Result
-from kmeansd_kernels.watch import Watch
+from kmeansd.outputs.outcome import Outcome
+from kmeansd.schema.options import Options
+from kmeansd.schema.result import Prediction, Result
+from kmeansd_kernels.control import Control
 
 _BRIEF_FIT_PRODUCTS = 20_000  # values × k
 _BRIEF_FIT_CLUSTERS = 16
@@ -62,7 +62,7 @@ async def predict(request: Request) -> Response:
         asked.options.check_for_prediction()  # before its options go into the estimate
         source, held = rows_of(service, asked, work)
         work.claim.resize(held + pipeline.memory_to_predict(source, model, asked.options, service.limits))
-        return _predict(service, identifier, model, source, asked.options, work.watch)
+        return _predict(service, identifier, model, source, asked.options, work.control)
 
     return await service.perform(body, label)
 
@@ -70,16 +70,16 @@ async def predict(request: Request) -> Response:
 def _fit(service: Service, source: Source, held: int, options: Options, work: Work) -> Response:
     start = service.store.models.open(options.start_from) if options.start_from else None
     work.claim.resize(held + pipeline.memory_needed(source, options, start, service.limits))
-    outcome = pipeline.run(source, options, start=start, watch=work.watch, limits=service.limits)
+    outcome = pipeline.run(source, options, start=start, control=work.control, limits=service.limits)
     with service.store.models.adding(outcome.model) if options.save else nullcontext() as identifier:
         outcome.result.model = identifier
         return _reply(outcome, options)
 
 
 def _predict(
-    service: Service, identifier: str, model: Model, source: Source, options: Options, watch: Watch | None
+    service: Service, identifier: str, model: Model, source: Source, options: Options, control: Control | None
 ) -> Response:
-    outcome = pipeline.predict(source, model, options, watch=watch, limits=service.limits)
+    outcome = pipeline.predict(source, model, options, control=control, limits=service.limits)
     outcome.result.model = identifier
     return _reply(outcome, options)
 

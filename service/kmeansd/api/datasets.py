@@ -10,12 +10,12 @@ from kmeansd.api.intake import read_into_folder
 from kmeansd.api.parameters import KNOWN_QUERY, PAGE_SIZE, Cursor, Id, Limit, refuse_unknown
 from kmeansd.api.replies import describe_invalid
 from kmeansd.api.service import TheService, Work
-from kmeansd.blobs import Blobs
-from kmeansd.errors import BadInputError, BadOptionError, TooLargeError, kernel_errors_translated
+from kmeansd.inputs.blobs import Blobs
 from kmeansd.inputs.store import save_true_centers, store_file
-from kmeansd.memory import describe_bytes
-from kmeansd.options import READING_OPTIONS
-from kmeansd.records import Dataset, Page
+from kmeansd.runtime.memory import describe_bytes
+from kmeansd.schema.errors import BadInputError, BadOptionError, TooLargeError, kernel_errors_translated
+from kmeansd.schema.options import READING_OPTIONS
+from kmeansd.schema.records import Dataset, Page
 from kmeansd.storage.disk import require_room
 from kmeansd.storage.store import Store
 
@@ -54,8 +54,8 @@ async def generate_dataset(request: Request, response: Response, service: TheSer
         require_room(service.settings.data_dir, size)
         work.claim.resize(blobs.center_bytes)
         with service.store.folders.draft("dataset") as folder, kernel_errors_translated():
-            save_true_centers(blobs.write(folder / "generated", work.watch.check), folder)
-            store_file(folder / "generated", folder, {}, watch=work.watch)
+            save_true_centers(blobs.write(folder / "generated", work.control.check), folder)
+            store_file(folder / "generated", folder, {}, control=work.control)
             return service.store.datasets.add(folder)
 
     return _created(await service.perform(body, generate), response)

@@ -7,11 +7,11 @@ from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
 from kmeansd.api.replies import PROBLEM_JSON
-from kmeansd.blobs import Blobs
-from kmeansd.options import NAMES, PREDICT_OPTIONS, READING_OPTIONS, Options
+from kmeansd.inputs.blobs import Blobs
 from kmeansd.outputs import FORMATS
-from kmeansd.records import Problem
-from kmeansd.result import Prediction, Result
+from kmeansd.schema.options import NAMES, PREDICT_OPTIONS, READING_OPTIONS, Options
+from kmeansd.schema.records import Problem
+from kmeansd.schema.result import Prediction, Result
 
 Json = dict[str, Any]
 

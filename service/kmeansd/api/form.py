@@ -7,10 +7,10 @@ from python_multipart import MultipartParser
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import parse_options_header
 
-from kmeansd.errors import BadInputError, BadOptionError, TooLargeError
+from kmeansd.schema.errors import BadInputError, BadOptionError, TooLargeError
 
-_MOST_PARTS = 1_000
-_MOST_FIELD_BYTES = 2**28  # weights and a matrix of centres can be long
+_MAX_PARTS = 1_000
+_MAX_FIELD_BYTES = 2**28  # weights and a matrix of centres can be long
 _COPIES_OF_A_FIELD, _BYTES_PER_ITEM = 4, 72  # while a list is parsed, each item is an object
 
 
@@ -85,16 +85,16 @@ class FormReader:
         self._value += data[start:end]
         self._field_bytes += end - start
         self._unreserved += _COPIES_OF_A_FIELD * (end - start) + _BYTES_PER_ITEM * data.count(b",", start, end)
-        if self._field_bytes > _MOST_FIELD_BYTES:
+        if self._field_bytes > _MAX_FIELD_BYTES:
             raise TooLargeError("The form's options are too long. The data goes in the field 'file'.")
 
     def _on_part_end(self) -> None:
         if self._name == "file":
             self._has_file = True
-        elif len(self.fields) < _MOST_PARTS:
+        elif len(self.fields) < _MAX_PARTS:
             self.fields.append((self._name, self._value.decode()))
         else:
-            raise TooLargeError(f"The form has more than {_MOST_PARTS:,} fields.")
+            raise TooLargeError(f"The form has more than {_MAX_PARTS:,} fields.")
         self._name, self._value = "", bytearray()
 
     def _on_end(self) -> None:

@@ -12,9 +12,9 @@ from kmeansd.api.access import PROBES, Access
 from kmeansd.api.lingering import Lingering, closes_after_a_body
 from kmeansd.api.metrics import Metrics
 from kmeansd.api.replies import problem_reply
-from kmeansd.errors import UnavailableError, explain
-from kmeansd.logs import log_each, log_failure
-from kmeansd.records import Problem
+from kmeansd.runtime.logs import log_each, log_failure
+from kmeansd.schema.errors import UnavailableError, explain
+from kmeansd.schema.records import Problem
 
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,64}")
 _METHODS = frozenset({"GET", "HEAD", "POST", "DELETE"})

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from kmeansd.api.body import Body
 from kmeansd.api.service import Service, Work
-from kmeansd.errors import kernel_errors_translated
 from kmeansd.inputs.read import Request, format_of, least_memory_to_read, read_request
 from kmeansd.inputs.source import Source
 from kmeansd.inputs.store import store_file
-from kmeansd.options import READING_OPTIONS
+from kmeansd.schema.errors import kernel_errors_translated
+from kmeansd.schema.options import READING_OPTIONS
 from kmeansd.storage.disk import require_room
 
 _HEAD_BYTES = 1024
@@ -42,7 +42,7 @@ def read_into_memory(service: Service, body: Body, work: Work) -> Request:
     if isinstance(content, mmap.mmap):
         content.resize(size)  # a form's file is shorter than the form
     limits = service.limits.claiming(lambda reading: work.claim.resize(size + reading))
-    return read_request(content, body.fields(), limits, work.watch)
+    return read_request(content, body.fields(), limits, work.control)
 
 
 def read_into_folder(service: Service, body: Body, folder: Path, work: Work) -> Request:
@@ -58,11 +58,11 @@ def read_into_folder(service: Service, body: Body, folder: Path, work: Work) -> 
                 require_room(data_dir)
                 service.budget.require(least_memory_to_read(head, max(file.tell(), body.declared_size)))
                 next_check += _CHECK_BYTES
-    request = store_file(upload, folder, body.fields(), limits, work.claim.resize, work.watch)
+    request = store_file(upload, folder, body.fields(), limits, work.claim.resize, work.control)
     upload.unlink(missing_ok=True)
     require_room(data_dir)
     with kernel_errors_translated():
-        work.watch.check()  # a caller who hung up or was told of a shutdown will send it again
+        work.control.check()  # a caller who hung up or was told of a shutdown will send it again
     return _without_late_options(request)
 
 

@@ -14,11 +14,11 @@ from kmeansd.api.intake import read_into_folder
 from kmeansd.api.parameters import KNOWN_QUERY, PAGE_SIZE, Cursor, Id, Limit
 from kmeansd.api.replies import answer_reply
 from kmeansd.api.service import Service, TheService, Work
-from kmeansd.errors import NotFoundError
 from kmeansd.jobs.results import write_job_result
 from kmeansd.jobs.submit import submit
-from kmeansd.options import Output
-from kmeansd.records import Job, Page
+from kmeansd.schema.errors import NotFoundError
+from kmeansd.schema.options import Output
+from kmeansd.schema.records import Job, Page
 
 _LONGEST_WAIT_SECONDS = 600
 _KEEP_ALIVE_SECONDS = 15
@@ -80,7 +80,7 @@ async def follow_job(identifier: Id, service: TheService) -> StreamingResponse:
 @router.get("/{id}/result", summary="Fetch a job's result", openapi_extra=documents.RESULT)
 async def get_result(identifier: Id, request: Request, service: TheService, output: ChosenOutput = None) -> Response:
     def write(work: Work) -> Response:
-        return answer_reply(*write_job_result(service.store, identifier, output, work.claim, work.watch))
+        return answer_reply(*write_job_result(service.store, identifier, output, work.claim, work.control))
 
     return await service.perform(await service.body_of(request), write)
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from starlette.types import Message, Receive, Scope, Send
 
-from kmeansd.errors import SlowUploadError
+from kmeansd.schema.errors import SlowUploadError
 
 _LONGEST_SECONDS = 30
 

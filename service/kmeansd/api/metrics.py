@@ -12,7 +12,7 @@ from prometheus_client import (
 )
 
 from kmeansd.api.service import Service
-from kmeansd.records import STATUSES
+from kmeansd.schema.records import STATUSES
 
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300)
 

@@ -4,8 +4,8 @@ from fastapi import APIRouter, Request, Response
 
 from kmeansd.api.parameters import KNOWN_QUERY, PAGE_SIZE, Cursor, Id, Limit
 from kmeansd.api.service import TheService, Work
-from kmeansd.archive import to_json
-from kmeansd.records import ModelDetail, ModelSummary, Page
+from kmeansd.runtime.archive import to_json
+from kmeansd.schema.records import ModelDetail, ModelSummary, Page
 
 _DETAIL_BYTES_PER_VALUE = 64  # the model, and its text in parts and whole
 
@@ -22,7 +22,7 @@ async def get_model(identifier: Id, request: Request, service: TheService) -> Re
     def describe(work: Work) -> Response:
         summary = service.store.models.get(identifier)
         work.claim.resize(_DETAIL_BYTES_PER_VALUE * summary.k * summary.columns)
-        return Response(to_json(service.store.models.detail(identifier), work.watch), media_type="application/json")
+        return Response(to_json(service.store.models.detail(identifier), work.control), media_type="application/json")
 
     return await service.perform(await service.body_of(request), describe)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import Depends, Path, Query, Request
 
-from kmeansd.errors import BadOptionError, quoted, suggestion
+from kmeansd.schema.errors import BadOptionError, quoted, suggestion
 
 Id = Annotated[str, Path(alias="id")]
 Limit = Annotated[int, Query(ge=1, le=1000, description="The most items on a page.")]

@@ -16,9 +16,9 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from kmeansd.api.body import ARRIVED
 from kmeansd.api.gate import new_request_id, stamps
 from kmeansd.api.replies import problem_reply
-from kmeansd.errors import SlowUploadError
-from kmeansd.logs import log
-from kmeansd.records import Problem
+from kmeansd.runtime.logs import log
+from kmeansd.schema.errors import SlowUploadError
+from kmeansd.schema.records import Problem
 
 _LONGEST_TARGET_BYTES = 2**16 - 1  # the most that httptools parses
 _LONGEST_HEAD_BYTES = 2**20

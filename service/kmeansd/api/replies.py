@@ -6,11 +6,11 @@ from typing import Any
 
 from fastapi import Response
 
-from kmeansd.errors import quoted
-from kmeansd.options import Output
 from kmeansd.outputs import FORMATS
-from kmeansd.records import Problem
-from kmeansd.result import Prediction, Result
+from kmeansd.schema.errors import quoted
+from kmeansd.schema.options import Output
+from kmeansd.schema.records import Problem
+from kmeansd.schema.result import Prediction, Result
 
 PROBLEM_JSON = "application/problem+json"
 _LONGEST_WARNINGS = 3_000  # proxies refuse replies whose headers pass 4 KB

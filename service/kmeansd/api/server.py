@@ -11,8 +11,8 @@ from kmeansd.api.access import Access, choose_key
 from kmeansd.api.app import create_app
 from kmeansd.api.protocol import Protocol
 from kmeansd.api.service import Service
-from kmeansd.logs import log, log_failure
-from kmeansd.settings import Settings
+from kmeansd.runtime.logs import log, log_failure
+from kmeansd.runtime.settings import Settings
 
 _SHUTDOWN_GRACE_SECONDS = 5
 _KEEP_ALIVE_SECONDS = 75  # longer than clients and load balancers keep an idle connection, so they close it first

@@ -14,27 +14,27 @@ from fastapi import Depends, Request
 from kmeansd.api.batching import Batcher
 from kmeansd.api.body import Body
 from kmeansd.api.waiters import Waiters
-from kmeansd.errors import KmeansdError, OverloadedError, UnavailableError
 from kmeansd.jobs.crew import Crew
-from kmeansd.logs import log, log_failure
-from kmeansd.memory import Claim, MemoryBudget
-from kmeansd.records import Job
-from kmeansd.settings import Settings
-from kmeansd.startup import warm_up
+from kmeansd.runtime.logs import log, log_failure
+from kmeansd.runtime.memory import Claim, MemoryBudget
+from kmeansd.runtime.settings import Settings
+from kmeansd.runtime.startup import warm_up
+from kmeansd.schema.errors import KmeansdError, OverloadedError, UnavailableError
+from kmeansd.schema.records import Job
 from kmeansd.storage.store import Store
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.control import Control
 
 T = TypeVar("T")
 
 _LOOKUP_THREADS = 12
 _REOPEN_SECONDS = 5
-_READERS = ("formats.delimited", "formats.picture", "formats.workbook", "formats.columnar", "columns.tables")
+_READERS = ("readers.delimited", "readers.picture", "readers.workbook", "readers.columnar", "columns.tables")
 
 
 class Work(NamedTuple):
     """What a request has while it runs on a thread."""
 
-    watch: Watch  # cancelled when the caller hangs up
+    control: Control  # cancelled when the caller hangs up
     claim: Claim
 
 
@@ -103,13 +103,13 @@ class Service:
         """For work of any length."""
         if self.performing >= self.settings.max_requests:
             raise OverloadedError(f"{self.performing} requests are in progress already. Try again shortly.")
-        watch = Watch()
+        control = Control()
         hang_up = asyncio.create_task(body.hang_up())
-        hang_up.add_done_callback(lambda _: watch.cancel())
+        hang_up.add_done_callback(lambda _: control.cancel())
         self.performing += 1
         try:
             await self.ready.wait()
-            return await asyncio.get_running_loop().run_in_executor(self._heavy, self._run, task, watch)
+            return await asyncio.get_running_loop().run_in_executor(self._heavy, self._run, task, control)
         finally:
             self.performing -= 1
             hang_up.cancel()
@@ -120,10 +120,10 @@ class Service:
         for name in _READERS:
             import_module(f"kmeansd.inputs.{name}")
 
-    def _run(self, task: Callable[[Work], T], watch: Watch) -> T:
-        with self.budget.claim(watch.cancel) as claim:
+    def _run(self, task: Callable[[Work], T], control: Control) -> T:
+        with self.budget.claim(control.cancel) as claim:
             try:
-                return task(Work(watch, claim))
+                return task(Work(control, claim))
             except Exception as error:
                 _release_locals(error)
                 raise

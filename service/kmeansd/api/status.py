@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 import kmeansd
 from kmeansd.api.service import Service, TheService
-from kmeansd.errors import UnavailableError
+from kmeansd.schema.errors import UnavailableError
 from kmeansd.storage.disk import room_in
 from kmeansd_kernels import engine
 from kmeansd_kernels.backends.dask.backend import report as dask_report

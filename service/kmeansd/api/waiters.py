@@ -5,8 +5,8 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
 
-from kmeansd.errors import QueueFullError
-from kmeansd.records import Job
+from kmeansd.schema.errors import QueueFullError
+from kmeansd.schema.records import Job
 
 _POLL_SECONDS = 0.2  # for progress, and for what other processes do
 

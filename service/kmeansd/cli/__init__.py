@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 import kmeansd
-from kmeansd.process import keep_lean
+from kmeansd.runtime.process import keep_lean
 
 _COMMANDS = {
     "serve": "Run the HTTP service, with a worker for its jobs.",

@@ -10,15 +10,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Generic, NamedTuple
 
-from kmeansd.atomic import Writer
 from kmeansd.cli.destination import Destination
 from kmeansd.cli.request import Request
 from kmeansd.cli.status import Status
-from kmeansd.errors import KmeansdError
-from kmeansd.outcome import AnswerT
 from kmeansd.outputs import write_result
+from kmeansd.outputs.outcome import AnswerT
 from kmeansd.outputs.wording import printable
-from kmeansd.result import Prediction, Result
+from kmeansd.runtime.atomic import Writer
+from kmeansd.schema.errors import KmeansdError
+from kmeansd.schema.result import Prediction, Result
 
 _OBJECTS_BETWEEN_COLLECTIONS = 500_000  # imports make many, and no garbage
 

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from kmeansd.atomic import Writer, replace_file
-from kmeansd.errors import BadOptionError
-from kmeansd.options import Output
 from kmeansd.outputs import FORMATS
+from kmeansd.runtime.atomic import Writer, replace_file
+from kmeansd.schema.errors import BadOptionError
+from kmeansd.schema.options import Output
 
 _CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 

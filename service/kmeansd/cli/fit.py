@@ -7,9 +7,9 @@ from kmeansd.cli import here, remote, request
 from kmeansd.cli.answer import deliver, running, wants_summary
 from kmeansd.cli.destination import check_writable
 from kmeansd.cli.report import describe_result
-from kmeansd.errors import BadOptionError
 from kmeansd.model_file import check_model_name
-from kmeansd.options import NAMES
+from kmeansd.schema.errors import BadOptionError
+from kmeansd.schema.options import NAMES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -2,8 +2,8 @@
 
 import argparse
 
-from kmeansd import logs
-from kmeansd.settings import PREFIX, Settings
+from kmeansd.runtime import logs
+from kmeansd.runtime.settings import PREFIX, Settings
 
 
 def add_settings(parser: argparse.ArgumentParser, *names: str) -> None:

@@ -10,27 +10,27 @@ from kmeansd import outputs
 from kmeansd.cli.answer import Answer
 from kmeansd.cli.request import Request
 from kmeansd.cli.status import Status
-from kmeansd.errors import BadInputError, BadOptionError
 from kmeansd.inputs.read import read_request
 from kmeansd.inputs.source import Source
-from kmeansd.limits import Limits
 from kmeansd.model_file import read_model_file, write_model_file
-from kmeansd.options import Options
-from kmeansd.result import Prediction, Result
-from kmeansd_kernels.watch import Watch
+from kmeansd.schema.errors import BadInputError, BadOptionError
+from kmeansd.schema.limits import Limits
+from kmeansd.schema.options import Options
+from kmeansd.schema.result import Prediction, Result
+from kmeansd_kernels.control import Control
 
 _COMPILING = "Compiling for this processor. That takes up to a minute, and later runs skip it."
 
 
 def fit(request: Request, describes: bool, model_file: Path | None, status: Status) -> Answer[Result]:
-    with _working(request, status) as (source, options, limits, watch):
+    with _working(request, status) as (source, options, limits, control):
         from kmeansd import pipeline
 
         if options.save:
             raise BadOptionError("The file's option 'save' belongs to a server. Here, use --save NAME.model.")
         start = read_model_file(Path(options.start_from)) if options.start_from else None
         options = options.including("profile") if describes else options
-        outcome = pipeline.run(source, options, start=start, watch=watch, limits=limits)
+        outcome = pipeline.run(source, options, start=start, control=control, limits=limits)
     if model_file:
         write_model_file(outcome.model, model_file)
         outcome.result.model = str(model_file)
@@ -39,15 +39,15 @@ def fit(request: Request, describes: bool, model_file: Path | None, status: Stat
 
 def predict(request: Request, model_file: Path, status: Status) -> Answer[Prediction]:
     model = read_model_file(model_file)
-    with _working(request, status) as (source, options, limits, watch):
+    with _working(request, status) as (source, options, limits, control):
         from kmeansd import pipeline
 
-        outcome = pipeline.predict(source, model, options, watch=watch, limits=limits)
+        outcome = pipeline.predict(source, model, options, control=control, limits=limits)
     return Answer(outcome.result, lambda file: outputs.write_to(file, outcome, options.output))
 
 
 @contextmanager
-def _working(request: Request, status: Status) -> Iterator[tuple[Source, Options, Limits, Watch]]:
+def _working(request: Request, status: Status) -> Iterator[tuple[Source, Options, Limits, Control]]:
     with _killable():
         status.show("reading")
         limits = Limits.for_own_file(len(request.body))
@@ -63,7 +63,7 @@ def _working(request: Request, status: Status) -> Iterator[tuple[Source, Options
             engine.set_threads(int(threads))
         status.show("preparing")
         with on_first_compile(lambda: status.tell(_COMPILING)):
-            yield source, options, limits, Watch(on_progress=lambda at: status.show(*at))
+            yield source, options, limits, Control(on_progress=lambda at: status.show(*at))
 
 
 @contextmanager

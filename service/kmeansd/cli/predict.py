@@ -7,7 +7,7 @@ from kmeansd.cli import here, remote, request
 from kmeansd.cli.answer import deliver, running, wants_summary
 from kmeansd.cli.report import describe_prediction
 from kmeansd.inputs.read import format_of
-from kmeansd.options import PREDICT_OPTIONS
+from kmeansd.schema.options import PREDICT_OPTIONS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,11 +11,11 @@ from kmeansd import outputs
 from kmeansd.cli.answer import Answer
 from kmeansd.cli.request import Request
 from kmeansd.cli.status import Status
-from kmeansd.options import Options
-from kmeansd.result import Prediction, Result
+from kmeansd.schema.options import Options
+from kmeansd.schema.result import Prediction, Result
 
 if TYPE_CHECKING:
-    from kmeansd.records import Job
+    from kmeansd.schema.records import Job
 
 _RETRIES = 2  # a person is waiting
 

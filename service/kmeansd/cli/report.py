@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from kmeansd.errors import counted
 from kmeansd.outputs.wording import percent, printable, rounded, shortened
-from kmeansd.result import Column, Prediction, Result
+from kmeansd.schema.errors import counted
+from kmeansd.schema.result import Column, Prediction, Result
 
-_MOST_SEGMENTS = 30
-_MOST_COLUMNS = 8
+_MAX_SEGMENTS = 30
+_MAX_COLUMNS = 8
 
 
 def describe_result(result: Result) -> str:
@@ -39,8 +39,8 @@ def _columns(columns: list[Column]) -> list[str]:
 
 
 def _listed(names: list[str]) -> str:
-    more = len(names) - _MOST_COLUMNS
-    return ", ".join(names[:_MOST_COLUMNS]) + (f" and {more:,} more" if more > 0 else "")
+    more = len(names) - _MAX_COLUMNS
+    return ", ".join(names[:_MAX_COLUMNS]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _table(clusters: list[tuple[int, str]], noun: str, heading: str, flags_for_all: str) -> list[str]:
@@ -49,9 +49,9 @@ def _table(clusters: list[tuple[int, str]], noun: str, heading: str, flags_for_a
     rows = [("cluster", f"{noun}s", "share", heading)]
     rows += [
         (str(cluster), f"{size:,}", percent(size / total), printable(name))
-        for cluster, (size, name) in enumerate(clusters[:_MOST_SEGMENTS])
+        for cluster, (size, name) in enumerate(clusters[:_MAX_SEGMENTS])
     ]
     width = max(len(size) for _, size, _, _ in rows)
     lines = [f"{cluster:>7}  {size:>{width}}  {share:>5}  {name}".rstrip() for cluster, size, share, name in rows]
-    more = len(clusters) - _MOST_SEGMENTS
+    more = len(clusters) - _MAX_SEGMENTS
     return lines + [f"and {counted(more, 'more cluster')}; {flags_for_all} has them all"] * (more > 0)

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, get_args
 
 from kmeansd.cli.destination import Destination, output_for
-from kmeansd.errors import BadInputError, BadOptionError, quoted
 from kmeansd.inputs.body import Buffer, map_file
 from kmeansd.inputs.read import format_of
-from kmeansd.options import FLAG_OPTIONS, Options, collect
+from kmeansd.schema.errors import BadInputError, BadOptionError, quoted
+from kmeansd.schema.options import FLAG_OPTIONS, Options, collect
 
 
 @dataclass(frozen=True, slots=True)

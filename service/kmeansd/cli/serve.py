@@ -9,8 +9,8 @@ import sys
 from contextlib import suppress
 
 from kmeansd.cli.flags import add_settings, load_settings
-from kmeansd.errors import UnavailableError
-from kmeansd.settings import Settings
+from kmeansd.runtime.settings import Settings
+from kmeansd.schema.errors import UnavailableError
 from kmeansd.storage.disk import make_data_dir
 
 

@@ -5,7 +5,7 @@ import signal
 import threading
 
 from kmeansd.cli.flags import add_settings, load_settings
-from kmeansd.logs import log
+from kmeansd.runtime.logs import log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

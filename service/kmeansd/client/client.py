@@ -11,14 +11,14 @@ from typing import Any, NamedTuple, Self
 
 import httpx
 
-from kmeansd.archive import to_json, unpack
 from kmeansd.client.connection import Connection
 from kmeansd.client.payload import encode
-from kmeansd.errors import BadOptionError, CancelledError, NotFoundError, quoted
-from kmeansd.ids import kind_of
-from kmeansd.options import Options, Output
-from kmeansd.records import Dataset, Job, ModelDetail, ModelSummary, Page, Record, RecordT
-from kmeansd.result import Prediction, Result
+from kmeansd.runtime.archive import to_json, unpack
+from kmeansd.schema.errors import BadOptionError, CancelledError, NotFoundError, quoted
+from kmeansd.schema.ids import kind_of
+from kmeansd.schema.options import Options, Output
+from kmeansd.schema.records import Dataset, Job, ModelDetail, ModelSummary, Page, Record, RecordT
+from kmeansd.schema.result import Prediction, Result
 
 _QUIET_POLL_SECONDS, _PROGRESS_POLL_SECONDS = 30, 0.5
 

@@ -9,8 +9,8 @@ import httpx
 from pydantic import ValidationError
 
 from kmeansd.client.payload import Payload
-from kmeansd.errors import KmeansdError, UnavailableError
-from kmeansd.records import Problem
+from kmeansd.schema.errors import KmeansdError, UnavailableError
+from kmeansd.schema.records import Problem
 
 _CONNECT_SECONDS = 10
 _FIRST_PAUSE_SECONDS = 0.25

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from kmeansd.archive import to_json
-from kmeansd.ids import kind_of
-from kmeansd.inputs.formats.npy import npy_header
 from kmeansd.inputs.objects import read_object
+from kmeansd.inputs.readers.npy import npy_header
 from kmeansd.inputs.source import Matrix, Table
-from kmeansd.options import Options
-from kmeansd.records import Dataset
+from kmeansd.runtime.archive import to_json
+from kmeansd.schema.ids import kind_of
+from kmeansd.schema.options import Options
+from kmeansd.schema.records import Dataset
 
 Payload = Callable[[], dict[str, Any]]  # httpx's arguments, made anew for each try
 

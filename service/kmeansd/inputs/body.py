@@ -11,9 +11,9 @@ from typing import IO, Any
 
 from isal import igzip, isal_zlib
 
-from kmeansd.errors import BadInputError, TooLargeError
-from kmeansd.limits import Limits
-from kmeansd_kernels.watch import Watch
+from kmeansd.schema.errors import BadInputError, TooLargeError
+from kmeansd.schema.limits import Limits
+from kmeansd_kernels.control import Control
 
 Buffer = bytes | bytearray | mmap.mmap
 
@@ -55,32 +55,32 @@ class _SliceReader(io.RawIOBase):
         return count
 
 
-def inflate_into(file: IO[bytes], body: Buffer, limits: Limits, watch: Watch, spooled: int = 0) -> None:
+def inflate_into(file: IO[bytes], body: Buffer, limits: Limits, control: Control, spooled: int = 0) -> None:
     """The file holds up to `spooled` bytes in memory."""
-    for content in _inflated(body, limits, watch):
+    for content in _inflated(body, limits, control):
         limits.memory.add(scratch=min(file.tell(), spooled) + 3 * len(content))
         if file.tell() <= _SUSPICIOUS_RATIO * len(body) < file.tell() + len(content):
-            deque(_inflated(body, limits, watch), 0)  # measuring a bomb is far quicker than writing it out
+            deque(_inflated(body, limits, control), 0)  # measuring a bomb is far quicker than writing it out
         file.write(content)
     file.flush()
 
 
-def _inflated(body: Buffer, limits: Limits, watch: Watch) -> Iterator[bytes]:
+def _inflated(body: Buffer, limits: Limits, control: Control) -> Iterator[bytes]:
     size = 0
     try:
         with igzip.IGzipFile(fileobj=_SliceReader(body)) as stream:  # type: ignore[no-untyped-call]
             while content := stream.read(_STEP):
-                watch.check()
+                control.check()
                 check_expanded(size := size + len(content), limits)
                 yield content
     except (EOFError, BadGzipFile, isal_zlib.error):  # type: ignore[misc]
         raise BadInputError(f"The gzip data is truncated or damaged. {CURL_HINT}") from None
 
 
-def inflate(body: Buffer, limits: Limits, watch: Watch) -> Buffer:
+def inflate(body: Buffer, limits: Limits, control: Control) -> Buffer:
     """What is large goes to a temporary file, so that a bomb takes no memory before it is refused."""
     with tempfile.SpooledTemporaryFile(_INFLATED_IN_MEMORY) as file:
-        inflate_into(file, body, limits, watch, spooled=_INFLATED_IN_MEMORY)
+        inflate_into(file, body, limits, control, spooled=_INFLATED_IN_MEMORY)
         if file.tell() > _INFLATED_IN_MEMORY:
             return MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)
         limits.memory.add(kept=file.tell())

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from kmeansd.errors import BadInputError
-from kmeansd.inputs.formats.json_matrix import read_numbers
 from kmeansd.inputs.read import read_request
+from kmeansd.inputs.readers.json_matrix import read_numbers
 from kmeansd.inputs.source import Matrix, Source, Table
-from kmeansd.limits import DEFAULT_LIMITS, Limits
-from kmeansd.options import READING_OPTIONS, Options
-from kmeansd_kernels.watch import Watch
+from kmeansd.schema.errors import BadInputError
+from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
+from kmeansd.schema.options import READING_OPTIONS, Options
+from kmeansd_kernels.control import Control
 
 
 def read_object(data: Any, options: Options) -> Source:
@@ -44,13 +44,13 @@ def _table(data: Any) -> Table | None:
     if hasattr(data, "collect_schema") and hasattr(data, "collect"):  # a lazy frame
         data = data.collect()
     if hasattr(data, "__arrow_c_stream__") and (hasattr(data, "columns") or hasattr(data, "schema")):
-        from kmeansd.inputs.formats.columnar import read_frame
+        from kmeansd.inputs.readers.columnar import read_frame
 
         return read_frame(data, DEFAULT_LIMITS)
     if isinstance(data, np.ndarray):
         data = {name: data[name] for name in data.dtype.names or ()}
     if isinstance(data, dict) or (isinstance(data, list | tuple) and data and isinstance(data[0], dict)):
-        from kmeansd.inputs.formats.records import from_object, from_records
+        from kmeansd.inputs.readers.records import from_object, from_records
 
         return from_object(data, DEFAULT_LIMITS) if isinstance(data, dict) else from_records(data, DEFAULT_LIMITS)
     return None
@@ -73,7 +73,7 @@ def _matrix(data: Any) -> Matrix:
         text = json.dumps(data, default=_as_json).encode()  # orjson takes no integer beyond 64 bits
     except (ValueError, TypeError, OverflowError, RecursionError):
         raise BadInputError("The data must be rows of real numbers, each within the range of a 64-bit float.") from None
-    return Matrix.of(read_numbers(text, 0, "data", DEFAULT_LIMITS, Watch())[0])
+    return Matrix.of(read_numbers(text, 0, "data", DEFAULT_LIMITS, Control())[0])
 
 
 def _as_json(value: Any) -> Any:

@@ -10,15 +10,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kmeansd.errors import BadInputError, UnsupportedFormatError, kernel_errors_translated
 from kmeansd.inputs.body import GZIP_MAGIC, SUPPORTED, Buffer, MappedFile, inflate, map_file
-from kmeansd.inputs.formats.json_body import JsonReader
-from kmeansd.inputs.formats.npy import read_npy
-from kmeansd.inputs.formats.text import text_memory, with_gaps
+from kmeansd.inputs.readers.json_body import JsonReader
+from kmeansd.inputs.readers.npy import read_npy
+from kmeansd.inputs.readers.text import text_memory, with_gaps
 from kmeansd.inputs.source import Source, Table
-from kmeansd.limits import DEFAULT_LIMITS, Limits
-from kmeansd.options import Options
-from kmeansd_kernels.watch import Watch
+from kmeansd.schema.errors import BadInputError, UnsupportedFormatError, kernel_errors_translated
+from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
+from kmeansd.schema.options import Options
+from kmeansd_kernels.control import Control
 
 _SIGNATURES = {
     # A header such as "[kg],[cm]" is no JSON, nor is a binary count whose first byte is a bracket.
@@ -57,7 +57,7 @@ _SIGNATURES = {
 _SIGNATURE = re.compile(b"|".join(b"(%s)" % rule for rule in _SIGNATURES.values()), re.S)
 _KINDS = list(_SIGNATURES)
 _SAMPLE_BYTES = 2**18
-_UNWATCHED = Watch()
+_NO_CONTROL = Control()
 
 
 class Request(NamedTuple):
@@ -66,27 +66,27 @@ class Request(NamedTuple):
 
 
 def read_request(
-    body: Buffer | Path, fields: Mapping[str, Any], limits: Limits = DEFAULT_LIMITS, watch: Watch | None = None
+    body: Buffer | Path, fields: Mapping[str, Any], limits: Limits = DEFAULT_LIMITS, control: Control | None = None
 ) -> Request:
     """`fields` are the options that came beside the body; those in a JSON object override them."""
-    watch = watch or _UNWATCHED
+    control = control or _NO_CONTROL
     if isinstance(body, Path):
         body = map_file(body)
     with kernel_errors_translated():
         if body[:2] == GZIP_MAGIC:
-            body = inflate(body, limits, watch)
+            body = inflate(body, limits, control)
         kind, start = format_of(body)
         if isinstance(body, MappedFile) and kind in ("json", "image", "xlsx"):
             limits.memory.add(kept=len(body))  # their readers go through all its pages, and give none back
         if kind == "json":
-            source, inside = JsonReader(body, limits, watch).read(start)
+            source, inside = JsonReader(body, limits, control).read(start)
             dataset = inside.pop("dataset", None)
             if (source is None) != isinstance(dataset, str) or (source and dataset is not None):
                 raise BadInputError("A JSON object needs either 'data', or a stored dataset's id in 'dataset'.")
             options = Options.parse({**fields, **inside})
         else:
             options = Options.parse(fields)
-            source = _read_file(kind, body, options, limits, watch)
+            source = _read_file(kind, body, options, limits, control)
     if isinstance(source, Table) and options.decimal:
         source = replace(source, decimal=options.decimal)
     return Request(source or dataset, options)
@@ -118,35 +118,35 @@ def _vector_format(body: Buffer) -> str | None:
     return next((name for itemsize, name in sizes.items() if len(body) == 8 + first * second * itemsize), None)
 
 
-def _read_file(kind: str, body: Buffer, options: Options, limits: Limits, watch: Watch) -> Source:
+def _read_file(kind: str, body: Buffer, options: Options, limits: Limits, control: Control) -> Source:
     if kind == "text" and not options.encoding:
         kind = _vector_format(body) or kind
     match kind:
         case "npy":
             return read_npy(body, limits)
         case "text":
-            from kmeansd.inputs.formats.delimited import read_delimited, unwrapped
+            from kmeansd.inputs.readers.delimited import read_delimited, unwrapped
 
             if len(body) > _SAMPLE_BYTES:
                 limits.memory.expect(least_memory_to_read(bytes(body[:_SAMPLE_BYTES]), len(body)))
-            return unwrapped(read_delimited(body, options, limits, watch), options, limits, watch)
+            return unwrapped(read_delimited(body, options, limits, control), options, limits, control)
         case "xlsx":
-            from kmeansd.inputs.formats.delimited import unwrapped
-            from kmeansd.inputs.formats.workbook import read_workbook
+            from kmeansd.inputs.readers.delimited import unwrapped
+            from kmeansd.inputs.readers.workbook import read_workbook
 
-            return unwrapped(read_workbook(body, options, limits, watch), options, limits, watch)
+            return unwrapped(read_workbook(body, options, limits, control), options, limits, control)
         case "parquet":
-            from kmeansd.inputs.formats.parquet import read_parquet
+            from kmeansd.inputs.readers.parquet import read_parquet
 
-            return read_parquet(body, limits, watch)
+            return read_parquet(body, limits, control)
         case "arrow":
-            from kmeansd.inputs.formats.columnar import read_arrow
+            from kmeansd.inputs.readers.columnar import read_arrow
 
-            return read_arrow(body, limits, watch)
+            return read_arrow(body, limits, control)
         case "image":
-            from kmeansd.inputs.formats.picture import read_picture
+            from kmeansd.inputs.readers.picture import read_picture
 
-            return read_picture(body, limits, watch)
+            return read_picture(body, limits, control)
         case "gzip":
             raise UnsupportedFormatError("The data is gzipped twice.")
     raise UnsupportedFormatError(f"The data is {kind}, which is not supported. Send {SUPPORTED}.")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeansd.errors import BadInputError
+from kmeansd.schema.errors import BadInputError
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
 
 if TYPE_CHECKING:

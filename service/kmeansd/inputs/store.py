@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import orjson
 
-from kmeansd.archive import check_version
-from kmeansd.errors import kernel_errors_translated
 from kmeansd.inputs.body import GZIP_MAGIC, inflate_into, map_file
-from kmeansd.inputs.formats.npy import npy_header, read_npy
 from kmeansd.inputs.read import Request, format_of, read_request
+from kmeansd.inputs.readers.npy import npy_header, read_npy
 from kmeansd.inputs.source import Matrix, Picture, Source, Table
-from kmeansd.limits import DEFAULT_LIMITS, Limits
+from kmeansd.runtime.archive import check_version
+from kmeansd.schema.errors import kernel_errors_translated
+from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
 from kmeansd_kernels.arrays import Floats, Numbers
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.control import Control
 
 _VERSION = 1
 _BLOCK_BYTES = 2**24
@@ -32,35 +32,35 @@ def store_file(
     fields: dict[str, Any],
     limits: Limits = DEFAULT_LIMITS,
     reserve: Callable[[int], None] = lambda _: None,
-    watch: Watch | None = None,
+    control: Control | None = None,
 ) -> Request:
     """Read an upload and save its source, if it has one. An NPY file in row order is moved into the folder unread.
 
     `reserve` is told how much memory the reading will take, and may refuse.
     """
-    limits, watch = limits.claiming(reserve), watch or Watch()
+    limits, control = limits.claiming(reserve), control or Control()
     if map_file(upload)[:2] == GZIP_MAGIC:
         inflated = folder / "inflated"
         with inflated.open("wb") as file, kernel_errors_translated():
-            inflate_into(file, map_file(upload), limits, watch)
+            inflate_into(file, map_file(upload), limits, control)
         inflated.replace(upload)
     body = map_file(upload)
-    request = read_request(body, fields, limits, watch)
+    request = read_request(body, fields, limits, control)
     if format_of(body)[0] == "npy" and isinstance(request.source, Matrix) and _lies_in_rows(request.source.values):
         upload.rename(folder / _VALUES)
         _write_manifest(folder, kind="matrix")
     elif not isinstance(request.source, str):
         with kernel_errors_translated():
-            save_source(request.source, folder, limits, watch)
+            save_source(request.source, folder, limits, control)
     return request
 
 
-def save_source(source: Source, folder: Path, limits: Limits = DEFAULT_LIMITS, watch: Watch | None = None) -> None:
+def save_source(source: Source, folder: Path, limits: Limits = DEFAULT_LIMITS, control: Control | None = None) -> None:
     """Into a folder that exists. Syncing it to the disk is the caller's job."""
-    watch = watch or Watch()
+    control = control or Control()
     if isinstance(source, Matrix):
         limits.memory.add(scratch=min(source.values.nbytes, _BLOCK_BYTES))
-        _save_by_rows(source.values, folder / _VALUES, watch)
+        _save_by_rows(source.values, folder / _VALUES, control)
         _write_manifest(folder, kind="matrix")
     elif isinstance(source, Picture):
         for name in _PICTURE_ARRAYS:
@@ -68,7 +68,7 @@ def save_source(source: Source, folder: Path, limits: Limits = DEFAULT_LIMITS, w
                 np.save(folder / f"{name}.npy", array)
         _write_manifest(folder, kind="image")
     else:
-        _save_cells(source, folder / _CELLS, limits, watch)
+        _save_cells(source, folder / _CELLS, limits, control)
         details = {name: getattr(source, name) for name in ("headings", "delimiter", "decimal", "warnings")}
         _write_manifest(folder, kind="table", **details, **({"has_bom": True} if source.has_bom else {}))
 
@@ -98,17 +98,17 @@ def _lies_in_rows(values: Numbers) -> bool:
     return values.flags.c_contiguous and not values.flags.writeable
 
 
-def _save_by_rows(values: Numbers, path: Path, watch: Watch) -> None:
+def _save_by_rows(values: Numbers, path: Path, control: Control) -> None:
     """A matrix in column order, as pandas gives, would be copied whole by every fit."""
     step = max(1, _BLOCK_BYTES // values[0].nbytes)
     with path.open("wb") as file:
         file.write(npy_header(values.dtype, values.shape))
         for start in range(0, len(values), step):
-            watch.check()
+            control.check()
             file.write(np.ascontiguousarray(values[start : start + step]).data)
 
 
-def _save_cells(table: Table, path: Path, limits: Limits, watch: Watch) -> None:
+def _save_cells(table: Table, path: Path, limits: Limits, control: Control) -> None:
     import pyarrow as pa
 
     from kmeansd.inputs.columns.vectors import is_vector
@@ -122,7 +122,7 @@ def _save_cells(table: Table, path: Path, limits: Limits, watch: Watch) -> None:
     options = pa.ipc.IpcWriteOptions(allow_64bit=True)
     with path.open("wb") as file, pa.ipc.new_file(file, cells.schema, options=options) as writer:
         for batch in cells.to_batches():
-            watch.check()
+            control.check()
             writer.write_batch(batch)
 
 

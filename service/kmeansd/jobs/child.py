@@ -8,8 +8,8 @@ from contextlib import suppress
 from multiprocessing import Pipe
 
 from kmeansd.jobs.messages import Cancel, DeviceReport, Done, Task
-from kmeansd.records import Problem, Progress
-from kmeansd.settings import Settings
+from kmeansd.runtime.settings import Settings
+from kmeansd.schema.records import Problem, Progress
 
 _CANCEL_GRACE_SECONDS = 0.5
 

@@ -4,10 +4,10 @@ import threading
 from collections.abc import Callable
 from contextlib import closing
 
-from kmeansd.errors import explain
 from kmeansd.jobs.supervisor import Supervisor
-from kmeansd.logs import log, log_failure
-from kmeansd.settings import Settings
+from kmeansd.runtime.logs import log, log_failure
+from kmeansd.runtime.settings import Settings
+from kmeansd.schema.errors import explain
 from kmeansd.storage.store import Store
 
 _POLL_SECONDS = 0.25  # how soon a job from another process is seen

@@ -7,17 +7,17 @@ from zipfile import ZipFile
 
 import numpy as np
 
-from kmeansd.archive import check_version, pack_into, unpack
-from kmeansd.errors import kernel_errors_translated
-from kmeansd.inputs.prepare import prepare
+from kmeansd.inputs.preprocess.prepare import prepare
 from kmeansd.inputs.source import Picture, Source
 from kmeansd.model import Model
-from kmeansd.options import Options
-from kmeansd.outcome import Outcome
-from kmeansd.result import Result
-from kmeansd.watched import watched, watched_file
-from kmeansd_kernels.fit import Snapshot
-from kmeansd_kernels.watch import Watch
+from kmeansd.outputs.outcome import Outcome
+from kmeansd.runtime.archive import check_version, pack_into, unpack
+from kmeansd.runtime.cancellation import cancellable, cancellable_file
+from kmeansd.schema.errors import kernel_errors_translated
+from kmeansd.schema.options import Options
+from kmeansd.schema.result import Result
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.result import Snapshot
 
 _VERSION = 2
 _DRAWN, _HISTORY, _PATH = "drawn_", "history_", "drawn_path_"
@@ -37,7 +37,7 @@ def save_outcome(outcome: Outcome[Result], path: Path) -> None:
     if outcome.path:
         stored |= _path_arrays(outcome.path, _PATH if outcome.result.start is None else _HISTORY)
     with path.open("wb") as file:
-        pack_into(file, stored, outcome.watch)
+        pack_into(file, stored, outcome.control)
 
 
 def memory_to_load(path: Path, with_drawn: bool) -> int:
@@ -53,28 +53,28 @@ def memory_to_load(path: Path, with_drawn: bool) -> int:
     return needed + _COPIES_OF_ARRAYS * (arrays + sizes.get(f"{_HISTORY}centroids", 0))  # NPZ holds that text twice
 
 
-def load_result(path: Path, watch: Watch | None = None) -> Result:
+def load_result(path: Path, control: Control | None = None) -> Result:
     """Enough for `json` and `npz`, even after the input is deleted."""
-    return _load(path, watch or Watch(), _DRAWN)[0]
+    return _load(path, control or Control(), _DRAWN)[0]
 
 
 def load_outcome(
-    path: Path, model: Model, source: Source, options: Options, watch: Watch | None = None
+    path: Path, model: Model, source: Source, options: Options, control: Control | None = None
 ) -> Outcome[Result]:
-    watch = watch or Watch()
-    result, stored, snapshots = _load(path, watch)
-    prepared = prepare(source, options, model.recipe, watch=watch)
+    control = control or Control()
+    result, stored, snapshots = _load(path, control)
+    prepared = prepare(source, options, model.preprocessor, control=control)
     labels = stored.get("drawn_labels", result.labels)
-    return Outcome(result, prepared, model, labels, stored["drawn_distances"], watch, snapshots)
+    return Outcome(result, prepared, model, labels, stored["drawn_distances"], control, snapshots)
 
 
-def _load(path: Path, watch: Watch, *skipped: str) -> tuple[Result, dict[str, Any], list[Snapshot]]:
+def _load(path: Path, control: Control, *skipped: str) -> tuple[Result, dict[str, Any], list[Snapshot]]:
     with path.open("rb") as file, kernel_errors_translated():
-        stored = unpack(watched_file(file, watch), skipped)
+        stored = unpack(cancellable_file(file, control), skipped)
         check_version(stored, _VERSION, "result")
-        result, snapshots = Result.from_dict(stored), list(watched(_path_in(stored), watch))
+        result, snapshots = Result.from_dict(stored), list(cancellable(_path_in(stored), control))
         if f"{_HISTORY}errors" in stored:
-            result.set_history(watched(snapshots, watch))
+            result.set_history(cancellable(snapshots, control))
     return result, stored, snapshots
 
 

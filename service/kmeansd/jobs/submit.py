@@ -5,10 +5,10 @@ import hashlib
 from pathlib import Path
 
 from kmeansd import pipeline
-from kmeansd.errors import BadInputError
 from kmeansd.inputs.read import Request
-from kmeansd.memory import Claim, MemoryBudget
-from kmeansd.records import Job
+from kmeansd.runtime.memory import Claim, MemoryBudget
+from kmeansd.schema.errors import BadInputError
+from kmeansd.schema.records import Job
 from kmeansd.storage.files import write_options
 from kmeansd.storage.folders import make_durable
 from kmeansd.storage.store import Store

@@ -5,12 +5,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from kmeansd.errors import UnavailableError
 from kmeansd.jobs.child import Child, DiedError
 from kmeansd.jobs.messages import Done, Task
-from kmeansd.logs import log
-from kmeansd.records import Problem, Progress
-from kmeansd.settings import Settings
+from kmeansd.runtime.logs import log
+from kmeansd.runtime.settings import Settings
+from kmeansd.schema.errors import UnavailableError
+from kmeansd.schema.records import Problem, Progress
 from kmeansd.storage.queue import Attempt
 from kmeansd.storage.store import Store
 

@@ -10,13 +10,13 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
-from kmeansd import logs
-from kmeansd.errors import explain
 from kmeansd.jobs.messages import DeviceReport, Done, Task
-from kmeansd.process import keep_lean
-from kmeansd.records import Problem, Progress
-from kmeansd.settings import Settings
-from kmeansd_kernels import watch as watching
+from kmeansd.runtime import logs
+from kmeansd.runtime.process import keep_lean
+from kmeansd.runtime.settings import Settings
+from kmeansd.schema.errors import explain
+from kmeansd.schema.records import Problem, Progress
+from kmeansd_kernels import control as controlling
 
 _REPORT_SECONDS = 0.1
 _IDLE_SECONDS = 5.0  # between looks at the device
@@ -26,14 +26,14 @@ class Worker:
     def __init__(self, supervisor: Connection) -> None:
         self._supervisor = supervisor
         self._settings: Settings = supervisor.recv()
-        self._tasks: SimpleQueue[tuple[Task, watching.Watch]] = SimpleQueue()
+        self._tasks: SimpleQueue[tuple[Task, controlling.Control]] = SimpleQueue()
         self._next_report = 0.0
         self._device: DeviceReport | None = None
 
     def run(self) -> None:
         logs.configure(self._settings.log_level)
         threading.Thread(target=self._listen, daemon=True).start()
-        from kmeansd.startup import warm_up  # loads Numba, which is slow: the listener goes first
+        from kmeansd.runtime.startup import warm_up  # loads Numba, which is slow: the listener goes first
 
         warm_up(self._settings, announce=lambda _: None)
         while True:
@@ -53,27 +53,27 @@ class Worker:
             self._supervisor.send(report)
 
     def _listen(self) -> None:
-        watch = watching.Watch()
+        control = controlling.Control()
         with suppress(EOFError, OSError):
             while True:
                 if isinstance(message := self._supervisor.recv(), Task):
-                    watch = watching.Watch(on_progress=self._report)
-                    self._tasks.put((message, watch))
+                    control = controlling.Control(on_progress=self._report)
+                    self._tasks.put((message, control))
                 else:
-                    watch.cancel()
+                    control.cancel()
         os._exit(0)
 
-    def _report(self, progress: watching.Progress) -> None:
+    def _report(self, progress: controlling.Progress) -> None:
         if time.monotonic() >= self._next_report:
             self._next_report = time.monotonic() + _REPORT_SECONDS
             self._supervisor.send(Progress(**progress._asdict()))
 
-    def _answer(self, task: Task, watch: watching.Watch) -> Done | Problem:
+    def _answer(self, task: Task, control: controlling.Control) -> Done | Problem:
         from kmeansd.jobs.task import run_task
 
         self._next_report = 0.0
         try:
-            return run_task(task, self._settings, watch)
+            return run_task(task, self._settings, control)
         except Exception as error:
             if not explain(error):
                 logs.log_failure("A job met a fault", error, job=task.job.name)

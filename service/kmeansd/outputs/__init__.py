@@ -4,13 +4,13 @@ import io
 from importlib import import_module
 from typing import IO, NamedTuple
 
-from kmeansd.archive import pack, to_json
-from kmeansd.errors import kernel_errors_translated
-from kmeansd.options import Output
-from kmeansd.outcome import AnyOutcome
-from kmeansd.result import Prediction, Result
-from kmeansd.watched import watched_file
-from kmeansd_kernels.watch import Watch
+from kmeansd.outputs.outcome import AnyOutcome
+from kmeansd.runtime.archive import pack, to_json
+from kmeansd.runtime.cancellation import cancellable_file
+from kmeansd.schema.errors import kernel_errors_translated
+from kmeansd.schema.options import Output
+from kmeansd.schema.result import Prediction, Result
+from kmeansd_kernels.control import Control
 
 
 class Format(NamedTuple):
@@ -32,7 +32,7 @@ FORMATS: dict[Output, Format] = {
 
 def write(outcome: AnyOutcome, output: Output) -> bytes:
     if FORMATS[output].module is None:
-        return write_result(outcome.result, output, outcome.watch)
+        return write_result(outcome.result, output, outcome.control)
     file = io.BytesIO()
     write_to(file, outcome, output)
     return file.getvalue()
@@ -42,11 +42,11 @@ def write_to(file: IO[bytes], outcome: AnyOutcome, output: Output) -> None:
     """Labelled rows go out a batch at a time, so a large table is never in memory twice."""
     if module := FORMATS[output].module:
         with kernel_errors_translated():
-            import_module(f"{__name__}.{module}").write(outcome, watched_file(file, outcome.watch))
+            import_module(f"{__name__}.{module}").write(outcome, cancellable_file(file, outcome.control))
     else:
-        file.write(write_result(outcome.result, output, outcome.watch))
+        file.write(write_result(outcome.result, output, outcome.control))
 
 
-def write_result(result: Result | Prediction, output: Output, watch: Watch | None = None) -> bytes:
+def write_result(result: Result | Prediction, output: Output, control: Control | None = None) -> bytes:
     """As `json` or `npz`, the outputs that need no input rows."""
-    return (pack if output == "npz" else to_json)(result.to_dict(), watch)
+    return (pack if output == "npz" else to_json)(result.to_dict(), control)

@@ -8,10 +8,10 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from kmeansd.inputs.source import Picture, Source, Table
-from kmeansd.options import Output
-from kmeansd.outputs.projection import MOST_FRAMES, PLOTTED_ROWS, PROJECTED_ROWS, STEPPED_ROWS, sample_size
+from kmeansd.outputs.projection import MAX_FRAMES, PLOTTED_ROWS, PROJECTED_ROWS, STEPPED_ROWS, sample_size
+from kmeansd.schema.options import Output
 from kmeansd_kernels import engine
-from kmeansd_kernels.plan import Metric
+from kmeansd_kernels.metric import MetricName
 
 _FLOAT_TEXT = 28  # 25 letters at most, in a buffer that grows by an eighth
 _SEGMENT_BYTES = 6_000  # a cluster's profile, as objects and as text
@@ -28,7 +28,7 @@ class Shape(NamedTuple):
     rows: int  # as they are clustered: for a picture, its distinct colours
     width: int
     k: int
-    metric: Metric
+    metric: MetricName
     waypoints: int = 0
 
 
@@ -40,7 +40,7 @@ def memory_to_answer(shape: Shape, include: Collection[str], output: Output) -> 
     if "profile" in include:
         needed += _profiling(shape)
     if "projection" in include:
-        frames = min(shape.waypoints, MOST_FRAMES) * ("history" in include)
+        frames = min(shape.waypoints, MAX_FRAMES) * ("history" in include)
         needed += _projecting(shape, PROJECTED_ROWS)
         needed += (frames + 3) * (24 * min(shape.source.rows, 2 * PROJECTED_ROWS) + 4 * _FLOAT_TEXT * shape.k)
     return needed
@@ -88,7 +88,7 @@ def _plot(shape: Shape, _: Collection[str]) -> int:
 
 
 def _steps(shape: Shape, _: Collection[str]) -> int:
-    return _FIGURE_BYTES + min(shape.waypoints, MOST_FRAMES) * _FRAME_BYTES + _projecting(shape, STEPPED_ROWS)
+    return _FIGURE_BYTES + min(shape.waypoints, MAX_FRAMES) * _FRAME_BYTES + _projecting(shape, STEPPED_ROWS)
 
 
 def _image(shape: Shape, _: Collection[str]) -> int:
@@ -104,7 +104,7 @@ def _projecting(shape: Shape, most_rows: int) -> int:
     rows = min(2 * sample_size(most_rows, shape.width), 2 * shape.source.rows)
     sample = rows * (32 * shape.width + 200) + engine.memory_to_predict(rows, shape.width, shape.k, shape.metric)
     drawing_rows = 32 * shape.rows if isinstance(shape.source, Picture) else min(48 * shape.rows, 2**24)
-    return sample + drawing_rows + shape.k * (32 * shape.width + 64 * min(shape.waypoints, MOST_FRAMES) + 200)
+    return sample + drawing_rows + shape.k * (32 * shape.width + 64 * min(shape.waypoints, MAX_FRAMES) + 200)
 
 
 _WRITING = {

@@ -14,10 +14,10 @@ from kmeansd.inputs.columns.cells import bytes_of, is_numeric, plain
 from kmeansd.inputs.columns.numbers import Notation, to_floats
 from kmeansd.inputs.columns.parallel import map_over
 from kmeansd.inputs.source import Source, Table
-from kmeansd.outcome import AnyOutcome
 from kmeansd.outputs.labelled import added_names, labelled_batches
-from kmeansd.watched import watched
-from kmeansd_kernels.watch import Watch
+from kmeansd.outputs.outcome import AnyOutcome
+from kmeansd.runtime.cancellation import cancellable
+from kmeansd_kernels.control import Control
 
 _KEPT_DELIMITERS = (";", "\t", "|")
 _BATCHES_AT_ONCE = 16
@@ -28,13 +28,13 @@ _MAY_START_FORMULA = np.isin(np.arange(256), list(b"-+=@\t\r\n "))
 def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
     source = outcome.prepared.source
     delimiter = source.delimiter if isinstance(source, Table) and source.delimiter in _KEPT_DELIMITERS else ","
-    decimal = "," if any(each.decimal == "," for each in outcome.prepared.recipe.ingredients) else "."
+    decimal = "," if any(each.decimal == "," for each in outcome.prepared.preprocessor.ingredients) else "."
     headings = _as_text(pa.array(_headings(source) + added_names(source)), delimiter, decimal)
     if isinstance(source, Table) and source.has_bom:
         file.write(BOM_UTF8)  # without it, Excel reads the file in a legacy code page
     file.write(f"{delimiter.join(headings.to_pylist())}\n".encode())
     batches = labelled_batches(outcome)
-    lines_of = partial(_lines, delimiter=delimiter, decimal=decimal, watch=outcome.watch)
+    lines_of = partial(_lines, delimiter=delimiter, decimal=decimal, control=outcome.control)
     while some := list(islice(batches, _BATCHES_AT_ONCE)):
         file.writelines(map_over(lines_of, some, sum(map(len, some)), some[0].num_columns))
 
@@ -43,8 +43,8 @@ def _headings(source: Source) -> list[str]:
     return source.headings if isinstance(source, Table) and source.headings else source.names
 
 
-def _lines(batch: pa.RecordBatch, delimiter: str, decimal: str, watch: Watch) -> memoryview:
-    *columns, distances = (_as_text(column, delimiter, decimal) for column in watched(batch.columns, watch))
+def _lines(batch: pa.RecordBatch, delimiter: str, decimal: str, control: Control) -> memoryview:
+    *columns, distances = (_as_text(column, delimiter, decimal) for column in cancellable(batch.columns, control))
     if decimal == "," and delimiter != ",":
         distances = pc.replace_substring(distances, ".", ",")
     ends = pc.binary_join_element_wise(distances, "", "\n")

@@ -20,15 +20,15 @@ from PIL import Image
 
 from kmeansd.outputs.dots import Dots
 from kmeansd.outputs.wording import rounded
-from kmeansd.result import Projection
+from kmeansd.schema.result import Projection
 from kmeansd_kernels.arrays import Floats, Numbers
 
 INK, MUTED, RULE = "#1d2430", "#5d6878", "#e3e7ee"
 _DPI = 100
-_MOST_NUMBERED = 30
+_MAX_NUMBERED = 30
 _WIDE_SCRIPT_FONTS = ("Noto Sans CJK JP", "PingFang SC", "Hiragino Sans", "Microsoft YaHei", "Arial Unicode MS")
-_MOST_CENTERS = 10_000
-_MOST_INK, _INK_FOR_A_CORNER = 400_000, 10  # in pixels of path: enough to blacken the plane, and about 0.1 s to paint
+_MAX_CENTERS = 10_000
+_MAX_INK, _INK_FOR_A_CORNER = 400_000, 10  # in pixels of path: enough to blacken the plane, and about 0.1 s to paint
 
 rcParams["text.hinting"] = "no_hinting"  # hinting is a third of the time for text
 
@@ -113,10 +113,10 @@ def draw_rows(axes: Axes, view: Projection, labels: Numbers) -> Artist:
 
 def count_paths(axes: Axes, trail: list[Floats]) -> int:
     """How many of the first centres have their paths drawn."""
-    paths = _paths(trail, _MOST_CENTERS)
+    paths = _paths(trail, _MAX_CENTERS)
     pixels = axes.transData.transform(paths.reshape(-1, 2)).reshape(paths.shape)
     ink = (np.abs(np.diff(pixels, axis=1)).sum(axis=2) + _INK_FOR_A_CORNER).sum(axis=1) + 4 * _INK_FOR_A_CORNER
-    return max(int(np.searchsorted(ink.cumsum(), _MOST_INK)), 1)
+    return max(int(np.searchsorted(ink.cumsum(), _MAX_INK)), 1)
 
 
 def _paths(trail: list[Floats], count: int) -> Floats:
@@ -127,16 +127,16 @@ def _paths(trail: list[Floats], count: int) -> Floats:
 
 def draw_paths(axes: Axes, trail: list[Floats], count: int) -> list[Artist]:
     paths = _paths(trail, count)
-    weight = 1 if len(trail[-1]) <= _MOST_NUMBERED else 0.5
+    weight = 1 if len(trail[-1]) <= _MAX_NUMBERED else 0.5
     lines = LineCollection(list(paths), colors=INK, linewidths=1.1 * weight, alpha=0.7, zorder=2)
     starts = _scatter(axes, paths[:, 0], s=26 * weight**2, c="white", edgecolors=INK, linewidths=weight, zorder=3)
     return [axes.add_collection(lines, autolim=False), starts]
 
 
 def draw_centers(axes: Axes, view: Projection, centers: Floats) -> list[Artist]:
-    if len(centers) > _MOST_NUMBERED:
-        size = np.interp(len(centers), [_MOST_NUMBERED, 1000], [36, 8])
-        return [_scatter(axes, centers[:_MOST_CENTERS], s=size, c=INK, edgecolors="white", linewidths=0.7, zorder=5)]
+    if len(centers) > _MAX_NUMBERED:
+        size = np.interp(len(centers), [_MAX_NUMBERED, 1000], [36, 8])
+        return [_scatter(axes, centers[:_MAX_CENTERS], s=size, c=INK, edgecolors="white", linewidths=0.7, zorder=5)]
     rims = view["colors"][: len(centers)]
     discs = _scatter(axes, centers, s=250, c=INK, edgecolors=rims, linewidths=2, zorder=5)
     style: dict[str, Any] = {"ha": "center", "va": "center_baseline", "color": "white", "size": 8.5, "weight": "bold"}
@@ -146,7 +146,7 @@ def draw_centers(axes: Axes, view: Projection, centers: Floats) -> list[Artist]:
 def draw_true_centers(axes: Axes, view: Projection) -> list[Artist]:
     if (centers := view["true_centers"]) is None:
         return []
-    size = 1100 if len(centers) <= _MOST_NUMBERED else 180
+    size = 1100 if len(centers) <= _MAX_NUMBERED else 180
     return [_scatter(axes, centers, s=size, marker="+", c=INK, linewidths=1.2, zorder=4)]
 
 

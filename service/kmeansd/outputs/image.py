@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from kmeansd.inputs.source import Picture
-from kmeansd.outcome import AnyOutcome
+from kmeansd.outputs.outcome import AnyOutcome
 from kmeansd.outputs.palette import palette_of
 
-_MOST_ENTRIES = 256
+_MAX_ENTRIES = 256
 _COMPRESSION = 3
 
 
@@ -20,7 +20,7 @@ def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
     palette, entries = palette_of(outcome, picture), outcome.result.labels.reshape(picture.inverse.shape)
     if picture.alpha is not None:
         palette, entries = _with_alpha(palette, entries, picture.alpha)
-    if len(palette) <= _MOST_ENTRIES:
+    if len(palette) <= _MAX_ENTRIES:
         image = Image.fromarray(entries.astype(np.uint8))
         image.putpalette(palette.tobytes(), "RGB" if picture.alpha is None else "RGBA")
     else:

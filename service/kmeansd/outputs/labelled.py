@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 
 from kmeansd.inputs.columns.cells import is_numeric, is_text, plain
 from kmeansd.inputs.source import Matrix, Picture, Source, Table
-from kmeansd.outcome import AnyOutcome
+from kmeansd.outputs.outcome import AnyOutcome
 
 _BATCH_CELLS = 2**19
 _FLOAT_LETTERS = 25  # at most, with its delimiter
-_FEWEST_BATCH_ROWS = 1024  # each column of a batch costs a few calls
+_MIN_BATCH_ROWS = 1024  # each column of a batch costs a few calls
 
 
 def added_names(source: Source) -> list[str]:
@@ -26,7 +26,7 @@ def added_names(source: Source) -> list[str]:
 def rows_in_a_batch(source: Source) -> int:
     """A long text or a list counts as many cells."""
     cells = max(len(source.names) + 2, text_bytes(source) // source.rows // _FLOAT_LETTERS)
-    return max(_BATCH_CELLS // cells, min(_FEWEST_BATCH_ROWS, _FEWEST_BATCH_ROWS * 64 * len(source.names) // cells), 1)
+    return max(_BATCH_CELLS // cells, min(_MIN_BATCH_ROWS, _MIN_BATCH_ROWS * 64 * len(source.names) // cells), 1)
 
 
 def text_bytes(source: Source) -> int:
@@ -55,7 +55,7 @@ def labelled_batches(outcome: AnyOutcome) -> Iterator[pa.RecordBatch]:
     assert outcome.distances is not None
     names = source.names + added_names(source)
     for columns in _input_columns(source, rows_in_a_batch(source)):
-        outcome.watch.check()
+        outcome.control.check()
         span = slice(start, start := start + len(columns[0]))
         rows = source.inverse.ravel()[span] if isinstance(source, Picture) else span
         yield pa.record_batch([*columns, pa.array(outcome.labels[rows]), pa.array(outcome.distances[rows])], names)

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmeansd.inputs.source import Picture
-from kmeansd.outcome import AnyOutcome
-from kmeansd.watched import watched
+from kmeansd.outputs.outcome import AnyOutcome
+from kmeansd.runtime.cancellation import cancellable
 
 _FIRST = ("#3b7dd8", "#f08c2e", "#2fa66a", "#dc4b55", "#9467d0", "#22b3c4", "#e377c2", "#a1764f", "#b5b522", "#7d8896")
 _GOLDEN_TURN = 0.381966
@@ -25,7 +25,7 @@ def palette_of(outcome: AnyOutcome, picture: Picture) -> NDArray[np.uint8]:
 def hex_colors(outcome: AnyOutcome, count: int) -> list[str]:
     source = outcome.prepared.source
     own = ["#" + color.tobytes().hex() for color in palette_of(outcome, source)] if isinstance(source, Picture) else []
-    return own + [_distinct_color(cluster) for cluster in watched(range(len(own), count), outcome.watch)]
+    return own + [_distinct_color(cluster) for cluster in cancellable(range(len(own), count), outcome.control)]
 
 
 def _distinct_color(cluster: int) -> str:

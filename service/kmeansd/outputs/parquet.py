@@ -6,9 +6,9 @@ from typing import IO
 import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
-from kmeansd.errors import BadOptionError
-from kmeansd.outcome import AnyOutcome
 from kmeansd.outputs.labelled import labelled_batches
+from kmeansd.outputs.outcome import AnyOutcome
+from kmeansd.schema.errors import BadOptionError
 
 _ROW_GROUP_BYTES = 64 * 2**20
 

@@ -7,14 +7,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from kmeansd.errors import counted
-from kmeansd.outcome import AnyOutcome
 from kmeansd.outputs import drawing
 from kmeansd.outputs.drawing import INK, MUTED, write_at
+from kmeansd.outputs.outcome import AnyOutcome
 from kmeansd.outputs.profile import cluster_names
 from kmeansd.outputs.projection import PLOTTED_ROWS, Projector
 from kmeansd.outputs.wording import percent, rounded, row_noun
-from kmeansd.result import KScore, Projection, Result
+from kmeansd.schema.errors import counted
+from kmeansd.schema.result import KScore, Projection, Result
 
 _WIDTH, _HEIGHT = 1400, 860
 _PLANE = (104, 96, 960, 756)
@@ -40,7 +40,7 @@ def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
     _draw_legend(figure, entries, result.k, bottom=_SCORES_TOP - 50 if scores else _PLANE[3])
     if scores:
         _draw_scores(figure, scores, result.k)
-    outcome.watch.check()
+    outcome.control.check()
     figure.canvas.draw()
     drawing.picture_of(figure).save(file, "PNG", compress_level=3)
 
@@ -53,8 +53,8 @@ def _draw_titles(figure: Figure, outcome: AnyOutcome, view: Projection) -> None:
         facts[:0] = [f"algorithm {result.algorithm}", counted(result.iterations, "iteration")]
     if len(view["points"]) < rows:
         facts.append(f"a sample of {counted(len(view['points']), noun)} is shown")
-    if outcome.prepared.recipe.width > 2:
-        facts.append(f"{outcome.prepared.recipe.width:,} features projected onto two")
+    if outcome.prepared.preprocessor.width > 2:
+        facts.append(f"{outcome.prepared.preprocessor.width:,} features projected onto two")
     write_at(figure, _PLANE[0], 46, f"{counted(rows, noun)} in {counted(result.k, 'cluster')}", 18, weight="bold")
     write_at(figure, _PLANE[0], 74, "  ·  ".join(facts), 10.5, MUTED)
     key = ["●  centre"]

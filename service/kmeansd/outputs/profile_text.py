@@ -8,43 +8,43 @@ import pyarrow as pa
 
 from kmeansd.inputs.columns.cells import categories_of, is_text, plain
 from kmeansd.inputs.columns.roles import DATE, ROW_ID
-from kmeansd.inputs.recipe import Prepared
+from kmeansd.inputs.preprocess.preprocessor import Prepared
 from kmeansd.inputs.source import Table
 from kmeansd.outputs.wording import shortened
-from kmeansd.result import CommonValue
-from kmeansd.watched import watched
+from kmeansd.runtime.cancellation import cancellable
+from kmeansd.schema.result import CommonValue
 from kmeansd_kernels.arrays import Labels
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.control import Control
 
-_MOST_COLUMNS = 30
-_MOST_VALUES = 5
+_MAX_COLUMNS = 30
+_MAX_VALUES = 5
 _PROBED_ROWS = 5000
-_MOST_DISTINCT = 0.7  # of the probed cells; with more, a column holds names rather than categories
+_MAX_DISTINCT = 0.7  # of the probed cells; with more, a column holds names rather than categories
 
 
 def common_values(
-    table: Table, prepared: Prepared, labels: Labels, count: int, watch: Watch
+    table: Table, prepared: Prepared, labels: Labels, count: int, control: Control
 ) -> list[list[CommonValue]]:
     """Each of the first clusters' commonest value in each column of categories, the most over-represented first."""
-    names = (name for name in watched(_text_columns(table, prepared), watch) if _repeats(table.cells[name]))
+    names = (name for name in cancellable(_text_columns(table, prepared), control) if _repeats(table.cells[name]))
     sizes = np.bincount(labels, minlength=count)
     common: list[list[CommonValue]] = [[] for _ in range(count)]
-    for name in islice(names, _MOST_COLUMNS):
+    for name in islice(names, _MAX_COLUMNS):
         words, codes = categories_of(table.cells[name])
-        watch.check()
+        control.check()
         is_known = codes >= 0
         pairs, counts = np.unique((labels.astype(np.int64) * len(words) + codes)[is_known], return_counts=True)
         clusters, values = np.divmod(pairs, max(len(words), 1))
         overall = np.bincount(values, counts) / len(labels)
         by_count = np.lexsort((-counts, clusters))
         bests = by_count[np.unique(clusters[by_count], return_index=True)[1]]
-        for best in watched(bests[clusters[bests] < count], watch):
+        for best in cancellable(bests[clusters[bests] < count], control):
             cluster, value = clusters[best], int(values[best])
             share, overall_share = float(counts[best] / sizes[cluster]), float(overall[value])
             common[cluster].append(
                 CommonValue(column=name, value=words[value].as_py(), share=share, overall_share=overall_share)
             )
-    return [sorted(each, key=lambda value: value["overall_share"] - value["share"])[:_MOST_VALUES] for each in common]
+    return [sorted(each, key=lambda value: value["overall_share"] - value["share"])[:_MAX_VALUES] for each in common]
 
 
 def row_names(table: Table, prepared: Prepared, rows: Iterable[list[int]]) -> list[list[str]]:
@@ -59,7 +59,7 @@ def row_names(table: Table, prepared: Prepared, rows: Iterable[list[int]]) -> li
 
 def _text_columns(table: Table, prepared: Prepared) -> list[str]:
     """Those that were left out describe a cluster as well as those that made it."""
-    names = [each.name for each in prepared.recipe.ingredients if each.categories and each.name in table.names]
+    names = [each.name for each in prepared.preprocessor.ingredients if each.categories and each.name in table.names]
     for column, kind in zip(prepared.columns or [], table.cells.schema.types, strict=False):
         is_left_out_text = not column["used"] and "mean" not in column and column["reason"] not in (DATE, ROW_ID)
         if is_left_out_text and (is_text(kind) or pa.types.is_boolean(kind)):
@@ -69,4 +69,4 @@ def _text_columns(table: Table, prepared: Prepared) -> list[str]:
 
 def _repeats(cells: pa.ChunkedArray) -> bool:
     head = plain(cells[:_PROBED_ROWS].combine_chunks())
-    return len(head.unique()) <= max(_MOST_DISTINCT * len(head), 1)
+    return len(head.unique()) <= max(_MAX_DISTINCT * len(head), 1)

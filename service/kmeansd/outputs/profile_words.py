@@ -3,11 +3,11 @@
 from collections import Counter
 from operator import itemgetter
 
-from kmeansd.errors import counted
 from kmeansd.outputs.wording import percent, rounded, shortened, spoken
-from kmeansd.result import CommonValue, Segment, Trait
-from kmeansd.watched import watched
-from kmeansd_kernels.watch import Watch
+from kmeansd.runtime.cancellation import cancellable
+from kmeansd.schema.errors import counted
+from kmeansd.schema.result import CommonValue, Segment, Trait
+from kmeansd_kernels.control import Control
 
 _NAMED_TRAITS = 2
 _NOTABLE, _CLEAR, _EXTREME = 0.3, 0.5, 1.5  # standard deviations
@@ -25,12 +25,12 @@ def notable(traits: list[Trait]) -> list[Trait]:
     return [each for each in traits if abs(each["deviations"]) >= _NOTABLE]
 
 
-def distinct_names(traits: list[list[Trait]], common: list[list[CommonValue]], watch: Watch) -> list[str]:
+def distinct_names(traits: list[list[Trait]], common: list[list[CommonValue]], control: Control) -> list[str]:
     """Short names, made longer only for the clusters that would share one."""
     names = [""] * len(traits)
     for count, with_means in ((_NAMED_TRAITS, False), (_NAMED_TRAITS + 1, False), (_NAMED_TRAITS, True)):
         uses = Counter(names)
-        for cluster, name in watched(enumerate(names), watch):
+        for cluster, name in cancellable(enumerate(names), control):
             if not name or uses[name] > 1:
                 named = traits[cluster] if with_means else notable(traits[cluster])
                 names[cluster] = _name(named[:count], common[cluster], with_means)

@@ -7,18 +7,18 @@ import numpy as np
 
 from kmeansd.inputs.source import Matrix, Picture
 from kmeansd.model import Model
-from kmeansd.outcome import AnyOutcome
+from kmeansd.outputs.outcome import AnyOutcome
 from kmeansd.outputs.palette import hex_colors
 from kmeansd.outputs.wording import feature_names, percent, spoken
-from kmeansd.result import Frame, Projection
-from kmeansd.watched import watched
+from kmeansd.runtime.cancellation import cancellable
+from kmeansd.schema.result import Frame, Projection
 from kmeansd_kernels import engine
 from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
 
 PLOTTED_ROWS, PROJECTED_ROWS, STEPPED_ROWS = 20_000, 5_000, 4_000
-MOST_FRAMES = 60
-_MOST_VALUES = 2_000_000  # in the sample, so that wide data stays quick
-_FEWEST_ROWS = 20  # shown of each cluster, however small its share
+MAX_FRAMES = 60
+_MAX_VALUES = 2_000_000  # in the sample, so that wide data stays quick
+_MIN_ROWS = 20  # shown of each cluster, however small its share
 _CHUNK_ROWS = 2**18
 _SECONDS_PAST_DEADLINE = 0.25  # a fit may use all of its time, and a few frames are still worth having
 _BINS = 60
@@ -35,7 +35,7 @@ class Projector:
 
     def __init__(self, outcome: AnyOutcome, most_rows: int, *, comparable: bool = False) -> None:
         prepared, model, rng = outcome.prepared, outcome.model, np.random.default_rng(0)
-        most_rows = sample_size(most_rows, prepared.recipe.width)
+        most_rows = sample_size(most_rows, prepared.preprocessor.width)
         drawn = _draw_rows(outcome, most_rows, rng)
         labels = None if comparable else outcome.labels[drawn]
         self._plane = plane = _plane(prepared.values[drawn], labels, model, feature_names(prepared))
@@ -47,9 +47,9 @@ class Projector:
             else prepared.weights[drawn]
         )
         count = len(outcome.path)
-        self._path = [outcome.path[round(place)] for place in np.linspace(0, count - 1, min(count, MOST_FRAMES))]
+        self._path = [outcome.path[round(place)] for place in np.linspace(0, count - 1, min(count, MAX_FRAMES))]
         points = plane.place(self._values)
-        if prepared.recipe.width == 1:
+        if prepared.preprocessor.width == 1:
             points[:, 1] = _heights(points[:, 0], rng)
         truth = prepared.source.true_centers if isinstance(prepared.source, Matrix) else None
         self.view = Projection(
@@ -64,7 +64,7 @@ class Projector:
 
     def trail(self) -> list[Floats]:
         """The centres at the start, and after iterations that are evenly spread."""
-        return [self._plane.place(each.centroids) for each in watched(self._path, self._outcome.watch)]
+        return [self._plane.place(each.centroids) for each in cancellable(self._path, self._outcome.control)]
 
     def frames(self) -> Iterator[tuple[int, Frame]]:
         """Each with its place in the trail: the last, the first, and then ever finer steps while there is time.
@@ -74,11 +74,13 @@ class Projector:
         outcome, model, last = self._outcome, self._outcome.model, len(self._path) - 1
         between = sorted(range(1, last), key=lambda place: -(place & -place))
         for place in dict.fromkeys([last, 0, *between]):
-            if 0 < place < last and not outcome.watch.has_time(-_SECONDS_PAST_DEADLINE):
+            if 0 < place < last and not outcome.control.has_time(-_SECONDS_PAST_DEADLINE):
                 return
             at = self._path[place]
             centers = _scaled(at.centroids, model)
-            labels, distances = engine.predict(self._values, centers, model.metric, model.scaling, "cpu", outcome.watch)
+            labels, distances = engine.predict(
+                self._values, centers, model.metric, model.scaling, "cpu", outcome.control
+            )
             mean = float(distances[: len(self._weights)] @ self._weights / (self._weights.sum() or 1))
             if place == last:
                 scale = outcome.result.error / mean if mean else 1
@@ -90,7 +92,7 @@ class Projector:
 
 
 def sample_size(most_rows: int, width: int) -> int:
-    return min(most_rows, max(_MOST_VALUES // width, 50))
+    return min(most_rows, max(_MAX_VALUES // width, 50))
 
 
 def _draw_rows(outcome: AnyOutcome, most: int, rng: np.random.Generator) -> Indices:
@@ -103,12 +105,12 @@ def _draw_rows(outcome: AnyOutcome, most: int, rng: np.random.Generator) -> Indi
 
 def _rows_of_small_clusters(outcome: AnyOutcome, drawn: Indices, most: int) -> Indices:
     labels, rows = outcome.labels, np.empty(0, np.int64)
-    is_small = np.bincount(labels[drawn], minlength=len(outcome.model.centroids)) < _FEWEST_ROWS // 4
-    for start in watched(range(0, len(labels), _CHUNK_ROWS), outcome.watch):
+    is_small = np.bincount(labels[drawn], minlength=len(outcome.model.centroids)) < _MIN_ROWS // 4
+    for start in cancellable(range(0, len(labels), _CHUNK_ROWS), outcome.control):
         found = start + np.flatnonzero(is_small[labels[start : start + _CHUNK_ROWS]])
         rows = np.append(rows, found[~np.isin(found, drawn)])
         rows = rows[np.argsort(labels[rows], kind="stable")]
-        rows = rows[np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows]) < _FEWEST_ROWS][:most]
+        rows = rows[np.arange(len(rows)) - np.searchsorted(labels[rows], labels[rows]) < _MIN_ROWS][:most]
     return rows
 
 

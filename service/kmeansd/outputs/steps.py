@@ -7,13 +7,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from kmeansd.errors import BadOptionError
-from kmeansd.outcome import AnyOutcome
 from kmeansd.outputs import drawing
+from kmeansd.outputs.outcome import AnyOutcome
 from kmeansd.outputs.projection import STEPPED_ROWS, Projector
 from kmeansd.outputs.wording import rounded
-from kmeansd.result import Frame, Projection, Result
-from kmeansd.watched import watched
+from kmeansd.runtime.cancellation import cancellable
+from kmeansd.schema.errors import BadOptionError
+from kmeansd.schema.result import Frame, Projection, Result
 from kmeansd_kernels.arrays import Floats
 
 _WIDTH, _HEIGHT = 1000, 720
@@ -48,7 +48,7 @@ def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
         file,
         "GIF",
         save_all=True,
-        append_images=watched(others, outcome.watch),
+        append_images=cancellable(others, outcome.control),
         duration=durations,
         loop=0,
         optimize=False,

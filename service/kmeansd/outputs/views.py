@@ -3,11 +3,11 @@
 from collections.abc import Collection
 
 from kmeansd.inputs.source import Picture
-from kmeansd.outcome import Outcome
+from kmeansd.outputs.outcome import Outcome
 from kmeansd.outputs.palette import hex_colors
 from kmeansd.outputs.profile import profile_of
 from kmeansd.outputs.projection import PROJECTED_ROWS, Projector
-from kmeansd.result import Result
+from kmeansd.schema.result import Result
 
 
 def add_views(outcome: Outcome[Result], include: Collection[str]) -> None:

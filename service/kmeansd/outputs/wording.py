@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kmeansd.inputs.recipe import Prepared
+from kmeansd.inputs.preprocess.preprocessor import Prepared
 from kmeansd.inputs.source import Picture
 
 
@@ -35,7 +35,7 @@ def rounded(value: float, spread: float | None = None) -> str:
 def feature_names(prepared: Prepared) -> list[str]:
     if isinstance(prepared.source, Picture):
         return prepared.source.names
-    return prepared.recipe.features or [f"#{place}" for place in range(prepared.recipe.width)]
+    return prepared.preprocessor.features or [f"#{place}" for place in range(prepared.preprocessor.width)]
 
 
 def spoken(name: str, length: int = 32) -> str:

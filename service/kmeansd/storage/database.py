@@ -8,9 +8,9 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.engine import ExceptionContext
 
-from kmeansd.errors import KmeansdError, UnavailableError
-from kmeansd.logs import log
-from kmeansd.settings import Settings
+from kmeansd.runtime.logs import log
+from kmeansd.runtime.settings import Settings
+from kmeansd.schema.errors import KmeansdError, UnavailableError
 from kmeansd.storage.folders import locked
 from kmeansd.storage.schema import REVISION
 

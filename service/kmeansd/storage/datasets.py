@@ -6,13 +6,13 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from kmeansd.errors import ConflictError
-from kmeansd.ids import new_id
 from kmeansd.inputs.source import Source
 from kmeansd.inputs.store import open_source, store_file
-from kmeansd.limits import Limits
-from kmeansd.memory import Claim
-from kmeansd.records import Dataset
+from kmeansd.runtime.memory import Claim
+from kmeansd.schema.errors import ConflictError
+from kmeansd.schema.ids import new_id
+from kmeansd.schema.limits import Limits
+from kmeansd.schema.records import Dataset
 from kmeansd.storage import schema
 from kmeansd.storage.disk import require_room
 from kmeansd.storage.files import summarize_source

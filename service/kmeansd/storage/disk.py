@@ -5,8 +5,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from kmeansd.errors import DiskFullError, UnavailableError
-from kmeansd.memory import describe_bytes
+from kmeansd.runtime.memory import describe_bytes
+from kmeansd.schema.errors import DiskFullError, UnavailableError
 
 _RESERVE_BYTES = 256 * 2**20  # for the database, and the results of jobs that were accepted
 _SPARE = "spare"

@@ -5,10 +5,10 @@ from typing import Any
 
 import orjson
 
-from kmeansd.archive import to_json
 from kmeansd.inputs.source import Matrix, Source, Table
 from kmeansd.model import Model
-from kmeansd.options import Options
+from kmeansd.runtime.archive import to_json
+from kmeansd.schema.options import Options
 
 RESULT = "result.npz"
 OUTPUT = "output"  # the result in the job's own output, unless that is json or npz
@@ -37,7 +37,7 @@ def read_options(folder: Path) -> Options:
 
 def summarize_model(model: Model) -> dict[str, Any]:
     k, columns = model.centroids.shape
-    return {"kind": model.recipe.kind, "k": k, "columns": columns, "metric": model.metric}
+    return {"kind": model.preprocessor.kind, "k": k, "columns": columns, "metric": model.metric}
 
 
 def summarize_source(source: Source) -> dict[str, Any]:

@@ -16,8 +16,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import get_args
 
-from kmeansd.errors import UnavailableError
-from kmeansd.ids import Kind, kind_of, new_id
+from kmeansd.schema.errors import UnavailableError
+from kmeansd.schema.ids import Kind, kind_of, new_id
 
 _MANIFEST = "source.json"
 

@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 import sqlalchemy as sa
 
 from kmeansd.model import Model
-from kmeansd.records import ModelSummary
+from kmeansd.schema.records import ModelSummary
 from kmeansd.storage import schema
 from kmeansd.storage.files import MODEL, read_model, summarize_model, write_model
 from kmeansd.storage.folders import Folders, make_durable
@@ -57,7 +57,7 @@ class Models(Catalog[ModelSummary]):
         """The fields of a `ModelDetail`, with NumPy arrays."""
         model = self.open(identifier)
         arrays = {name: getattr(model, name) for name in ("centroids", "counts", "scaling")}
-        return {**self.get(identifier).model_dump(mode="json"), "features": model.recipe.features, **arrays}
+        return {**self.get(identifier).model_dump(mode="json"), "features": model.preprocessor.features, **arrays}
 
     def delete(self, identifier: str) -> None:
         super().delete(identifier)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from kmeansd.errors import ConflictError, QueueFullError, WorkerDiedError
-from kmeansd.records import ACTIVE, Job, Problem, Progress
-from kmeansd.settings import Settings
+from kmeansd.runtime.settings import Settings
+from kmeansd.schema.errors import ConflictError, QueueFullError, WorkerDiedError
+from kmeansd.schema.records import ACTIVE, Job, Problem, Progress
 from kmeansd.storage.datasets import Datasets
 from kmeansd.storage.disk import spend_spare_if_full
 from kmeansd.storage.folders import Folders
@@ -20,7 +20,7 @@ from kmeansd.storage.models import Models
 from kmeansd.storage.schema import jobs
 from kmeansd.storage.tables import Condition, Records
 
-MOST_DEATHS = 3
+MAX_DEATHS = 3
 _QUEUED = jobs.c.status == "queued"
 _RUNNING = jobs.c.status == "running"
 _ACTIVE = jobs.c.status.in_(ACTIVE)
@@ -131,10 +131,10 @@ class Queue(Records[Job]):
         self._end(_held_by(attempt.result), status="failed", problem=problem.model_dump())
 
     def record_death(self, attempt: Attempt, cause: str) -> None:
-        if attempt.deaths + 1 < MOST_DEATHS:
+        if attempt.deaths + 1 < MAX_DEATHS:
             self._update(_held_by(attempt.result), **_BACK_IN_QUEUE, deaths=attempt.deaths + 1)
         else:
-            died = WorkerDiedError(f"The worker died {MOST_DEATHS} times on this job. The last time it {cause}.")
+            died = WorkerDiedError(f"The worker died {MAX_DEATHS} times on this job. The last time it {cause}.")
             self.fail(attempt, Problem.of(died))
 
     def settle(self, result: str) -> bool:

@@ -10,12 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kmeansd.errors import KmeansdError, NotFoundError, quoted
 from kmeansd.inputs.objects import read_object
 from kmeansd.inputs.source import Source
 from kmeansd.inputs.store import open_source
-from kmeansd.logs import log
-from kmeansd.options import Options
+from kmeansd.runtime.logs import log
+from kmeansd.schema.errors import KmeansdError, NotFoundError, quoted
+from kmeansd.schema.options import Options
 from kmeansd.storage.files import summarize_source
 
 _SUFFIXES = (".npy", ".parquet")

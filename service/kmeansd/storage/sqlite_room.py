@@ -13,7 +13,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from kmeansd.errors import UnavailableError
+from kmeansd.schema.errors import UnavailableError
 
 _ROOM_BYTES = 2**18  # 64 pages; a deletion writes about a tenth of that
 _restarting = threading.Lock()

@@ -3,9 +3,9 @@
 import time
 from contextlib import suppress
 
-from kmeansd.errors import NotFoundError
-from kmeansd.ids import kind_of
-from kmeansd.settings import Settings
+from kmeansd.runtime.settings import Settings
+from kmeansd.schema.errors import NotFoundError
+from kmeansd.schema.ids import kind_of
 from kmeansd.storage.database import open_database
 from kmeansd.storage.datasets import Datasets
 from kmeansd.storage.disk import fill_spare, keep_spare, make_data_dir, spend_spare_if_full

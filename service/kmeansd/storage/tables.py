@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Generic
 
 import sqlalchemy as sa
 
-from kmeansd.errors import NotFoundError, quoted
-from kmeansd.ids import Kind, kind_of
-from kmeansd.records import ACTIVE, Page, RecordT
+from kmeansd.schema.errors import NotFoundError, quoted
+from kmeansd.schema.ids import Kind, kind_of
+from kmeansd.schema.records import ACTIVE, Page, RecordT
 from kmeansd.storage.disk import spend_spare_if_full
 from kmeansd.storage.folders import Folders
 from kmeansd.storage.schema import jobs

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from kmeansd.errors import ConflictError, quoted
+from kmeansd.schema.errors import ConflictError, quoted
 
 _POLL_SECONDS = 1.0  # Linux holds a writer back for 45 s, so nearly all of that is left for the reader to stop
 

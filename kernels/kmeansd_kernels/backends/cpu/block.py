@@ -11,8 +11,7 @@ from kmeansd_kernels.backends.cpu.frame import INFINITY
 from kmeansd_kernels.backends.cpu.groups import Groups
 from kmeansd_kernels.backends.cpu.passes import first_bits, list_bits
 from kmeansd_kernels.native.jit import allocating, inline
-from kmeansd_kernels.native.squares import row_minima
-from kmeansd_kernels.native.vectors import (
+from kmeansd_kernels.native.simd import (
     LANES,
     Memory,
     Vector,
@@ -24,6 +23,7 @@ from kmeansd_kernels.native.vectors import (
     pair_products,
     pointer,
     pointer_at,
+    row_minima,
     splat,
     stack,
     store,
@@ -55,9 +55,9 @@ def _places_for(pairs: int) -> int:
     return min(max(_BLOCK_BYTES // (4 * pairs) // 64, 2), 8) * 64
 
 
-def block_bytes(k: int, width: int) -> int:
+def block_bytes(k: int, n_features: int) -> int:
     """Of the scores, which with many centres are nearly all of a block."""
-    return int(4 * k * _places_for(-(-width // 2)))
+    return int(4 * k * _places_for(-(-n_features // 2)))
 
 
 @allocating

@@ -22,7 +22,7 @@ from kmeansd_kernels.backends.cpu.quantized import (
     relative_error,
 )
 from kmeansd_kernels.native.jit import inline
-from kmeansd_kernels.native.vectors import (
+from kmeansd_kernels.native.simd import (
     LANES,
     Memory,
     Single,
@@ -43,9 +43,9 @@ class Bounds(NamedTuple):
     error: Single
 
 
-def new_bounds(rows: int, groups: int, width: int) -> Bounds:
+def new_bounds(rows: int, groups: int, n_features: int) -> Bounds:
     lower = np.empty(rows * groups + (rows // 64 + 1) * LANES, np.float32)
-    return Bounds(np.empty(rows, np.float32), lower, groups, relative_error(width))
+    return Bounds(np.empty(rows, np.float32), lower, groups, relative_error(n_features))
 
 
 @inline

@@ -9,7 +9,7 @@ from kmeansd_kernels.backends.cpu.exact import nearest_among
 from kmeansd_kernels.backends.cpu.passes import Pass, first_bits
 from kmeansd_kernels.backends.cpu.quantized import score_margin
 from kmeansd_kernels.native.jit import allocating, inline
-from kmeansd_kernels.native.vectors import Single, bits, load, lowest_bit, maximum, splat
+from kmeansd_kernels.native.simd import Single, bits, load, lowest_bit, maximum, splat
 
 
 class Doubt(NamedTuple):

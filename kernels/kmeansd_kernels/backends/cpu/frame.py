@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Singles
+from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.native.jit import inline, kernel
-from kmeansd_kernels.native.source import FLOAT32, Row, Source, padded, read_unmasked, singles_at
-from kmeansd_kernels.native.vectors import Vector, convert, load, store
-from kmeansd_kernels.points import Points
+from kmeansd_kernels.native.reader import FLOAT32, Reader, Row, padded, read_unmasked, singles_at
+from kmeansd_kernels.native.simd import Vector, convert, load, store
 
 ROUNDING = 2.0**-24  # of one float32 operation
 ROUND_UP, ROUND_DOWN = np.float32(1 + 4 * ROUNDING), np.float32(1 - 4 * ROUNDING)
@@ -27,12 +27,12 @@ class Frame(NamedTuple):
     gain32: Singles
 
 
-def frame_for(points: Points, source: Source, centers: Floats) -> Frame:
+def frame_for(points: DenseMatrix, reader: Reader, centers: Floats) -> Frame:
     low, high = np.minimum(points.low, centers.min(0)), np.maximum(points.high, centers.max(0))
     reach = float((high - low).max())
     gain = math.ldexp(1, min(_REACH_BITS - math.frexp(reach)[1], 900))
-    direct = source.kind == FLOAT32 and not source.scaled and 1e-20 < reach < 1e37
-    origin, gains = padded(points.origin), padded(np.full(points.width, gain))
+    direct = reader.kind == FLOAT32 and not reader.scaled and 1e-20 < reach < 1e37
+    origin, gains = padded(points.origin), padded(np.full(points.n_features, gain))
     if direct:
         origin32 = origin.astype(np.float32)
         return Frame(origin32.astype(np.float64), gains, True, origin32, gains.astype(np.float32))
@@ -40,12 +40,12 @@ def frame_for(points: Points, source: Source, centers: Floats) -> Frame:
 
 
 @inline
-def read_framed(source: Source, frame: Frame, row: Row, column: int) -> Vector:
+def read_framed(reader: Reader, frame: Frame, row: Row, column: int) -> Vector:
     """Eight columns, each within one rounding of its true value; lanes past the width are 0."""
     if frame.direct:
         values = singles_at(row.address + 4 * column)
         return (values - load(frame.origin32, column, 8)) * load(frame.gain32, column, 8)
-    return _framed(read_unmasked(source, row, column), frame, column)
+    return _framed(read_unmasked(reader, row, column), frame, column)
 
 
 @inline
@@ -59,18 +59,18 @@ class Centers(NamedTuple):
     steps: Singles  # (k,): no less than each one's last move, in the frame
 
 
-def new_centers(k: int, source: Source) -> Centers:
-    return Centers(np.zeros((k, source.padded)), np.zeros((k, source.padded), np.float32), np.zeros(k, np.float32))
+def new_centers(k: int, reader: Reader) -> Centers:
+    return Centers(np.zeros((k, reader.padded)), np.zeros((k, reader.padded), np.float32), np.zeros(k, np.float32))
 
 
 @kernel
 def move_centers(centers: Centers, moved_to: Floats, frame: Frame, norm: int) -> bool:
     """Returns False if one has left the frame."""
-    k, width = moved_to.shape
+    k, n_features = moved_to.shape
     stride, gain, within = centers.exact.shape[1], frame.gain[0], True
     for center in range(k):
         step = 0.0
-        for column in range(width):
+        for column in range(n_features):
             change = abs(moved_to[center, column] - centers.exact[center, column]) * gain
             step += change if norm == 1 else change * change
             within &= abs(moved_to[center, column] - frame.origin[column]) * gain < _GREATEST_REACH

@@ -9,8 +9,8 @@ from kmeansd_kernels.arrays import Labels, Singles
 from kmeansd_kernels.backends.cpu.frame import INFINITY, ROUND_UP, Centers
 from kmeansd_kernels.backends.cpu.quantized import CHUNK, longest_length, quantize
 from kmeansd_kernels.native.jit import inline, kernel
-from kmeansd_kernels.native.source import round_up
-from kmeansd_kernels.native.vectors import LANES, Single, load, multiply_add, pointer, splat, store, total
+from kmeansd_kernels.native.reader import round_up
+from kmeansd_kernels.native.simd import LANES, Single, load, multiply_add, pointer, splat, store, total
 
 
 class Groups(NamedTuple):
@@ -27,16 +27,16 @@ class Groups(NamedTuple):
     longest: Singles  # (1,): the greatest length of a centre
 
 
-def new_groups(k: int, width: int, most_groups: int) -> Groups:
+def new_groups(k: int, n_features: int, most_groups: int) -> Groups:
     # Small groups skip more distances, and large ones have fewer bounds to keep up.
-    size = round_up(max(-(-k // most_groups), math.isqrt(32 * k // width)), LANES)
+    size = round_up(max(-(-k // most_groups), math.isqrt(32 * k // n_features)), LANES)
     slots = round_up(k, size)
     return Groups(
         size,
         np.zeros(slots, np.int32),
         np.zeros(k, np.int32),
-        np.zeros((slots, round_up(width, CHUNK) // 2), np.int32),
-        np.zeros((slots // LANES, -(-width // 2), LANES), np.int32),
+        np.zeros((slots, round_up(n_features, CHUNK) // 2), np.int32),
+        np.zeros((slots // LANES, -(-n_features // 2), LANES), np.int32),
         np.zeros(slots, np.float32),
         np.full(slots, INFINITY),
         np.zeros(round_up(slots // size, LANES), np.float32),
@@ -48,23 +48,23 @@ def new_groups(k: int, width: int, most_groups: int) -> Groups:
 def regroup(centers: Centers, groups: Groups) -> None:
     """Each group is the first centre that is left, and those nearest to it."""
     order, k = groups.center_at, len(groups.slot_of)
-    gaps = np.empty(k, np.float32)
+    sq_dists = np.empty(k, np.float32)
     for slot in range(k):
         order[slot] = slot
     for first in range(0, k - groups.size, groups.size):
         for slot in range(first + 1, k):
-            gaps[slot] = _gap(centers.framed, order[first], order[slot])
+            sq_dists[slot] = _sq_dist(centers.framed, order[first], order[slot])
         for slot in range(first + 1, first + groups.size):
             nearest = slot
             for other in range(slot + 1, k):
-                nearest = other if gaps[other] < gaps[nearest] else nearest
-            order[slot], order[nearest], gaps[nearest] = order[nearest], order[slot], gaps[slot]
+                nearest = other if sq_dists[other] < sq_dists[nearest] else nearest
+            order[slot], order[nearest], sq_dists[nearest] = order[nearest], order[slot], sq_dists[slot]
     for slot in range(k):
         groups.slot_of[order[slot]] = slot
 
 
 @inline
-def _gap(framed: Singles, first: int, second: int) -> Single:
+def _sq_dist(framed: Singles, first: int, second: int) -> Single:
     stride, squares = framed.shape[1], splat(np.float32(0), 8)
     for column in range(0, stride, 8):
         step = load(framed, first * stride + column, 8) - load(framed, second * stride + column, 8)

@@ -11,8 +11,8 @@ from kmeansd_kernels.backends.cpu.frame import Frame, read_framed
 from kmeansd_kernels.backends.cpu.quantized import CHUNK, quantize
 from kmeansd_kernels.backends.cpu.room import affordable
 from kmeansd_kernels.native.jit import inline
-from kmeansd_kernels.native.source import Source, locate, prefetch, round_up
-from kmeansd_kernels.native.vectors import Memory, Single, address_of, pointer, store
+from kmeansd_kernels.native.reader import Reader, locate, prefetch, round_up
+from kmeansd_kernels.native.simd import Memory, Single, address_of, pointer, store
 
 KEPT_BUDGET = 384 << 20  # bytes; the rows beyond it are quantized afresh in each pass
 PREFETCH_BYTES = 1536
@@ -26,31 +26,31 @@ class Kept(NamedTuple):
     facts: Singles  # (rows, 2): what `quantize` returned, and 0 until then
 
 
-def kept_bytes(rows: int, width: int) -> int:
-    return min(rows * _row_bytes(width), affordable(KEPT_BUDGET))
+def kept_bytes(rows: int, n_features: int) -> int:
+    return min(rows * _row_bytes(n_features), affordable(KEPT_BUDGET))
 
 
-def _row_bytes(width: int) -> int:
-    return 2 * round_up(width, CHUNK) + 8
+def _row_bytes(n_features: int) -> int:
+    return 2 * round_up(n_features, CHUNK) + 8
 
 
-def new_kept(rows: int, width: int) -> Kept:
-    rows, pairs = kept_bytes(rows, width) // _row_bytes(width), round_up(width, CHUNK) // 2
+def new_kept(rows: int, n_features: int) -> Kept:
+    rows, pairs = kept_bytes(rows, n_features) // _row_bytes(n_features), round_up(n_features, CHUNK) // 2
     space = np.empty(rows * pairs + _LINE // 4, np.int32)
     aligned = space[-space.ctypes.data % _LINE // 4 :][: rows * pairs]
     return Kept(aligned.reshape(rows, pairs), np.zeros((rows, 2), np.float32))
 
 
-def kept_by_pass(source: Source, seen: bool) -> Iterator[Kept]:
+def kept_by_pass(reader: Reader, seen: bool) -> Iterator[Kept]:
     """Rows that may be seen only once are not worth keeping."""
     if not seen:
-        yield new_kept(0, source.width)
-    yield from itertools.repeat(new_kept(source.rows, source.width))
+        yield new_kept(0, reader.n_features)
+    yield from itertools.repeat(new_kept(reader.rows, reader.n_features))
 
 
 @inline
 def quantized_row(
-    source: Source, frame: Frame, kept: Kept, rows: Memory, values: Singles, spare: Memory
+    reader: Reader, frame: Frame, kept: Kept, rows: Memory, values: Singles, spare: Memory
 ) -> tuple[int, Single, Single]:
     """The address of the pairs of rows[0], their scale and their square. The next 16 `rows` are the ones to come."""
     row, keeps = rows[0], rows[0] < len(kept.facts)
@@ -58,11 +58,11 @@ def quantized_row(
     facts = pointer(kept.facts, 2 * row if keeps else 0)
     if keeps and facts[0] > 0:
         return address_of(pairs), facts[0], facts[1]
-    located = locate(source, row)
-    coming = locate(source, rows[min(1 + PREFETCH_BYTES // (source.width * source.itemsize), 16)]).address
-    for column in range(0, source.padded, 8):
-        prefetch(coming + column * source.itemsize)
-        store(values, column, read_framed(source, frame, located, column))
+    located = locate(reader, row)
+    coming = locate(reader, rows[min(1 + PREFETCH_BYTES // (reader.n_features * reader.itemsize), 16)]).address
+    for column in range(0, reader.padded, 8):
+        prefetch(coming + column * reader.itemsize)
+        store(values, column, read_framed(reader, frame, located, column))
     scale, square = quantize(values, pairs)
     if keeps:
         facts[0], facts[1] = scale, square

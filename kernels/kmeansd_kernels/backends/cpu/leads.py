@@ -12,7 +12,7 @@ from kmeansd_kernels.arrays import Indices, Labels, Singles
 from kmeansd_kernels.backends.cpu.frame import INFINITY, ROUND_DOWN, ROUND_UP
 from kmeansd_kernels.backends.cpu.passes import Pass, first_bits, list_bits, prefetch_row, set_label
 from kmeansd_kernels.native.jit import allocating, inline
-from kmeansd_kernels.native.vectors import (
+from kmeansd_kernels.native.simd import (
     LANES,
     Memory,
     Vector,
@@ -107,7 +107,7 @@ def record(current: Pass, leads: Leads, batch: Batch, count: int, part: int) -> 
             moving |= bits(gather(old, load(rows, at, 8)) != load(labels, at, 8)) << at - first
         movers = list_bits(moving & first_bits(count - first), first, places, movers)
     for mover in range(movers):
-        prefetch_row(current.source, rows[places[min(mover + 4, movers - 1)]])
+        prefetch_row(current.reader, rows[places[min(mover + 4, movers - 1)]])
         set_label(current, part, rows[places[mover]], labels[places[mover]])
 
 
@@ -133,9 +133,9 @@ def new_ranking(k: int) -> Ranking:
 
 
 @inline
-def ranked(ranking: Ranking, gaps: Vector, center: int) -> Ranking:
+def ranked(ranking: Ranking, sq_dists: Vector, center: int) -> Ranking:
     best, second, label_bits = ranking
-    tagged = reinterpret(gaps, np.int32) & ~label_bits | center
+    tagged = reinterpret(sq_dists, np.int32) & ~label_bits | center
     return Ranking(minimum(best, tagged), minimum(second, maximum(best, tagged)), label_bits)
 
 

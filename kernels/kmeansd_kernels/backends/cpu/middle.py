@@ -29,9 +29,9 @@ from kmeansd_kernels.backends.cpu.quantized import (
 )
 from kmeansd_kernels.backends.cpu.scores import Rivals, Tile, load_tile, new_rivals, new_tile, score_tile, set_rivals
 from kmeansd_kernels.native.jit import inline, kernel
-from kmeansd_kernels.native.source import Source
-from kmeansd_kernels.native.threads import Parts, first_part, halted, next_part, reopen, span_of
-from kmeansd_kernels.native.vectors import (
+from kmeansd_kernels.native.parallel import Parts, first_part, halted, next_part, reopen, rows_of_part
+from kmeansd_kernels.native.reader import Reader
+from kmeansd_kernels.native.simd import (
     Memory,
     Single,
     bits,
@@ -48,9 +48,9 @@ _COARSE_WIDTH = 128
 
 
 class MiddleFilter(Filter):
-    def __init__(self, source: Source, k: int, seen: bool) -> None:
-        self._leads, self._rivals = new_leads(source.rows, k), new_rivals(k, source.width)
-        self._kept = kept_by_pass(source, seen)
+    def __init__(self, reader: Reader, k: int, seen: bool) -> None:
+        self._leads, self._rivals = new_leads(reader.rows, k), new_rivals(k, reader.n_features)
+        self._kept = kept_by_pass(reader, seen)
 
     def prepare(self, current: Pass) -> tuple[Callable[..., None], tuple[Any, ...]]:
         _follow(current.centers, self._leads, self._rivals, current.fresh)
@@ -68,7 +68,7 @@ def _follow(centers: Centers, leads: Leads, rivals: Rivals, fresh: bool) -> None
 
 @kernel
 def _label_parts(parts: Parts, current: Pass, leads: Leads, rivals: Rivals, kept: Kept) -> None:
-    batch, tile, doubt = new_batch(), new_tile(rivals), new_doubt(len(leads.spent), current.source.padded)
+    batch, tile, doubt = new_batch(), new_tile(rivals), new_doubt(len(leads.spent), current.reader.padded)
     while True:
         _label_claimed(parts, current, leads, rivals, kept, batch, tile, doubt)
         if not steps_on(parts, current):
@@ -83,11 +83,11 @@ def _label_claimed(
 ) -> None:
     part = first_part(parts)
     while part >= 0:
-        row, stop = span_of(parts, part)
+        row, stop = rows_of_part(parts, part)
         while row < stop:
             row, count = fill_batch(current, leads, batch, row, stop)
             for at in range(0, count, TILE):
-                load_tile(current.source, current.frame, kept, pointer(batch.rows, at), tile)
+                load_tile(current.reader, current.frame, kept, pointer(batch.rows, at), tile)
                 _label_tile(current, rivals, batch, at, tile, doubt)
                 if halted(parts):
                     return
@@ -97,16 +97,16 @@ def _label_claimed(
 
 @inline
 def _label_tile(current: Pass, rivals: Rivals, batch: Batch, at: int, tile: Tile, doubt: Doubt) -> None:
-    best, second = two_nearest(score_tile(rivals, tile, current.source.width), pointer(batch.labels, at))
+    best, second = two_nearest(score_tile(rivals, tile, current.reader.n_features), pointer(batch.labels, at))
     length, longest, error = length_of(load(tile.facts, 0, TILE)), rivals.longest[0], rivals.error
     best, cuts, distances = maximum(best, 0), stack(np.float32, TILE), stack(np.float32, TILE)
     distance = distance_above(best, length, error)
     store(distances, 0, distance)
     store(cuts, 0, best + score_margin(distance, length, longest, error))
     rival = distance_below(second, length, error)
-    if current.source.width >= _COARSE_WIDTH:  # the difference of two scores is then far surer than either
-        gap = second - best - score_margin(distance_above(second, length, error), length, longest, error)
-        rival = maximum(square_root(maximum(distance * distance + gap, 0)) * ROUND_DOWN, rival)
+    if current.reader.n_features >= _COARSE_WIDTH:  # the difference of two scores is then far surer than either
+        sq_dist = second - best - score_margin(distance_above(second, length, error), length, longest, error)
+        rival = maximum(square_root(maximum(distance * distance + sq_dist, 0)) * ROUND_DOWN, rival)
     store(batch.leads, at, rival - distance)
     doubtful = bits(second <= load(cuts, 0, TILE))
     while doubtful:

@@ -40,9 +40,9 @@ from kmeansd_kernels.backends.cpu.tile import (
     new_panels,
 )
 from kmeansd_kernels.native.jit import inline, kernel
-from kmeansd_kernels.native.source import Source
-from kmeansd_kernels.native.threads import Parts, first_part, halted, next_part, reopen, span_of
-from kmeansd_kernels.native.vectors import bits, lowest_bit, pointer, store
+from kmeansd_kernels.native.parallel import Parts, first_part, halted, next_part, reopen, rows_of_part
+from kmeansd_kernels.native.reader import Reader
+from kmeansd_kernels.native.simd import bits, lowest_bit, pointer, store
 
 # Products are given up for the rest of a pass once they leave more than one row in this many in doubt.
 _ROWS_PER_DOUBT = 48
@@ -59,14 +59,14 @@ class Scratch(NamedTuple):
     batch: Batch
     rest: Batch  # those of its rows that their neighbours do not settle
     tile: Singles  # (padded, TILE)
-    gaps: Singles  # from one centre to all
+    sq_dists: Singles  # from one centre to all
     point: Floats
 
 
 class NarrowFilter(Filter):
-    def __init__(self, source: Source, k: int, seen: bool) -> None:
-        rows, width = source.rows, source.width
-        self._state = State(new_leads(rows, k), new_panels(k, width), new_neighbours(rows, width, k))
+    def __init__(self, reader: Reader, k: int, seen: bool) -> None:
+        rows, n_features = reader.rows, reader.n_features
+        self._state = State(new_leads(rows, k), new_panels(k, n_features), new_neighbours(rows, n_features, k))
 
     def prepare(self, current: Pass) -> tuple[Callable[..., None], tuple[Any, ...]]:
         _follow(current.centers, self._state, current.fresh)
@@ -85,8 +85,8 @@ def _follow(centers: Centers, state: State, fresh: bool) -> None:
 
 @kernel
 def _label_parts(parts: Parts, current: Pass, state: State) -> None:
-    padded, every_gap = current.source.padded, np.empty(state.neighbours.columns.shape[1], np.float32)
-    scratch = Scratch(new_batch(), new_batch(), np.empty((padded, TILE), np.float32), every_gap, np.empty(padded))
+    padded, every_sq_dist = current.reader.padded, np.empty(state.neighbours.columns.shape[1], np.float32)
+    scratch = Scratch(new_batch(), new_batch(), np.empty((padded, TILE), np.float32), every_sq_dist, np.empty(padded))
     while True:
         _label_claimed(parts, current, state, scratch)
         if not steps_on(parts, current):
@@ -97,10 +97,10 @@ def _label_parts(parts: Parts, current: Pass, state: State) -> None:
 
 @inline
 def _label_claimed(parts: Parts, current: Pass, state: State, scratch: Scratch) -> None:
-    batch, rest, tile, gaps, _ = scratch
+    batch, rest, tile, sq_dists, _ = scratch
     part, patience = first_part(parts), _PATIENCE
     while part >= 0:
-        (row, stop), nearby = span_of(parts, part), lists_ready(current, state.neighbours, gaps)
+        (row, stop), nearby = rows_of_part(parts, part), lists_ready(current, state.neighbours, sq_dists)
         while row < stop:
             row, count = fill_batch(current, state.leads, batch, row, stop)
             left = _meet_neighbours(current, state.neighbours, batch, count, rest, tile) if nearby else count
@@ -120,7 +120,7 @@ def _meet_neighbours(
     """List in `rest` the rows that this does not settle, and their places. Returns how many."""
     left = 0
     for at in range(0, count, TILE):
-        load_tile(current.source, current.frame, pointer(batch.rows, at), tile)
+        load_tile(current.reader, current.frame, pointer(batch.rows, at), tile)
         leads = meet_neighbours(current, neighbours, batch, at, tile)
         store(batch.leads, at, leads)
         left = list_bits(bits(leads == 0) & first_bits(count - at), at, pointer(rest.places, 0), left)
@@ -136,7 +136,7 @@ def _meet_neighbours(
 def _form_for(current: Pass, patience: int) -> int:
     if current.norm == 1:
         return ABSOLUTE
-    return PRODUCTS if patience > 0 and current.source.width >= 4 else DIFFERENCES
+    return PRODUCTS if patience > 0 and current.reader.n_features >= 4 else DIFFERENCES
 
 
 @inline
@@ -145,7 +145,7 @@ def _meet_everyone(current: Pass, state: State, batch: Batch, count: int, scratc
     everyone, k, tile = state.leads.numbers, len(state.leads.spent), scratch.tile
     for at in range(0, count, TILE):
         form = _form_for(current, patience)
-        load_tile(current.source, current.frame, pointer(batch.rows, at), tile)
+        load_tile(current.reader, current.frame, pointer(batch.rows, at), tile)
         leads = nearest_and_lead(tile, state.panels, form, everyone, pointer(batch.labels, at))
         store(batch.leads, at, leads)
         doubtful, patience = bits(leads == 0) & first_bits(count - at), patience + TILE * (patience > 0)

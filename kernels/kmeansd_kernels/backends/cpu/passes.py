@@ -11,10 +11,10 @@ from kmeansd_kernels.backends.cpu.frame import Centers, Frame, move_centers
 from kmeansd_kernels.backends.interface import Totals
 from kmeansd_kernels.backends.means import cluster_means, leaves_empty
 from kmeansd_kernels.native.jit import inline, kernel
-from kmeansd_kernels.native.source import Source, locate, prefetch
+from kmeansd_kernels.native.parallel import Parts, may_reopen
+from kmeansd_kernels.native.reader import Reader, locate, prefetch
+from kmeansd_kernels.native.simd import Memory, lowest_bit, pointer
 from kmeansd_kernels.native.sums import Ledger, move_row, settle
-from kmeansd_kernels.native.threads import Parts, may_reopen
-from kmeansd_kernels.native.vectors import Memory, lowest_bit, pointer
 
 
 class Hurry(NamedTuple):
@@ -26,13 +26,13 @@ class Hurry(NamedTuple):
 
 
 NO_HURRY = Hurry(np.empty((0, 0)), np.zeros(1, np.int64), 0.0)
-TIED, EXACT_GAPS, MOVED = range(3)
+TIED, EXACT_SQ_DISTS, MOVED = range(3)
 
 
 class Pass(NamedTuple):
     """One assignment, as the kernels see it."""
 
-    source: Source
+    reader: Reader
     frame: Frame
     centers: Centers
     ledger: Ledger
@@ -47,7 +47,7 @@ class Filter(ABC):
     """Finds labels in low precision, for fixed rows in a fixed frame. Every filter moves the same rows in one order."""
 
     @abstractmethod
-    def __init__(self, source: Source, k: int, seen: bool) -> None:
+    def __init__(self, reader: Reader, k: int, seen: bool) -> None:
         """`seen` says that these rows have been assigned before."""
 
     @abstractmethod
@@ -65,7 +65,7 @@ def steps_on(parts: Parts, current: Pass) -> bool:
     centers, steps_left, least_movement = current.hurry
     if steps_left[0] == 0 or current.fresh or not may_reopen(parts):
         return False
-    sums, weights, moved, spoiled = settle(current.ledger, current.source.width)
+    sums, weights, moved, spoiled = settle(current.ledger, current.reader.n_features)
     totals = Totals(sums, weights, moved, 0, 0.0)
     means, movement = cluster_means(centers, totals, False)
     if spoiled or movement <= least_movement or leaves_empty(totals):
@@ -81,15 +81,15 @@ def steps_on(parts: Parts, current: Pass) -> bool:
 def set_label(current: Pass, part: int, row: int, label: int) -> None:
     slot = pointer(current.labels, row)
     if slot[0] != label:
-        move_row(current.source, current.ledger, part, row, slot[0], label)
+        move_row(current.reader, current.ledger, part, row, slot[0], label)
         slot[0] = label
 
 
 @inline
-def prefetch_row(source: Source, row: int) -> None:
+def prefetch_row(reader: Reader, row: int) -> None:
     """Its start, from which the CPU reads on by itself."""
-    address = locate(source, row).address
-    for byte in range(0, min(source.width * source.itemsize + 63, 512), 64):
+    address = locate(reader, row).address
+    for byte in range(0, min(reader.n_features * reader.itemsize + 63, 512), 64):
         prefetch(address + byte)
 
 

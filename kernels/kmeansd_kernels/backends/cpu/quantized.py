@@ -10,7 +10,7 @@ import numpy as np
 from kmeansd_kernels.arrays import Singles
 from kmeansd_kernels.backends.cpu.frame import ROUNDING, TINY
 from kmeansd_kernels.native.jit import inline
-from kmeansd_kernels.native.vectors import (
+from kmeansd_kernels.native.simd import (
     LANES,
     Memory,
     Single,
@@ -34,9 +34,9 @@ _ZERO, _ONE, _TWO = np.arange(3, dtype=np.float32)
 _SCORE_ERROR = np.float32(48 * ROUNDING)  # a score's rounding, against the squares of its row's length and its distance
 
 
-def relative_error(width: int) -> Single:
+def relative_error(n_features: int) -> Single:
     """How far a quantized vector can be from its original, against its length, with the roundings around it."""
-    return np.float32(1.02 * 0.5 * math.sqrt(width) / _LENGTH + 64 * ROUNDING)
+    return np.float32(1.02 * 0.5 * math.sqrt(n_features) / _LENGTH + 64 * ROUNDING)
 
 
 @inline

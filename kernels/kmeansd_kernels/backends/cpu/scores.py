@@ -21,9 +21,8 @@ from kmeansd_kernels.backends.cpu.quantized import (
     relative_error,
 )
 from kmeansd_kernels.native.jit import allocating, inline, kernel
-from kmeansd_kernels.native.source import Source, prefetch, round_up
-from kmeansd_kernels.native.squares import transpose
-from kmeansd_kernels.native.vectors import (
+from kmeansd_kernels.native.reader import Reader, prefetch, round_up
+from kmeansd_kernels.native.simd import (
     LANES,
     Memory,
     Single,
@@ -36,6 +35,7 @@ from kmeansd_kernels.native.vectors import (
     splat,
     stack,
     store,
+    transpose,
 )
 
 _PAIRS_IN_LINE = 16  # of the cache
@@ -61,11 +61,11 @@ class Tile(NamedTuple):
     values: Singles
 
 
-def new_rivals(k: int, width: int) -> Rivals:
+def new_rivals(k: int, n_features: int) -> Rivals:
     count = round_up(k, 2)
-    pairs = np.zeros((count, round_up(width, CHUNK) // 2), np.int32)
+    pairs = np.zeros((count, round_up(n_features, CHUNK) // 2), np.int32)
     scales, squares, longest = np.zeros(count, np.float32), np.full(count, INFINITY), np.empty(1, np.float32)
-    return Rivals(pairs, scales, squares, longest, np.arange(count, dtype=np.int32), relative_error(width))
+    return Rivals(pairs, scales, squares, longest, np.arange(count, dtype=np.int32), relative_error(n_features))
 
 
 @kernel
@@ -94,7 +94,7 @@ def new_tile(rivals: Rivals) -> Tile:
 
 
 @inline
-def load_tile(source: Source, frame: Frame, kept: Kept, rows: Memory, tile: Tile) -> None:
+def load_tile(reader: Reader, frame: Frame, kept: Kept, rows: Memory, tile: Tile) -> None:
     """`rows` holds this tile's, and two more tiles' to come."""
     addresses, square, pair_count = stack(np.int64, 8), stack(np.int32, 64), len(tile.pairs)
     for first in range(0, TILE, 8):
@@ -102,7 +102,7 @@ def load_tile(source: Source, frame: Frame, kept: Kept, rows: Memory, tile: Tile
         for lane in range(8):
             row, spare = pointer(rows, first + lane), pointer(tile.spare, lane * pair_count)
             addresses[lane], facts[lane], facts[TILE + lane] = quantized_row(
-                source, frame, kept, row, tile.values, spare
+                reader, frame, kept, row, tile.values, spare
             )
             coming[lane] = kept_address(kept, row[2 * TILE])
         for pair in range(0, pair_count, 8):
@@ -112,20 +112,20 @@ def load_tile(source: Source, frame: Frame, kept: Kept, rows: Memory, tile: Tile
 
 
 @inline
-def score_tile(rivals: Rivals, tile: Tile, width: int) -> Ranking:
+def score_tile(rivals: Rivals, tile: Tile, n_features: int) -> Ranking:
     count, ranking = len(rivals.scales), new_ranking(len(rivals.scales))
     share = -(-TILE * AT_ONCE // count)  # of the coming rows, to be fetched in each round
     for first in range(0, count - 2, AT_ONCE):
-        ranking = _meet(rivals, tile, width, first, True, share, ranking)
+        ranking = _meet(rivals, tile, n_features, first, True, share, ranking)
     if count % AT_ONCE:
-        ranking = _meet(rivals, tile, width, count - 2, False, share, ranking)
+        ranking = _meet(rivals, tile, n_features, count - 2, False, share, ranking)
     return ranking
 
 
 @inline
-def _meet(rivals: Rivals, tile: Tile, width: int, first: int, full: bool, share: int, ranking: Ranking) -> Ranking:
+def _meet(rivals: Rivals, tile: Tile, n_features: int, first: int, full: bool, share: int, ranking: Ranking) -> Ranking:
     """Score the tile against AT_ONCE centres, or else two, while fetching a share of the coming rows line by line."""
-    products, stride, pair_count = stack(np.int32, 128), rivals.pairs.shape[1], (width + 1) >> 1
+    products, stride, pair_count = stack(np.int32, 128), rivals.pairs.shape[1], (n_features + 1) >> 1
     for at in range(0, AT_ONCE * TILE, LANES):
         store(products, at, splat(np.int32(0), LANES))
     centers, fetched = pointer(rivals.pairs, first * stride), first // AT_ONCE * share

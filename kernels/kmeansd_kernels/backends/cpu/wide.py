@@ -39,9 +39,9 @@ from kmeansd_kernels.backends.cpu.quantized import (
 )
 from kmeansd_kernels.backends.cpu.room import affordable
 from kmeansd_kernels.native.jit import inline, kernel
-from kmeansd_kernels.native.source import Source, prefetch
-from kmeansd_kernels.native.threads import Parts, first_part, halted, next_part, reopen, span_of
-from kmeansd_kernels.native.vectors import (
+from kmeansd_kernels.native.parallel import Parts, first_part, halted, next_part, reopen, rows_of_part
+from kmeansd_kernels.native.reader import Reader, prefetch
+from kmeansd_kernels.native.simd import (
     LANES,
     Single,
     bits,
@@ -65,10 +65,10 @@ def bounds_bytes(rows: int, k: int) -> int:
 
 
 class WideFilter(Filter):
-    def __init__(self, source: Source, k: int, seen: bool) -> None:
-        self._groups = new_groups(k, source.width, max(1, affordable(BOUNDS_BUDGET) // (4 * source.rows)))
-        self._bounds = new_bounds(source.rows, len(self._groups.scales) // self._groups.size, source.width)
-        self._kept = kept_by_pass(source, seen)
+    def __init__(self, reader: Reader, k: int, seen: bool) -> None:
+        self._groups = new_groups(k, reader.n_features, max(1, affordable(BOUNDS_BUDGET) // (4 * reader.rows)))
+        self._bounds = new_bounds(reader.rows, len(self._groups.scales) // self._groups.size, reader.n_features)
+        self._kept = kept_by_pass(reader, seen)
 
     def prepare(self, current: Pass) -> tuple[Callable[..., None], tuple[Any, ...]]:
         if current.fresh:
@@ -83,7 +83,7 @@ class WideFilter(Filter):
 
 @kernel
 def _label_parts(parts: Parts, current: Pass, groups: Groups, bounds: Bounds, kept: Kept) -> None:
-    block = new_block(groups, current.source.padded)
+    block = new_block(groups, current.reader.padded)
     while True:
         _label_claimed(parts, current, groups, bounds, kept, block)
         if not steps_on(parts, current):
@@ -96,7 +96,7 @@ def _label_parts(parts: Parts, current: Pass, groups: Groups, bounds: Bounds, ke
 def _label_claimed(parts: Parts, current: Pass, groups: Groups, bounds: Bounds, kept: Kept, block: Block) -> None:
     part = first_part(parts)
     while part >= 0:
-        row, stop = span_of(parts, part)
+        row, stop = rows_of_part(parts, part)
         while row < stop:
             row, count = _fill_block(current, groups, bounds, block, row, stop)
             for place in range(count):
@@ -109,7 +109,7 @@ def _label_claimed(parts: Parts, current: Pass, groups: Groups, bounds: Bounds, 
                 meet_group(groups, block, group, count)
             for place in range(count):
                 if current.fresh:  # every row is about to be added to a sum
-                    prefetch_row(current.source, block.rows[place + 4])
+                    prefetch_row(current.reader, block.rows[place + 4])
                 _decide(current, groups, bounds, block, part, place)
             if halted(parts):
                 return
@@ -143,7 +143,7 @@ def _quantize_row(current: Pass, kept: Kept, block: Block, place: int) -> None:
     for byte in range(0, size, 64):
         prefetch(coming + byte)
     spare = pointer(block.pairs, place * block.pairs.shape[1])
-    address, scale, square = quantized_row(current.source, current.frame, kept, rows, block.values, spare)
+    address, scale, square = quantized_row(current.reader, current.frame, kept, rows, block.values, spare)
     pointer(block.addresses, 0)[place], facts[SQUARE] = address, square
     facts[SCALE], facts[LENGTH], facts[OWN_SCORE] = np.float32(-2) * scale, length_of(scale), INFINITY
 

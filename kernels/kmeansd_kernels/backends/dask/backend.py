@@ -10,15 +10,16 @@ from typing import TYPE_CHECKING
 from kmeansd_kernels.backends.dask import Member
 from kmeansd_kernels.backends.dask.span import span_of
 from kmeansd_kernels.backends.interface import Backend, Rows
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.errors import DeviceUnavailableError
-from kmeansd_kernels.points import Points
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.metric import Metric
 
 if TYPE_CHECKING:
     from kmeansd_kernels.backends.dask.cluster import Cluster
 
 VARIABLE = "KMEANSD_DASK_SCHEDULER"
-MOST_SENT_BYTES = 1 << 30  # the scheduler holds them all while the fit lasts
+MAX_SENT_BYTES = 1 << 30  # the scheduler holds them all while the fit lasts
 
 
 class NotWorthwhileError(Exception):
@@ -33,13 +34,13 @@ class DaskBackend(Backend):
     def __init__(self, address: str | None, pays: Callable[[Collection[Member]], bool] | None = None) -> None:
         self._address, self._pays = address, pays
 
-    def load(self, points: Points, norm: int, watch: Watch) -> Rows:
-        span, may_send = span_of(points.values), not self._pays and points.values.nbytes <= MOST_SENT_BYTES
+    def load(self, points: DenseMatrix, metric: Metric, control: Control) -> Rows:
+        span, may_send = span_of(points.values), not self._pays and points.values.nbytes <= MAX_SENT_BYTES
         if not span and self._pays:
             raise NotWorthwhileError
         if not span and not may_send:
             raise DeviceUnavailableError(
-                f"Rows in memory are sent to Dask only up to {MOST_SENT_BYTES:,} bytes. "
+                f"Rows in memory are sent to Dask only up to {MAX_SENT_BYTES:,} bytes. "
                 "Store them as an NPY dataset or file, in a folder that the workers share."
             )
         with ExitStack() as on_failure:
@@ -48,7 +49,7 @@ class DaskBackend(Backend):
                 raise NotWorthwhileError
             from kmeansd_kernels.backends.dask.rows import DaskRows
 
-            rows = DaskRows(cluster, points, span, may_send, norm, watch)
+            rows = DaskRows(cluster, points, span, may_send, metric, control)
             on_failure.pop_all()
             return rows
 

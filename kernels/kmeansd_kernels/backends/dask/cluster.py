@@ -15,8 +15,8 @@ from distributed import Client, Future
 from kmeansd_kernels.backends.dask import Member, declares_gpu
 from kmeansd_kernels.backends.dask.shard import ShardLostError
 from kmeansd_kernels.backends.probe import brief
+from kmeansd_kernels.control import Control
 from kmeansd_kernels.errors import ClusteringError, DeviceUnavailableError
-from kmeansd_kernels.watch import Watch
 
 CONNECT_SECONDS = 2.0
 SILENT_SECONDS = 120.0  # once connected: a scheduler that is relaying gigabytes answers nothing else
@@ -43,11 +43,11 @@ class Cluster:
             cause = "no answer" if isinstance(error, TimeoutError) else brief(error.__cause__ or error)
             raise DeviceUnavailableError(f"The Dask scheduler cannot be reached ({cause}).") from error
 
-    def home_of(self, shard: int, watch: Watch) -> str:
+    def home_of(self, shard: int, control: Control) -> str:
         """Where a shard belongs: it moves if its worker is gone, or if another worker has fewer."""
         deadline = time.monotonic() + WORKERLESS_SECONDS
         while not (members := self.members):
-            self._check(watch)
+            self._check(control)
             if time.monotonic() > deadline:
                 raise DeviceUnavailableError("The Dask cluster has lost all its workers.")
             time.sleep(_POLL_SECONDS)
@@ -67,13 +67,13 @@ class Cluster:
             )
             return future
 
-    def run(self, worker: str, watch: Watch, task: Callable[..., Any], *arguments: Any) -> Any:
-        self._check(watch)
+    def run(self, worker: str, control: Control, task: Callable[..., Any], *arguments: Any) -> Any:
+        self._check(control)
         with _failures_explained():
             fetching = asyncio.run_coroutine_threadsafe(_result_of(self.submit(worker, task, *arguments)), self._loop)
             try:
                 while not concurrent.futures.wait([fetching], _POLL_SECONDS).done:
-                    self._check(watch)
+                    self._check(control)
                     if worker not in self.members:
                         raise ShardLostError
                 return fetching.result()
@@ -85,8 +85,8 @@ class Cluster:
             self._loop.call_soon_threadsafe(self._census.cancel)
         self._thread.join(CONNECT_SECONDS)
 
-    def _check(self, watch: Watch) -> None:
-        watch.check()
+    def _check(self, control: Control) -> None:
+        control.check()
         if self._ended:
             raise DeviceUnavailableError("The connection to the Dask scheduler was lost.")
 

@@ -13,9 +13,10 @@ from distributed import Worker, get_worker
 from kmeansd_kernels.backends.dask import declares_gpu
 from kmeansd_kernels.backends.dask.span import FileSpan
 from kmeansd_kernels.backends.interface import Rows
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.errors import DeviceUnavailableError
-from kmeansd_kernels.points import Points
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.metric import Metric
 
 if TYPE_CHECKING:
     from kmeansd_kernels.backends.probe import Finding
@@ -32,9 +33,9 @@ class ShardLostError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Recipe:
-    points: Points  # whose values need not travel, if there is a span
+    matrix: DenseMatrix  # whose values need not travel, if there is a span
     span: FileSpan | None
-    norm: int
+    metric: Metric
 
 
 class Shard:
@@ -70,10 +71,10 @@ def load(recipe: Recipe) -> Shard:
     from kmeansd_kernels.backends import gpu_state  # these import Numba, which the scheduler can do without
     from kmeansd_kernels.backends.cpu import CpuBackend
     from kmeansd_kernels.backends.cpu.room import set_memory
-    from kmeansd_kernels.native.threads import set_threads
+    from kmeansd_kernels.native.parallel import set_threads
 
     worker = get_worker()
-    points = replace(recipe.points, values=recipe.span.open()) if recipe.span else recipe.points
+    points = replace(recipe.matrix, values=recipe.span.open()) if recipe.span else recipe.matrix
     if (limit := worker.memory_manager.memory_limit) and points.values.nbytes > _USABLE_SHARE * limit:
         raise DeviceUnavailableError(
             "A Dask worker's share of the rows would pass its memory limit, which counts mapped files too. "
@@ -86,7 +87,7 @@ def load(recipe: Recipe) -> Shard:
     tuned = found.backend if found and found.name == "triton" else None  # plain CuPy is slower than the CPU
     shard = Shard(found if tuned else None)
     with shard.failures_explained():
-        shard.rows = (tuned or CpuBackend()).load(points, recipe.norm, Watch())
+        shard.rows = (tuned or CpuBackend()).load(points, recipe.metric, Control())
     return shard
 
 
@@ -96,7 +97,7 @@ def answer(shard: Shard, earlier_calls: int, calls: Sequence[Call]) -> Any:
         raise ShardLostError
     shard.calls += len(calls)
     worker = get_worker()
-    guard = _cancel_if_abandoned(worker, worker.get_current_task(), shard.rows.watch)
+    guard = _cancel_if_abandoned(worker, worker.get_current_task(), shard.rows.control)
     guarding = asyncio.run_coroutine_threadsafe(guard, worker.loop.asyncio_loop)  # type: ignore[attr-defined]
     try:
         with shard.failures_explained():
@@ -107,10 +108,10 @@ def answer(shard: Shard, earlier_calls: int, calls: Sequence[Call]) -> Any:
         guarding.cancel()
 
 
-async def _cancel_if_abandoned(worker: Worker, key: Any, watch: Watch) -> None:
+async def _cancel_if_abandoned(worker: Worker, key: Any, control: Control) -> None:
     """Dask lets a task run to its end, even when its client has cancelled it or died."""
     while task := worker.state.tasks.get(key):
         if task.state == "cancelled":
-            return watch.cancel()
+            return control.cancel()
         await asyncio.sleep(_POLL_SECONDS)
     return None

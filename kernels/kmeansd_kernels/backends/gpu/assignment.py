@@ -15,13 +15,14 @@ from kmeansd_kernels.backends.gpu.kernels.margins import Centers, advance_center
 from kmeansd_kernels.backends.gpu.tally import Extent, Tally
 from kmeansd_kernels.backends.gpu.transfer import unscaled_points
 from kmeansd_kernels.backends.interface import Totals
+from kmeansd_kernels.metric import Metric
 
 
 class Setting(NamedTuple):
     """What holds for any rows taken from the same points."""
 
     card: Card
-    norm: int
+    metric: Metric
     frame: Frame
     values: Extent
     weights: Extent
@@ -37,7 +38,7 @@ class Assignment:
     def __init__(self, setting: Setting, points: DevicePoints) -> None:
         self._setting, self._points = setting, points
         xp, count = setting.card.xp, points.length
-        self._filter = make_filter(setting.card, points, setting.frame) if setting.norm == 2 else None
+        self._filter = make_filter(setting.card, points, setting.frame) if setting.metric.norm == 2 else None
         # One array, to be cleared in one call; each counter has a row, to be aligned as kernels expect.
         self._counters = xp.zeros((9, 4), np.int32)
         *lengths, weighty_moves, tied, widest_drift, extremes = self._counters
@@ -60,19 +61,19 @@ class Assignment:
         return self.tally.read()
 
     def _start_over(self, k: int) -> None:
-        card, norm, frame, values, weights, _ = self._setting
+        card, metric, frame, values, weights, _ = self._setting
         xp, points, sheet = card.xp, self._points, self._sheet
-        count, width = points.length, points.width
+        count, n_features = points.length, points.n_features
         self.k = 0  # until all is in place
         self.labels.fill(-1)
-        matrices = xp.empty((k, width)), xp.zeros((k, width)), xp.empty((width, k))
-        self.centers = Centers(*matrices, xp.empty(k, np.float32), self._widest_drift, k, width)
+        matrices = xp.empty((k, n_features)), xp.zeros((k, n_features)), xp.empty((n_features, k))
+        self.centers = Centers(*matrices, xp.empty(k, np.float32), self._widest_drift, k, n_features)
         self.tally = Tally(card, points, values, weights, k, sheet.labelling)
         filtering = self._filter.steps(unscaled_points(card, self.centers.current), sheet) if self._filter else []
-        scan = points, sheet.undecided if self._filter else sheet.unsettled, self.centers.by_column, k, norm
+        scan = points, sheet.undecided if self._filter else sheet.unsettled, self.centers.by_column, k, metric.norm
         self.steps = [
             partial(self._counters.fill, 0),
-            card.bind(advance_centers, tiles.CENTERS, k, self.centers, norm, frame.scale),
+            card.bind(advance_centers, tiles.CENTERS, k, self.centers, metric.norm, frame.scale),
             card.bind(list_unsettled, tiles.PER_ROW, count, count, sheet.labelling, self.centers, sheet.unsettled),
             *filtering,
             card.bind(scan_centers, tiles.SCAN, count, *scan, frame.scale, sheet.labelling),

@@ -19,8 +19,8 @@ from triton.backends.nvidia import compiler as nvidia_compiler
 from triton.compiler import ASTSource
 
 from kmeansd_kernels.arrays import Floats
-from kmeansd_kernels.backends.array import DeviceArray
 from kmeansd_kernels.backends.copying import page_locked
+from kmeansd_kernels.backends.reference import DeviceArray
 
 PROGRAMS_PER_PROCESSOR = 16
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # the driver's name and number for this attribute of a function
@@ -106,7 +106,7 @@ class Card:
         return triton.compile(
             ASTSource(kernel, signature, constants, aligned),
             target=GPUTarget("cuda", self.capability, 32),
-            # Points must round as they do on the host, so kernels fuse a product with a sum only by asking.
+            # DenseMatrix must round as they do on the host, so kernels fuse a product with a sum only by asking.
             options={"num_warps": tile.warps, "num_stages": tile.stages, "enable_fp_fusion": False},
         )
 

@@ -5,23 +5,24 @@ from contextlib import closing
 import numpy as np
 
 from kmeansd_kernels.backends import selfcheck
-from kmeansd_kernels.backends.array import ArrayBackend
 from kmeansd_kernels.backends.gpu import tiles
 from kmeansd_kernels.backends.gpu.backend import GpuBackend
 from kmeansd_kernels.backends.gpu.streamed import LANES
 from kmeansd_kernels.backends.interface import Rows
+from kmeansd_kernels.backends.reference import ArrayBackend
 from kmeansd_kernels.backends.selfcheck import Answers, Case
-from kmeansd_kernels.points import Points
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.dense import DenseMatrix
+from kmeansd_kernels.metric import Metric
 
 STREAMED_CASES = [Case(20, "float16", 5, rows=64, cosine=True)]
 CONTENDED_CASES = [Case(20, "float16", 70)]
 
 
 def check_tuned(backend: GpuBackend) -> None:
-    def load_streamed(points: Points, norm: int, watch: Watch) -> Rows:
-        chunk = points.count // (LANES + 2)  # one stays on the card, and some lane takes a second
-        return backend.load_split(points, range(chunk, points.count, chunk), norm, watch)
+    def load_streamed(points: DenseMatrix, metric: Metric, control: Control) -> Rows:
+        chunk = points.n_rows // (LANES + 2)  # one stays on the card, and some lane takes a second
+        return backend.load_split(points, range(chunk, points.n_rows, chunk), metric, control)
 
     for case in CONTENDED_CASES:
         _check_contended(backend, case)
@@ -35,9 +36,9 @@ def _check_contended(backend: GpuBackend, case: Case) -> None:
 
     The rows are copies of the case's, so the host's reference needs only the originals, weighted by their copies.
     """
-    rng, card = np.random.default_rng(case.width), backend.card
+    rng, card = np.random.default_rng(case.n_features), backend.card
     points, centers = selfcheck.make_problem(rng, case)
-    originals = rng.integers(case.rows, size=card.most_programs * tiles.for_filter(card, case.width).rows + 1)
+    originals = rng.integers(case.rows, size=card.most_programs * tiles.for_filter(card, case.n_features).rows + 1)
     weights = rng.uniform(0.5, 2, len(originals))
     copies = points.subset(originals, weights)
     merged = points.subset(slice(None), np.bincount(originals, weights, case.rows).astype(np.float64))
@@ -50,7 +51,7 @@ def _check_contended(backend: GpuBackend, case: Case) -> None:
             yield "last labels under contention", rows.labels()[order]
 
     ours, reference = (
-        backend.load_split(copies, [], case.norm, Watch()),
-        ArrayBackend().load(merged, case.norm, Watch()),
+        backend.load_split(copies, [], case.metric, Control()),
+        ArrayBackend().load(merged, case.metric, Control()),
     )
     selfcheck.compare(answers(ours, slice(None)), answers(reference, originals), case)

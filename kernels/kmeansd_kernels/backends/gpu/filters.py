@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.backends.array import DeviceArray
 from kmeansd_kernels.backends.gpu import tiles
 from kmeansd_kernels.backends.gpu.card import Card, Launch
 from kmeansd_kernels.backends.gpu.kernels.access import PLACES, DevicePoints, Labelling, RowList, Shortlists
@@ -15,11 +14,12 @@ from kmeansd_kernels.backends.gpu.kernels.exact import settle_shortlists
 from kmeansd_kernels.backends.gpu.kernels.products import draw_up_shortlists, find_leaders, judge_leaders
 from kmeansd_kernels.backends.gpu.kernels.ranking import SCORE_BITS, Leaders
 from kmeansd_kernels.backends.gpu.kernels.sketch import Precision, Sketch, draw_sketch
-from kmeansd_kernels.native.source import round_up
-from kmeansd_kernels.points import Points
+from kmeansd_kernels.backends.reference import DeviceArray
+from kmeansd_kernels.data.dense import DenseMatrix
+from kmeansd_kernels.native.reader import round_up
 
 FRAME_SAMPLE = 64
-MOST_MAGNIFICATION = 400  # bits: beyond it, a filter would tell apart what float64 squares to 0
+MAX_MAGNIFICATION = 400  # bits: beyond it, a filter would tell apart what float64 squares to 0
 
 
 class Frame(NamedTuple):
@@ -29,12 +29,12 @@ class Frame(NamedTuple):
     scale: float
 
 
-def choose_frame(card: Card, points: Points) -> Frame:
+def choose_frame(card: Card, points: DenseMatrix) -> Frame:
     """Brings a typical row's largest value near 32, amid the range of float16."""
-    sample = points.take(np.linspace(0, points.count - 1, min(points.count, FRAME_SAMPLE), dtype=np.int64))
+    sample = points.take(np.linspace(0, points.n_rows - 1, min(points.n_rows, FRAME_SAMPLE), dtype=np.int64))
     sizes = np.abs(sample - points.origin).max(axis=1)
     typical = np.median(sizes[sizes > 0]) if sizes.any() else (points.high - points.low).max()
-    return Frame(card.xp.asarray(points.origin), 2.0 ** min(5 - math.frexp(typical)[1], MOST_MAGNIFICATION))
+    return Frame(card.xp.asarray(points.origin), 2.0 ** min(5 - math.frexp(typical)[1], MAX_MAGNIFICATION))
 
 
 class Worksheet(NamedTuple):
@@ -52,8 +52,8 @@ class Filter(ABC):
     def __init__(self, card: Card, points: DevicePoints, frame: Frame, cell_type: type, precision: Precision) -> None:
         self._card, self._points, self._frame = card, points, frame
         self._cell_type, self._precision = cell_type, precision
-        self._tile = tiles.for_filter(card, points.width)
-        self._stride = round_up(points.width, max(self._tile.columns, tiles.NARROW.columns))
+        self._tile = tiles.for_filter(card, points.n_features)
+        self._stride = round_up(points.n_features, max(self._tile.columns, tiles.NARROW.columns))
         self._rows, draw = self._sketch(points, points.length, card.xp.zeros(2, np.float32))
         draw()
 
@@ -66,7 +66,7 @@ class Filter(ABC):
     def _steps(self, centers: DevicePoints, sketch: Sketch, sheet: Worksheet) -> list[Launch]: ...
 
     def _sketch(self, points: DevicePoints, length: int, extremes: DeviceArray) -> tuple[Sketch, Launch]:
-        xp, tile = self._card.xp, tiles.for_matrix(points.width)
+        xp, tile = self._card.xp, tiles.for_matrix(points.n_features)
         cells = xp.empty((length, self._stride), self._cell_type)
         sketch = Sketch(cells, xp.empty(length, np.float32), xp.empty(length, np.float32), extremes, length)
         steps = self._stride // tile.columns
@@ -95,10 +95,10 @@ class TensorFilter(Filter):
             ceiling=65504,
             smallest=2**-14,
             rounding=1.01 * 2**-11,
-            floor=2**-14 * math.sqrt(points.width),
+            floor=2**-14 * math.sqrt(points.n_features),
             # Tensor cores truncate as they add: allow two units in the last place for each column, twice over
             # because the score doubles the product.
-            product=2**-21 * (points.width + 16),
+            product=2**-21 * (points.n_features + 16),
             summing=2**-21,
             slack=2**-15,  # half of this covers the bits that a key takes from its score
         )
@@ -126,7 +126,7 @@ class TensorFilter(Filter):
 
 
 def make_filter(card: Card, points: DevicePoints, frame: Frame) -> Filter:
-    kind = DirectFilter if points.width <= tiles.MOST_DIRECT_COLUMNS else TensorFilter
+    kind = DirectFilter if points.n_features <= tiles.MAX_DIRECT_COLUMNS else TensorFilter
     return kind(card, points, frame)
 
 

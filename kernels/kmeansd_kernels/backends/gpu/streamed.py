@@ -8,14 +8,15 @@ from itertools import chain
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Labels
-from kmeansd_kernels.backends.array import ArrayGaps
 from kmeansd_kernels.backends.copying import upload
 from kmeansd_kernels.backends.gpu.card import Card
 from kmeansd_kernels.backends.gpu.rows import GpuRows
 from kmeansd_kernels.backends.interface import Costs, Rows, Totals
+from kmeansd_kernels.backends.reference import ArraySqDists
 from kmeansd_kernels.backends.sharded import Answer
-from kmeansd_kernels.points import Points
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.dense import DenseMatrix
+from kmeansd_kernels.metric import Metric
 
 LANES = 2
 
@@ -42,12 +43,12 @@ class Lanes:
         self._own.stream.use()
 
 
-class VisitingRows(ArrayGaps):
-    def __init__(self, card: Card, points: Points, norm: int, watch: Watch) -> None:
-        super().__init__(points, norm, watch)
-        self._live_on(np, points.count, points.weights)
+class VisitingRows(ArraySqDists):
+    def __init__(self, card: Card, points: DenseMatrix, metric: Metric, control: Control) -> None:
+        super().__init__(points, metric, control)
+        self._live_on(np, points.n_rows, points.weights)
         self._card = card
-        self._centers: Floats = np.empty((0, points.width))
+        self._centers: Floats = np.empty((0, points.n_features))
         self._labels: Labels = np.empty(0, np.int32)
 
     def assign(self, centers: Floats) -> Totals:
@@ -64,20 +65,20 @@ class VisitingRows(ArrayGaps):
     def labels(self) -> Labels:
         return self._labels
 
-    def assigned_gaps(self) -> Floats:
+    def assigned_sq_dists(self) -> Floats:
         xp = self._card.xp
-        labels = upload(xp, self._labels, self.watch, np.int32)
-        gaps: Floats = self._visit().own_gaps(xp.asarray(self._centers, order="C"), labels).get()
-        return gaps
+        labels = upload(xp, self._labels, self.control, np.int32)
+        sq_dists: Floats = self._visit().own_sq_dists(xp.asarray(self._centers, order="C"), labels).get()
+        return sq_dists
 
-    def gaps_to(self, center: Floats) -> Floats:
-        gaps: Floats = self._visit().gaps_to(center).get()
-        return gaps
+    def sq_dists_to(self, center: Floats) -> Floats:
+        sq_dists: Floats = self._visit().sq_dists_to(center).get()
+        return sq_dists
 
-    def trial_costs(self, candidates: Floats) -> Floats:
+    def candidate_costs(self, candidates: Floats) -> Floats:
         visit = self._visit()
-        visit.gaps = upload(self._card.xp, self.gaps, self.watch)
-        return visit.trial_costs(candidates)
+        visit.sq_dists = upload(self._card.xp, self.sq_dists, self.control)
+        return visit.candidate_costs(candidates)
 
     def _visit(self) -> GpuRows:
-        return GpuRows.upload(self._card, self.points, self.norm, self.watch)
+        return GpuRows.upload(self._card, self.matrix, self.metric, self.control)

@@ -12,7 +12,7 @@ from kmeansd_kernels.backends.gpu.kernels.access import DevicePoints, Labelling
 from kmeansd_kernels.backends.gpu.kernels.ledger import Ledger, measure_extent, read_totals, transfer_rows
 from kmeansd_kernels.backends.interface import Totals
 
-MOST_COPIES = 32
+MAX_COPIES = 32
 UNCROWDED_COUNTERS = 1 << 16
 FLOAT64_BITS = 53
 
@@ -31,7 +31,7 @@ class Extent(NamedTuple):
 
 def extent_of_points(card: Card, points: DevicePoints) -> Extent:
     ends = card.xp.asarray(np.array([math.inf, 0]))
-    card.launch(measure_extent, tiles.for_matrix(points.width), points.length, points, ends)
+    card.launch(measure_extent, tiles.for_matrix(points.n_features), points.length, points, ends)
     return Extent.between(*ends.get())
 
 
@@ -46,18 +46,18 @@ class Tally:
     def __init__(
         self, card: Card, points: DevicePoints, values: Extent, weights: Extent, k: int, labelling: Labelling
     ) -> None:
-        self._card, self._k, self._sums = card, k, k * points.width
-        cells, tile = self._sums + k, tiles.for_matrix(points.width)
+        self._card, self._k, self._sums = card, k, k * points.n_features
+        cells, tile = self._sums + k, tiles.for_matrix(points.n_features)
         bits = 62 - points.length.bit_length()  # so that a digit from every row fits in one counter
         digits = math.ceil((values.span + weights.span) / bits)
-        copies = min(max(UNCROWDED_COUNTERS // cells, 1), card.programs_for(points.length, tile), MOST_COPIES)
+        copies = min(max(UNCROWDED_COUNTERS // cells, 1), card.programs_for(points.length, tile), MAX_COPIES)
         scales = (2.0 ** min(-top, 1022) for top in (values.top + weights.top, weights.top))
         ledger = Ledger(card.xp.zeros((copies, digits, cells), np.int64), copies, digits, k, 2.0**bits, *scales)
         self.totals = card.xp.empty(cells + 2 + 2 * k)  # sums, weights, moved, tied, and room for `aim_at_means`
         counts = labelling.weighty_moves, labelling.tied
         self.steps = [  # take in the moved rows
             card.bind(transfer_rows, tile, points.length, points, labelling, ledger),
-            card.bind(read_totals, tiles.TOTALS, cells, ledger, points.width, *counts, self.totals),
+            card.bind(read_totals, tiles.TOTALS, cells, ledger, points.n_features, *counts, self.totals),
         ]
 
     def read(self) -> Totals:

@@ -10,14 +10,14 @@ from kmeansd_kernels.backends.gpu.assignment import Assignment
 from kmeansd_kernels.backends.gpu.card import Card, Launch
 from kmeansd_kernels.backends.gpu.kernels.means import aim_at_means
 from kmeansd_kernels.backends.interface import UNIT_ROUNDING, Totals, Walk
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.control import Control
 
 
 class DeviceWalk(Walk):
     """Each move also aims the next, so that a step is one launch and one wait."""
 
-    def __init__(self, card: Card, assignment: Assignment, spherical: bool, watch: Watch) -> None:
-        self._card, self._assignment, self._spherical, self._watch = card, assignment, spherical, watch
+    def __init__(self, card: Card, assignment: Assignment, spherical: bool, control: Control) -> None:
+        self._card, self._assignment, self._spherical, self._control = card, assignment, spherical, control
         means = assignment.tally.totals, int(spherical), assignment.centers
         aim = card.bind(aim_at_means, tiles.CENTERS, assignment.k, *means)
         aim()
@@ -32,9 +32,9 @@ class DeviceWalk(Walk):
         return float(self._movements.sum())
 
     def move(self) -> bool:
-        self._watch.check()
+        self._control.check()
         self._queue_step()
-        nearly_equal = 2 * UNIT_ROUNDING * self._assignment.centers.width
+        nearly_equal = 2 * UNIT_ROUNDING * self._assignment.centers.n_features
         may_have_twins = self._spherical and (np.diff(np.sort(self._shadows)) <= nearly_equal).any()
         weights, self._movements, self._shadows = self._assignment.tally.read_summary()
         return bool(weights.all() and not may_have_twins)

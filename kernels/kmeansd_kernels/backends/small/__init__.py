@@ -13,39 +13,42 @@ from numba.extending import overload
 from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Totals
 from kmeansd_kernels.backends.small.assignment import assign, hurry, measure
-from kmeansd_kernels.backends.small.gaps import add_center, draw, reset_gaps, trial_costs
-from kmeansd_kernels.backends.small.tiles import ASSIGNED, GAP, Tiles, bind_to_tiles, lay_out, take
+from kmeansd_kernels.backends.small.gaps import add_center, candidate_costs, draw, reset_sq_dists
+from kmeansd_kernels.backends.small.tiles import ASSIGNED, SQ_DIST, Tiles, bind_to_tiles, lay_out, take
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.dense import DenseMatrix
+from kmeansd_kernels.metric import Metric
 from kmeansd_kernels.native.jit import Function, kernel
-from kmeansd_kernels.points import Points
-from kmeansd_kernels.watch import Watch
 
-MOST_WORK = 2_000_000  # rows × centres × (columns + 2): a pass then takes about a tenth of a millisecond
+MAX_WORK = 2_000_000  # rows × centres × (columns + 2): a pass then takes about a tenth of a millisecond
 _NONE = np.empty(0)
 
 
-def is_small(count: int, width: int, k: int, seeding: bool = True) -> bool:
+def is_small(count: int, n_features: int, k: int, seeding: bool = True) -> bool:
     """Without `seeding`, which runs compiled only here, the tuned back end's bounds pay off sooner."""
-    return count * (k + 4) * (width + 2) * (1 if seeding else 6) <= MOST_WORK
+    return count * (k + 4) * (n_features + 2) * (1 if seeding else 6) <= MAX_WORK
 
 
 class SmallBackend(Backend):
     device = "cpu"
 
-    def load(self, points: Points, norm: int, watch: Watch) -> Rows:
-        return SmallRows(points, norm, watch)
+    def load(self, points: DenseMatrix, metric: Metric, control: Control) -> Rows:
+        return SmallRows(points, metric, control)
 
 
 class SmallRows(Rows):
-    def __init__(self, points: Points, norm: int, watch: Watch) -> None:
-        super().__init__(points, norm, watch)
+    def __init__(self, points: DenseMatrix, metric: Metric, control: Control) -> None:
+        super().__init__(points, metric, control)
         weights = _NONE if points.weights is None else np.array(points.weights)
         row_gain = _NONE if points.row_gain is None else np.array(points.row_gain)
         values, factors = points.values.astype(np.float64), (np.array(points.offset), np.array(points.gain), row_gain)
-        self.compiled: Tiles = Tiles(points.count, norm, points.origin_spacing, *lay_out(values, *factors, weights))
+        self.compiled: Tiles = Tiles(
+            points.n_rows, metric.norm, points.origin_spacing, *lay_out(values, *factors, weights)
+        )
         self._moved_in_hurry = 0  # by its last pass, which the next assignment repeats
 
     def assign(self, centers: Floats) -> Totals:
-        self.watch.check()
+        self.control.check()
         totals = assign(self.compiled, np.array(centers, order="C"))
         moved_before, self._moved_in_hurry = self._moved_in_hurry, 0
         return totals._replace(moved=totals.moved + moved_before) if moved_before else totals
@@ -59,17 +62,17 @@ class SmallRows(Rows):
         return measure(self.compiled)
 
     def labels(self) -> Labels:
-        return self.compiled.label_of[: self.points.count]
+        return self.compiled.label_of[: self.matrix.n_rows]
 
     def distances(self) -> Floats:
-        gaps = self.compiled.per_row[ASSIGNED, : self.points.count]
-        return gaps.copy() if self.norm == 1 else np.sqrt(gaps)
+        sq_dists = self.compiled.per_row[ASSIGNED, : self.matrix.n_rows]
+        return sq_dists.copy() if self.metric.norm == 1 else np.sqrt(sq_dists)
 
-    def reset_gaps(self, assigned: bool) -> float:
-        return reset_gaps(self.compiled, assigned)
+    def reset_sq_dists(self, assigned: bool) -> float:
+        return reset_sq_dists(self.compiled, assigned)
 
-    def trial_costs(self, candidates: Floats) -> Floats:
-        return trial_costs(self.compiled, np.array(candidates, order="C"))
+    def candidate_costs(self, candidates: Floats) -> Floats:
+        return candidate_costs(self.compiled, np.array(candidates, order="C"))
 
     def add_center(self, center: Floats) -> float:
         return add_center(self.compiled, np.array(center))
@@ -80,13 +83,13 @@ class SmallRows(Rows):
     def take(self, indices: Indices) -> Floats:
         return take(self.compiled, np.array(indices, np.int64))
 
-    def gaps_at(self, indices: Indices) -> Floats:
-        return np.take(self.compiled.per_row[GAP], indices)
+    def sq_dists_at(self, indices: Indices) -> Floats:
+        return np.take(self.compiled.per_row[SQ_DIST], indices)
 
     def farthest(self) -> tuple[int, float]:
-        weights, _, gaps = self.compiled.per_row
-        row = int(np.where(weights > 0, gaps, -1).argmax())
-        return row, float(gaps[row])
+        weights, _, sq_dists = self.compiled.per_row
+        row = int(np.where(weights > 0, sq_dists, -1).argmax())
+        return row, float(sq_dists[row])
 
 
 def portable(algorithm: Function) -> Function:

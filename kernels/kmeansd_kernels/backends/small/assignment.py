@@ -7,11 +7,10 @@ import numpy as np
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends.interface import Costs, Totals
 from kmeansd_kernels.backends.means import cluster_means, leaves_empty
-from kmeansd_kernels.backends.small.tiles import ASSIGNED, KEPT_SUMS, TILE, WEIGHT, Tiles, gaps_to, method, tile_at
+from kmeansd_kernels.backends.small.tiles import ASSIGNED, KEPT_SUMS, TILE, WEIGHT, Tiles, method, sq_dists_to, tile_at
 from kmeansd_kernels.native.jit import inline, kernel
 from kmeansd_kernels.native.origins import origin_of
-from kmeansd_kernels.native.sums import MOST_CANCELLATION
-from kmeansd_kernels.native.vectors import (
+from kmeansd_kernels.native.simd import (
     bits,
     convert,
     load,
@@ -23,6 +22,7 @@ from kmeansd_kernels.native.vectors import (
     store,
     where,
 )
+from kmeansd_kernels.native.sums import MAX_CANCELLATION
 
 
 @inline
@@ -32,10 +32,10 @@ def _label_rows(rows: Tiles, centers: Floats, sums: Floats, renewed: bool) -> in
     for tile in range(len(rows.values)):
         best, label = splat(math.inf, TILE), splat(0.0, TILE)
         for center in range(0, len(centers), 2):
-            first, second = gaps_to(rows, tile, centers, center, min(center + 1, len(centers) - 1))
+            first, second = sq_dists_to(rows, tile, centers, center, min(center + 1, len(centers) - 1))
             nearer = where(second < first, center + 1, splat(float(center), TILE))
-            gaps = minimum(first, second)
-            label, best = where(gaps < best, nearer, label), minimum(gaps, best)
+            sq_dists = minimum(first, second)
+            label, best = where(sq_dists < best, nearer, label), minimum(sq_dists, best)
         store(rows.per_row, tile_at(rows, ASSIGNED, tile), best)
         store(old, 0, load(rows.label_of, tile * TILE, TILE))
         store(rows.label_of, tile * TILE, convert(label, np.int32))
@@ -64,7 +64,7 @@ def _spoiled(rows: Tiles, k: int) -> bool:
     for cluster in range(k):
         for field in range(2):
             amount = rows.sums[cluster, rows.values.shape[1] + field]
-            spoiled |= amount * MOST_CANCELLATION < rows.peaks[cluster, field]
+            spoiled |= amount * MAX_CANCELLATION < rows.peaks[cluster, field]
             rows.peaks[cluster, field] = max(rows.peaks[cluster, field], amount)
     return spoiled
 
@@ -98,13 +98,13 @@ def _sum_about_origins(rows: Tiles, centers: Floats, sums: Floats) -> None:
 
 @method
 def assign(rows: Tiles, centers: Floats) -> Totals:
-    k, width = centers.shape
+    k, n_features = centers.shape
     padded = rows.sums if k <= KEPT_SUMS else np.zeros((k, rows.sums.shape[1]))
     moved = _update(rows, centers, padded)
-    sums, weights = np.empty((k, width)), np.empty(k)
+    sums, weights = np.empty((k, n_features)), np.empty(k)
     for center in range(k):
-        weights[center] = padded[center, width]
-        for column in range(width):
+        weights[center] = padded[center, n_features]
+        for column in range(n_features):
             sums[center, column] = padded[center, column]
     if rows.origin_spacing:
         _sum_about_origins(rows, centers, sums)
@@ -115,9 +115,9 @@ def assign(rows: Tiles, centers: Floats) -> Totals:
 def measure(rows: Tiles) -> Costs:
     costs = Costs(np.zeros(rows.label_of[-1]), np.zeros(rows.label_of[-1]))
     for row in range(rows.rows):
-        weight, gap = rows.per_row[WEIGHT, row], rows.per_row[ASSIGNED, row]
-        costs.distance[rows.label_of[row]] += weight * (gap if rows.norm == 1 else math.sqrt(gap))
-        costs.squared[rows.label_of[row]] += weight * (gap * gap if rows.norm == 1 else gap)
+        weight, sq_dist = rows.per_row[WEIGHT, row], rows.per_row[ASSIGNED, row]
+        costs.distance[rows.label_of[row]] += weight * (sq_dist if rows.norm == 1 else math.sqrt(sq_dist))
+        costs.squared[rows.label_of[row]] += weight * (sq_dist * sq_dist if rows.norm == 1 else sq_dist)
     return costs
 
 

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices
-from kmeansd_kernels.backends.small.tiles import ASSIGNED, GAP, TILE, WEIGHT, Tiles, gaps_to, method, tile_at
+from kmeansd_kernels.backends.small.tiles import ASSIGNED, SQ_DIST, TILE, WEIGHT, Tiles, method, sq_dists_to, tile_at
 from kmeansd_kernels.native.jit import inline
 from kmeansd_kernels.native.selection import first_above
-from kmeansd_kernels.native.vectors import (
+from kmeansd_kernels.native.simd import (
     Vector,
     load,
     minimum,
@@ -19,35 +19,35 @@ from kmeansd_kernels.native.vectors import (
 
 
 @inline
-def _set_gaps(rows: Tiles, tile: int, gaps: Vector, running: float) -> float:
-    store(rows.per_row, tile_at(rows, GAP, tile), gaps)
-    running += float(total(gaps * load(rows.per_row, tile_at(rows, WEIGHT, tile), TILE)))
+def _set_sq_dists(rows: Tiles, tile: int, sq_dists: Vector, running: float) -> float:
+    store(rows.per_row, tile_at(rows, SQ_DIST, tile), sq_dists)
+    running += float(total(sq_dists * load(rows.per_row, tile_at(rows, WEIGHT, tile), TILE)))
     rows.tile_costs[tile] = running
     return running
 
 
 @method
-def reset_gaps(rows: Tiles, assigned: bool) -> float:
+def reset_sq_dists(rows: Tiles, assigned: bool) -> float:
     cost = 0.0
     for tile in range(len(rows.values)):
-        gaps = load(rows.per_row, tile_at(rows, ASSIGNED, tile), TILE) if assigned else splat(math.inf, TILE)
-        cost = _set_gaps(rows, tile, gaps, cost)
+        sq_dists = load(rows.per_row, tile_at(rows, ASSIGNED, tile), TILE) if assigned else splat(math.inf, TILE)
+        cost = _set_sq_dists(rows, tile, sq_dists, cost)
     return cost if assigned else math.inf
 
 
 @inline
-def _lowered(rows: Tiles, tile: int, gaps: Vector) -> Vector:
-    return minimum(gaps, load(rows.per_row, tile_at(rows, GAP, tile), TILE))
+def _lowered(rows: Tiles, tile: int, sq_dists: Vector) -> Vector:
+    return minimum(sq_dists, load(rows.per_row, tile_at(rows, SQ_DIST, tile), TILE))
 
 
 @method
-def trial_costs(rows: Tiles, candidates: Floats) -> Floats:
+def candidate_costs(rows: Tiles, candidates: Floats) -> Floats:
     costs = np.empty(len(candidates))
     for first in range(0, len(candidates), 2):
         second = min(first + 1, len(candidates) - 1)
         first_cost = second_cost = splat(0.0, TILE)
         for tile in range(len(rows.values)):
-            to_first, to_second = gaps_to(rows, tile, candidates, first, second)
+            to_first, to_second = sq_dists_to(rows, tile, candidates, first, second)
             weights = load(rows.per_row, tile_at(rows, WEIGHT, tile), TILE)
             first_cost += _lowered(rows, tile, to_first) * weights
             second_cost += _lowered(rows, tile, to_second) * weights
@@ -59,7 +59,7 @@ def trial_costs(rows: Tiles, candidates: Floats) -> Floats:
 def add_center(rows: Tiles, center: Floats) -> float:
     added, cost = center.reshape(1, len(center)), 0.0
     for tile in range(len(rows.values)):
-        cost = _set_gaps(rows, tile, _lowered(rows, tile, gaps_to(rows, tile, added, 0, 0)[0]), cost)
+        cost = _set_sq_dists(rows, tile, _lowered(rows, tile, sq_dists_to(rows, tile, added, 0, 0)[0]), cost)
     return cost
 
 
@@ -71,7 +71,7 @@ def draw(rows: Tiles, fractions: Floats) -> Indices:
         tile = first_above(rows.tile_costs, target)
         running = rows.tile_costs[tile - 1] if tile else 0.0
         for row in range(tile * TILE, (tile + 1) * TILE):
-            cost = rows.per_row[WEIGHT, row] * rows.per_row[GAP, row]
+            cost = rows.per_row[WEIGHT, row] * rows.per_row[SQ_DIST, row]
             if cost > 0 and running <= target:
                 drawn[index] = row
             running += cost

@@ -8,9 +8,9 @@ from numba import types
 from numba.extending import overload_method
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels
+from kmeansd_kernels.native.distances import add_difference_in_order
 from kmeansd_kernels.native.jit import Function, inline, kernel
-from kmeansd_kernels.native.steps import add_deciding_step
-from kmeansd_kernels.native.vectors import (
+from kmeansd_kernels.native.simd import (
     Vector,
     load,
     pointer,
@@ -19,7 +19,7 @@ from kmeansd_kernels.native.vectors import (
 
 TILE = 16
 KEPT_SUMS = 64  # with more centres, adding up afresh is a small part of the work
-WEIGHT, ASSIGNED, GAP = range(3)
+WEIGHT, ASSIGNED, SQ_DIST = range(3)
 
 
 class Tiles(NamedTuple):
@@ -59,32 +59,36 @@ def method(function: Function) -> Function:
 def lay_out(
     points: Floats, offset: Floats, gain: Floats, row_gain: Floats, weights: Floats
 ) -> tuple[Floats, Floats, Floats, Floats, Floats, Floats, Labels]:
-    count, width = points.shape
-    tiles, stride = -(-count // TILE), (width + 5) // 4 * 4
-    values, addends = np.zeros((tiles, width, TILE)), np.zeros((count, stride))
+    count, n_features = points.shape
+    tiles, stride = -(-count // TILE), (n_features + 5) // 4 * 4
+    values, addends = np.zeros((tiles, n_features, TILE)), np.zeros((count, stride))
     per_row = np.zeros((3, tiles * TILE))
     for row in range(count):
-        per_row[WEIGHT, row] = addends[row, width] = weight = weights[row] if len(weights) else 1.0
-        point, mass = pointer(points, row * width), 0.0
-        lane, addend = pointer(values, row // TILE * width * TILE + row % TILE), pointer(addends, row * stride)
-        for column in range(width):
+        per_row[WEIGHT, row] = addends[row, n_features] = weight = weights[row] if len(weights) else 1.0
+        point, mass = pointer(points, row * n_features), 0.0
+        lane, addend = pointer(values, row // TILE * n_features * TILE + row % TILE), pointer(addends, row * stride)
+        for column in range(n_features):
             value = (point[column] - offset[column]) * gain[column] * (row_gain[row] if len(row_gain) else 1.0)
             lane[column * TILE], addend[column] = value, value * weight
             mass += abs(value)
-        addend[width + 1] = mass * weight
+        addend[n_features + 1] = mass * weight
     sums, peaks = np.empty((KEPT_SUMS, stride)), np.empty((KEPT_SUMS, 2))
     return values, addends, sums, peaks, per_row, np.zeros(tiles), np.zeros(tiles * TILE + 1, np.int32)
 
 
 @inline
-def gaps_to(rows: Tiles, tile: int, centers: Floats, first: int, second: int) -> tuple[Vector, Vector]:
+def sq_dists_to(rows: Tiles, tile: int, centers: Floats, first: int, second: int) -> tuple[Vector, Vector]:
     """To two centres at once, which keeps enough sums in flight. The compiler drops one that goes unused."""
-    width = rows.values.shape[1]
+    n_features = rows.values.shape[1]
     to_first = to_second = splat(0.0, TILE)
-    for column in range(width):
-        values = load(rows.values, (tile * width + column) * TILE, TILE)
-        to_first = add_deciding_step(to_first, values - pointer(centers, first * width)[column], rows.norm, width)
-        to_second = add_deciding_step(to_second, values - pointer(centers, second * width)[column], rows.norm, width)
+    for column in range(n_features):
+        values = load(rows.values, (tile * n_features + column) * TILE, TILE)
+        to_first = add_difference_in_order(
+            to_first, values - pointer(centers, first * n_features)[column], rows.norm, n_features
+        )
+        to_second = add_difference_in_order(
+            to_second, values - pointer(centers, second * n_features)[column], rows.norm, n_features
+        )
     return to_first, to_second
 
 

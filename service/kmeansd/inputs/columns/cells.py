@@ -9,25 +9,25 @@ import pyarrow.compute as pc
 from kmeansd.inputs.columns.parallel import map_batches
 from kmeansd.inputs.columns.spelling import BLANK_NUMBER, BLANK_TEXT
 from kmeansd_kernels.arrays import Indices, Numbers
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.control import Control
 
-UNWATCHED = Watch()
+UNWATCHED = Control()
 NO_TEXT = pa.scalar(None, pa.string())
 PIECE_ROWS = 2**18
 _BLANK_NUMBERS, _BLANK_TEXTS = pa.array(sorted(BLANK_NUMBER)), pa.array(sorted(BLANK_TEXT))
 _TEXT_TYPES = frozenset(kind.id for kind in (pa.string(), pa.large_string()))
-_SAMPLED_ROWS, _FEWEST_SAMPLED_ROWS, _SAMPLED_CELLS = 400, 20, 100_000
+_SAMPLED_ROWS, _MIN_SAMPLED_ROWS, _SAMPLED_CELLS = 400, 20, 100_000
 
 
 def plain(cells: pa.Array) -> pa.Array:
     return cells.dictionary_decode() if isinstance(cells, pa.DictionaryArray) else cells
 
 
-def pieces_of(chunks: Iterable[pa.Array], watch: Watch) -> Iterator[pa.Array]:
+def pieces_of(chunks: Iterable[pa.Array], control: Control) -> Iterator[pa.Array]:
     """Decoded, and short enough that working on one takes little time and memory."""
     for chunk in chunks:
         for start in range(0, len(chunk), PIECE_ROWS):
-            watch.check()
+            control.check()
             yield plain(chunk if len(chunk) <= PIECE_ROWS else chunk.slice(start, PIECE_ROWS))
 
 
@@ -49,13 +49,13 @@ def as_grid(rows: Sequence[Sequence[str | None]], width: int) -> pa.Table:
     return pa.table([pa.array(column, pa.string()) for column in columns], [f"f{place}" for place in range(width)])
 
 
-def take_rows(cells: pa.Table, rows: Indices, watch: Watch = UNWATCHED) -> pa.Table:
+def take_rows(cells: pa.Table, rows: Indices, control: Control = UNWATCHED) -> pa.Table:
     """`rows` are in order. Arrow's own `take` would first join each column's chunks, copying the whole table."""
     if len(rows) == cells.num_rows:
         return cells
 
     def take(start: int, batch: pa.RecordBatch) -> pa.RecordBatch:
-        watch.check()
+        control.check()
         here = rows[slice(*np.searchsorted(rows, [start, start + batch.num_rows]))] - start
         return batch if len(here) == batch.num_rows else batch.take(here)
 
@@ -83,7 +83,7 @@ def sample_text(cells: pa.Table, names: Sequence[str]) -> dict[str, list[str]]:
     kinds = dict(zip(cells.schema.names, cells.schema.types, strict=True))
     if not (texts := [name for name in names if is_text(kinds[name])]):
         return {}
-    count = min(cells.num_rows, _SAMPLED_ROWS, max(_FEWEST_SAMPLED_ROWS, _SAMPLED_CELLS // len(texts)))
+    count = min(cells.num_rows, _SAMPLED_ROWS, max(_MIN_SAMPLED_ROWS, _SAMPLED_CELLS // len(texts)))
     sampled = cells.select(texts)
     if count < cells.num_rows:
         sampled = take_rows(sampled, np.sort(np.random.default_rng(0).choice(cells.num_rows, count, replace=False)))
@@ -93,15 +93,15 @@ def sample_text(cells: pa.Table, names: Sequence[str]) -> dict[str, list[str]]:
     return {name: list(filter(None, words[place * count : (place + 1) * count])) for place, name in enumerate(texts)}
 
 
-def categories_of(cells: pa.ChunkedArray, watch: Watch = UNWATCHED) -> tuple[pa.Array, Indices]:
+def categories_of(cells: pa.ChunkedArray, control: Control = UNWATCHED) -> tuple[pa.Array, Indices]:
     """The distinct words, each in its commonest letter case, and each row's place among them; -1 for a blank."""
-    raw = pa.chunked_array(map(_as_words, pieces_of(cells.chunks, watch))).unify_dictionaries().combine_chunks()
-    watch.check()
+    raw = pa.chunked_array(map(_as_words, pieces_of(cells.chunks, control))).unify_dictionaries().combine_chunks()
+    control.check()
     places = np.asarray(raw.indices)
     commonest_first = np.argsort(-np.bincount(places), kind="stable")
     words = trimmed(raw.dictionary, _BLANK_TEXTS).take(commonest_first)
     codes = np.asarray(as_compared(words).dictionary_encode().indices.fill_null(-1))
-    watch.check()
+    control.check()
     distinct, first = np.unique(codes, return_index=True)
     return pc.utf8_normalize(words.take(first[distinct >= 0]), "NFC"), codes[np.argsort(commonest_first)][places]
 

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from kmeansd.errors import BadInputError, quoted
 from kmeansd.inputs.columns.spelling import OTHER_MARK, marks_that_fit
+from kmeansd.schema.errors import BadInputError, quoted
 
 _CLEAR_LEAD = 3
 _MARK = re.compile(r"\d[.,]\d{3}")

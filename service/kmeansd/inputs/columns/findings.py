@@ -7,17 +7,17 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from kmeansd.errors import BadInputError, TooLargeError, quoted
 from kmeansd.inputs.columns import roles
 from kmeansd.inputs.columns.cells import categories_of, is_text, value_type
 from kmeansd.inputs.columns.measures import Measure
 from kmeansd.inputs.columns.numbers import Notation
 from kmeansd.inputs.columns.spelling import is_number
-from kmeansd.inputs.recipe import Ingredient
+from kmeansd.inputs.preprocess.preprocessor import ColumnSpec
 from kmeansd.inputs.source import Table
-from kmeansd.limits import Limits
-from kmeansd.result import Column
-from kmeansd_kernels.watch import Watch
+from kmeansd.schema.errors import BadInputError, TooLargeError, quoted
+from kmeansd.schema.limits import Limits
+from kmeansd.schema.result import Column
+from kmeansd_kernels.control import Control
 
 _DAMAGE_ALLOWED = 0.2  # of a numeric column's cells
 _HOLDS_A_NUMBER = re.compile(r"(?!#).*\d")
@@ -26,7 +26,7 @@ _HOLDS_A_NUMBER = re.compile(r"(?!#).*\d")
 @dataclass(slots=True)
 class Finding:
     column: Column
-    ingredient: Ingredient | None = None
+    ingredient: ColumnSpec | None = None
     warning: str | None = None
 
     def left_out(self, reason: str) -> Self:
@@ -42,7 +42,7 @@ class Examiner:
     sample: list[str]
     is_named: bool  # in the `columns` option, which overrides our own judgement
     limits: Limits
-    watch: Watch
+    control: Control
 
     @property
     def cells(self) -> pa.ChunkedArray:
@@ -64,7 +64,7 @@ class Examiner:
             )
             return finding.left_out("mixed numbers and text")
         finding.column["count"], finding.column["mean"] = known, measure.mean
-        finding.ingredient = Ingredient(self.name, measure.mean, *notation)
+        finding.ingredient = ColumnSpec(self.name, measure.mean, *notation)
         return finding if self.is_named else self._judged(finding, measure)
 
     def _judged(self, finding: Finding, measure: Measure) -> Finding:
@@ -103,8 +103,8 @@ class Examiner:
             finding.warning = f"Column {quoted(self.name)} was left out: its numbers are in several units."
         return finding.left_out(reason)
 
-    def _one_hot(self) -> Ingredient:
-        words, codes = categories_of(self.cells, self.watch)
+    def _one_hot(self) -> ColumnSpec:
+        words, codes = categories_of(self.cells, self.control)
         if not 0 < len(words) <= self.limits.categories:
             raise (TooLargeError if len(words) else BadInputError)(
                 f"Column {quoted(self.name)} has {len(words):,} distinct values; one-hot encoding takes 1 to "
@@ -112,4 +112,4 @@ class Examiner:
             )
         counts = np.bincount(codes[codes >= 0])
         shares = dict(sorted(zip(words.to_pylist(), (counts / counts.sum()).tolist(), strict=True)))
-        return Ingredient(self.name, categories=list(shares), shares=list(shares.values()))
+        return ColumnSpec(self.name, categories=list(shares), shares=list(shares.values()))

@@ -10,7 +10,7 @@ from kmeansd.inputs.columns.cells import UNWATCHED, plain
 from kmeansd.inputs.columns.numbers import Notation, chunks_to_floats
 from kmeansd.inputs.columns.parallel import map_over
 from kmeansd_kernels.arrays import Floats
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.control import Control
 
 _CELLS_AT_ONCE = 2**15
 _PROBED_ROWS = 100
@@ -31,7 +31,9 @@ class Measure(NamedTuple):
         return self.floats if self.known == len(self.floats) else self.floats[np.isfinite(self.floats)]
 
 
-def measure_columns(cells: pa.Table, notations: dict[str, Notation], watch: Watch = UNWATCHED) -> dict[str, Measure]:
+def measure_columns(
+    cells: pa.Table, notations: dict[str, Notation], control: Control = UNWATCHED
+) -> dict[str, Measure]:
     columns = dict(zip(notations, cells.select(list(notations)).columns, strict=True))
     alike: dict[tuple[int, Notation], list[str]] = defaultdict(list)
     for place, (name, column) in enumerate(columns.items()):
@@ -41,10 +43,10 @@ def measure_columns(cells: pa.Table, notations: dict[str, Notation], watch: Watc
     groups = [names[start : start + size] for names in alike.values() for start in range(0, len(names), size)]
 
     def measure(names: list[str]) -> list[tuple[str, Measure]]:
-        watch.check()
+        control.check()
         chunks = [chunk for name in names for chunk in columns[name].chunks]
         chunks = [pa.concat_arrays(list(map(plain, chunks)))] if len(names) > 1 else chunks
-        floats = chunks_to_floats(chunks, notations[names[0]], watch)
+        floats = chunks_to_floats(chunks, notations[names[0]], control)
         return list(zip(names, _summed_up(floats.reshape(len(names), -1)), strict=True))
 
     measured = map_over(measure, groups, size * cells.num_rows, len(groups))

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import NamedTuple
 
-from kmeansd.errors import BadInputError, BadOptionError, quoted, suggestion
 from kmeansd.inputs.source import Table
-from kmeansd.options import Options
+from kmeansd.schema.errors import BadInputError, BadOptionError, quoted, suggestion
+from kmeansd.schema.options import Options
 
 _POSITION = re.compile(r"#(\d{1,9})")
-_MOST_COMMAS_IN_A_NAME = 5
+_MAX_COMMAS_IN_A_NAME = 5
 
 
 class Choice(NamedTuple):
@@ -46,7 +46,7 @@ class Finder:
         """A name that holds commas arrives in parts, when the option was text."""
         found, start = [], 0
         while start < len(wanted):
-            for end in range(start + 1, start + 2 + _MOST_COMMAS_IN_A_NAME):
+            for end in range(start + 1, start + 2 + _MAX_COMMAS_IN_A_NAME):
                 if name := self.find(",".join(wanted[start:end])):
                     break
             else:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from kmeansd.inputs.columns.cells import NO_TEXT, PIECE_ROWS, bytes_of, is_text, pieces_of, plain, trimmed
 from kmeansd.inputs.columns.spelling import COMMON_SYMBOLS, GRAMMARS, OTHER_MARK, UNDRESSING
 from kmeansd_kernels.arrays import Floats
-from kmeansd_kernels.watch import Watch
+from kmeansd_kernels.control import Control
 
 _DAMAGED = pa.scalar(np.inf)
 _TO_FLOAT = pc.CastOptions.unsafe(pa.float64())  # `cast` takes longer to make these than to parse a short column
@@ -30,12 +30,12 @@ def to_floats(cells: pa.Array, notation: Notation) -> Floats:
     return floats
 
 
-def chunks_to_floats(chunks: list[pa.Array], notation: Notation, watch: Watch) -> Floats:
+def chunks_to_floats(chunks: list[pa.Array], notation: Notation, control: Control) -> Floats:
     """Piece by piece, so that a few odd cells slow only their own. Floats in one chunk are not copied."""
     if len(chunks) == 1 and (len(chunks[0]) <= PIECE_ROWS or chunks[0].type == pa.float64()):
         return to_floats(chunks[0], notation)
     floats, start = np.empty(sum(map(len, chunks))), 0
-    for piece in pieces_of(chunks, watch):
+    for piece in pieces_of(chunks, control):
         floats[start : start + len(piece)] = to_floats(piece, notation)
         start += len(piece)
     return floats

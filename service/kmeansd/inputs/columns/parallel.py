@@ -12,12 +12,12 @@ R = TypeVar("R")
 
 _CELLS_WORTH_THREADS = 500_000
 _ROWS_WORTH_THREADS = 5_000  # short columns take little but Python
-_MOST_THREADS = 8  # each holds a column of floats
+_MAX_THREADS = 8  # each holds a column of floats
 
 
 def threads_for(rows: int, columns: int) -> int:
     is_small = rows < _ROWS_WORTH_THREADS or rows * columns < _CELLS_WORTH_THREADS
-    return 1 if is_small else min(int(pa.cpu_count()), _MOST_THREADS)
+    return 1 if is_small else min(int(pa.cpu_count()), _MAX_THREADS)
 
 
 def map_over(work: Callable[[T], R], items: Sequence[T], rows: int, columns: int) -> list[R]:

@@ -1,8 +1,7 @@
-"""Looks over a table's columns, and writes the recipe: which are used, and how."""
+"""Looks over a table's columns, and writes the preprocessor: which are used, and how."""
 
 from typing import NamedTuple
 
-from kmeansd.errors import BadInputError, quoted
 from kmeansd.inputs.columns import roles
 from kmeansd.inputs.columns.cells import is_numeric, sample_text
 from kmeansd.inputs.columns.decimal_marks import choose_marks
@@ -11,31 +10,32 @@ from kmeansd.inputs.columns.measures import Measure, measure_columns
 from kmeansd.inputs.columns.names import Choice
 from kmeansd.inputs.columns.numbers import Notation
 from kmeansd.inputs.columns.spelling import is_mostly_numbers
-from kmeansd.inputs.recipe import Recipe
+from kmeansd.inputs.preprocess.preprocessor import Preprocessor
 from kmeansd.inputs.source import Table
-from kmeansd.limits import Limits
-from kmeansd.result import Column
-from kmeansd_kernels.watch import Watch
+from kmeansd.schema.errors import BadInputError, quoted
+from kmeansd.schema.limits import Limits
+from kmeansd.schema.result import Column
+from kmeansd_kernels.control import Control
 
 _REASONS_NAMED = 5
 
 
 class Survey(NamedTuple):
-    recipe: Recipe
+    preprocessor: Preprocessor
     columns: list[Column]
     warnings: list[str]
     measures: dict[str, Measure]  # of the numeric ingredients, so that none is parsed twice
 
 
-def survey(table: Table, choice: Choice, decimal: str | None, limits: Limits, watch: Watch) -> Survey:
+def survey(table: Table, choice: Choice, decimal: str | None, limits: Limits, control: Control) -> Survey:
     names = table.names
     samples = sample_text(table.cells, names)
-    notations, warnings = _notations(table, samples, choice, decimal, watch)
-    measures = measure_columns(table.cells, notations, watch)
+    notations, warnings = _notations(table, samples, choice, decimal, control)
+    measures = measure_columns(table.cells, notations, control)
     ours, findings = roles.earlier_results(names), []
     for place, name in enumerate(names):
-        watch.check()
-        column = Examiner(table, place, name, samples.get(name, []), name in (choice.columns or ()), limits, watch)
+        control.check()
+        column = Examiner(table, place, name, samples.get(name, []), name in (choice.columns or ()), limits, control)
         finding = column.as_numbers(measures[name], notations[name]) if name in measures else column.as_text()
         reason = choice.reason_against(name) or ("earlier result" if name in ours and not column.is_named else None)
         findings.append(Finding(finding.column).left_out(reason) if reason else finding)
@@ -44,7 +44,7 @@ def survey(table: Table, choice: Choice, decimal: str | None, limits: Limits, wa
     used = {each.ingredient.name: each.ingredient for each in findings if each.ingredient and each.column["used"]}
     ingredients = tuple(used[name] for name in choice.columns or used if name in used)
     return Survey(
-        Recipe("table", sum(each.width for each in ingredients), ingredients),
+        Preprocessor("table", sum(each.width for each in ingredients), ingredients),
         [each.column for each in findings],
         warnings + [each.warning for each in findings if each.warning],
         {each.name: measures[each.name] for each in ingredients if each.categories is None},
@@ -52,15 +52,15 @@ def survey(table: Table, choice: Choice, decimal: str | None, limits: Limits, wa
 
 
 def _notations(
-    table: Table, samples: dict[str, list[str]], choice: Choice, decimal: str | None, watch: Watch
+    table: Table, samples: dict[str, list[str]], choice: Choice, decimal: str | None, control: Control
 ) -> tuple[dict[str, Notation], list[str]]:
     """Of the columns that seem to hold numbers, with warnings. Their units are taken off `samples`."""
     units = {name: unit for name, cells in samples.items() if (unit := roles.shared_unit(cells))}
     samples |= {name: [cell.removesuffix(unit).rstrip() for cell in samples[name]] for name, unit in units.items()}
-    watch.check()
+    control.check()
     texts = {name: cells for name, cells in samples.items() if is_mostly_numbers(cells)}
     wanted = {name: cells for name, cells in texts.items() if not choice.reason_against(name) or name == choice.weights}
-    watch.check()
+    control.check()
     marks, warnings = ({}, []) if decimal else choose_marks(wanted, table.delimiter)
     kinds = zip(table.names, table.cells.schema.types, strict=True)
     numeric = (name for name, kind in kinds if name in texts or is_numeric(kind))

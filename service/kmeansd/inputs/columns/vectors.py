@@ -4,15 +4,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmeansd.errors import BadInputError, UnsupportedFormatError, quoted
 from kmeansd.inputs.columns.names import Choice
-from kmeansd.inputs.recipe import Prepared, Recipe
+from kmeansd.inputs.preprocess.preprocessor import Prepared, Preprocessor
 from kmeansd.inputs.source import Table
-from kmeansd.result import Column
+from kmeansd.schema.errors import BadInputError, UnsupportedFormatError, quoted
+from kmeansd.schema.result import Column
 
 
-def vector_column(table: Table, choice: Choice, recipe: Recipe | None) -> str | None:
-    if recipe and recipe.kind == "table":
+def vector_column(table: Table, choice: Choice, preprocessor: Preprocessor | None) -> str | None:
+    if preprocessor and preprocessor.kind == "table":
         return None
     kinds = zip(table.names, table.cells.schema.types, strict=True)
     nested = {name: kind for name, kind in kinds if kind.num_fields and not choice.reason_against(name)}
@@ -22,8 +22,8 @@ def vector_column(table: Table, choice: Choice, recipe: Recipe | None) -> str | 
             f"Column {quoted(spark)} holds Spark's vectors, which are not supported. Convert it with "
             "pyspark.ml.functions.vector_to_array, or name it in 'exclude' to cluster the other columns."
         )
-    if recipe and recipe.vectors in names:
-        return recipe.vectors
+    if preprocessor and preprocessor.vectors in names:
+        return preprocessor.vectors
     if choice.columns is None and len(table.names) > len(names):
         names = [name for name in names if _has_one_length(table.cells[name])]  # not lists of tags, say
     if len(names) > 1 or (names and len(choice.columns or names) > 1):
@@ -46,7 +46,7 @@ def from_vectors(table: Table, name: str, choice: Choice) -> Prepared:
         else Column(name=each, used=False, reason=choice.reason_against(each) or "beside a column of vectors")
         for each in table.names
     ]
-    return Prepared(table, Recipe("matrix", values.shape[1], vectors=name), values, columns=columns)
+    return Prepared(table, Preprocessor("matrix", values.shape[1], vectors=name), values, columns=columns)
 
 
 def layout_of_vectors(table: Table, name: str) -> tuple[int, int, int]:

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from kmeansd_kernels.backends.array import DeviceArray
+from kmeansd_kernels.backends.reference import DeviceArray
 
 PLACES = tl.constexpr(16)
 
 
 class DevicePoints(NamedTuple):
-    """`Points` on the device. An array whose flag is 0 is a placeholder, and is never read."""
+    """`DenseMatrix` on the device. An array whose flag is 0 is a placeholder, and is never read."""
 
     raw: DeviceArray  # (length, width): float16, 32 or 64
     offset: DeviceArray
@@ -19,7 +19,7 @@ class DevicePoints(NamedTuple):
     row_gain: DeviceArray
     weights: DeviceArray
     length: int
-    width: int
+    n_features: int
     has_row_gain: int
     has_weights: int
 
@@ -52,8 +52,8 @@ class Labelling(NamedTuple):
 @triton.jit
 def load_points(points: DevicePoints, row: tl.tensor, column: tl.tensor, live: tl.tensor) -> tl.tensor:
     """Float64 points, and 0 outside the matrix. `row` and `live` broadcast against `column`."""
-    inside = column < points.width
-    raw = tl.load(points.raw + row.to(tl.int64) * points.width + column, live & inside, 0.0).to(tl.float64)
+    inside = column < points.n_features
+    raw = tl.load(points.raw + row.to(tl.int64) * points.n_features + column, live & inside, 0.0).to(tl.float64)
     scaled = (raw - tl.load(points.offset + column, inside, 0.0)) * tl.load(points.gain + column, inside, 0.0)
     return tl.where(live, scaled * tl.load(points.row_gain + row, live & (points.has_row_gain != 0), 1.0), 0.0)
 

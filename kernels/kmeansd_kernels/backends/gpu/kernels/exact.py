@@ -15,10 +15,10 @@ from kmeansd_kernels.backends.gpu.kernels.access import (
     load_weights,
     relabel,
 )
-from kmeansd_kernels.native import steps
+from kmeansd_kernels.native import distances
 
-LEAST_FUSED_WIDTH = tl.constexpr(steps.LEAST_FUSED_WIDTH)
-ORDER_MATTERS = tl.constexpr(steps.ORDER_MATTERS)
+MIN_FUSED_WIDTH = tl.constexpr(distances.MIN_FUSED_WIDTH)
+ORDER_MATTERS = tl.constexpr(distances.ORDER_MATTERS)
 
 
 @triton.jit
@@ -27,47 +27,47 @@ def powered(difference: tl.tensor, norm: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def distance_of(gap: tl.tensor, norm: tl.tensor) -> tl.tensor:
-    return tl.where(norm == 2, tl.sqrt(gap), gap)
+def distance_of(sq_dist: tl.tensor, norm: tl.tensor) -> tl.tensor:
+    return tl.where(norm == 2, tl.sqrt(sq_dist), sq_dist)
 
 
 @triton.jit
-def paired_gaps(
+def paired_sq_dists(
     points: DevicePoints, row: tl.tensor, live: tl.tensor, centers: tl.tensor, center: tl.tensor, norm: tl.tensor,
     COLUMNS: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     """From each row to a centre of its own."""
-    gaps = tl.zeros((row.shape[0], COLUMNS), tl.float64)
-    starts = centers + center[:, None].to(tl.int64) * points.width
-    for first in range(0, points.width, COLUMNS):
+    sq_dists = tl.zeros((row.shape[0], COLUMNS), tl.float64)
+    starts = centers + center[:, None].to(tl.int64) * points.n_features
+    for first in range(0, points.n_features, COLUMNS):
         column = first + tl.arange(0, COLUMNS)[None, :]
-        theirs = tl.load(starts + column, live[:, None] & (column < points.width), 0.0)
-        gaps += powered(load_points(points, row[:, None], column, live[:, None]) - theirs, norm)
-    return tl.sum(gaps, 1)
+        theirs = tl.load(starts + column, live[:, None] & (column < points.n_features), 0.0)
+        sq_dists += powered(load_points(points, row[:, None], column, live[:, None]) - theirs, norm)
+    return tl.sum(sq_dists, 1)
 
 
 @triton.jit
-def crossed_gaps(
+def crossed_sq_dists(
     points: DevicePoints, row: tl.tensor, live: tl.tensor, by_column: tl.tensor, center: tl.tensor, k: tl.tensor,
     norm: tl.tensor,
 ) -> tl.tensor:  # fmt: skip
     """From every row to every centre, rounded as `add_deciding_step` rounds. `by_column` is (width, k)."""
-    gaps = tl.zeros((row.shape[0], center.shape[0]), tl.float64)
+    sq_dists = tl.zeros((row.shape[0], center.shape[0]), tl.float64)
     theirs = by_column + center
-    for column in range(points.width):
+    for column in range(points.n_features):
         ours = load_points(points, row, column, live)
         difference = ours[:, None] - tl.load(theirs, center < k, 0.0)[None, :]
-        if (norm == 2) & (points.width >= LEAST_FUSED_WIDTH):
-            gaps = tl.fma(difference, difference, gaps)
+        if (norm == 2) & (points.n_features >= MIN_FUSED_WIDTH):
+            sq_dists = tl.fma(difference, difference, sq_dists)
         else:
-            gaps += powered(difference, norm)
+            sq_dists += powered(difference, norm)
         theirs += k
-    return tl.where(center[None, :] < k, gaps, float("inf"))
+    return tl.where(center[None, :] < k, sq_dists, float("inf"))
 
 
 @triton.jit
-def own_gaps(
-    points: DevicePoints, centers: tl.tensor, labels: tl.tensor, labelled: tl.tensor, norm: tl.tensor, gaps: tl.tensor,
+def own_sq_dists(
+    points: DevicePoints, centers: tl.tensor, labels: tl.tensor, labelled: tl.tensor, norm: tl.tensor, sq_dists: tl.tensor,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     """Each row's gap to the centre that it is labelled with, or else to the first."""
@@ -75,12 +75,12 @@ def own_gaps(
         row = start + tl.arange(0, ROWS)
         live = row < points.length
         center = tl.load(labels + row, live & (labelled != 0), 0)
-        tl.store(gaps + row, paired_gaps(points, row, live, centers, center, norm, COLUMNS), live)
+        tl.store(sq_dists + row, paired_sq_dists(points, row, live, centers, center, norm, COLUMNS), live)
 
 
 @triton.jit
-def trial_costs(
-    points: DevicePoints, by_column: tl.tensor, k: tl.tensor, gaps: tl.tensor, norm: tl.tensor, costs: tl.tensor,
+def candidate_costs(
+    points: DevicePoints, by_column: tl.tensor, k: tl.tensor, sq_dists: tl.tensor, norm: tl.tensor, costs: tl.tensor,
     ROWS: tl.constexpr, CENTERS: tl.constexpr,
 ) -> None:  # fmt: skip
     """Each program's share of the cost with each candidate added, into `costs`: (programs, CENTERS)."""
@@ -89,8 +89,8 @@ def trial_costs(
     for start in range(tl.program_id(0) * ROWS, points.length, tl.num_programs(0) * ROWS):
         row = start + tl.arange(0, ROWS)
         live = row < points.length
-        trials = crossed_gaps(points, row, live, by_column, center, k, norm)
-        lowered = tl.where(center[None, :] < k, tl.minimum(trials, tl.load(gaps + row, live, 0.0)[:, None]), 0.0)
+        trials = crossed_sq_dists(points, row, live, by_column, center, k, norm)
+        lowered = tl.where(center[None, :] < k, tl.minimum(trials, tl.load(sq_dists + row, live, 0.0)[:, None]), 0.0)
         total += tl.sum(lowered * load_weights(points, row, live)[:, None], 0)
     tl.store(costs + tl.program_id(0) * CENTERS + center, total)
 
@@ -112,10 +112,10 @@ def settle_shortlists(
         for place in range(tl.max(length)):
             named = place < length
             center = tl.load(shortlists.centers + row.to(tl.int64) * PLACES + place, named, 0)
-            gap = tl.where(named, paired_gaps(points, row, named, centers, center, 2, COLUMNS), float("inf"))
-            label = tl.where(gap < best, center, label)
-            second = tl.minimum(second, tl.maximum(best, gap))
-            best = tl.minimum(best, gap)
+            sq_dist = tl.where(named, paired_sq_dists(points, row, named, centers, center, 2, COLUMNS), float("inf"))
+            label = tl.where(sq_dist < best, center, label)
+            second = tl.minimum(second, tl.maximum(best, sq_dist))
+            best = tl.minimum(best, sq_dist)
         clear = second > best * tl.full((), ORDER_MATTERS, tl.float64)
         relabel(labelling, row, label, clear)
         append_rows(undecided, row, live & ~clear)
@@ -135,9 +135,9 @@ def scan_centers(
         second = best
         label = tl.zeros((ROWS,), tl.int32)
         for first in range(0, k, CENTERS):
-            gaps = crossed_gaps(points, row, live, by_column, first + lane, k, norm)
-            least, nearest = tl.min(gaps, 1, return_indices=True)
-            runner_up = tl.min(tl.where(lane[None, :] == nearest[:, None], float("inf"), gaps), 1)
+            sq_dists = crossed_sq_dists(points, row, live, by_column, first + lane, k, norm)
+            least, nearest = tl.min(sq_dists, 1, return_indices=True)
+            runner_up = tl.min(tl.where(lane[None, :] == nearest[:, None], float("inf"), sq_dists), 1)
             label = tl.where(least < best, first + nearest, label)
             second = tl.minimum(tl.minimum(second, runner_up), tl.maximum(best, least))
             best = tl.minimum(best, least)

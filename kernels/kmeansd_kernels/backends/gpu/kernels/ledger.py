@@ -9,8 +9,8 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from kmeansd_kernels.backends.array import DeviceArray
 from kmeansd_kernels.backends.gpu.kernels.access import DevicePoints, Labelling, listed_rows, load_points, load_weights
+from kmeansd_kernels.backends.reference import DeviceArray
 
 
 class Ledger(NamedTuple):
@@ -30,7 +30,7 @@ def measure_extent(points: DevicePoints, extent: tl.tensor, ROWS: tl.constexpr, 
     greatest = tl.zeros((ROWS, COLUMNS), tl.float64)
     for start in range(tl.program_id(0) * ROWS, points.length, tl.num_programs(0) * ROWS):
         row = start + tl.arange(0, ROWS)[:, None]
-        for first in range(0, points.width, COLUMNS):
+        for first in range(0, points.n_features, COLUMNS):
             size = tl.abs(load_points(points, row, first + tl.arange(0, COLUMNS)[None, :], row < points.length))
             bits = size.to(tl.int64, bitcast=True)
             cleared = tl.where(bits << 12 == 0, 0, bits & (bits - 1))  # a power of two has only its implied bit
@@ -62,7 +62,7 @@ def transfer_rows(
     """Move rows from their former clusters (-1 for none) to their new ones, and count those that weigh anything."""
     count = tl.load(labelling.moved.length)
     counted = tl.zeros((ROWS,), tl.int32)
-    sums = tl.cast(ledger.k, tl.int64) * points.width
+    sums = tl.cast(ledger.k, tl.int64) * points.n_features
     page = sums + ledger.k
     for start in range(tl.program_id(0) * ROWS, count, tl.num_programs(0) * ROWS):
         row, live = listed_rows(labelling.moved, start + tl.arange(0, ROWS), count)
@@ -71,11 +71,11 @@ def transfer_rows(
         weight = load_weights(points, row, live)
         counted += (weight > 0).to(tl.int32)
         post(ledger, page, weight * ledger.weight_scale, sums + new, sums + old, old >= 0)
-        for first in range(0, points.width, COLUMNS):
+        for first in range(0, points.n_features, COLUMNS):
             column = first + tl.arange(0, COLUMNS)[None, :]
             term = load_points(points, row[:, None], column, live[:, None]) * weight[:, None] * ledger.point_scale
-            credit = new[:, None] * points.width + column
-            debit = old[:, None] * points.width + column
+            credit = new[:, None] * points.n_features + column
+            debit = old[:, None] * points.n_features + column
             post(ledger, page, term, credit, debit, old[:, None] >= 0)
     total = tl.sum(counted)
     tl.atomic_add(labelling.weighty_moves, total, total > 0, sem="relaxed")
@@ -83,10 +83,10 @@ def transfer_rows(
 
 @triton.jit
 def read_totals(
-    ledger: Ledger, width: tl.tensor, moved: tl.tensor, tied: tl.tensor, totals: tl.tensor, ROWS: tl.constexpr
+    ledger: Ledger, n_features: tl.tensor, moved: tl.tensor, tied: tl.tensor, totals: tl.tensor, ROWS: tl.constexpr
 ) -> None:  # fmt: skip
     """The sums, the weights and the two counts, side by side so that one copy takes them to the host."""
-    sums = tl.cast(ledger.k, tl.int64) * width
+    sums = tl.cast(ledger.k, tl.int64) * n_features
     page = sums + ledger.k
     for start in range(tl.program_id(0).to(tl.int64) * ROWS, page, tl.num_programs(0) * ROWS):
         cell = start + tl.arange(0, ROWS)

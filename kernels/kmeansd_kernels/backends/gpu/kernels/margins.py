@@ -9,9 +9,9 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from kmeansd_kernels.backends.array import DeviceArray
 from kmeansd_kernels.backends.gpu.kernels.access import Labelling, RowList, append_rows
 from kmeansd_kernels.backends.gpu.kernels.exact import distance_of, powered
+from kmeansd_kernels.backends.reference import DeviceArray
 
 
 class Centers(NamedTuple):
@@ -21,7 +21,7 @@ class Centers(NamedTuple):
     drifts: DeviceArray  # (k,), float32: how far each came
     widest_drift: DeviceArray  # in its first value
     k: int
-    width: int
+    n_features: int
 
 
 @triton.jit
@@ -31,18 +31,18 @@ def advance_centers(
     """The coming centres become the current ones."""
     for start in range(tl.program_id(0) * ROWS, centers.k, tl.num_programs(0) * ROWS):
         center = start + tl.arange(0, ROWS)
-        gaps = tl.zeros((ROWS, COLUMNS), tl.float64)
-        for first in range(0, centers.width, COLUMNS):
+        sq_dists = tl.zeros((ROWS, COLUMNS), tl.float64)
+        for first in range(0, centers.n_features, COLUMNS):
             column = (first + tl.arange(0, COLUMNS)[None, :]).to(tl.int64)
-            cell = center[:, None].to(tl.int64) * centers.width + column
-            inside = (center[:, None] < centers.k) & (column < centers.width)
+            cell = center[:, None].to(tl.int64) * centers.n_features + column
+            inside = (center[:, None] < centers.k) & (column < centers.n_features)
             coming = tl.load(centers.coming + cell, inside, 0.0)
-            gaps += powered(coming - tl.load(centers.current + cell, inside, 0.0), norm)
+            sq_dists += powered(coming - tl.load(centers.current + cell, inside, 0.0), norm)
             tl.debug_barrier()  # as in `relabel`
             tl.store(centers.current + cell, coming, inside)
             tl.store(centers.by_column + column * centers.k + center[:, None], coming, inside)
-        gap = tl.sum(gaps, 1) + 1e-300  # squares underflow
-        drift = (distance_of(gap, norm) * scale * (1 + 2**-20)).to(tl.float32) + 1e-30
+        sq_dist = tl.sum(sq_dists, 1) + 1e-300  # squares underflow
+        drift = (distance_of(sq_dist, norm) * scale * (1 + 2**-20)).to(tl.float32) + 1e-30
         tl.store(centers.drifts + center, drift, center < centers.k)
         tl.atomic_max(centers.widest_drift, tl.max(drift), sem="relaxed")
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from kmeansd_kernels.backends.array import DeviceArray
+from kmeansd_kernels.backends.reference import DeviceArray
 
 PLACE_BITS = tl.constexpr(0xFF)
 SCORE_BITS = tl.constexpr(0x7FFFFF00)  # dropping the sign only brings a score nearer the true squared distance

@@ -10,8 +10,8 @@ import numpy as np
 import triton
 import triton.language as tl
 
-from kmeansd_kernels.backends.array import DeviceArray
 from kmeansd_kernels.backends.gpu.kernels.access import DevicePoints, load_points
+from kmeansd_kernels.backends.reference import DeviceArray
 
 PADDING_SQUARE = tl.constexpr(1e30)  # puts a padding centre beyond every real one
 
@@ -51,7 +51,7 @@ def draw_sketch(
         misses = squares
         for step in range(steps):
             column = step * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-            shift = tl.load(origin + column, column < points.width, 0.0)
+            shift = tl.load(origin + column, column < points.n_features, 0.0)
             true = tl.where(
                 live[:, None], (load_points(points, row[:, None], column, live[:, None]) - shift) * scale, 0.0
             )

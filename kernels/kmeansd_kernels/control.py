@@ -1,0 +1,68 @@
+"""The one line between a running fit and its caller: progress out, deadline and cancellation in."""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansd_kernels.errors import FitCancelledError
+from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
+
+
+class Progress(NamedTuple):
+    stage: str
+    done: int
+    limit: int  # the stage may end sooner
+
+
+class Control:
+    def __init__(
+        self,
+        time_limit: float | None = None,
+        on_progress: Callable[[Progress], None] | None = None,
+        resources: Resources = DEFAULT_RESOURCES,
+    ) -> None:
+        self.resources = resources
+        self.halt = np.zeros(1, np.uint8)  # an array, so that compiled loops see it change
+        self._on_progress = on_progress
+        self.start_clock(time_limit)
+
+    def start_clock(self, time_limit: float | None) -> None:
+        self._deadline = math.inf if time_limit is None else time.monotonic() + time_limit
+        self.ran_out = False  # some work has been left undone for want of time
+
+    @property
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def has_time(self, seconds: float = 0) -> bool:
+        self.check()
+        enough = self.seconds_left > seconds
+        self.ran_out |= not enough
+        return enough
+
+    @contextmanager
+    def reserving(self, seconds: float) -> Iterator[None]:
+        """Bring the deadline forward, to leave time for what must follow."""
+        deadline, self._deadline = self._deadline, self._deadline - min(seconds, sys.float_info.max)
+        try:
+            yield
+        finally:
+            self._deadline = deadline
+
+    def cancel(self) -> None:
+        """Safe from any thread."""
+        self.halt[0] = 1
+
+    def check(self) -> None:
+        if self.halt[0]:
+            raise FitCancelledError("The fit was cancelled.")
+
+    def report(self, stage: str, done: int, limit: int) -> None:
+        self.check()
+        if self._on_progress:
+            self._on_progress(Progress(stage, done, limit))

@@ -1,0 +1,1 @@
+"""The matrix that is clustered: how it is checked, scaled and read."""

@@ -1,0 +1,120 @@
+"""Checks a matrix and its weights, and works out how it is to be scaled."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Floats, Numbers, plain
+from kmeansd_kernels.config import Scale, Scaling
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.dense import DenseMatrix
+from kmeansd_kernels.errors import BadDataError
+from kmeansd_kernels.native.columns import column_moments, column_ranges, row_lengths
+from kmeansd_kernels.native.reader import DTYPES
+
+# Within these, squared distances times weights neither overflow nor vanish in float64.
+LARGEST_VALUE = 1e100
+SMALLEST_SPREAD = 1e-100
+LARGEST_WEIGHT = 1e50
+_ORIGIN_SAMPLE = 127
+_FEW_VALUES = 4096
+_CHUNK_VALUES = 1 << 22
+
+
+def validate_matrix(
+    values: Numbers, weights: Numbers | None, scale: Scale | Scaling, unit_length: bool, control: Control
+) -> tuple[DenseMatrix, Scaling | None]:
+    values = _readable(values)
+    zeros, ones = np.zeros(values.shape[1]), np.ones(values.shape[1])
+    points = DenseMatrix(values, _checked_weights(weights, len(values)), zeros, ones, None, zeros, zeros, zeros)
+    points = _with_ranges(points, control)
+    _check_magnitudes(points)
+    scaling = scale if isinstance(scale, Scaling) else None if scale == "none" else _scaling_of(points, scale, control)
+    if scaling:
+        points = replace(points, offset=scaling.offset, gain=1 / scaling.scale)
+        low, high, origin = points.scaled(np.stack([points.low, points.high, points.origin]))
+        points = replace(points, low=low, high=high, origin=origin)
+        if not max(high.max(), -low.min()) <= LARGEST_VALUE:
+            raise BadDataError(f"After scaling, column {np.maximum(high, -low).argmax()} passes {LARGEST_VALUE:g}.")
+    return _with_unit_length(points, control) if unit_length else points, scaling
+
+
+def _readable(values: Numbers) -> Numbers:
+    if values.ndim != 2 or values.dtype.kind not in "fiub":
+        raise BadDataError("The data must be a matrix of real numbers.")
+    if not values.size:
+        raise BadDataError(f"The data has no {'columns' if len(values) else 'rows'}.")
+    native = values.dtype.newbyteorder("=")
+    return np.ascontiguousarray(values, native if native in DTYPES else np.uint8 if native.kind == "b" else np.float64)
+
+
+def _checked_weights(weights: Numbers | None, count: int) -> Floats | None:
+    if weights is None:
+        return None
+    checked = plain(weights)
+    if checked.shape != (count,):
+        raise BadDataError(f"weights must hold one number for each of the {count:,} rows, not {checked.size:,}.")
+    if not 0 <= checked.min() <= checked.max() <= LARGEST_WEIGHT:
+        row = np.argmin((checked >= 0) & (checked <= LARGEST_WEIGHT))
+        raise BadDataError(f"The weight of row {row} is {checked[row]:g}; weights run from 0 to {LARGEST_WEIGHT:g}.")
+    if checked.max() < 1 / LARGEST_WEIGHT:
+        raise BadDataError(f"The weights are all 0, or below {1 / LARGEST_WEIGHT:g}: at least one row must count.")
+    return checked
+
+
+def _with_ranges(points: DenseMatrix, control: Control) -> DenseMatrix:
+    if points.values.size <= _FEW_VALUES:  # setting up the tuned pass would take longer than this
+        columns = np.array(points.values.T, np.float64, order="C")
+        low, high, origin = np.minimum.reduce(columns, 1), np.maximum.reduce(columns, 1), columns[:, 0]
+    else:
+        (low, high), origin = column_ranges(points, control), _origin_of(points)
+    return DenseMatrix(points.values, points.weights, points.offset, points.gain, points.row_gain, low, high, origin)
+
+
+def _origin_of(points: DenseMatrix) -> Floats:
+    with np.errstate(invalid="ignore"):
+        sample = points.take(slice(0, None, max(-(-points.n_rows // _ORIGIN_SAMPLE), min(points.n_rows // 15, 256), 1)))
+    sample.sort(axis=0)
+    median: Floats = sample[len(sample) // 2].copy()
+    return median
+
+
+def _check_magnitudes(points: DenseMatrix) -> None:
+    if not np.maximum(points.high, -points.low).max() <= LARGEST_VALUE:
+        row, column = _first_unusable(points)
+        value = float(points.values[row, column])
+        cause = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else f"{value:g}"
+        advice = f"Rescale it to within ±{LARGEST_VALUE:g}." if np.isfinite(value) else "Every value must be finite."
+        raise BadDataError(f"The value at row {row}, column {column} (counting from 0) is {cause}. {advice}")
+    if 0 < (spread := (points.high - points.low).max()) < SMALLEST_SPREAD:
+        raise BadDataError(
+            f"The values differ by at most {spread:g}, too little to square. Rescale them to above {SMALLEST_SPREAD:g}."
+        )
+
+
+def _first_unusable(points: DenseMatrix) -> tuple[int, int]:
+    step = max(1, _CHUNK_VALUES // points.n_features)
+    for start in range(0, points.n_rows, step):
+        usable = np.abs(points.values[start : start + step], dtype=np.float64) <= LARGEST_VALUE
+        if not usable.all():
+            row, column = divmod(int(usable.argmin()), points.n_features)
+            return start + row, column
+    raise BadDataError("The data changed while it was being read.")
+
+
+def _scaling_of(points: DenseMatrix, scale: Scale, control: Control) -> Scaling:
+    low, high, mean, variance = column_moments(points, control)
+    offset, spread = (mean, np.sqrt(variance)) if scale == "standard" else (low, high - low)
+    # Differences in the last bits are rounding, which scaling would blow up into a feature.
+    constant = (high - low <= 4 * np.spacing(np.abs(high))) | (spread < SMALLEST_SPREAD)
+    return Scaling(np.where(constant, low, offset), np.where(constant, 1.0, spread))
+
+
+def _with_unit_length(points: DenseMatrix, control: Control) -> DenseMatrix:
+    lengths = row_lengths(points, control)
+    if lengths.min() < SMALLEST_SPREAD:
+        row = np.argmax(lengths < SMALLEST_SPREAD)
+        raise BadDataError(f"Row {row} (counting from 0) has zero length, so it has no direction for metric=cosine.")
+    points = replace(points, row_gain=np.reciprocal(lengths, out=lengths))
+    bound = np.full(points.n_features, 1 + 1e-9)
+    return replace(points, low=-bound, high=bound, origin=_origin_of(points))

@@ -1,0 +1,159 @@
+"""Points as compiled code reads them: eight columns at a time, whatever their dtype.
+
+The dtype is a run-time switch, so each kernel is compiled once and no input needs a converted copy.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from kmeansd_kernels.arrays import Floats, Indices, Numbers, plain
+from kmeansd_kernels.data.dense import DenseMatrix
+from kmeansd_kernels.native.jit import inline
+from kmeansd_kernels.native.simd import HAS_HALF_FLOATS, Call, Vector, VectorType, operation, pointer, store
+from kmeansd_kernels.native.simd import load as load_vector
+
+DTYPES = [np.dtype(code) for code in ("f4", "f8", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8")]
+DTYPES += [np.dtype("f2")] * HAS_HALF_FLOATS
+FLOAT32 = 0
+_NO_FLOATS, _NO_INDICES = np.empty(0), np.empty(0, np.int64)
+
+
+class Reader(NamedTuple):
+    """It does not keep the values alive: its maker must hold the `DenseMatrix`."""
+
+    address: int
+    kind: int  # a position in DTYPES
+    itemsize: int
+    rows: int
+    n_features: int
+    padded: int  # the width, rounded up to whole reads
+    tail_start: int  # reads of the rows from this one on would pass the end, so they go to a padded copy
+    tail_address: int
+    scaled: bool
+    offset: Floats  # (padded,)
+    gain: Floats  # (padded,); 0 in the padding, which blanks what a read takes from the next row
+    row_gain: Floats  # empty means 1
+    weights: Floats  # empty means 1
+    picks: Indices  # if not empty, row i is the stored row picks[i]
+    tail: Numbers
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
+def padded(vector: Floats, dtype: Any = np.float64) -> Numbers:
+    longer = np.zeros(round_up(len(vector), 8), dtype)
+    longer[: len(vector)] = vector
+    return longer
+
+
+def make_reader(points: DenseMatrix) -> Reader:
+    values, size = points.values, points.values.itemsize
+    tail_start = max(0, points.n_rows - 7 // points.n_features - 1)
+    tail = np.frombuffer(bytearray(values[tail_start:].tobytes() + bytes(8 * size)), np.uint8)
+    offset, gain = padded(points.offset), padded(points.gain)
+    return Reader(
+        values.ctypes.data,
+        DTYPES.index(values.dtype),
+        size,
+        points.n_rows,
+        points.n_features,
+        len(offset),
+        tail_start,
+        tail.ctypes.data - tail_start * points.n_features * size,
+        bool(points.row_gain is not None or np.count_nonzero(offset) or np.count_nonzero(points.gain != 1)),
+        offset,
+        gain,
+        _NO_FLOATS if points.row_gain is None else plain(points.row_gain),
+        _NO_FLOATS if points.weights is None else plain(points.weights),
+        _NO_INDICES,
+        tail,
+    )
+
+
+def _load_eight(call: Call, dtype: np.dtype[Any]) -> Any:
+    floats = {2: ir.HalfType(), 4: ir.FloatType(), 8: ir.DoubleType()}
+    element = floats[dtype.itemsize] if dtype.kind == "f" else ir.IntType(8 * dtype.itemsize)
+    return call.builder.load(call.builder.inttoptr(call.values[0], ir.VectorType(element, 8).as_pointer()), align=1)
+
+
+@operation(lambda address: VectorType(types.float32, 8))
+def singles_at(call: Call) -> Any:
+    return _load_eight(call, DTYPES[FLOAT32])
+
+
+@operation(lambda address, kind: VectorType(types.float64, 8))
+def _doubles_at(call: Call) -> Any:
+    builder, result = call.builder, call.llvm(call.result)
+    widen = {"f": builder.fpext, "u": builder.uitofp, "i": builder.sitofp}
+    cases = [builder.append_basic_block() for _ in DTYPES]
+    done = builder.append_basic_block()
+    switch = builder.switch(call.values[1], cases[FLOAT32])
+    builder.position_at_end(done)
+    doubles = builder.phi(result)
+    for kind, case in enumerate(cases):
+        switch.add_case(kind, case)
+        builder.position_at_end(case)
+        doubles.add_incoming(widen[DTYPES[kind].kind](_load_eight(call, DTYPES[kind]), result), case)
+        builder.branch(done)
+    switch.set_weights([1, 1000, 300, 30] + [1] * (len(DTYPES) - 3))  # test for the usual dtypes before a jump table
+    builder.position_at_end(done)
+    return doubles
+
+
+@operation(lambda address: types.void)
+def prefetch(call: Call) -> None:
+    address = call.builder.inttoptr(call.values[0], cgutils.voidptr_t)
+    read, keep_in_cache, data = (cgutils.int32_t(flag) for flag in (0, 3, 1))
+    call.intrinsic("llvm.prefetch.p0", ir.VoidType(), address, read, keep_in_cache, data)
+
+
+@inline
+def stored_row(reader: Reader, row: int) -> int:
+    return pointer(reader.picks, 0)[row] if len(reader.picks) else row
+
+
+@inline
+def weight_of(reader: Reader, row: int) -> float:
+    return pointer(reader.weights, 0)[stored_row(reader, row)] if len(reader.weights) else 1.0
+
+
+class Row(NamedTuple):
+    address: int
+    gain: float
+
+
+@inline
+def locate(reader: Reader, row: int) -> Row:
+    stored = stored_row(reader, row)
+    start = reader.address if stored < reader.tail_start else reader.tail_address
+    gain = pointer(reader.row_gain, 0)[stored] if len(reader.row_gain) else 1.0
+    return Row(start + stored * reader.n_features * reader.itemsize, gain)
+
+
+@inline
+def read_unmasked(reader: Reader, row: Row, column: int) -> Vector:
+    """Eight columns of a point; lanes past its width hold other rows' values."""
+    values = _doubles_at(row.address + column * reader.itemsize, reader.kind)
+    if not reader.scaled:
+        return values
+    return (values - load_vector(reader.offset, column, 8)) * load_vector(reader.gain, column, 8) * row.gain
+
+
+@inline
+def read(reader: Reader, row: Row, column: int) -> Vector:
+    """Eight columns of a point; lanes past its width are 0."""
+    values = read_unmasked(reader, row, column)
+    return values if reader.scaled else values * load_vector(reader.gain, column, 8)
+
+
+@inline
+def read_row(reader: Reader, row: int, point: Floats) -> None:
+    located = locate(reader, row)
+    for column in range(0, reader.padded, 8):
+        store(point, column, read(reader, located, column))

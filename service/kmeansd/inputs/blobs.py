@@ -1,0 +1,62 @@
+"""Generated datasets: Gaussian blobs, written as an NPY file a block at a time."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, field_validator
+
+from kmeansd.inputs.readers.npy import npy_header
+from kmeansd.schema.limits import DEFAULT_LIMITS
+from kmeansd_kernels.arrays import Floats
+
+_BLOCK_VALUES = 2**20
+
+Center = Annotated[list[Annotated[float, Field(ge=-1e100, le=1e100)]], Field(min_length=1)]
+
+
+class Blobs(BaseModel):
+    """Gaussian blobs."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, strict=True)
+
+    centers: Annotated[int, Field(ge=1, le=2**31)] | Annotated[list[Center], Field(min_length=1)] = Field(
+        3, description="A matrix, or how many to draw between -10 and 10."
+    )
+    columns: int = Field(2, ge=1, le=DEFAULT_LIMITS.columns, description="The length of the centres that are drawn.")
+    rows_per_center: int = Field(100, ge=1, le=2**40)
+    std: float = Field(1.0, ge=0, le=1e100, description="The standard deviation around each centre.")
+    seed: int = Field(0, ge=0, le=2**63 - 1)
+
+    @field_validator("centers")
+    @classmethod
+    def _rectangular(cls, centers: int | list[list[float]]) -> int | list[list[float]]:
+        if isinstance(centers, list) and len(set(map(len, centers))) > 1:
+            raise ValueError("must have rows of one length")
+        return centers
+
+    @property
+    def center_shape(self) -> tuple[int, int]:
+        return (
+            (self.centers, self.columns) if isinstance(self.centers, int) else (len(self.centers), len(self.centers[0]))
+        )
+
+    @property
+    def center_bytes(self) -> int:
+        count, width = self.center_shape
+        return 8 * count * width
+
+    def write(self, path: Path, check: Callable[[], None]) -> Floats:
+        """Returns the centres."""
+        rng = np.random.default_rng(self.seed)
+        count, width = self.center_shape
+        centers = rng.uniform(-10, 10, (count, width)) if isinstance(self.centers, int) else np.array(self.centers)
+        rows, step = count * self.rows_per_center, max(_BLOCK_VALUES // width, 1)
+        with path.open("wb") as file:
+            file.write(npy_header(np.dtype(np.float64), (rows, width)))
+            for first in range(0, rows, step):
+                check()
+                block = centers[np.arange(first, min(first + step, rows)) % count]
+                file.write((block + self.std * rng.standard_normal(block.shape)).data)
+        return centers

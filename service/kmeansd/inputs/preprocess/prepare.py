@@ -1,0 +1,83 @@
+"""A source to the features and weights that the engine is given."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansd.inputs.preprocess.preprocessor import Prepared, Preprocessor
+from kmeansd.inputs.source import Matrix, Picture, Source, Table
+from kmeansd.schema.errors import BadInputError, BadOptionError, counted, kernel_errors_translated
+from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
+from kmeansd.schema.options import Options
+from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.control import Control
+
+
+def prepare(
+    source: Source,
+    options: Options,
+    preprocessor: Preprocessor | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+    control: Control | None = None,
+) -> Prepared:
+    """With a model's preprocessor, follow it; without, make one."""
+    if options.output == "image" and not isinstance(source, Picture):
+        raise BadOptionError("output=image needs a PNG or JPEG image as the input.")
+    if isinstance(source, Table):
+        from kmeansd.inputs.columns.tables import prepare_table
+
+        with kernel_errors_translated():
+            prepared = prepare_table(source, options, preprocessor, limits, control or Control())
+    elif options.columns or options.exclude or isinstance(options.weights, str):
+        option = "columns" if options.columns else "exclude" if options.exclude else "weights"
+        raise BadOptionError(f"Option '{option}' names a column, but only a table has named columns.")
+    elif isinstance(source, Matrix):
+        prepared = Prepared(source, Preprocessor("matrix", source.values.shape[1]), source.values)
+    else:
+        prepared = Prepared(source, Preprocessor("image", 3), source.colors, source.counts)
+    if preprocessor:
+        _hold_to(preprocessor, prepared)
+    if isinstance(options.weights, np.ndarray):
+        prepared.weights = _with_weights(prepared, options.weights)
+    return prepared
+
+
+class Footprint(NamedTuple):
+    """Of the values that `prepare` will give."""
+
+    rows: int
+    width: int  # at most
+    itemsize: int
+    copies: int  # made of them on the way to the engine
+
+
+def footprint_of(source: Source, options: Options, preprocessor: Preprocessor | None, limits: Limits) -> Footprint:
+    if isinstance(source, Table):
+        from kmeansd.inputs.columns.tables import table_footprint
+
+        return Footprint(source.rows, *table_footprint(source, options, preprocessor, limits))
+    values = source.values if isinstance(source, Matrix) else source.colors
+    return Footprint(len(values), values.shape[1], values.itemsize, int(not values.flags.c_contiguous))
+
+
+def _hold_to(preprocessor: Preprocessor, prepared: Prepared) -> None:
+    rows, width = prepared.values.shape
+    if width != preprocessor.width:
+        hint = " One row is a list within a list." if (rows, width) == (preprocessor.width, 1) else ""
+        raise BadInputError(f"The model has {preprocessor.width} features, but the data has {width}.{hint}")
+    prepared.preprocessor = preprocessor
+
+
+def _with_weights(prepared: Prepared, weights: Floats) -> Floats:
+    source = prepared.source
+    if isinstance(source, Picture):
+        raise BadOptionError("Option 'weights' does not apply to an image.")
+    if len(weights) != source.rows:
+        raise BadOptionError(
+            f"Option 'weights' has {counted(len(weights), 'number')}, but the data has {counted(source.rows, 'row')}."
+        )
+    if prepared.weights is None:
+        return weights
+    if len(bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
+        raise BadOptionError(f"The weight of row {bad[0]} is negative or not finite.")
+    return weights * prepared.weights

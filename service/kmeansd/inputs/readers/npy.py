@@ -1,0 +1,47 @@
+"""NPY, as a view of the body."""
+
+import io
+import math
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from kmeansd.inputs.body import CURL_HINT, Buffer
+from kmeansd.inputs.source import Matrix
+from kmeansd.schema.errors import BadInputError
+from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
+
+_LONGEST_HEADER = 16_384
+
+
+def npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    """What goes before the values, for a file that is written a block of rows at a time."""
+    header = io.BytesIO()
+    npy_format.write_array_header_1_0(header, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+    return header.getvalue()
+
+
+def read_npy(body: Buffer, limits: Limits = DEFAULT_LIMITS) -> Matrix:
+    head = io.BytesIO(body[:_LONGEST_HEADER])
+    try:
+        major, _ = npy_format.read_magic(head)
+        read_header = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+        shape, fortran_order, dtype = read_header(head)
+    except (ValueError, SyntaxError, TypeError, TokenError, RecursionError):
+        raise BadInputError(f"The NPY header is damaged or truncated. {CURL_HINT}") from None
+    if dtype.kind not in "fiub":
+        raise BadInputError(f"The NPY file holds {str(dtype)[:40]}; a matrix holds real numbers.")
+    if min(shape, default=0) < 0:
+        raise BadInputError("The NPY header is damaged: its shape is negative.")
+    count, start = math.prod(shape), head.tell()
+    if not count:
+        raise BadInputError(f"The data has no {'columns' if shape[0] else 'rows'}.")
+    promised, held = count * dtype.itemsize, len(body) - start
+    if promised != held:
+        cause = "is truncated" if held < promised else "has more than one array, or is damaged"
+        raise BadInputError(f"The NPY file {cause}: it has {held:,} bytes of values, not {promised:,}. {CURL_HINT}")
+    if not dtype.isnative or dtype.itemsize > 8:
+        limits.memory.add(kept=count * min(dtype.itemsize, 8))  # it is converted
+    return Matrix.of(np.frombuffer(body, dtype, count, start).reshape(shape, order="F" if fortran_order else "C"))

@@ -1,0 +1,1 @@
+"""What a process needs whatever it serves: settings, logs, memory and files."""

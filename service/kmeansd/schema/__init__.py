@@ -1,0 +1,1 @@
+"""What callers send and receive: options, results, records, errors and limits."""

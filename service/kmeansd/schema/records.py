@@ -1,0 +1,96 @@
+"""What the service says about stored things and failures. The server writes these, and the client reads them."""
+
+from datetime import datetime
+from typing import Generic, Literal, Self, TypeVar, get_args
+
+from pydantic import BaseModel, Field
+
+from kmeansd.schema.errors import KmeansdError, explain
+
+Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+SourceKind = Literal["matrix", "table", "image"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+ACTIVE: tuple[Status, ...] = ("queued", "running")
+
+
+class Problem(BaseModel):
+    """A failure, as RFC 9457 describes it."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        known = explain(error) or KmeansdError("kmeansd met a fault of its own. Its log says where.")
+        return cls.titled(known.title, known.status, str(known))
+
+    @classmethod
+    def titled(cls, title: str, status: int, detail: str) -> Self:
+        return cls(type="urn:kmeansd:" + title.lower().replace(" ", "-"), title=title, status=status, detail=detail)
+
+    def to_error(self) -> KmeansdError:
+        kinds = [KmeansdError]
+        for kind in kinds:
+            if kind.title == self.title:
+                return kind(self.detail)
+            kinds += kind.__subclasses__()
+        return KmeansdError(self.detail)
+
+
+class Record(BaseModel):
+    id: str
+    created_at: datetime
+
+
+class Dataset(Record):
+    kind: SourceKind
+    rows: int
+    columns: int
+    column_names: list[str] | None = Field(None, description="Of a table.")
+    warnings: list[str] = []
+    file: str | None = Field(None, description="Its name in the operator's read-only folder, if it lies there.")
+
+
+class ModelSummary(Record):
+    kind: SourceKind
+    k: int
+    columns: int = Field(description="The length of a centroid.")
+    metric: str
+
+
+class ModelDetail(ModelSummary):
+    centroids: list[list[float]] = Field(description="In the data's own units.")
+    counts: list[float] = Field(description="The weight of rows behind each centroid.")
+    features: list[str] | None = None
+    scaling: dict[str, list[float]] | None = Field(None, description="Each feature's offset and scale.")
+
+
+class Progress(BaseModel):
+    stage: str
+    done: int
+    limit: int = Field(description="The stage may end sooner.")
+
+
+class Job(Record):
+    status: Status
+    progress: Progress | None = None
+    attempts: int = Field(description="How often a worker has begun it.")
+    dataset: str | None = None
+    model: str | None = Field(None, description="Set once it has succeeded.")
+    problem: Problem | None = Field(None, description="Set once it has failed.")
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ACTIVE
+
+
+RecordT = TypeVar("RecordT", bound=Record)
+
+
+class Page(BaseModel, Generic[RecordT]):
+    items: list[RecordT] = Field(description="Newest first.")
+    next: int | None = Field(description="The `cursor` of the following page; null on the last.")

@@ -1,0 +1,188 @@
+"""What a fit or a prediction answers. Plain dataclasses, cheap to build; pydantic only describes and rebuilds them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Annotated, Any, NotRequired, Self, cast
+
+import numpy as np
+from pydantic import GetPydanticSchema, TypeAdapter, WithJsonSchema
+from pydantic_core import core_schema
+from typing_extensions import TypedDict
+
+from kmeansd_kernels.arrays import Floats, Indices, Labels
+from kmeansd_kernels.result import Snapshot, Stop
+
+
+def _array_of(dtype: type) -> GetPydanticSchema:
+    return GetPydanticSchema(lambda *_: core_schema.no_info_plain_validator_function(partial(np.asarray, dtype=dtype)))
+
+
+_INTEGERS = WithJsonSchema({"type": "array", "items": {"type": "integer"}})
+_NUMBERS = {"type": "array", "items": {"type": "number"}}
+LabelArray = Annotated[Labels, _array_of(np.int32), _INTEGERS]
+IndexArray = Annotated[Indices, _array_of(np.int64), _INTEGERS]
+Vector = Annotated[Floats, _array_of(np.float64), WithJsonSchema(_NUMBERS)]
+Centroids = Annotated[Floats, _array_of(np.float64), WithJsonSchema({"type": "array", "items": _NUMBERS})]
+
+
+class Scaling(TypedDict):
+    """Each feature was clustered as (value - offset) / scale."""
+
+    offset: Vector
+    scale: Vector
+
+
+class Column(TypedDict):
+    """One input column. An unused one has a reason; a numeric one has a count of non-blank cells and their mean."""
+
+    name: str
+    used: bool
+    reason: NotRequired[str]
+    count: NotRequired[int]
+    mean: NotRequired[float]
+
+
+class KScore(TypedDict):
+    k: int
+    inertia: float
+    calinski_harabasz: float | None
+    silhouette: float | None
+
+
+class Metrics(TypedDict):
+    """Each score is null where it is undefined. The silhouette may come from a sample."""
+
+    silhouette: float | None
+    davies_bouldin: float | None
+    calinski_harabasz: float | None
+    sampled: bool
+    sample_size: int
+
+
+class Step(TypedDict):
+    centroids: Centroids
+    error: float
+
+
+class Trait(TypedDict):
+    """A numeric feature on which a cluster stands out. `deviations` is the gap in overall standard deviations."""
+
+    column: str
+    level: str
+    mean: float
+    overall_mean: float
+    deviations: float
+
+
+class CommonValue(TypedDict):
+    """A cluster's commonest value in a text column, with its share there and among all rows."""
+
+    column: str
+    value: str
+    share: float
+    overall_share: float
+
+
+class Segment(TypedDict):
+    """One cluster's profile. `typical_rows` are nearest its centre, from 0; `examples` are their names or ids."""
+
+    cluster: int
+    name: str
+    summary: str
+    size: int
+    share: float
+    traits: list[Trait]
+    common_values: list[CommonValue]
+    typical_rows: list[int]
+    examples: list[str]
+
+
+class Frame(TypedDict):
+    """The centres after an iteration (0 is the start), and the nearest of them to each projected point."""
+
+    iteration: int
+    error: float
+    centers: Centroids
+    labels: LabelArray
+
+
+class Projection(TypedDict):
+    """A sample of the rows, and the centres, as x and y. There are frames where the history was asked for."""
+
+    axes: list[str]
+    points: Centroids
+    labels: LabelArray
+    centers: Centroids
+    true_centers: Centroids | None
+    colors: list[str]
+    frames: list[Frame]
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Answer:
+    def to_dict(self) -> dict[str, Any]:
+        """The fields that have a value, as the JSON reply holds them, but with NumPy arrays."""
+        return {name: value for name in self.__dataclass_fields__ if (value := getattr(self, name)) is not None}
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> Self:
+        answer: Self = _adapter(cast(type, cls)).validate_python(values)
+        return answer
+
+    @classmethod
+    def json_schema(cls, ref_template: str = "#/$defs/{model}") -> dict[str, Any]:
+        return _adapter(cast(type, cls)).json_schema(ref_template=ref_template)
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Result(Answer):
+    """A clustering. Labels are the nearest centroids after scaling; centroids are in the data's own units."""
+
+    k: int
+    sizes: IndexArray
+    error: float
+    inertia: float
+    iterations: int
+    stopped: Stop
+    algorithm: str
+    device: str
+    seed: int
+    seconds: float
+    warnings: list[str] = field(default_factory=list)
+    model: str | None = None
+    features: list[str] | None = None
+    centroids: Centroids
+    palette: list[str] | None = None
+    medoids: IndexArray | None = None
+    scaling: Scaling | None = None
+    columns: list[Column] | None = None
+    k_scores: list[KScore] | None = None
+    metrics: Metrics | None = None
+    profile: list[Segment] | None = None
+    projection: Projection | None = None
+    start: Step | None = None
+    history: list[Step] | None = None
+    labels: LabelArray
+    distances: Vector | None = None
+
+    def set_history(self, path: Iterable[Snapshot]) -> None:
+        """From the path of a fit that measured every iteration."""
+        self.start, *self.history = (Step(centroids=each.centroids, error=cast(float, each.error)) for each in path)
+
+
+@dataclass(slots=True, kw_only=True, eq=False)
+class Prediction(Answer):
+    """New rows' nearest centroids under a model, their distances, and the mean of those."""
+
+    k: int
+    error: float
+    warnings: list[str] = field(default_factory=list)
+    model: str | None = None
+    labels: LabelArray
+    distances: Vector
