@@ -6,7 +6,6 @@ import threading
 import traceback
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from importlib import import_module
 from typing import Annotated, NamedTuple, TypeVar
 
 from fastapi import Depends, Request
@@ -14,6 +13,7 @@ from fastapi import Depends, Request
 from kmeansd.api.batching import Batcher
 from kmeansd.api.body import Body
 from kmeansd.api.waiters import Waiters
+from kmeansd.inputs.read import preload_readers
 from kmeansd.jobs.crew import Crew
 from kmeansd.runtime.logs import log, log_failure
 from kmeansd.runtime.memory import Claim, MemoryBudget
@@ -28,7 +28,6 @@ T = TypeVar("T")
 
 _LOOKUP_THREADS = 12
 _REOPEN_SECONDS = 5
-_READERS = ("readers.delimited", "readers.picture", "readers.workbook", "readers.columnar", "columns.tables")
 
 
 class Work(NamedTuple):
@@ -117,8 +116,7 @@ class Service:
     def _load(self) -> None:
         """The readers too: an import after readiness would hold the GIL against the first second's requests."""
         warm_up(self.settings, log)
-        for name in _READERS:
-            import_module(f"kmeansd.inputs.{name}")
+        preload_readers()
 
     def _run(self, task: Callable[[Work], T], control: Control) -> T:
         with self.budget.claim(control.cancel) as claim:

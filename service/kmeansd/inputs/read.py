@@ -7,6 +7,7 @@ import re
 import struct
 from collections.abc import Mapping
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -90,6 +91,12 @@ def read_request(
     if isinstance(source, Table) and options.decimal:
         source = replace(source, decimal=options.decimal)
     return Request(source or dataset, options)
+
+
+def preload_readers() -> None:
+    """Imports the slow libraries now, so that a server's first requests do not wait for them."""
+    for name in ("readers.delimited", "readers.picture", "readers.workbook", "readers.columnar", "columns.tables"):
+        import_module(f"kmeansd.inputs.{name}")
 
 
 def format_of(head: Buffer) -> tuple[str, int]:
