@@ -67,8 +67,8 @@ def crossed_sq_dists(
 
 @triton.jit
 def own_sq_dists(
-    points: DevicePoints, centers: tl.tensor, labels: tl.tensor, labelled: tl.tensor, norm: tl.tensor, sq_dists: tl.tensor,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    points: DevicePoints, centers: tl.tensor, labels: tl.tensor, labelled: tl.tensor, norm: tl.tensor,
+    sq_dists: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
     """Each row's gap to the centre that it is labelled with, or else to the first."""
     for start in range(tl.program_id(0) * ROWS, points.length, tl.num_programs(0) * ROWS):
