@@ -17,7 +17,7 @@ from kmeansd_kernels.backends.cpu.gaps import (
 )
 from kmeansd_kernels.backends.cpu.labeller import Labeller, filter_bytes
 from kmeansd_kernels.backends.cpu.trials import Trials
-from kmeansd_kernels.backends.interface import Costs, Rows, Totals
+from kmeansd_kernels.backends.interface import Costs, Rows, Steps, Totals
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.metric import Metric
@@ -53,8 +53,12 @@ class CpuRows(Rows):
         self._costs, self._sq_dists, self._tried = None, np.empty(0), None
         return self._labeller("all", self._reader, centers).assign(self._reader, centers)
 
-    def hurry(self, centers: Floats, most_steps: int, least_movement: float) -> tuple[Floats, int]:
-        return self._labeller("all", self._reader, centers).hurry(self._reader, centers, most_steps, least_movement)
+    def lloyd_steps(self, centers: Floats, max_steps: int, min_shift: float, max_seconds: float) -> Steps:
+        affordable = max_seconds * 2e10 / (self.matrix.n_rows * (len(centers) + 4) * (centers.shape[1] + 2))
+        max_steps = 0 if self.metric.spherical else int(min(max_steps, affordable))
+        labeller = self._labeller("all", self._reader, centers)
+        centers, n_steps = labeller.hurry(self._reader, centers, max_steps, float(min_shift))
+        return Steps(centers, self.assign(centers), n_steps)
 
     def renumber(self, order: Indices) -> None:
         self._labellers["all"].renumber(order)

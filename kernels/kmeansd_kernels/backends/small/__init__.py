@@ -11,8 +11,8 @@ import numpy as np
 from numba.extending import overload
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels
-from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Totals
-from kmeansd_kernels.backends.small.assignment import assign, hurry, measure
+from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Steps, Totals
+from kmeansd_kernels.backends.small.assignment import assign, lloyd_steps, measure
 from kmeansd_kernels.backends.small.gaps import add_center, candidate_costs, draw, reset_sq_dists
 from kmeansd_kernels.backends.small.tiles import ASSIGNED, SQ_DIST, Tiles, bind_to_tiles, lay_out, take
 from kmeansd_kernels.control import Control
@@ -43,20 +43,16 @@ class SmallRows(Rows):
         row_gain = _NONE if points.row_gain is None else np.array(points.row_gain)
         values, factors = points.values.astype(np.float64), (np.array(points.offset), np.array(points.gain), row_gain)
         self.compiled: Tiles = Tiles(
-            points.n_rows, metric.norm, points.origin_spacing, *lay_out(values, *factors, weights)
+            points.n_rows, metric.code, points.origin_spacing, *lay_out(values, *factors, weights)
         )
-        self._moved_in_hurry = 0  # by its last pass, which the next assignment repeats
 
     def assign(self, centers: Floats) -> Totals:
         self.control.check()
-        totals = assign(self.compiled, np.array(centers, order="C"))
-        moved_before, self._moved_in_hurry = self._moved_in_hurry, 0
-        return totals._replace(moved=totals.moved + moved_before) if moved_before else totals
+        return assign(self.compiled, np.array(centers, order="C"))
 
-    def hurry(self, centers: Floats, most_steps: int, least_movement: float) -> tuple[Floats, int]:
-        centers = np.array(centers, order="C")
-        centers, steps, self._moved_in_hurry = hurry(self.compiled, centers, most_steps, least_movement)
-        return centers, steps
+    def lloyd_steps(self, centers: Floats, max_steps: int, min_shift: float, max_seconds: float) -> Steps:
+        self.control.check()
+        return lloyd_steps(self.compiled, np.array(centers, order="C"), max_steps, float(min_shift), float(max_seconds))
 
     def measure(self) -> Costs:
         return measure(self.compiled)

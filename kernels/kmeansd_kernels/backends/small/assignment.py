@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats
-from kmeansd_kernels.backends.interface import Costs, Totals
+from kmeansd_kernels.backends.interface import Costs, Steps, Totals
 from kmeansd_kernels.backends.means import cluster_means, leaves_empty
 from kmeansd_kernels.backends.small.tiles import ASSIGNED, KEPT_SUMS, TILE, WEIGHT, Tiles, method, sq_dists_to, tile_at
-from kmeansd_kernels.native.jit import inline, kernel
+from kmeansd_kernels.metric import COSINE, MANHATTAN
+from kmeansd_kernels.native.jit import inline
 from kmeansd_kernels.native.origins import origin_of
 from kmeansd_kernels.native.simd import (
     bits,
@@ -116,18 +117,19 @@ def measure(rows: Tiles) -> Costs:
     costs = Costs(np.zeros(rows.label_of[-1]), np.zeros(rows.label_of[-1]))
     for row in range(rows.rows):
         weight, sq_dist = rows.per_row[WEIGHT, row], rows.per_row[ASSIGNED, row]
-        costs.distance[rows.label_of[row]] += weight * (sq_dist if rows.norm == 1 else math.sqrt(sq_dist))
-        costs.squared[rows.label_of[row]] += weight * (sq_dist * sq_dist if rows.norm == 1 else sq_dist)
+        costs.distance[rows.label_of[row]] += weight * (sq_dist if rows.metric == MANHATTAN else math.sqrt(sq_dist))
+        costs.squared[rows.label_of[row]] += weight * (sq_dist * sq_dist if rows.metric == MANHATTAN else sq_dist)
     return costs
 
 
-@kernel
-def hurry(rows: Tiles, centers: Floats, most_steps: int, least_movement: float) -> tuple[Floats, int, int]:
-    """Also returns how many rows moved, if they are left assigned to the centres returned."""
-    for step in range(most_steps):
-        totals = assign(rows, centers)
-        means, movement = cluster_means(centers, totals, False)
-        if movement <= least_movement or leaves_empty(totals):
-            return centers, step, totals.moved
-        centers = means
-    return centers, most_steps, 0
+@method
+def lloyd_steps(rows: Tiles, centers: Floats, max_steps: int, min_shift: float, max_seconds: float) -> Steps:
+    """Under cosine it takes no step, since only the caller looks for duplicate centres."""
+    affordable = max_seconds * 2e10 / (rows.rows * (len(centers) + 4) * (centers.shape[1] + 2))
+    totals, n_steps = assign(rows, centers), 0
+    while rows.metric != COSINE and n_steps + 1 <= min(max_steps, affordable) and not leaves_empty(totals):
+        means, shift = cluster_means(centers, totals, False)
+        if shift <= min_shift:
+            break
+        centers, totals, n_steps = means, assign(rows, means), n_steps + 1
+    return Steps(centers, totals, n_steps)

@@ -26,7 +26,7 @@ class Tiles(NamedTuple):
     """Rows are padded to whole tiles, with weight 0."""
 
     rows: int
-    norm: int
+    metric: int  # `Metric.code`
     origin_spacing: float
     values: Floats  # (tiles, width, TILE)
     addends: Floats  # (rows, width + 2 rounded up to 4): the weighted point, its weight, and its absolute sum
@@ -84,10 +84,10 @@ def sq_dists_to(rows: Tiles, tile: int, centers: Floats, first: int, second: int
     for column in range(n_features):
         values = load(rows.values, (tile * n_features + column) * TILE, TILE)
         to_first = add_difference_in_order(
-            to_first, values - pointer(centers, first * n_features)[column], rows.norm, n_features
+            to_first, values - pointer(centers, first * n_features)[column], rows.metric, n_features
         )
         to_second = add_difference_in_order(
-            to_second, values - pointer(centers, second * n_features)[column], rows.norm, n_features
+            to_second, values - pointer(centers, second * n_features)[column], rows.metric, n_features
         )
     return to_first, to_second
 
