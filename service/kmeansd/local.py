@@ -9,9 +9,11 @@ from kmeansd import pipeline
 from kmeansd.inputs.objects import read_object
 from kmeansd.model import Model
 from kmeansd.model_file import read_model_file, write_model_file
+from kmeansd.runtime.process import local_resources
 from kmeansd.schema.errors import BadOptionError
 from kmeansd.schema.options import Options
 from kmeansd.schema.result import Prediction, Result
+from kmeansd_kernels.control import Control
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -37,14 +39,16 @@ def fit(data: Any, /, *, start_from: AnyModel | None = None, **options: Any) -> 
     parsed = _parse(options | {"start_from": start and "given"})  # so that what conflicts with it is refused
     if parsed.save:
         raise BadOptionError("Option 'save' belongs to a server. Here, call save(path) on the result.")
-    outcome = pipeline.run(read_object(data, parsed), parsed, start=start)
+    outcome = pipeline.run(read_object(data, parsed), parsed, start=start, control=Control(resources=local_resources()))
     return LocalResult(**outcome.result.to_dict(), _model=outcome.model)
 
 
 def predict(model: AnyModel, data: Any, /, **options: Any) -> Prediction:
     """Label new rows by a result of `fit`, or by a model's file."""
     parsed, opened = _parse(options), _model_of(model)
-    return pipeline.predict(read_object(data, parsed), opened, parsed).result
+    return pipeline.predict(
+        read_object(data, parsed), opened, parsed, control=Control(resources=local_resources())
+    ).result
 
 
 def _parse(options: dict[str, Any]) -> Options:

@@ -23,6 +23,7 @@ from kmeansd_kernels import engine
 from kmeansd_kernels.arrays import Floats, Numbers
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
 from kmeansd_kernels.result import Fit
 
 _MAX_WAYPOINTS = 2 * MAX_FRAMES  # a path that is thinned keeps at least half
@@ -95,6 +96,7 @@ def memory_needed(
     options: Options,
     start: Model | None = None,
     limits: Limits = DEFAULT_LIMITS,
+    resources: Resources = DEFAULT_RESOURCES,
     *,
     any_output: bool = False,
 ) -> int:
@@ -107,17 +109,23 @@ def memory_needed(
     # A table's width is only a bound, and a narrower one may keep a path where this one would not.
     config = _with_path(config, options, rows, width, any_output, least_width=1 if isinstance(source, Table) else width)
     shape = _shape(source, rows, width, config)
-    fitting = engine.memory_needed(rows, width, replace(config, distances=True), itemsize)
+    fitting = engine.memory_needed(rows, width, replace(config, distances=True), itemsize, resources)
     path = engine.path_memory(width, config)
     needed = _with_answer(fitting, shape, footprint, options, held=path + 3 * 8 * shape.k * width)
     return needed + path * any_output  # storing the path joins it into one array
 
 
-def memory_to_predict(source: Source, model: Model, options: Options, limits: Limits = DEFAULT_LIMITS) -> int:
+def memory_to_predict(
+    source: Source,
+    model: Model,
+    options: Options,
+    limits: Limits = DEFAULT_LIMITS,
+    resources: Resources = DEFAULT_RESOURCES,
+) -> int:
     """The same for `predict`."""
     footprint = footprint_of(source, options, model.preprocessor, limits)
     shape = Shape(source, footprint.rows, footprint.width, len(model.centers), model.metric)
-    labelling = engine.memory_to_predict(shape.rows, shape.width, shape.k, model.metric)
+    labelling = engine.memory_to_predict(shape.rows, shape.width, shape.k, model.metric, resources)
     if options.output in ("json", "npz"):
         shape = shape._replace(k=0)  # the reply holds no centres
     return _with_answer(labelling, shape, footprint, options.including("distances"))

@@ -13,6 +13,8 @@ from kmeansd.schema.errors import BadInputError
 from kmeansd.schema.options import Options
 from kmeansd.schema.result import Prediction
 from kmeansd_kernels.arrays import Numbers
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.resources import Resources
 
 _MAX_PRODUCTS = 100_000  # a batch then runs on the back end that a lone row would, and so rounds the same
 _NO_OPTIONS = Options.parse({})
@@ -21,18 +23,22 @@ _NO_OPTIONS = Options.parse({})
 @dataclass
 class _Batch:
     model: Model
+    control: Control
     rows: list[Numbers] = field(default_factory=list)
 
     @cached_property
     def prediction(self) -> Prediction | None:
         try:
-            return pipeline.predict(Matrix(np.concatenate(self.rows)), self.model, _NO_OPTIONS).result
+            return pipeline.predict(
+                Matrix(np.concatenate(self.rows)), self.model, _NO_OPTIONS, control=self.control
+            ).result
         except BadInputError:
             return None
 
 
 class Batcher:
-    def __init__(self) -> None:
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
         self._open: dict[str, _Batch] = {}
 
     async def label(self, identifier: str, model: Model, matrix: Matrix) -> Prediction | None:
@@ -41,7 +47,7 @@ class Batcher:
             return None
         batch = self._open.get(identifier)
         if batch is None or (len(batch.rows) + 1) * model.centers.size > _MAX_PRODUCTS:
-            batch = self._open[identifier] = _Batch(model)
+            batch = self._open[identifier] = _Batch(model, Control(resources=self._resources))
         place = slice(len(batch.rows), len(batch.rows) + 1)
         batch.rows.append(matrix.values)
         await asyncio.sleep(0)

@@ -35,7 +35,9 @@ async def cluster(request: Request) -> Response:
     body = await service.body_of(request)
     read = read_if_trivial(service, body)
     if read and isinstance(read.source, Matrix) and _is_brief(read.source, read.options) and service.ready.is_set():
-        return _reply(pipeline.run(read.source, read.options), read.options)
+        return _reply(
+            pipeline.run(read.source, read.options, control=Control(resources=service.resources)), read.options
+        )
 
     def fit(work: Work) -> Response:
         asked = read or read_into_memory(service, body, work)
@@ -55,13 +57,15 @@ async def predict(request: Request) -> Response:
     if read and not isinstance(read.source, str) and _is_brief_prediction(read.source, model, read.options):
         if isinstance(read.source, Matrix) and (answer := await service.batcher.label(identifier, model, read.source)):
             return answer_reply(answer, read.options.output, outputs.write_result(answer, read.options.output))
-        return _predict(service, identifier, model, read.source, read.options, None)
+        return _predict(service, identifier, model, read.source, read.options, Control(resources=service.resources))
 
     def label(work: Work) -> Response:
         asked = read or read_into_memory(service, body, work)
         asked.options.check_for_prediction()  # before its options go into the estimate
         source, held = rows_of(service, asked, work)
-        work.claim.resize(held + pipeline.memory_to_predict(source, model, asked.options, service.limits))
+        work.claim.resize(
+            held + pipeline.memory_to_predict(source, model, asked.options, service.limits, service.resources)
+        )
         return _predict(service, identifier, model, source, asked.options, work.control)
 
     return await service.perform(body, label)
@@ -69,7 +73,7 @@ async def predict(request: Request) -> Response:
 
 def _fit(service: Service, source: Source, held: int, options: Options, work: Work) -> Response:
     start = service.store.models.open(options.start_from) if options.start_from else None
-    work.claim.resize(held + pipeline.memory_needed(source, options, start, service.limits))
+    work.claim.resize(held + pipeline.memory_needed(source, options, start, service.limits, service.resources))
     outcome = pipeline.run(source, options, start=start, control=work.control, limits=service.limits)
     with service.store.models.adding(outcome.model) if options.save else nullcontext() as identifier:
         outcome.result.model = identifier
@@ -77,7 +81,7 @@ def _fit(service: Service, source: Source, held: int, options: Options, work: Wo
 
 
 def _predict(
-    service: Service, identifier: str, model: Model, source: Source, options: Options, control: Control | None
+    service: Service, identifier: str, model: Model, source: Source, options: Options, control: Control
 ) -> Response:
     outcome = pipeline.predict(source, model, options, control=control, limits=service.limits)
     outcome.result.model = identifier

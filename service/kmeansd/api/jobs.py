@@ -41,7 +41,7 @@ async def submit_job(request: Request, response: Response, service: TheService, 
         budget = service.budget if service.settings.workers else None  # workers elsewhere may have more memory
         with service.store.folders.draft("job") as folder:
             asked = read_into_folder(service, body, folder, work)
-            return submit(service.store, folder, asked, idempotency_key, work.claim, budget)
+            return submit(service.store, folder, asked, idempotency_key, work.claim, budget, service.resources)
 
     job = await service.perform(body, accept)
     if service.crew:

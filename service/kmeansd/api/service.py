@@ -18,10 +18,10 @@ from kmeansd.jobs.crew import Crew
 from kmeansd.runtime.logs import log, log_failure
 from kmeansd.runtime.memory import Claim, MemoryBudget
 from kmeansd.runtime.settings import Settings
-from kmeansd.runtime.startup import warm_up
 from kmeansd.schema.errors import KmeansdError, OverloadedError, UnavailableError
 from kmeansd.schema.records import Job
 from kmeansd.storage.store import Store
+from kmeansd_kernels import engine
 from kmeansd_kernels.control import Control
 
 T = TypeVar("T")
@@ -41,8 +41,9 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.limits = settings.limits
+        self.resources = settings.resources
         self.budget = MemoryBudget(settings.max_memory_bytes - settings.model_cache_bytes)
-        self.batcher = Batcher()
+        self.batcher = Batcher(self.resources)
         self.ready = asyncio.Event()
         self.performing = 0
         self.waiters = Waiters(settings.max_waiters, self.job)
@@ -102,7 +103,7 @@ class Service:
         """For work of any length."""
         if self.performing >= self.settings.max_requests:
             raise OverloadedError(f"{self.performing} requests are in progress already. Try again shortly.")
-        control = Control()
+        control = Control(resources=self.resources)
         hang_up = asyncio.create_task(body.hang_up())
         hang_up.add_done_callback(lambda _: control.cancel())
         self.performing += 1
@@ -115,7 +116,7 @@ class Service:
 
     def _load(self) -> None:
         """The readers too: an import after readiness would hold the GIL against the first second's requests."""
-        warm_up(self.settings, log)
+        engine.warm_up(log)
         preload_readers()
 
     def _run(self, task: Callable[[Work], T], control: Control) -> T:

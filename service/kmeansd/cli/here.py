@@ -13,6 +13,7 @@ from kmeansd.cli.status import Status
 from kmeansd.inputs.read import read_request
 from kmeansd.inputs.source import Source
 from kmeansd.model_file import read_model_file, write_model_file
+from kmeansd.runtime.process import local_resources
 from kmeansd.schema.errors import BadInputError, BadOptionError
 from kmeansd.schema.limits import Limits
 from kmeansd.schema.options import Options
@@ -56,14 +57,13 @@ def _working(request: Request, status: Status) -> Iterator[tuple[Source, Options
             raise BadInputError("A stored dataset lives on a server: add --server.")
         options = Options.parse(from_file.given() | request.fields)  # the command line overrides a JSON file
 
-        from kmeansd_kernels import engine
         from kmeansd_kernels.native.jit import on_first_compile
 
-        if (threads := os.environ.get("KMEANSD_THREADS", "")).isdecimal() and int(threads):
-            engine.set_threads(int(threads))
+        threads = os.environ.get("KMEANSD_THREADS", "")
+        resources = local_resources(int(threads) if threads.isdecimal() else None)
         status.show("preparing")
         with on_first_compile(lambda: status.tell(_COMPILING)):
-            yield source, options, limits, Control(on_progress=lambda at: status.show(*at))
+            yield source, options, limits, Control(on_progress=lambda at: status.show(*at), resources=resources)
 
 
 @contextmanager

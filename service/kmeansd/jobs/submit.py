@@ -12,10 +12,17 @@ from kmeansd.schema.records import Job
 from kmeansd.storage.files import write_options
 from kmeansd.storage.folders import make_durable
 from kmeansd.storage.store import Store
+from kmeansd_kernels.resources import Resources
 
 
 def submit(
-    store: Store, folder: Path, request: Request, key: str | None, claim: Claim, budget: MemoryBudget | None
+    store: Store,
+    folder: Path,
+    request: Request,
+    key: str | None,
+    claim: Claim,
+    budget: MemoryBudget | None,
+    resources: Resources,
 ) -> Job:
     """`folder` is a draft that holds the request's rows, if it came with any. `budget` is the workers', if known."""
     source, options = request
@@ -27,7 +34,7 @@ def submit(
     rows = store.datasets.open(source, claim) if isinstance(source, str) else source
     if budget:
         start = store.models.open(options.start_from) if options.start_from else None
-        budget.require(pipeline.memory_needed(rows, options, start, any_output=True))
+        budget.require(pipeline.memory_needed(rows, options, start, resources=resources, any_output=True))
     make_durable(folder)
     job = store.jobs.submit(folder.name, dataset, options.start_from, digest)
     return job if job.id == folder.name else _replay(store, job, folder, dataset)

@@ -23,7 +23,7 @@ def _fit_and_store(task: Task, settings: Settings, control: Control) -> Done:
     options, source = files.read_options(task.job), open_location(task.data)
     start = files.read_model(task.start_from) if task.start_from else None
     limits = settings.limits
-    needed = pipeline.memory_needed(source, options, start, limits, any_output=True)
+    needed = pipeline.memory_needed(source, options, start, limits, control.resources, any_output=True)
     MemoryBudget(settings.max_memory_bytes).require(needed)
     outcome = pipeline.run(source, options, start=start, control=control, limits=limits, any_output=True)
     outcome.result.model = task.model.name

@@ -33,9 +33,9 @@ class Worker:
     def run(self) -> None:
         logs.configure(self._settings.log_level)
         threading.Thread(target=self._listen, daemon=True).start()
-        from kmeansd.runtime.startup import warm_up  # loads Numba, which is slow: the listener goes first
+        from kmeansd_kernels import engine  # loads Numba, which is slow: the listener goes first
 
-        warm_up(self._settings, announce=lambda _: None)
+        engine.warm_up(announce=lambda _: None)
         while True:
             self._report_device(renew=self._tasks.empty())
             with suppress(Empty):
@@ -53,11 +53,12 @@ class Worker:
             self._supervisor.send(report)
 
     def _listen(self) -> None:
-        control = controlling.Control()
+        resources = self._settings.resources
+        control = controlling.Control(resources=resources)
         with suppress(EOFError, OSError):
             while True:
                 if isinstance(message := self._supervisor.recv(), Task):
-                    control = controlling.Control(on_progress=self._report)
+                    control = controlling.Control(on_progress=self._report, resources=resources)
                     self._tasks.put((message, control))
                 else:
                     control.cancel()

@@ -11,6 +11,7 @@ from kmeansd.runtime.memory import default_budget
 from kmeansd.schema.errors import BadOptionError
 from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
 from kmeansd.schema.option_types import split_list
+from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
 
 PREFIX = "KMEANSD_"
 
@@ -97,3 +98,8 @@ class Settings(BaseSettings):
     @property
     def limits(self) -> Limits:
         return Limits(body_bytes=self.max_body_bytes)
+
+    @property
+    def resources(self) -> Resources:
+        scheduler = (self.dask_scheduler or "").strip() or None
+        return Resources(self.threads or DEFAULT_RESOURCES.threads, int(self.max_memory_bytes), scheduler)
