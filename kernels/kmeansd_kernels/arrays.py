@@ -13,6 +13,6 @@ Numbers = NDArray[Any]
 
 
 def plain(array: Numbers, dtype: type[np.generic] = np.float64) -> Numbers:
-    """Writable and in C order, copied only if need be. Numba would compile a kernel again for any other kind."""
+    """Return a writable array in C order, copied only if need be. Numba would compile again for any other kind."""
     array = np.asarray(array, dtype)
     return array if array.flags.carray else array.copy()

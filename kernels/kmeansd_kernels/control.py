@@ -1,4 +1,4 @@
-"""The one line between a running fit and its caller: progress out, deadline and cancellation in."""
+"""How a caller controls a running fit: its resources, deadline and cancellation, and its reports of progress."""
 
 import math
 import sys
@@ -16,7 +16,7 @@ from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
 class Progress(NamedTuple):
     stage: str
     done: int
-    limit: int  # the stage may end sooner
+    limit: int  # The stage may end sooner.
 
 
 class Control:
@@ -27,13 +27,13 @@ class Control:
         resources: Resources = DEFAULT_RESOURCES,
     ) -> None:
         self.resources = resources
-        self.halt = np.zeros(1, np.uint8)  # an array, so that compiled loops see it change
+        self.halt = np.zeros(1, np.uint8)  # It is an array, so that compiled loops see it change.
         self._on_progress = on_progress
         self.start_clock(time_limit)
 
     def start_clock(self, time_limit: float | None) -> None:
         self._deadline = math.inf if time_limit is None else time.monotonic() + time_limit
-        self.ran_out = False  # some work has been left undone for want of time
+        self.ran_out = False  # This becomes true once any work is left undone for want of time.
 
     @property
     def seconds_left(self) -> float:
@@ -54,8 +54,12 @@ class Control:
         finally:
             self._deadline = deadline
 
+    def spend(self, seconds: float) -> None:
+        """Bring the deadline forward for good, to pay for work that follows the fit."""
+        self._deadline -= seconds
+
     def cancel(self) -> None:
-        """Safe from any thread."""
+        """Stop the fit soon. Any thread may call this."""
         self.halt[0] = 1
 
     def check(self) -> None:

@@ -1,6 +1,6 @@
 """What algorithms ask of a back end.
 
-Per-row state (labels, gaps, bounds) stays wherever the rows live. Arguments and answers are small float64 NumPy
+Per-row state (labels, distances, bounds) stays wherever the rows live. Arguments and answers are small float64 NumPy
 arrays that the receiver may keep, and answers from disjoint rows add up. Nothing here draws a random number.
 """
 
@@ -16,7 +16,7 @@ UNIT_ROUNDING = 1e-14  # how far apart rounding can leave two points of one dire
 
 
 class Totals(NamedTuple):
-    sums: Floats  # (k, width): each cluster's weighted sum of points, about its origin
+    sums: Floats  # (k, n_features): each cluster's weighted sum of rows, about its origin
     weights: Floats  # (k,): exactly 0 where no row of positive weight belongs
     moved: int  # rows of positive weight whose label changed; all of them on the first call, or after k changed
     tied: int  # about how many rows have two centres at exactly their least distance; 0 only if none has
@@ -55,10 +55,10 @@ class Walk(ABC):
 
 
 class Rows(ABC):
-    """Points that live somewhere.
+    """A matrix that a back end has loaded, with the state of its last assignment.
 
-    Distance is Euclidean where `norm` is 2 and Manhattan where it is 1, by direct float64 differences. A row's *gap*
-    is its distance, to the power `norm`, from the nearest of some centres; its *cost* is its weight times its gap.
+    Distances are direct float64 differences. A row's `sq_dist` is its squared distance from the nearest of some
+    centres, the D² of k-means++; under Manhattan it is not squared. Its *cost* is its weight times its `sq_dist`.
     Long calls stop soon after `control.cancel()`, through `control.check()`.
     """
 
@@ -75,34 +75,34 @@ class Rows(ABC):
 
     @abstractmethod
     def measure(self) -> Costs:
-        """Costs of the last assignment."""
+        """Return the costs of the last assignment."""
 
     @abstractmethod
     def labels(self) -> Labels:
-        """Of the last assignment. The array may be overwritten by the next one."""
+        """Return the labels of the last assignment. The array may be overwritten by the next one."""
 
     @abstractmethod
     def distances(self) -> Floats:
-        """From each row to its centre in the last assignment."""
+        """Return the distance from each row to its centre in the last assignment."""
 
     @abstractmethod
     def reset_sq_dists(self, assigned: bool) -> float:
-        """Set the gaps from the last assignment, or else to infinity. They hold until the next assignment.
+        """Set each `sq_dist` from the last assignment, or else to infinity. They hold until the next assignment.
 
-        Returns the total cost (infinite if unset).
+        Return the total cost, which is infinite if they are unset.
         """
 
     @abstractmethod
     def candidate_costs(self, candidates: Floats) -> Floats:
-        """For each of up to 16 candidates, the total cost if it alone were added. Gaps stay as they are."""
+        """For each of up to 16 candidates, return the total cost if it alone were added. No state changes."""
 
     @abstractmethod
     def add_center(self, center: Floats) -> float:
-        """Lower the gaps to take in one more centre, and return the total cost. Labels stay as they are."""
+        """Lower each `sq_dist` to take in one more centre, and return the total cost. Labels stay as they are."""
 
     @abstractmethod
     def draw(self, fractions: Floats) -> Indices:
-        """For each fraction in [0, 1), the first row at which the running cost passes that share of the total.
+        """For each fraction in [0, 1), return the first row at which the running cost passes that share of the total.
 
         The total must be finite and above 0. A row of no cost is never drawn.
         """
@@ -112,7 +112,7 @@ class Rows(ABC):
 
     @abstractmethod
     def farthest(self) -> tuple[int, float]:
-        """The first row of positive weight with the widest gap, and that gap."""
+        """Return the first row of positive weight with the largest `sq_dist`, and that `sq_dist`."""
 
     def take(self, indices: Indices) -> Floats:
         return self.matrix.take(indices)
@@ -121,15 +121,15 @@ class Rows(ABC):
         return self.control.has_time()
 
     def subset(self, indices: Indices, weights: Floats | None) -> "Rows":
-        """These rows (repeats allowed) with new weights and fresh state, on the same device."""
+        """Return these rows (repeats allowed) with new weights and fresh state, on the same device."""
         return type(self)(self.matrix.subset(indices, weights), self.metric, self.control)
 
     def localize(self) -> "Rows":
-        """These rows, for a search of many short steps. Where each call crosses a network, a local stand-in."""
+        """Return these rows for a search of many short steps: a local copy, if each call would cross a network."""
         return self
 
     def sample_totals(self, indices: Indices, centers: Floats) -> Totals:
-        """What `assign` would return for just these rows. This object's labels stay as they are."""
+        """Return what `assign` would for just these rows. This object's labels stay as they are."""
         return self.subset(indices, self.matrix.weights_of(indices)).assign(centers)
 
     def lloyd_steps(self, centers: Floats, max_steps: int, min_shift: float, max_seconds: float) -> Steps:

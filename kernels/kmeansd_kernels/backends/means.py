@@ -1,4 +1,4 @@
-"""From an assignment's totals to the next centres."""
+"""The update step of Lloyd's algorithm: from an assignment's totals to the next centres."""
 
 import math
 
@@ -12,8 +12,11 @@ from kmeansd_kernels.native.origins import origin_of
 
 @kernel
 def cluster_means(centers: Floats, totals: Totals, spherical: bool) -> tuple[Floats, float]:
-    """A centre stays where it is if it has no rows or, on the sphere, if their directions cancel."""
-    means, movement = centers.copy(), 0.0
+    """Return the means, and the centre shift: the sum of each cluster's weight times its centre's squared move.
+
+    A centre stays where it is if it has no rows or, on the sphere, if their directions cancel.
+    """
+    means, shift = centers.copy(), 0.0
     for center in range(len(centers)):
         divisor = weight = totals.weights[center]
         if spherical:
@@ -24,8 +27,8 @@ def cluster_means(centers: Floats, totals: Totals, spherical: bool) -> tuple[Flo
             for column in range(centers.shape[1] if totals.origin_spacing else 0):
                 means[center, column] += origin_of(centers[center, column], totals.origin_spacing)
             for column in range(centers.shape[1]):
-                movement += weight * (means[center, column] - centers[center, column]) ** 2
-    return means, movement
+                shift += weight * (means[center, column] - centers[center, column]) ** 2
+    return means, shift
 
 
 @inline

@@ -1,6 +1,6 @@
-"""The user's matrix, seen through its scaling, without a scaled copy."""
+"""The dense `Matrix`: the user's array, seen through its scaling, without a scaled copy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,21 +9,21 @@ from kmeansd_kernels.arrays import Floats, Indices, Numbers
 
 @dataclass(frozen=True, slots=True)
 class DenseMatrix:
-    """Point i is `(float64(values[i]) - offset) * gain * row_gain[i]`, rounded in that order on every back end.
+    """Row i is `(float64(values[i]) - offset) * gain * row_gain[i]`, rounded in that order on every back end.
 
-    `survey.validate_matrix` makes one. All values are finite, and small enough to square and sum in float64.
+    `validate_matrix` makes one. All values are finite, and small enough to square and sum in float64.
     """
 
-    values: Numbers  # (count, width), C order; float16, 32 or 64, or any integer; perhaps memory-mapped; never written
-    weights: Floats | None  # (count,), none negative
-    offset: Floats  # (width,)
-    gain: Floats  # (width,)
-    row_gain: Floats | None  # (count,), under cosine: it brings each row to unit length
-    # Of the points, not of the raw values. A subset inherits these.
-    low: Floats  # (width,)
+    values: Numbers  # (n_rows, n_features) of any real type, in C order; perhaps memory-mapped; never written
+    weights: Floats | None  # (n_rows,), none negative
+    offset: Floats  # (n_features,)
+    gain: Floats  # (n_features,)
+    row_gain: Floats | None  # (n_rows,), under cosine: it brings each row to unit length
+    # The rest describe the scaled rows, as `Matrix` explains. A subset inherits them.
+    low: Floats  # (n_features,)
     high: Floats
-    origin: Floats  # a place amid most rows, whatever the outliers: subtract it before dropping precision
-    origin_spacing: float = 0.0  # of the origins that clusters are summed about: see `native.origins`
+    origin: Floats  # Subtract it before dropping precision.
+    origin_spacing: float = 0.0
 
     @property
     def n_rows(self) -> int:
@@ -39,8 +39,11 @@ class DenseMatrix:
             taken *= self.row_gain[which, None]
         return taken
 
+    def take_unscaled(self, which: Indices) -> Floats:
+        return self.values[which].astype(np.float64)
+
     def subset(self, which: Indices | slice, weights: Floats | None) -> "DenseMatrix":
-        """These rows, with new weights. A slice is a view; indices make a copy."""
+        """A slice gives a view, and indices give a copy."""
         values = self.values[which] if isinstance(which, slice) else self.values.take(which, axis=0)
         row_gain = None if self.row_gain is None else self.row_gain[which]
         return DenseMatrix(
@@ -54,3 +57,9 @@ class DenseMatrix:
         scaled: Floats = np.subtract(values, self.offset, dtype=np.float64)
         scaled *= self.gain
         return scaled
+
+    def without_unit_length(self) -> "DenseMatrix":
+        return replace(self, row_gain=None)
+
+    def pass_work(self, k: int) -> int:
+        return self.n_rows * (k + 4) * (self.n_features + 2)
