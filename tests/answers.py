@@ -10,7 +10,7 @@ from kmeansd.inputs.objects import read_object
 from kmeansd.schema.options import Options
 
 HOSTILE_NAMES = ["<script>window.ran=1</script><img src=x onerror=window.ran=1>", "=1+1", "$\\frac{$ \x1b[2J\x9b 年龄"]
-SEGMENTS = {  # config: share of the rows, and the means of age, income, visits and basket
+SEGMENTS = {  # plan: share of the rows, and the means of age, income, visits and basket
     "student": (0.4, [23, 18_000, 9, 22]),
     "family": (0.3, [41, 62_000, 5, 120]),
     "premium": (0.2, [48, 125_000, 12, 85]),

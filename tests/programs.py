@@ -7,7 +7,7 @@ import pytest
 
 
 def require_program(name, folders=None):
-    """Its path. Without it the test skips, except in CI, where a skip would hide the test for good."""
+    """Return the program's path. Without it the test skips, except in CI, where a skip would hide it for good."""
     if path := shutil.which(name, path=os.pathsep.join([*map(str, folders or ()), os.environ["PATH"]])):
         return path
     return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")

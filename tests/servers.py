@@ -18,7 +18,7 @@ PATIENCE = 600  # a first start compiles the kernels
 
 
 def eventually(condition, seconds=120):
-    """The condition's first true value."""
+    """Wait for the condition, and return its first true value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
@@ -104,6 +104,6 @@ def is_alive(process):
 
 @contextlib.contextmanager
 def serve(**settings):
-    """A ready server on a free port, with an empty data folder."""
+    """Yield a ready server on a free port, with an empty data folder."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as data_dir, Server(data_dir, **settings) as server:
         yield server

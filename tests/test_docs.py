@@ -25,7 +25,7 @@ kmeansd() {{ python -m kmeansd "$@"; }}
 
 
 def examples(page, language):
-    """As one program, since a block may use what an earlier one made."""
+    """Join a page's examples into one program, since a block may use what an earlier one made."""
     blocks = BLOCK.findall(page.read_text())
     return "".join(code for kind, code in blocks if kind == language and not INSTALLS_OR_STARTS.search(code))
 
@@ -39,7 +39,7 @@ def server():
 @pytest.fixture
 def folder(tmp_path):
     rng, table = np.random.default_rng(0), customers()
-    later = table.iloc[::3, ::-1].assign(campaign="spring", config="trial")
+    later = table.iloc[::3, ::-1].assign(campaign="spring", plan="trial")
     (tmp_path / "customers.csv").write_bytes(as_csv(table))
     (tmp_path / "next-month.csv").write_bytes(as_csv(later.assign(age=later.age.mask(later.index % 5 == 0))))
     np.save(tmp_path / "embeddings.npy", rng.normal(size=(500, 32)).astype(np.float32))

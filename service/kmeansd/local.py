@@ -1,19 +1,24 @@
 """`kmeansd.fit` and `kmeansd.predict`, which need no server. Where a server has a model's id, these have its file."""
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, Never
+
+from numpy.typing import ArrayLike
 
 from kmeansd import pipeline
 from kmeansd.inputs.objects import read_object
 from kmeansd.model import Model
-from kmeansd.model_file import read_model_file, write_model_file
+from kmeansd.model.file import read_model_file, write_model_file
 from kmeansd.runtime.process import local_resources
 from kmeansd.schema.errors import BadOptionError
-from kmeansd.schema.options import Options
+from kmeansd.schema.options import NAMES, Extra, Options
 from kmeansd.schema.result import Prediction, Result
+from kmeansd_kernels.config import Algorithm, Device, EmptyPolicy, Scale, Start
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.metric import MetricName
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -33,26 +38,78 @@ class LocalResult(Result):
 AnyModel = Result | str | os.PathLike[str]
 
 
-def fit(data: Any, /, *, start_from: AnyModel | None = None, **options: Any) -> LocalResult:
-    """Cluster an array, nested lists, a pandas, Polars or Arrow frame, or the file at a path."""
+def fit(
+    data: Any,
+    /,
+    *,
+    k: int | Literal["auto"] | None = None,
+    k_min: int | None = None,
+    k_max: int | None = None,
+    algorithm: Algorithm | Literal["lloyd"] | None = None,
+    metric: MetricName | None = None,
+    init: Start | Literal["random"] | ArrayLike | Mapping[str, ArrayLike] | None = None,
+    init_range: Sequence[float] | None = None,
+    seed: int | None = None,
+    n_init: int | None = None,
+    max_iter: int | None = None,
+    tol: float | None = None,
+    time_limit: float | None = None,
+    sample_rate: float | None = None,
+    empty: EmptyPolicy | None = None,
+    weights: str | ArrayLike | None = None,
+    scale: Scale | Literal["auto"] | None = None,
+    columns: Sequence[str] | None = None,
+    exclude: Sequence[str] | None = None,
+    delimiter: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
+    sheet: str | int | None = None,
+    start_from: AnyModel | None = None,
+    include: Sequence[Extra] | None = None,
+    device: Device | None = None,
+    **unknown: Never,
+) -> LocalResult:
+    """Cluster an array, nested lists, a pandas, Polars or Arrow frame, or the file at a path.
+
+    The keywords are those of docs/options.md, and None leaves one at its default.
+    """
+    arguments = dict(locals())
     start = None if start_from is None else _model_of(start_from)
-    parsed = _parse(options | {"start_from": start and "given"})  # so that what conflicts with it is refused
-    if parsed.save:
+    options = _parse(arguments | {"start_from": start and "given"})  # What conflicts with it is still refused.
+    if options.save:
         raise BadOptionError("Option 'save' belongs to a server. Here, call save(path) on the result.")
-    outcome = pipeline.run(read_object(data, parsed), parsed, start=start, control=Control(resources=local_resources()))
+    control = Control(resources=local_resources())
+    outcome = pipeline.run(read_object(data, options), options, start=start, control=control)
     return LocalResult(**outcome.result.to_dict(), _model=outcome.model)
 
 
-def predict(model: AnyModel, data: Any, /, **options: Any) -> Prediction:
+def predict(
+    model: AnyModel,
+    data: Any,
+    /,
+    *,
+    columns: Sequence[str] | None = None,
+    exclude: Sequence[str] | None = None,
+    delimiter: str | None = None,
+    decimal: Literal[".", ","] | None = None,
+    header: bool | None = None,
+    encoding: str | None = None,
+    sheet: str | int | None = None,
+    include: Sequence[Literal["distances"]] | None = None,
+    device: Device | None = None,
+    **unknown: Never,
+) -> Prediction:
     """Label new rows by a result of `fit`, or by a model's file."""
-    parsed, opened = _parse(options), _model_of(model)
-    return pipeline.predict(
-        read_object(data, parsed), opened, parsed, control=Control(resources=local_resources())
-    ).result
+    options, opened = _parse(locals()), _model_of(model)
+    control = Control(resources=local_resources())
+    return pipeline.predict(read_object(data, options), opened, options, control=control).result
 
 
-def _parse(options: dict[str, Any]) -> Options:
-    parsed = Options.parse(options)
+def _parse(arguments: dict[str, Any]) -> Options:
+    """Parse the options among a call's arguments. Unknown keywords are included, so that the error names a fix."""
+    named = {name: value for name, value in arguments.items() if value is not None and name in NAMES}
+    parsed = Options.parse(named | arguments["unknown"])
     if parsed.output != "json":
         raise BadOptionError("This call returns arrays; 'output' belongs to the server and the command line.")
     return parsed

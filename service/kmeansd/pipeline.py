@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import asdict, replace
-from typing import cast
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from kmeansd.runtime.cancellation import cancellable
 from kmeansd.schema.errors import BadOptionError, counted, kernel_errors_translated, quoted
 from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
 from kmeansd.schema.options import COLUMN_CHOICES, Options
-from kmeansd.schema.result import KScore, Metrics, Prediction, Result
+from kmeansd.schema.result import Prediction, Result
 from kmeansd_kernels import engine
 from kmeansd_kernels.arrays import Floats, Numbers
 from kmeansd_kernels.config import Config
@@ -26,9 +25,15 @@ from kmeansd_kernels.control import Control
 from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
 from kmeansd_kernels.result import Fit
 
-_MAX_WAYPOINTS = 2 * MAX_FRAMES  # a path that is thinned keeps at least half
-# A job that did not ask to be drawn keeps a path only if that is cheap. Both are counts of values.
-_SMALL_ENOUGH_FOR_A_PATH, _UNASKED_PATH = 1_000_000, 2**22
+# These go into the kernels' `Config` under their own names.
+_KERNEL_OPTIONS = (
+    *("k_min", "k_max", "algorithm", "metric", "scale", "init", "init_range", "seed", "n_init"),
+    *("max_iter", "tol", "sample_rate", "empty", "device"),
+)
+_MAX_SNAPSHOTS = 2 * MAX_FRAMES  # a path that is thinned keeps at least half
+# A job that did not ask to be drawn keeps a path only if its data and the path are both this small.
+_MAX_DATA_VALUES_FOR_A_PATH = 1_000_000
+_MAX_UNASKED_PATH_VALUES = 2**22
 _UNRESERVED_SECONDS = 0.25  # an answer that takes no longer than this takes nothing from the fit's time
 
 
@@ -47,20 +52,21 @@ def run(
     """
     began, control = time.perf_counter(), control or Control()
     prepared = prepare(source, options, start.preprocessor if start else None, limits, control)
-    rows, width = prepared.values.shape
-    config = _with_path(
-        _config(options, prepared.preprocessor.kind == "table", start), options, rows, width, any_output
-    )
+    n_rows, n_features = prepared.values.shape
+    config = _build_config(options, prepared.preprocessor.kind == "table", start)
+    config = _request_path(config, options, n_rows, n_features, any_output)
     if isinstance(config.init, np.ndarray) and config.init.dtype.names:
         config = replace(config, init=_match_columns(config.init, prepared.preprocessor.features or []))
     if isinstance(source, Picture):
-        config = _for_picture(config, source, prepared.warnings)
+        config = _adapt_to_picture(config, source, prepared.warnings)
     with kernel_errors_translated():
         if options.time_limit is None:
             fitted = engine.cluster(prepared.values, config, prepared.weights, control)
         else:
             control.start_clock(options.time_limit)
-            answering = seconds_to_answer(_shape(source, rows, width, config), options.include, options.output)
+            answering = seconds_to_answer(
+                _shape_of(source, n_rows, n_features, config), options.include, options.output
+            )
             with control.reserving(min(max(answering - _UNRESERVED_SECONDS, 0), options.time_limit / 2)):
                 fitted = engine.cluster(prepared.values, config, prepared.weights, control)
         outcome = _describe(fitted, prepared, config, options, control)
@@ -80,12 +86,12 @@ def predict(
         labels, distances = engine.predict(
             prepared.values, model.centers, model.metric, model.scaling, options.device, control
         )
-    row_distances = _for_each_row(distances, source)
+    row_distances = _expand_to_rows(distances, source)
     prediction = Prediction(
         k=len(model.centers),
         error=float(row_distances.sum()) / len(row_distances),
         warnings=prepared.warnings,
-        labels=_for_each_row(labels, source),
+        labels=_expand_to_rows(labels, source),
         distances=row_distances,
     )
     return Outcome(prediction, prepared, model, labels, distances, control)
@@ -100,18 +106,22 @@ def memory_needed(
     *,
     any_output: bool = False,
 ) -> int:
-    """The most bytes that `run` and writing its output take, beyond the source itself."""
-    rows, width, itemsize, _ = footprint = footprint_of(source, options, start.preprocessor if start else None, limits)
-    width = max(width, 1)  # preparing refuses empty vectors, and says why
-    config = _config(options, False, start)
-    if config.k and config.k > rows:  # the fit says so, which tells more than a refusal for memory
-        config = replace(config, k=rows)
+    """Return the most bytes that `run` and writing its output take, beyond the source itself."""
+    n_rows, n_features, itemsize, _ = footprint = footprint_of(
+        source, options, start.preprocessor if start else None, limits
+    )
+    n_features = max(n_features, 1)  # preparing refuses empty vectors, and says why
+    config = _build_config(options, False, start)
+    if config.k and config.k > n_rows:  # the fit says so, which tells more than a refusal for memory
+        config = replace(config, k=n_rows)
     # A table's width is only a bound, and a narrower one may keep a path where this one would not.
-    config = _with_path(config, options, rows, width, any_output, least_width=1 if isinstance(source, Table) else width)
-    shape = _shape(source, rows, width, config)
-    fitting = engine.memory_needed(rows, width, replace(config, distances=True), itemsize, resources)
-    path = engine.path_memory(width, config)
-    needed = _with_answer(fitting, shape, footprint, options, held=path + 3 * 8 * shape.k * width)
+    config = _request_path(
+        config, options, n_rows, n_features, any_output, min_features=1 if isinstance(source, Table) else n_features
+    )
+    shape = _shape_of(source, n_rows, n_features, config)
+    fitting = engine.memory_needed(n_rows, n_features, replace(config, distances=True), itemsize, resources)
+    path = engine.path_memory(n_features, config)
+    needed = _add_answer_memory(fitting, shape, footprint, options, held=path + 3 * 8 * shape.k * n_features)
     return needed + path * any_output  # storing the path joins it into one array
 
 
@@ -122,56 +132,64 @@ def memory_to_predict(
     limits: Limits = DEFAULT_LIMITS,
     resources: Resources = DEFAULT_RESOURCES,
 ) -> int:
-    """The same for `predict`."""
+    """Return the most bytes that `predict` and writing its output take, beyond the source itself."""
     footprint = footprint_of(source, options, model.preprocessor, limits)
     shape = Shape(source, footprint.rows, footprint.width, len(model.centers), model.metric)
     labelling = engine.memory_to_predict(shape.rows, shape.width, shape.k, model.metric, resources)
     if options.output in ("json", "npz"):
         shape = shape._replace(k=0)  # the reply holds no centres
-    return _with_answer(labelling, shape, footprint, options.including("distances"))
+    return _add_answer_memory(labelling, shape, footprint, options.including("distances"))
 
 
 def memory_to_write(source: Source, model: Model, options: Options) -> int:
-    """The same for writing a stored outcome, beyond what is read of it."""
+    """Return the most bytes that writing a stored outcome takes, beyond what is read of it."""
     footprint = footprint_of(source, options, model.preprocessor, DEFAULT_LIMITS)
     shape = Shape(source, footprint.rows, footprint.width, len(model.centers), model.metric, MAX_FRAMES)
-    return _with_answer(0, shape, footprint, options.model_copy(update={"include": ()}))
+    return _add_answer_memory(0, shape, footprint, options.model_copy(update={"include": ()}))
 
 
-def _with_answer(engine_bytes: int, shape: Shape, footprint: Footprint, options: Options, held: int = 0) -> int:
+def _add_answer_memory(engine_bytes: int, shape: Shape, footprint: Footprint, options: Options, held: int = 0) -> int:
     """When the answer is made, the engine has let go of all but `held` and each row's label and distance."""
-    rows, width, itemsize, copies = footprint
-    held += 12 * rows + 20 * shape.source.rows * isinstance(shape.source, Picture)
+    n_rows, n_features, itemsize, copies = footprint
+    held += 12 * n_rows + 20 * shape.source.rows * isinstance(shape.source, Picture)
     answering = held + memory_to_answer(shape, options.include, options.output)
-    return max(engine_bytes, answering) + copies * itemsize * rows * width
+    return max(engine_bytes, answering) + copies * itemsize * n_rows * n_features
 
 
-def _shape(source: Source, rows: int, width: int, config: Config) -> Shape:
-    return Shape(source, rows, width, config.likely_k, config.metric, engine.waypoint_count(config))
+def _shape_of(source: Source, n_rows: int, n_features: int, config: Config) -> Shape:
+    return Shape(source, n_rows, n_features, config.likely_k, config.metric, engine.waypoint_count(config))
 
 
-def _with_path(
-    config: Config, options: Options, rows: int, width: int, any_output: bool, least_width: int | None = None
+def _request_path(
+    config: Config, options: Options, n_rows: int, n_features: int, any_output: bool, min_features: int | None = None
 ) -> Config:
+    """Have the fit keep the centres of its iterations wherever they may be drawn."""
     if any_output:
         config = replace(config, distances=True)
     if options.output in ("plot", "steps"):
-        return replace(config, max_waypoints=_MAX_WAYPOINTS)
-    if any_output and rows * (least_width or width) <= _SMALL_ENOUGH_FOR_A_PATH:
-        affordable = _UNASKED_PATH // (config.likely_k * width)
-        return replace(config, max_waypoints=min(max(affordable, 2), _MAX_WAYPOINTS))
+        return replace(config, max_waypoints=_MAX_SNAPSHOTS)
+    if any_output and n_rows * (min_features or n_features) <= _MAX_DATA_VALUES_FOR_A_PATH:
+        affordable = _MAX_UNASKED_PATH_VALUES // (config.likely_k * n_features)
+        return replace(config, max_waypoints=min(max(affordable, 2), _MAX_SNAPSHOTS))
     return config
 
 
-def _config(options: Options, is_table: bool, start: Model | None) -> Config:
-    if start is None:
-        return options.config(is_table)
-    if options.k not in ("auto", len(start.centers)):
+def _build_config(options: Options, is_table: bool, start: Model | None) -> Config:
+    if start and options.k not in ("auto", len(start.centers)):
         raise BadOptionError(f"k is {options.k}, but the model in 'start_from' has {len(start.centers)} centres.")
-    if options.scale != "auto":
+    if start and options.scale != "auto":
         raise BadOptionError("Option 'scale' cannot go with 'start_from': the model sets it.")
-    metric = options.metric or (None if options.algorithm == "medians" else start.metric)
-    config = Options.parse(dict(options) | {"start_from": None, "metric": metric}).config(is_table)
+    options = options.fill_defaults(is_table, start.metric if start else None)
+    include = options.include
+    config = Config(
+        **{name: getattr(options, name) for name in _KERNEL_OPTIONS},
+        k=None if options.k == "auto" else options.k,
+        distances="distances" in include or "profile" in include or options.output in ("csv", "parquet"),
+        metrics="metrics" in include,
+        history="history" in include,
+    )
+    if start is None:
+        return config
     counts = start.counts if config.algorithm == "online" else None
     return replace(config, init=start.centroids, init_weights=counts, scale=start.scaling or "none")
 
@@ -185,8 +203,8 @@ def _match_columns(centers: Numbers, features: list[str]) -> Floats:
     return np.column_stack([centers[name] for name in (names if missing or not features else features)])
 
 
-def _for_picture(config: Config, picture: Picture, warnings: list[str]) -> Config:
-    """Folding may leave fewer rows than k, though the image has pixels enough."""
+def _adapt_to_picture(config: Config, picture: Picture, warnings: list[str]) -> Config:
+    """An image is clustered as its distinct colours, which may be fewer than k though it has pixels enough."""
     colors = int(np.count_nonzero(picture.counts))
     if config.k and colors < config.k <= picture.rows and isinstance(config.init, str):
         warnings.append(f"The image has only {counted(colors, 'distinct colour')}, so k is {colors}, not {config.k}.")
@@ -194,7 +212,8 @@ def _for_picture(config: Config, picture: Picture, warnings: list[str]) -> Confi
     return replace(config, weights_are_counts=True)
 
 
-def _for_each_row(values: Numbers, source: Source) -> Numbers:
+def _expand_to_rows(values: Numbers, source: Source) -> Numbers:
+    """Give each pixel of an image the value of its colour. Other sources have a value for each row already."""
     return values[source.inverse.ravel()] if isinstance(source, Picture) else values
 
 
@@ -218,14 +237,14 @@ def _describe(fitted: Fit, prepared: Prepared, config: Config, options: Options,
         medoids=fitted.medoids,
         scaling={"offset": scaling.offset.copy(), "scale": scaling.scale.copy()} if scaling else None,
         columns=prepared.columns,
-        k_scores=[cast(KScore, asdict(score)) for score in fitted.k_scores] if fitted.k_scores else None,
-        metrics=cast(Metrics, asdict(fitted.metrics)) if fitted.metrics else None,
-        labels=_for_each_row(fitted.labels, source),
+        k_scores=[asdict(score) for score in fitted.k_scores] if fitted.k_scores else None,
+        metrics=asdict(fitted.metrics) if fitted.metrics else None,
+        labels=_expand_to_rows(fitted.labels, source),
     )
     if "history" in options.include:
         result.set_history(cancellable(fitted.path, control))
     if "distances" in options.include and fitted.distances is not None:
-        result.distances = _for_each_row(fitted.distances, source)
+        result.distances = _expand_to_rows(fitted.distances, source)
     if isinstance(source, Picture) and fitted.medoids is not None:
         result.medoids = source.first_pixels(fitted.medoids)
     model = Model(

@@ -26,8 +26,8 @@ def path(result, tmp_path):
 def test_a_damaged_file_is_refused_or_unharmed(path):
     whole, expected = path.read_bytes(), kmeansd.predict(path, ROWS).distances
     headers = [place for found in re.finditer(b"NUMPY", whole) for place in range(found.end(), found.end() + 70)]
-    for place in [*headers, *range(len(whole) - 400, len(whole))]:  # the directory at the end has no checksum
-        path.write_bytes(whole[:place] + bytes([whole[place] ^ 2]) + whole[place + 1 :])
+    for index in [*headers, *range(len(whole) - 400, len(whole))]:  # the directory at the end has no checksum
+        path.write_bytes(whole[:index] + bytes([whole[index] ^ 2]) + whole[index + 1 :])
         with suppress(kmeansd.BadInputError):
             assert_array_equal(kmeansd.predict(path, ROWS).distances, expected)
 

@@ -34,7 +34,7 @@ def client(server):
 
 @pytest.fixture(scope="session")
 def postgres():
-    """A PostgreSQL server of our own, on loopback."""
+    """Run a PostgreSQL server of our own, on loopback."""
     programs = Path(require_program("initdb", Path("/usr/lib/postgresql").glob("*/bin"))).resolve().parent
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
@@ -61,7 +61,7 @@ def postgres():
 
 @pytest.fixture
 def postgres_url(postgres):
-    """Of an empty database."""
+    """Return the URL of an empty database."""
     name = f"test_{secrets.token_hex(4)}"
     with psycopg.connect(f"{postgres}/postgres", autocommit=True) as connection:
         connection.execute(f"CREATE DATABASE {name}")

@@ -23,7 +23,7 @@ def npy(values):
 
 
 def problem(response, status):
-    """The detail of an RFC 9457 reply."""
+    """Check that the reply is an RFC 9457 problem, and return its detail."""
     assert response.status_code == status, response.text
     assert response.headers["content-type"] == "application/problem+json"
     body = response.json()
@@ -37,7 +37,7 @@ def metric(server, name):
 
 
 def begin_post(server, target, content, length=None):
-    """A socket on which a request has been sent, or with `length` only begun."""
+    """Return a socket on which a request has been sent, or with `length` only begun."""
     connection = socket.create_connection((server.http.base_url.host, server.http.base_url.port), timeout=120)
     head = f"POST {target} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length or len(content)}\r\n\r\n"
     connection.sendall(head.encode() + content)

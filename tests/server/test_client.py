@@ -1,3 +1,5 @@
+import json
+import os
 import socket
 import subprocess
 import sys
@@ -136,3 +138,31 @@ def test_a_result_stands_for_its_model(client):
         client.predict(result, PEOPLE, include=["distances", "metrics"])
     with pytest.raises(kmeansd.NotFoundError, match="save=True"):
         client.predict(client.cluster(PEOPLE, k=2).model, PEOPLE)
+
+
+def test_lloyd_and_random_are_batch_and_rows_through_every_interface(client, http, tmp_path):
+    rows, names = noise(300, 2), {"k": 6, "algorithm": "lloyd", "init": "random"}
+    np.save(path := tmp_path / "rows.npy", rows)
+    command = [
+        sys.executable,
+        "-m",
+        "kmeansd",
+        "fit",
+        path,
+        "--json",
+        *(f"--{name}={value}" for name, value in names.items()),
+    ]
+    printed = subprocess.run(
+        command, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}, capture_output=True, check=True
+    )
+    answers = [
+        kmeansd.fit(rows, **names).to_dict(),
+        client.result(client.submit(rows, **names)).to_dict(),
+        http.post("/v1/cluster", params=names, content=path.read_bytes()).json(),
+        http.post("/v1/cluster", json={"data": rows.tolist(), **names}).json(),
+        json.loads(printed.stdout),
+    ]
+    expected = kmeansd.fit(rows, k=6, algorithm="batch", init="rows")
+    for answer in answers:
+        assert answer["algorithm"] == "batch"
+        np.testing.assert_array_equal(answer["centroids"], expected.centroids)

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kmeansd
-from kmeansd.api.form import FormReader
+from kmeansd.api.body import FormReader
 from tests.server.samples import ENDLESS, LABELS, PEOPLE, POINTS, begin_post, metric, noise, npy, problem
 from tests.servers import eventually
 

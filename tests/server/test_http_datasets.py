@@ -74,17 +74,17 @@ def test_bad_blobs_are_refused(http, blobs):
 
 
 def test_the_operators_folder_gives_datasets_and_nothing_outside_it(tmp_path):
-    shelf, outside = tmp_path / "shelf", tmp_path / "outside"
-    (shelf / "sub").mkdir(parents=True)
+    directory, outside = tmp_path / "directory", tmp_path / "outside"
+    (directory / "sub").mkdir(parents=True)
     outside.mkdir()
-    np.save(shelf / "points.npy", POINTS)
-    pq.write_table(pa.table(dict(zip("xy", np.transpose(POINTS), strict=True))), shelf / "sub" / "table.parquet")
+    np.save(directory / "points.npy", POINTS)
+    pq.write_table(pa.table(dict(zip("xy", np.transpose(POINTS), strict=True))), directory / "sub" / "table.parquet")
     np.save(outside / "private.npy", POINTS)
-    (shelf / "link.npy").symlink_to(outside / "private.npy")
-    (shelf / "linked").symlink_to(outside)
-    (shelf / "broken.parquet").write_text("not Parquet")
+    (directory / "link.npy").symlink_to(outside / "private.npy")
+    (directory / "linked").symlink_to(outside)
+    (directory / "broken.parquet").write_text("not Parquet")
 
-    with serve(datasets_dir=shelf) as server:
+    with serve(datasets_dir=directory) as server:
         http = server.http
 
         def listed():
@@ -103,9 +103,9 @@ def test_the_operators_folder_gives_datasets_and_nothing_outside_it(tmp_path):
             assert "read-only" in problem(http.delete(f"/v1/datasets/{item['id']}"), 409)
         problem(http.post("/v1/cluster", json={"dataset": "../outside/private.npy"}), 404)
 
-        stamp = (shelf / "points.npy").stat().st_mtime_ns
+        stamp = (directory / "points.npy").stat().st_mtime_ns
         os.utime(outside / "private.npy", ns=(stamp, stamp))
-        (shelf / "link.npy").replace(shelf / "points.npy")
+        (directory / "link.npy").replace(directory / "points.npy")
         assert "changed" in problem(http.post("/v1/cluster", json={"dataset": found["points.npy"]["id"]}), 404)
         assert listed().keys() == {"sub/table.parquet"}
     assert (outside / "private.npy").exists()

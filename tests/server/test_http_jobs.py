@@ -11,7 +11,7 @@ from tests.servers import eventually
 
 @pytest.fixture
 def endless(client):
-    """A job that occupies the worker until it is cancelled."""
+    """Submit a job that occupies the worker until it is cancelled."""
     job = client.submit(noise(), **ENDLESS)
     eventually(lambda: client.job(job).progress)
     yield job

@@ -16,7 +16,7 @@ UNKNOWN_USER = ["unshare", "--map-user=54321", "env", "-uHOME", "-uXDG_DATA_HOME
 
 @pytest.fixture
 def homeless(monkeypatch, tmp_path):
-    """The start of a command line. The kernels come from the usual cache, to save compiling them."""
+    """Return the start of a command line. The kernels come from the usual cache, to save compiling them."""
     if not shutil.which("unshare") or subprocess.run([*UNKNOWN_USER, "true"], check=False).returncode:
         pytest.skip("needs Linux's user namespaces")
     cache = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"

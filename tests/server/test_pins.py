@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import kmeansd
@@ -15,6 +17,7 @@ from kmeansd.inputs.store import open_source, save_source
 from kmeansd.runtime.memory import MemoryBudget
 from kmeansd.runtime.settings import Settings
 from kmeansd.storage.store import Store
+from kmeansd_kernels.control import Control
 from tests.server.samples import ENDLESS, LABELS, POINTS, metric, noise, problem
 from tests.servers import eventually, serve
 
@@ -27,14 +30,14 @@ def test_files_stay_until_the_last_request_on_them_has_ended(tmp_path, cause):
             save_source(Matrix(noise(3)), folder)
             identifier = store.datasets.add(folder).id
         with MemoryBudget(0).claim() as claim:
-            store.datasets.open(identifier, claim)
+            store.datasets.open(identifier, claim, Control())
             if cause == "deletion":
                 other.datasets.delete(identifier)
-            other.tidy()
+            other.clean_up()
             with pytest.raises(kmeansd.NotFoundError):
-                store.datasets.open(identifier, claim)
+                store.datasets.open(identifier, claim, Control())
             np.testing.assert_array_equal(open_source(folder).values, noise(3))  # by name, as Dask's workers do
-        other.tidy()
+        other.clean_up()
         assert not list(tmp_path.glob("*/*"))
 
 
@@ -56,15 +59,15 @@ def test_saving_over_a_file_that_is_being_clustered_stops_that_request_alone(tmp
 
 
 def test_a_change_that_cannot_be_held_off_fails_the_request_but_a_rename_does_not(tmp_path):
-    (shelf := tmp_path / "shelf").mkdir()
-    np.save(path := shelf / "rows.npy", noise())
+    (directory := tmp_path / "directory").mkdir()
+    np.save(path := directory / "rows.npy", noise())
     os.utime(path, (0, 0))
-    with closing(Store(Settings.load(data_dir=tmp_path, datasets_dir=shelf))) as store:
+    with closing(Store(Settings.load(data_dir=tmp_path, datasets_dir=directory))) as store:
 
         def sum_after(change):
-            store.datasets.follow_shelf()
+            store.datasets.scan_directory()
             with MemoryBudget(0).claim() as claim:
-                source = store.datasets.open(store.datasets.page(1).items[0].id, claim)
+                source = store.datasets.open(store.datasets.page(1).items[0].id, claim, Control())
                 change()
                 return source.values.sum()
 
@@ -72,3 +75,17 @@ def test_a_change_that_cannot_be_held_off_fails_the_request_but_a_rename_does_no
             sum_after(lambda: np.save(writer, np.ones_like(noise())))
         np.save(tmp_path / "next.npy", POINTS)
         assert sum_after(lambda: (tmp_path / "next.npy").replace(path)) == noise().size
+
+
+def test_the_first_read_of_the_operators_parquet_can_be_cancelled(tmp_path):
+    (directory := tmp_path / "directory").mkdir()
+    pq.write_table(pa.table({"x": noise()[:, 0]}), directory / "rows.parquet")
+    with closing(Store(Settings.load(data_dir=tmp_path, datasets_dir=directory))) as store:
+        store.datasets.scan_directory()
+        identifier, cancelled = store.datasets.page(1).items[0].id, Control()
+        cancelled.cancel()
+        with MemoryBudget(2**30).claim() as claim:
+            with pytest.raises(kmeansd.CancelledError):
+                store.datasets.open(identifier, claim, cancelled)
+            assert not list(tmp_path.glob("datasets/*"))
+            assert store.datasets.open(identifier, claim, Control()).rows == len(noise())

@@ -81,10 +81,10 @@ def test_racing_claims_take_each_job_once(store):
 
 def test_an_attempt_whose_lease_lapsed_can_write_nothing(store, days_later):
     job, stale = add_job(store), store.jobs.claim(new_id("result"))
-    store.tidy()
+    store.clean_up()
     assert store.jobs.renew(stale, None)
     days_later(1)
-    store.tidy()
+    store.clean_up()
     fresh, model = store.jobs.claim(new_id("result")), new_id("model")
     assert not store.jobs.renew(stale, None)
     store.jobs.succeed(stale, new_id("model"), SUMMARY)
@@ -94,14 +94,14 @@ def test_an_attempt_whose_lease_lapsed_can_write_nothing(store, days_later):
     assert [each.id for each in store.models.page(10).items] == [model]
 
 
-def test_tidying_removes_only_what_a_dead_process_left_unfinished(store, settings):
+def test_cleaning_up_removes_only_what_a_dead_process_left_unfinished(store, settings):
     committed, unfinished, unknown = add_dataset(store), new_id("dataset"), new_id("dataset")
     for identifier in (unfinished, unknown):
         store.folders.path(identifier).mkdir()
     for identifier in (committed, unfinished):
         (settings.data_dir / "pending" / identifier).touch()
     with store.folders.draft("dataset") as in_progress:
-        store.tidy()
+        store.clean_up()
         assert {path.name for path in in_progress.parent.iterdir()} == {committed, unknown, in_progress.name}
     assert not in_progress.exists()
 
@@ -113,8 +113,8 @@ def test_nothing_expires_without_a_retention_time_and_no_waiting_job_with_one(st
 
     def left_after(days, retention_days):
         days_later(days)
-        with closing(Store(settings.model_copy(update={"retention_days": retention_days}))) as tidier:
-            tidier.tidy()
+        with closing(Store(settings.model_copy(update={"retention_days": retention_days}))) as other:
+            other.clean_up()
         return {path.name for path in settings.data_dir.glob("*/*")}
 
     assert left_after(1000, None) == left_after(6, 7) == {unused, needed, ended, waiting}
@@ -137,7 +137,7 @@ def test_a_supervisor_that_hangs_before_its_commit_keeps_no_job_from_the_others(
         job, _ = add_job(store), store.jobs.claim(new_id("result"))
         hung.execute(schema.jobs.update().values(lease_until=0))
         days_later(1)
-        store.tidy()
+        store.clean_up()
         assert store.jobs.get(job).status == "queued"
         with pytest.raises(kmeansd.UnavailableError):
             hung.commit()
@@ -148,7 +148,7 @@ def test_models_stay_in_memory_only_within_their_share_of_it(tmp_path):
     def opened(values):
         centers = np.zeros((1, values))
         fitted = Model(centers, centers, np.ones(1), "euclidean", None, Preprocessor("matrix", values))
-        with store.models.adding(fitted) as model:
+        with store.models.add(fitted) as model:
             pass
         assert store.models.open(model).centers.shape == (1, values)
         return model
@@ -162,7 +162,7 @@ def test_models_stay_in_memory_only_within_their_share_of_it(tmp_path):
 def test_callers_share_a_model_that_is_too_large_to_keep(tmp_path):
     centers = np.zeros((1, 100_000))
     with closing(Store(Settings.load(data_dir=tmp_path, max_memory_bytes="16MiB"))) as store:
-        with store.models.adding(
+        with store.models.add(
             Model(centers, centers, np.ones(1), "euclidean", None, Preprocessor("matrix", 1))
         ) as model:
             pass
@@ -189,5 +189,5 @@ def test_an_outage_just_after_the_commit_does_not_fail_what_was_stored(store, se
     with monkeypatch.context() as patch:
         patch.setattr(store.datasets, "has_row", outage)
         dataset = add_dataset(store)
-    store.tidy()
+    store.clean_up()
     assert [path.name for path in settings.data_dir.glob("*/*")] == [dataset]

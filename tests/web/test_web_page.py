@@ -27,7 +27,7 @@ def site():
 
 @pytest.fixture
 def page(site):
-    """With the key entered. It must throw nothing, and load nothing from another host."""
+    """Open the page with the key entered. It must throw nothing, and load nothing from another host."""
     url, browser = site
     with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
         page, faults = context.new_page(), []

@@ -1,1 +1,1 @@
-"""The HTTP interface. A request passes `gate`, reaches a route, and leaves heavy work to `Service.perform`."""
+"""The HTTP interface. A request passes `middleware` to one of the `routes`, which leaves long work to `service`."""

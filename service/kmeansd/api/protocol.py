@@ -14,17 +14,17 @@ from httptools import (
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from kmeansd.api.body import ARRIVED
-from kmeansd.api.gate import new_request_id, stamps
+from kmeansd.api.middleware import new_request_id, standard_headers
 from kmeansd.api.replies import problem_reply
 from kmeansd.runtime.logs import log
 from kmeansd.schema.errors import SlowUploadError
 from kmeansd.schema.records import Problem
 
-_LONGEST_TARGET_BYTES = 2**16 - 1  # the most that httptools parses
-_LONGEST_HEAD_BYTES = 2**20
+_MAX_TARGET_BYTES = 2**16 - 1  # the most that httptools parses
+_MAX_HEAD_BYTES = 2**20
 
 
-class Protocol(HttpToolsProtocol):
+class HttpProtocol(HttpToolsProtocol):
     """One connection. While a request is being answered, it is `Body` that times the caller's silence."""
 
     def __init__(self, *arguments: Any, timeout: float, **keywords: Any) -> None:
@@ -57,8 +57,8 @@ class Protocol(HttpToolsProtocol):
         except HttpParserError as error:
             self._refuse(self._explain(error))
         else:
-            if self._reading == "head" and self._head_bytes > _LONGEST_HEAD_BYTES:
-                self._refuse(_too_long(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "headers", _LONGEST_HEAD_BYTES))
+            if self._reading == "head" and self._head_bytes > _MAX_HEAD_BYTES:
+                self._refuse(_too_long_problem(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE, "headers", _MAX_HEAD_BYTES))
         if not self._unanswered:
             self._start_timer()
 
@@ -118,7 +118,7 @@ class Protocol(HttpToolsProtocol):
                 self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn sets up its own
 
     def _should_upgrade(self) -> bool:
-        """Keeps uvicorn from starting on the request. The parser also stops at CONNECT, which offers nothing."""
+        """Keep uvicorn from starting on the request. The parser also stops at CONNECT, which offers nothing."""
         return any(name == b"upgrade" for name, _ in self.headers)
 
     def _head_without_offer(self) -> bytes:
@@ -128,8 +128,8 @@ class Protocol(HttpToolsProtocol):
         )
 
     def _explain(self, error: HttpParserError) -> Problem:
-        if self._reading == "head" and len(self.url) > _LONGEST_TARGET_BYTES:
-            return _too_long(HTTPStatus.REQUEST_URI_TOO_LONG, "URL", _LONGEST_TARGET_BYTES)
+        if self._reading == "head" and len(self.url) > _MAX_TARGET_BYTES:
+            return _too_long_problem(HTTPStatus.REQUEST_URI_TOO_LONG, "URL", _MAX_TARGET_BYTES)
         is_url = isinstance(error, HttpParserInvalidURLError | HttpParserCallbackError)  # uvicorn parses it in one
         if is_url or "Expected HTTP/" in str(error):  # what follows a space in the URL is taken for the version
             detail = (
@@ -158,9 +158,9 @@ class Protocol(HttpToolsProtocol):
             self._send_refusal(problem)
 
     def _send_refusal(self, problem: Problem) -> None:
-        """Closes only our half: a full close would reset a caller that is still sending, before it read the reply."""
+        """Close only our half: a full close would reset a caller that is still sending, before it read the reply."""
         reply, request_id = problem_reply(problem, {"Connection": "close"}), new_request_id()
-        headers = [*self.server_state.default_headers, *reply.raw_headers, *stamps(request_id)]
+        headers = [*self.server_state.default_headers, *reply.raw_headers, *standard_headers(request_id)]
         lines = [STATUS_LINE[problem.status], *(b"%s: %s\r\n" % header for header in headers), b"\r\n", reply.body]
         self.transport.write(b"".join(lines))
         self.transport.write_eof()
@@ -168,6 +168,6 @@ class Protocol(HttpToolsProtocol):
         log("A request could not be read", "warning", status=problem.status, request_id=request_id.decode())
 
 
-def _too_long(status: HTTPStatus, part: str, limit: int) -> Problem:
+def _too_long_problem(status: HTTPStatus, part: str, limit: int) -> Problem:
     detail = f"The limit for a request's {part} is {limit:,} bytes. Send long options in a JSON body or a form."
     return Problem.titled("Too large", status, detail)

@@ -13,7 +13,7 @@ from kmeansd.schema.records import Problem
 from kmeansd.schema.result import Prediction, Result
 
 PROBLEM_JSON = "application/problem+json"
-_LONGEST_WARNINGS = 3_000  # proxies refuse replies whose headers pass 4 KB
+_MAX_WARNINGS_BYTES = 3_000  # proxies refuse replies whose headers pass 4 KB
 _PROBLEM_HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
     408: {"Connection": "close"},
@@ -26,7 +26,7 @@ def answer_reply(answer: Result | Prediction, output: Output, content: bytes) ->
     headers = None
     if output != "json":
         headers = {"Kmeansd-K": str(answer.k), "Kmeansd-Error": repr(float(answer.error))}
-        headers["Kmeansd-Warnings"] = _header_list(answer.warnings)
+        headers["Kmeansd-Warnings"] = _encode_warnings(answer.warnings)
         if answer.model:
             headers["Kmeansd-Model"] = answer.model
     return Response(content, headers=headers, media_type=FORMATS[output].media_type)
@@ -38,17 +38,17 @@ def problem_reply(problem: Problem, headers: Mapping[str, str] | None = None) ->
 
 
 def describe_invalid(errors: Sequence[Mapping[str, Any]], name_at: int) -> str:
-    """Pydantic's most specific complaint, without the value. `name_at` is the field's place in its location."""
+    """Return pydantic's most specific complaint, without the value. `name_at` is the field's index in its location."""
     error = max(errors, key=lambda each: len(each["loc"]))
     return f"{quoted(str(error['loc'][name_at]))}: {error['msg'].removeprefix('Value error, ')}."
 
 
-def _header_list(warnings: list[str]) -> str:
-    """JSON with everything but printable ASCII escaped."""
+def _encode_warnings(warnings: list[str]) -> str:
+    """Encode the warnings as JSON, with everything but printable ASCII escaped."""
     kept: list[str] = []
     length = 0
     for warning in warnings:
-        if (length := length + len(json.dumps(warning)) + 2) > _LONGEST_WARNINGS:
+        if (length := length + len(json.dumps(warning)) + 2) > _MAX_WARNINGS_BYTES:
             kept.append(f"{len(warnings) - len(kept)} more warnings are in output=json.")
             break
         kept.append(warning)

@@ -1,24 +1,25 @@
-"""What the routes share: readiness, the store, and the bounds on concurrent work."""
+"""What the routes share: readiness, the store, the worker pool, and the bounds on concurrent work and on waiting."""
 
 import asyncio
 import gc
 import threading
+import time
 import traceback
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Annotated, NamedTuple, TypeVar
 
 from fastapi import Depends, Request
 
-from kmeansd.api.batching import Batcher
 from kmeansd.api.body import Body
-from kmeansd.api.waiters import Waiters
 from kmeansd.inputs.read import preload_readers
-from kmeansd.jobs.crew import Crew
+from kmeansd.jobs.pool import WorkerPool
+from kmeansd.model import Model
 from kmeansd.runtime.logs import log, log_failure
 from kmeansd.runtime.memory import Claim, MemoryBudget
 from kmeansd.runtime.settings import Settings
-from kmeansd.schema.errors import KmeansdError, OverloadedError, UnavailableError
+from kmeansd.schema.errors import KmeansdError, OverloadedError, QueueFullError, UnavailableError
 from kmeansd.schema.records import Job
 from kmeansd.storage.store import Store
 from kmeansd_kernels import engine
@@ -28,9 +29,10 @@ T = TypeVar("T")
 
 _LOOKUP_THREADS = 12
 _REOPEN_SECONDS = 5
+_JOB_POLL_SECONDS = 0.2  # for progress, and for what other processes do
 
 
-class Work(NamedTuple):
+class RequestContext(NamedTuple):
     """What a request has while it runs on a thread."""
 
     control: Control  # cancelled when the caller hangs up
@@ -43,27 +45,27 @@ class Service:
         self.limits = settings.limits
         self.resources = settings.resources
         self.budget = MemoryBudget(settings.max_memory_bytes - settings.model_cache_bytes)
-        self.batcher = Batcher(self.resources)
         self.ready = asyncio.Event()
-        self.performing = 0
-        self.waiters = Waiters(settings.max_waiters, self.job)
-        self.crew: Crew | None = None
+        self.in_progress = 0
+        self.waiters = Waiters(settings.max_waiters, self.get_job)
+        self.pool: WorkerPool | None = None
+        self._store: Store | None = None
         self._stopping = False
         self._opening = threading.Lock()
         # A thread for each request and no queue, so that a small one never waits behind a large one.
-        self._heavy = ThreadPoolExecutor(settings.max_requests, "request")
-        self._lookups = ThreadPoolExecutor(_LOOKUP_THREADS, "lookup")
+        self._request_threads = ThreadPoolExecutor(settings.max_requests, "request")
+        self._lookup_threads = ThreadPoolExecutor(_LOOKUP_THREADS, "lookup")
 
     async def warm_up(self) -> None:
         self._loop = asyncio.get_running_loop()
-        await _on_daemon_thread(self._load)
+        await _run_on_daemon_thread(self._load)
         gc.freeze()
         gc.enable()
         self.ready.set()
 
     async def start_jobs(self) -> None:
         """Clustering needs no database, so it goes on while we wait for one."""
-        while self.crew is None:
+        while self._store is None:
             try:
                 await self.look_up(lambda _: None)
             except Exception as error:
@@ -76,79 +78,88 @@ class Service:
     async def stop(self) -> None:
         self._stopping = True
         self.waiters.dismiss()
-        await asyncio.to_thread(self._stop_crew)
+        await asyncio.to_thread(self._close_store)
 
     @property
     def store(self) -> Store:
-        """Blocks while it is first opened, so the event loop uses `look_up` instead."""
-        return (self.crew or self._start_crew()).store
+        """This blocks while the store is first opened, so the event loop uses `look_up` instead."""
+        return self._store or self._open_store()
 
     async def look_up(self, query: Callable[[Store], T]) -> T:
-        """For brief work on the store."""
+        """Run a brief query on the store, off the event loop."""
         await self.ready.wait()
-        return await asyncio.get_running_loop().run_in_executor(self._lookups, lambda: query(self.store))
+        return await asyncio.get_running_loop().run_in_executor(self._lookup_threads, lambda: query(self.store))
 
-    async def job(self, identifier: str) -> Job:
+    async def get_job(self, identifier: str) -> Job:
         return await self.look_up(lambda store: store.jobs.get(identifier))
 
-    async def body_of(self, request: Request) -> Body:
-        """One that will be held in memory."""
+    async def open_model(self, identifier: str) -> Model:
+        """A model that was just used comes from the cache, with no change of thread."""
+        cached = self._store.models.get_cached(identifier) if self._store else None
+        return cached or await self.look_up(lambda store: store.models.open(identifier))
+
+    async def receive_body(self, request: Request) -> Body:
+        """Begin a body that will be held in memory."""
         return await Body.begin(request, self.limits.body_bytes, self.settings.body_timeout_seconds)
 
-    async def upload_of(self, request: Request) -> Body:
-        """One that goes to the disk."""
+    async def receive_upload(self, request: Request) -> Body:
+        """Begin a body that goes to the disk."""
         return await Body.begin(request, self.settings.max_dataset_bytes, self.settings.body_timeout_seconds)
 
-    async def perform(self, body: Body, task: Callable[[Work], T]) -> T:
-        """For work of any length."""
-        if self.performing >= self.settings.max_requests:
-            raise OverloadedError(f"{self.performing} requests are in progress already. Try again shortly.")
+    async def run_on_thread(self, body: Body, task: Callable[[RequestContext], T]) -> T:
+        """Run work of any length, with a claim on memory, and cancel it if the caller hangs up."""
+        if self.in_progress >= self.settings.max_requests:
+            raise OverloadedError(f"{self.in_progress} requests are in progress already. Try again shortly.")
         control = Control(resources=self.resources)
-        hang_up = asyncio.create_task(body.hang_up())
-        hang_up.add_done_callback(lambda _: control.cancel())
-        self.performing += 1
+        disconnect = asyncio.create_task(body.await_disconnect())
+        disconnect.add_done_callback(lambda _: control.cancel())
+        self.in_progress += 1
         try:
             await self.ready.wait()
-            return await asyncio.get_running_loop().run_in_executor(self._heavy, self._run, task, control)
+            return await asyncio.get_running_loop().run_in_executor(self._request_threads, self._run, task, control)
         finally:
-            self.performing -= 1
-            hang_up.cancel()
+            self.in_progress -= 1
+            disconnect.cancel()
 
     def _load(self) -> None:
-        """The readers too: an import after readiness would hold the GIL against the first second's requests."""
+        """Load the readers too: an import after readiness would hold the GIL against the first requests."""
         engine.warm_up(log)
         preload_readers()
 
-    def _run(self, task: Callable[[Work], T], control: Control) -> T:
-        with self.budget.claim(control.cancel) as claim:
+    def _run(self, task: Callable[[RequestContext], T], control: Control) -> T:
+        with self.budget.claim() as claim:
             try:
-                return task(Work(control, claim))
+                return task(RequestContext(control, claim))
             except Exception as error:
                 _release_locals(error)
                 raise
 
-    def _start_crew(self) -> Crew:
+    def _open_store(self) -> Store:
         def on_end(job: str) -> None:
-            self._loop.call_soon_threadsafe(self.waiters.tell, job)
+            self._loop.call_soon_threadsafe(self.waiters.notify, job)
 
         with self._opening:
             if self._stopping:
                 raise UnavailableError("The server is shutting down.")
-            self.crew = self.crew or Crew(Store(self.settings), self.settings, on_end)
-            return self.crew
+            if self._store is None:
+                store = Store(self.settings)
+                self.pool = WorkerPool(store, self.settings, on_end)
+                self._store = store
+            return self._store
 
-    def _stop_crew(self) -> None:
+    def _close_store(self) -> None:
         with self._opening:
-            if self.crew:
-                self.crew.stop()
+            if self.pool and self._store:
+                self.pool.stop()
+                self._store.close()
 
 
-async def service_of(request: Request) -> Service:
+async def get_service(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
 
 
-TheService = Annotated[Service, Depends(service_of)]
+ServiceDependency = Annotated[Service, Depends(get_service)]
 
 
 def _release_locals(error: BaseException | None) -> None:
@@ -158,7 +169,7 @@ def _release_locals(error: BaseException | None) -> None:
         error = error.__context__
 
 
-async def _on_daemon_thread(task: Callable[[], object]) -> None:
+async def _run_on_daemon_thread(task: Callable[[], object]) -> None:
     """A pool's thread would hold up the process's exit until compiling was done."""
     future: Future[None] = Future()
     future.set_running_or_notify_cancel()
@@ -172,3 +183,44 @@ async def _on_daemon_thread(task: Callable[[], object]) -> None:
 
     threading.Thread(target=run, daemon=True).start()
     await asyncio.wrap_future(future)
+
+
+class Waiters:
+    """The callers that wait on a job, by long poll or event stream."""
+
+    def __init__(self, limit: int, read: Callable[[str], Awaitable[Job]]) -> None:
+        self._limit = limit
+        self._read = read
+        self._jobs: dict[asyncio.Event, str] = {}
+        self._dismissed = False
+
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+    def admit(self) -> None:
+        if len(self) >= self._limit:
+            raise QueueFullError(f"{len(self)} callers are waiting on jobs already. Poll without waiting.")
+
+    def notify(self, identifier: str) -> None:
+        """Wake the callers that wait on a job which this process has changed."""
+        for changed, awaited in self._jobs.items():
+            if awaited == identifier:
+                changed.set()
+
+    def dismiss(self) -> None:
+        self._dismissed = True
+
+    async def follow(self, identifier: str, seconds: float) -> AsyncGenerator[Job]:
+        """Yield the job again and again, until it ends or the time is up."""
+        deadline, changed = time.monotonic() + seconds, asyncio.Event()
+        self._jobs[changed] = identifier
+        try:
+            while True:
+                changed.clear()
+                yield (job := await self._read(identifier))
+                if job.ended or self._dismissed or (left := deadline - time.monotonic()) <= 0:
+                    return
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(changed.wait(), min(_JOB_POLL_SECONDS, left))
+        finally:
+            del self._jobs[changed]

@@ -1,4 +1,4 @@
-"""The `kmeansd` command. Each subcommand is a module here with `add_arguments` and `run`, imported only if chosen."""
+"""The `kmeansd` command. A subcommand's module is imported only if it is chosen."""
 
 import argparse
 import sys
@@ -8,11 +8,12 @@ from importlib import import_module
 import kmeansd
 from kmeansd.runtime.process import keep_lean
 
+# The module has `add_NAME_arguments` and `run_NAME`.
 _COMMANDS = {
-    "serve": "Run the HTTP service, with a worker for its jobs.",
-    "fit": "Cluster a file, here or on a server.",
-    "predict": "Label a file's rows with the clusters of an earlier fit.",
-    "worker": "Run stored jobs, beside servers that share the database and data folder.",
+    "serve": ("serving", "Run the HTTP service, with a worker for its jobs."),
+    "fit": ("clustering", "Cluster a file, here or on a server."),
+    "predict": ("clustering", "Label a file's rows with the clusters of an earlier fit."),
+    "worker": ("serving", "Run stored jobs, beside servers that share the database and data folder."),
 }
 
 
@@ -22,12 +23,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="kmeansd", description="Fast, exact k-means.")
     parser.add_argument("--version", action="store_true", help="show the version and exit")
     commands = parser.add_subparsers(title="commands")
-    for name, summary in _COMMANDS.items():
+    for name, (module_name, summary) in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if words[:1] == [name]:
-            module = import_module(f"{__name__}.{name}")
-            module.add_arguments(command)
-            command.set_defaults(run=module.run)
+            module = import_module(f"{__name__}.{module_name}")
+            getattr(module, f"add_{name}_arguments")(command)
+            command.set_defaults(run=getattr(module, f"run_{name}"))
     arguments, unknown = parser.parse_known_args(words)
     if unknown and "unknown" not in arguments:  # a command that declares it explains them itself
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")

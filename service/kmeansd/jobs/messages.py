@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kmeansd.storage.shelf import Location
+from kmeansd.storage.dataset_directory import Location
 
 
 class Task(NamedTuple):
@@ -19,7 +19,7 @@ class Cancel:
 
 
 class DeviceReport(NamedTuple):
-    """A worker's own finding on the GPU, sent whenever it changes."""
+    """What a worker knows of its GPU. It is sent whenever it changes."""
 
     summary: dict[str, str]
     needs_new_process: bool

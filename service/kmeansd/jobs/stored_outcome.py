@@ -29,19 +29,19 @@ _STEP_BYTES = 800  # the Python objects for a step of a history
 
 
 def save_outcome(outcome: Outcome[Result], path: Path) -> None:
-    """The result's fields, and under `drawn_` what other outputs draw on. A history is kept as arrays, not as text."""
+    """Store the result's fields, and under `drawn_` what other outputs draw on. A history is kept as arrays."""
     stored = outcome.result.to_dict() | {"version": _VERSION, "drawn_distances": outcome.distances}
     stored |= {"start": None, "history": None}
     if isinstance(outcome.prepared.source, Picture):
         stored["drawn_labels"] = outcome.labels
     if outcome.path:
-        stored |= _path_arrays(outcome.path, _PATH if outcome.result.start is None else _HISTORY)
+        stored |= _pack_path(outcome.path, _PATH if outcome.result.start is None else _HISTORY)
     with path.open("wb") as file:
         pack_into(file, stored, outcome.control)
 
 
 def memory_to_load(path: Path, with_drawn: bool) -> int:
-    """For `load_outcome`, or else for `load_result` and writing it as `json` or `npz`."""
+    """Return the bytes that `load_outcome` takes, or else `load_result` and writing it as `json` or `npz`."""
     with ZipFile(path) as archive:
         sizes = {entry.filename.removesuffix(".npy"): entry.file_size for entry in archive.infolist()}
     fields, steps = sizes.pop("fields"), sizes.get(f"{_HISTORY}errors", 0) // 8
@@ -54,7 +54,7 @@ def memory_to_load(path: Path, with_drawn: bool) -> int:
 
 
 def load_result(path: Path, control: Control | None = None) -> Result:
-    """Enough for `json` and `npz`, even after the input is deleted."""
+    """Load enough for `json` and `npz`, which works even after the input is deleted."""
     return _load(path, control or Control(), _DRAWN)[0]
 
 
@@ -72,13 +72,13 @@ def _load(path: Path, control: Control, *skipped: str) -> tuple[Result, dict[str
     with path.open("rb") as file, kernel_errors_translated():
         stored = unpack(cancellable_file(file, control), skipped)
         check_version(stored, _VERSION, "result")
-        result, snapshots = Result.from_dict(stored), list(cancellable(_path_in(stored), control))
+        result, snapshots = Result.from_dict(stored), list(cancellable(_unpack_path(stored), control))
         if f"{_HISTORY}errors" in stored:
             result.set_history(cancellable(snapshots, control))
     return result, stored, snapshots
 
 
-def _path_arrays(path: list[Snapshot], prefix: str) -> dict[str, Any]:
+def _pack_path(path: list[Snapshot], prefix: str) -> dict[str, Any]:
     arrays = (
         np.array([each.iteration for each in path]),
         np.array([each.error for each in path], np.float64),  # NaN where none was measured
@@ -88,7 +88,7 @@ def _path_arrays(path: list[Snapshot], prefix: str) -> dict[str, Any]:
     return {prefix + name: array for name, array in zip(_PATH_ARRAYS, arrays, strict=True)}
 
 
-def _path_in(stored: dict[str, Any]) -> Iterator[Snapshot]:
+def _unpack_path(stored: dict[str, Any]) -> Iterator[Snapshot]:
     for prefix in (_HISTORY, _PATH):
         if f"{prefix}errors" in stored:
             iterations, errors, sizes, centroids = (stored[prefix + name] for name in _PATH_ARRAYS)

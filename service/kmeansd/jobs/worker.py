@@ -5,28 +5,64 @@ import signal
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
+from kmeansd import outputs
 from kmeansd.jobs.messages import DeviceReport, Done, Task
+from kmeansd.jobs.stored_outcome import save_outcome
 from kmeansd.runtime import logs
+from kmeansd.runtime.memory import MemoryBudget
 from kmeansd.runtime.process import keep_lean
 from kmeansd.runtime.settings import Settings
 from kmeansd.schema.errors import explain
 from kmeansd.schema.records import Problem, Progress
-from kmeansd_kernels import control as controlling
+from kmeansd.storage import files
+from kmeansd.storage.dataset_directory import DirectoryFile, guard_against_writes, open_location
+from kmeansd.storage.folders import make_durable
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.control import Progress as FitProgress
 
 _REPORT_SECONDS = 0.1
 _IDLE_SECONDS = 5.0  # between looks at the device
+
+
+def _run_task(task: Task, settings: Settings, control: Control) -> Done:
+    with (
+        guard_against_writes(task.data.path(), control.cancel)
+        if isinstance(task.data, DirectoryFile)
+        else nullcontext()
+    ):
+        return _fit_and_store(task, settings, control)
+
+
+def _fit_and_store(task: Task, settings: Settings, control: Control) -> Done:
+    from kmeansd import pipeline  # It loads Numba, which must wait until `main` has lowered our priority.
+
+    options, source = files.read_options(task.job), open_location(task.data)
+    start = files.read_model(task.start_from) if task.start_from else None
+    limits = settings.limits
+    needed = pipeline.memory_needed(source, options, start, limits, control.resources, any_output=True)
+    MemoryBudget(settings.max_memory_bytes).require(needed)
+    outcome = pipeline.run(source, options, start=start, control=control, limits=limits, any_output=True)
+    outcome.result.model = task.model.name
+    save_outcome(outcome, task.result / files.RESULT)
+    if outputs.FORMATS[options.output].module:  # written now, since the dataset may be deleted later
+        with (task.result / files.OUTPUT).open("wb") as file:
+            outputs.write_to(file, outcome, options.output)
+    for folder in (task.result, task.model):  # each can then be deleted without the other
+        files.write_model(outcome.model, folder)
+        make_durable(folder)
+    return Done(files.summarize_model(outcome.model))
 
 
 class Worker:
     def __init__(self, supervisor: Connection) -> None:
         self._supervisor = supervisor
         self._settings: Settings = supervisor.recv()
-        self._tasks: SimpleQueue[tuple[Task, controlling.Control]] = SimpleQueue()
+        self._tasks: SimpleQueue[tuple[Task, Control]] = SimpleQueue()
         self._next_report = 0.0
         self._device: DeviceReport | None = None
 
@@ -39,12 +75,12 @@ class Worker:
         while True:
             self._report_device(renew=self._tasks.empty())
             with suppress(Empty):
-                answer = self._answer(*self._tasks.get(timeout=_IDLE_SECONDS))
+                answer = self._attempt(*self._tasks.get(timeout=_IDLE_SECONDS))
                 self._report_device(renew=False)  # first, so that a worker that lost its GPU gets no further job
                 self._supervisor.send(answer)
 
     def _report_device(self, renew: bool) -> None:
-        """Renewing may check the card, which no job should wait for."""
+        """Renewing may check the GPU, which no job should wait for."""
         from kmeansd_kernels.backends import gpu_state
 
         found = gpu_state.finding() if renew else gpu_state.known()
@@ -54,27 +90,25 @@ class Worker:
 
     def _listen(self) -> None:
         resources = self._settings.resources
-        control = controlling.Control(resources=resources)
+        control = Control(resources=resources)
         with suppress(EOFError, OSError):
             while True:
                 if isinstance(message := self._supervisor.recv(), Task):
-                    control = controlling.Control(on_progress=self._report, resources=resources)
+                    control = Control(on_progress=self._report_progress, resources=resources)
                     self._tasks.put((message, control))
                 else:
                     control.cancel()
         os._exit(0)
 
-    def _report(self, progress: controlling.Progress) -> None:
+    def _report_progress(self, progress: FitProgress) -> None:
         if time.monotonic() >= self._next_report:
             self._next_report = time.monotonic() + _REPORT_SECONDS
             self._supervisor.send(Progress(**progress._asdict()))
 
-    def _answer(self, task: Task, control: controlling.Control) -> Done | Problem:
-        from kmeansd.jobs.task import run_task
-
+    def _attempt(self, task: Task, control: Control) -> Done | Problem:
         self._next_report = 0.0
         try:
-            return run_task(task, self._settings, control)
+            return _run_task(task, self._settings, control)
         except Exception as error:
             if not explain(error):
                 logs.log_failure("A job met a fault", error, job=task.job.name)

@@ -14,31 +14,32 @@ from kmeansd.runtime.cancellation import cancellable, cancellable_file
 from kmeansd.schema.errors import KmeansdError, kernel_errors_translated
 from kmeansd_kernels.control import Control
 
-_SLICE = 100_000  # values written in one call, which holds the GIL and cannot be cancelled
+_VALUES_AT_ONCE = 100_000  # values written in one call, which holds the GIL and cannot be cancelled
 
 
 def to_json(value: Any, control: Control | None = None) -> bytes:
-    if _value_count(value) <= _SLICE:
+    if _count_values(value) <= _VALUES_AT_ONCE:
         return _dumps(value)
     file = io.BytesIO()
     with kernel_errors_translated():
-        file.writelines(cancellable(_pieces(value), control or Control()))
+        file.writelines(cancellable(_iter_json(value), control or Control()))
     return file.getvalue()
 
 
-def _pieces(value: Any) -> Iterator[bytes]:
-    if (count := _value_count(value)) <= _SLICE:
+def _iter_json(value: Any) -> Iterator[bytes]:
+    """Yield the JSON text in pieces, between which a cancellation can be seen."""
+    if (count := _count_values(value)) <= _VALUES_AT_ONCE:
         yield _dumps(value)
     elif isinstance(value, dict):
-        for place, (name, each) in enumerate(value.items()):
-            yield (b"," if place else b"{") + _dumps(name) + b":"
-            yield from _pieces(each)
+        for index, (name, each) in enumerate(value.items()):
+            yield (b"," if index else b"{") + _dumps(name) + b":"
+            yield from _iter_json(each)
         yield b"}"
     else:
-        step = _SLICE * len(value) // count
+        step = _VALUES_AT_ONCE * len(value) // count
         for start in range(0, len(value), step or 1):
             yield b"," if start else b"["
-            yield from [_dumps(value[start : start + step])[1:-1]] if step else _pieces(value[start])
+            yield from [_dumps(value[start : start + step])[1:-1]] if step else _iter_json(value[start])
         yield b"]"
 
 
@@ -47,13 +48,13 @@ def _dumps(value: Any) -> bytes:
     return orjson.dumps(value, default=np.ndarray.tolist, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
-def _value_count(value: Any) -> int:
-    """Roughly: a list's first item stands for the rest."""
+def _count_values(value: Any) -> int:
+    """Estimate the number of values, taking a list's first item to stand for the rest."""
     kind = type(value)
     if kind is dict:
-        return sum(map(_value_count, value.values()))
+        return sum(map(_count_values, value.values()))
     if kind is list and value:
-        return len(value) * _value_count(value[0])
+        return len(value) * _count_values(value[0])
     return value.size if kind is np.ndarray else 1
 
 
@@ -67,7 +68,7 @@ def pack_into(file: IO[bytes], values: dict[str, Any], control: Control) -> None
     arrays: dict[str, Any] = {name: value for name, value in values.items() if isinstance(value, np.ndarray)}
     rest = {name: value for name, value in values.items() if name not in arrays}
     with kernel_errors_translated(), ZipFile(cancellable_file(file, control), "w") as archive:
-        pieces = list(cancellable(_pieces(rest), control))
+        pieces = list(cancellable(_iter_json(rest), control))
         # As `np.savez` writes it, which would first copy the text three times.
         with archive.open("fields.npy", "w", force_zip64=True) as entry:
             header = {"descr": f"|S{sum(map(len, pieces))}", "fortran_order": False, "shape": ()}

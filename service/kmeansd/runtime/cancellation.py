@@ -17,10 +17,10 @@ def cancellable(items: Iterable[T], control: Control) -> Iterator[T]:
 
 def cancellable_file(file: IO[bytes], control: Control) -> IO[bytes]:
     """Libraries read and write a piece at a time, so this is where their long calls can be stopped."""
-    return cast(IO[bytes], _WatchedFile(file, control))
+    return cast(IO[bytes], _CancellableFile(file, control))
 
 
-class _WatchedFile(io.IOBase):
+class _CancellableFile(io.IOBase):
     def __init__(self, file: IO[bytes], control: Control) -> None:
         self._file, self._control = file, control
 

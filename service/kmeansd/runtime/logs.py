@@ -26,7 +26,7 @@ def log(message: str, level: str = "info", **fields: Any) -> None:
 
 
 def log_each(message: str, events: list[dict[str, Any]], level: str = "info") -> None:
-    """Written directly and in one go, since a `logging` record would cost a tenth of a small request."""
+    """Write the events directly and in one go, since a `logging` record would cost a tenth of a small request."""
     if level not in _shown or not events:
         return
     if _on_terminal:
@@ -39,7 +39,7 @@ def log_each(message: str, events: list[dict[str, Any]], level: str = "info") ->
 
 
 def log_failure(message: str, error: BaseException, **fields: Any) -> None:
-    """Leaves out the exception's own text, which may quote the data."""
+    """Log a traceback without the exception's own text, which may quote the data."""
     frames = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in traceback.extract_tb(error.__traceback__)]
     log(message, "error", exception=type(error).__name__, traceback=frames, **fields)
 

@@ -2,7 +2,6 @@
 
 import resource
 import threading
-from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -17,7 +16,7 @@ _SMALL_CLAIM_BYTES = 4 * 2**20
 
 
 def default_budget() -> int:
-    """Three quarters of what the machine, the container and the process's own limits leave."""
+    """Return three quarters of what the machine, the container and the process's own limits leave."""
     caps = [psutil.virtual_memory().total]
     for path in _CGROUP_LIMITS:
         with suppress(OSError, ValueError):  # absent, or "max"
@@ -39,8 +38,8 @@ class MemoryBudget:
         self.claimed = 0
         self._lock = threading.Lock()
 
-    def claim(self, cancel: Callable[[], None] = lambda: None) -> "Claim":
-        return Claim(self, cancel)
+    def claim(self) -> "Claim":
+        return Claim(self)
 
     def require(self, wanted: int) -> None:
         if wanted > self.total:
@@ -50,7 +49,7 @@ class MemoryBudget:
             )
 
     def exchange(self, held: int, wanted: int) -> None:
-        """Refuses at once: requests that waited here while holding memory could wait for each other for ever."""
+        """Resize a claim or refuse at once: requests that waited while holding memory could deadlock."""
         self.require(wanted)
         with self._lock:
             # Small claims always pass, so that large requests cannot shut them out.
@@ -62,8 +61,7 @@ class MemoryBudget:
 class Claim:
     """One request's share of the budget, which follows what is learnt about the request, and the files that it maps."""
 
-    def __init__(self, budget: MemoryBudget, cancel: Callable[[], None] = lambda: None) -> None:
-        self.cancel = cancel  # stops the request, for when a file that it maps cannot be kept
+    def __init__(self, budget: MemoryBudget) -> None:
         self._pins = ExitStack()
         self._budget = budget
         self._held = 0
@@ -73,12 +71,12 @@ class Claim:
         self._hold(self._lasting + wanted)
 
     def add_lasting(self, count: int) -> None:
-        """For what the request holds to its end, whatever size the rest takes."""
+        """Claim bytes that the request holds to its end, whatever size the rest takes."""
         self._hold(self._held + count)
         self._lasting += count
 
     def keep(self, pin: AbstractContextManager[object]) -> None:
-        """Enters the context, and leaves it when the request ends."""
+        """Enter the context, and leave it when the request ends."""
         self._pins.enter_context(pin)
 
     def _hold(self, count: int) -> None:

@@ -1,7 +1,6 @@
-"""For the processes that are ours: the command, the server and its workers. A library call changes none of this."""
+"""What a process takes from its environment, short of loading a server's settings."""
 
 import os
-import sys
 
 from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
 
@@ -13,14 +12,5 @@ def local_resources(threads: int | None = None) -> Resources:
 
 
 def keep_lean() -> None:
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # it gives freed memory back, and reads CSV faster
-    sys.meta_path.insert(0, _SkipUnneeded)
-
-
-class _SkipUnneeded:
-    """PyArrow imports pandas, and Numba SciPy, wherever they are installed. That takes longer than a small fit."""
-
-    @staticmethod
-    def find_spec(name: str, *_: object) -> None:
-        if name in ("pandas", "scipy"):
-            raise ModuleNotFoundError(name, name=name)
+    """Choose Arrow's allocator that gives freed memory back, and reads CSV faster. A library call leaves it alone."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")

@@ -10,7 +10,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from kmeansd.runtime.memory import default_budget
 from kmeansd.schema.errors import BadOptionError
 from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
-from kmeansd.schema.option_types import split_list
+from kmeansd.schema.options import split_list
 from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
 
 PREFIX = "KMEANSD_"
@@ -70,20 +70,20 @@ class Settings(BaseSettings):
 
     @field_validator("port", mode="before")
     @classmethod
-    def _not_a_service_link(cls, port: object) -> object:
+    def _ignore_service_link(cls, port: object) -> object:
         """Kubernetes sets KMEANSD_PORT=tcp://... in every pod beside a service named kmeansd."""
         return cls.model_fields["port"].default if str(port).startswith("tcp://") else port
 
     @field_validator("api_key")
     @classmethod
-    def _not_blank(cls, key: SecretStr | None) -> SecretStr | None:
+    def _strip_key(cls, key: SecretStr | None) -> SecretStr | None:
         """A key read from a file ends in a line break, and one that is nothing else would admit anybody."""
         text = key.get_secret_value().strip() if key else ""
         return SecretStr(text) if text else None
 
     @classmethod
     def load(cls, **overrides: Any) -> Self:
-        """From the environment, below the overrides that are not None."""
+        """Read the environment. An override that is not None takes precedence."""
         try:
             return cls(**{name: value for name, value in overrides.items() if value is not None})
         except ValidationError as error:

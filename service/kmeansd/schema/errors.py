@@ -98,7 +98,7 @@ class DiskFullError(KmeansdError):
 
 
 def explain(error: BaseException) -> KmeansdError | None:
-    """The failure as a user should hear of it; None if it is a fault in kmeansd."""
+    """Return the failure as a user should hear of it, or None if it is a fault in kmeansd."""
     if isinstance(error, KmeansdError):
         return error
     code = error.errno if isinstance(error, OSError) else None
@@ -124,7 +124,7 @@ def kernel_errors_translated() -> Iterator[None]:
 
 
 def quoted(text: str) -> str:
-    """A user's word inside a message: short, and on one line."""
+    """Quote a user's word for a message, short and on one line."""
     return repr(text if len(text) <= _QUOTED_LENGTH else text[:_QUOTED_LENGTH] + "...")
 
 
@@ -133,7 +133,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def suggestion(word: str, known: Iterable[str], cutoff: float = 0.5) -> str:
-    """A sentence that names the known word nearest to a mistyped one, if any is near."""
+    """Return a sentence that names the known word nearest to a mistyped one, if any is near."""
     by_lower = {name.lower(): name for name in known}
     nearest = get_close_matches(word[:_QUOTED_LENGTH].lower(), by_lower, n=1, cutoff=cutoff)
     return f" Did you mean {quoted(by_lower[nearest[0]])}?" if nearest else ""

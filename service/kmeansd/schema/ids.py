@@ -14,6 +14,6 @@ def new_id(kind: Kind) -> str:
 
 
 def kind_of(identifier: str) -> str | None:
-    """None unless the text is one of our ids, and so safe in a path."""
+    """Return None unless the text is one of our ids, which are safe in a path."""
     match = _ID.fullmatch(identifier)
     return match[1] if match else None

@@ -18,7 +18,7 @@ class MemoryClaim:
             self._reserve(self._kept + self._scratch)
 
     def expect(self, more: int) -> None:
-        """For what will be added bit by bit, so that a refusal comes before any of it is taken."""
+        """Reserve what will be added bit by bit, so that a refusal comes before any of it is taken."""
         if self._reserve:
             self._reserve(self._kept + self._scratch + more)
 
@@ -33,7 +33,7 @@ class Limits:
     memory: MemoryClaim = MemoryClaim()  # noqa: RUF009 (with nobody to refuse, it holds no state)
 
     def claiming(self, reserve: Callable[[int], None]) -> "Limits":
-        """For one reading. `reserve` is told its total so far, beyond the body."""
+        """Return the limits for one reading, which tells `reserve` its total so far, beyond the body."""
         return replace(self, memory=MemoryClaim(reserve))
 
     @classmethod

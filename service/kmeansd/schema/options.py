@@ -1,15 +1,38 @@
-"""Every option, once. The query string, form, JSON body, command line, Python call and OpenAPI derive from it."""
+"""Every option, declared once.
 
+The query string, form, JSON body, command line, Python call and OpenAPI document derive from `Options`.
+A value is spelled as itself in JSON and Python, and as text in a query, form or command.
+"""
+
+import codecs
 from collections.abc import Iterable, Mapping, Set
-from typing import Any, Literal, Self
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+import numpy as np
+import orjson
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    WithJsonSchema,
+)
 
 from kmeansd.schema.errors import BadOptionError, quoted, suggestion
-from kmeansd.schema.option_types import Count, Delimiter, Encoding, Extras, Init, Names, Positive, Range, Weights
-from kmeansd_kernels.config import Algorithm, Config, Device, EmptyPolicy
+from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.config import Algorithm, Device, EmptyPolicy, Scale, Start
 from kmeansd_kernels.metric import MetricName
 
+STARTS = (*get_args(Start), "random")
+_SYNONYMS = {("algorithm", "lloyd"): "batch", ("init", "random"): "rows"}  # The field's names stand for ours.
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+_QUADRATIC_CODECS = ("idna", "punycode")  # their time grows with the square of the length
+_NUMBERS_SCHEMA = {"type": "array", "items": {"type": "number"}}
 Output = Literal["json", "csv", "parquet", "npz", "plot", "steps", "image"]
 
 LIST_OPTIONS = frozenset({"init_range", "weights", "columns", "exclude", "include"})
@@ -18,6 +41,121 @@ COLUMN_CHOICES = frozenset({"columns", "exclude"})
 PREDICT_OPTIONS = READING_OPTIONS | COLUMN_CHOICES | {"include", "device", "output"}
 FLAG_OPTIONS = frozenset({"header", "save"})
 _OTHER_TOOLS_NAMES = {"n_clusters": "k", "clusters": "k", "random_state": "seed", "sample_weight": "weights"}
+
+
+def split_list(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if value.startswith("["):
+        try:
+            return orjson.loads(value)
+        except orjson.JSONDecodeError:
+            pass  # a column's name may start with a bracket
+    return [item.strip() for item in value.split(",")]
+
+
+def _parse_numbers(value: Any, expected: str) -> Floats:
+    """Convert straight to floats: an array of text would give each item the length of the longest."""
+    if np.ma.is_masked(value):
+        raise ValueError("has masked values; give them numbers with filled(), such as a weight of 0")
+    with suppress(ValueError, TypeError, OverflowError):
+        if not isinstance(value, np.ndarray) or value.dtype.kind in "iufbU":
+            array = np.asarray(value, np.float64)
+            if array.size and array.ndim:
+                return array
+    raise ValueError(f"must be {expected}")
+
+
+def _extract_columns(value: Any) -> dict[str, Any]:
+    """Return the columns of a frame, a structured array or an object of columns, and none of anything else."""
+    if isinstance(value, str) and value.startswith("{"):
+        with suppress(orjson.JSONDecodeError):
+            value = orjson.loads(value)
+    if isinstance(value, np.ndarray):
+        names = value.dtype.names or ()
+    else:
+        names = value if isinstance(value, dict) else getattr(value, "column_names", getattr(value, "columns", ()))
+    return {str(name).strip(): value[name] for name in names}
+
+
+def _parse_init(value: Any) -> Start | Floats:
+    if isinstance(value, str) and value in STARTS:
+        return value  # type: ignore[return-value]
+    expected = f"one of {', '.join(STARTS)}, or a matrix of finite numbers with a row for each centre"
+    if columns := _extract_columns(value):
+        centers = _parse_init(list(columns.values()))
+        assert isinstance(centers, np.ndarray)
+        return np.ascontiguousarray(centers.T).view([(name, np.float64) for name in columns]).ravel()
+    centers = _parse_numbers(split_list(value), expected)
+    if centers.ndim > 2 or not np.isfinite(centers).all():
+        raise ValueError(f"must be {expected}")
+    return centers.reshape(len(centers), -1)
+
+
+def _parse_weights(value: Any) -> str | Floats:
+    expected = "one number for each row, or a column's name"
+    if isinstance(value, str):
+        if "," not in value and not value.startswith("["):
+            return value
+        try:
+            return _parse_weights(_parse_numbers(split_list(value), expected))
+        except ValueError:
+            return value
+    weights = _parse_numbers(value, expected)
+    if weights.ndim != 1:
+        raise ValueError(f"must be {expected}")
+    return weights
+
+
+def _parse_delimiter(value: str) -> str:
+    delimiter = _DELIMITER_NAMES.get(value.lower(), value)
+    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
+        raise ValueError("must be one ASCII character, or tab, space, comma, semicolon or pipe")
+    return delimiter
+
+
+def _parse_encoding(value: str) -> str:
+    with suppress(LookupError, ValueError):
+        "a".encode(value)  # refuses the codecs that are not for text
+        if (name := codecs.lookup(value).name) not in _QUADRATIC_CODECS:
+            return name
+    raise ValueError("must name a text encoding, such as utf-8, cp1252 or shift_jis")
+
+
+def _to_json_value(value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        return {name: value[name].tolist() for name in value.dtype.names}
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
+Positive = Annotated[float, Field(gt=0)]
+Range = Annotated[tuple[float, float], BeforeValidator(split_list)]
+Names = Annotated[tuple[str, ...], Field(fail_fast=True), BeforeValidator(split_list)]
+Extra = Literal["distances", "metrics", "history", "profile", "projection"]
+Extras = Annotated[tuple[Extra, ...], Field(fail_fast=True), BeforeValidator(split_list)]
+Delimiter = Annotated[str, AfterValidator(_parse_delimiter)]
+Encoding = Annotated[str, AfterValidator(_parse_encoding)]
+Init = Annotated[
+    Start | Floats,
+    PlainValidator(_parse_init),
+    PlainSerializer(_to_json_value),
+    WithJsonSchema(
+        {
+            "anyOf": [
+                {"type": "string", "enum": list(STARTS)},
+                {"type": "array", "items": _NUMBERS_SCHEMA},
+                {"type": "object", "additionalProperties": _NUMBERS_SCHEMA},
+            ]
+        }
+    ),
+]
+Weights = Annotated[
+    str | Floats,
+    PlainValidator(_parse_weights),
+    PlainSerializer(_to_json_value),
+    WithJsonSchema({"anyOf": [{"type": "string"}, _NUMBERS_SCHEMA]}),
+]
 
 
 class Options(BaseModel):
@@ -32,12 +170,17 @@ class Options(BaseModel):
     k_max: Count | None = Field(
         default=None, description="The highest k that auto tries. Unset, 20, and further while the scores still rise."
     )
-    algorithm: Algorithm = Field(default="auto", description="The method; auto gives the best result for the time.")
+    algorithm: Algorithm = Field(
+        default="auto",
+        description="The method; auto gives the best result for the time, and lloyd is batch.",
+        json_schema_extra={"enum": [*get_args(Algorithm), "lloyd"]},
+    )
     metric: MetricName | None = Field(
         default=None, description="The distance. Unset, euclidean, or manhattan for medians. Medoids takes any."
     )
     init: Init = Field(
-        default="k-means++", description="How to pick the first centres, or a matrix in the data's units."
+        default="k-means++",
+        description="How to pick the first centres (random is rows), or a matrix in the data's units.",
     )
     init_range: Range | None = Field(
         default=None, description="[low, high] for init=uniform. Unset, each column's range."
@@ -61,7 +204,7 @@ class Options(BaseModel):
     )
     empty: EmptyPolicy = Field(default="reseed", description="What becomes of a cluster with no rows.")
     weights: Weights | None = Field(default=None, description="One number for each row, or a column's name.")
-    scale: Literal["auto", "none", "standard", "minmax"] = Field(
+    scale: Literal["auto", Scale] = Field(
         default="auto",
         description="How to scale columns; auto is standard for tables, none for matrices and under cosine.",
     )
@@ -92,7 +235,7 @@ class Options(BaseModel):
 
     @classmethod
     def parse(cls, fields: Mapping[str, Any]) -> Self:
-        """From JSON or Python values, or their spellings as text. None and "" mean unset."""
+        """Parse JSON or Python values, or their spellings as text. None and "" mean unset."""
         given = {}
         for name, value in fields.items():
             if name not in NAMES:
@@ -101,17 +244,17 @@ class Options(BaseModel):
             if isinstance(value, bool) and name not in FLAG_OPTIONS:
                 raise BadOptionError(f"Option '{name}' cannot be true or false.")
             if value is not None and not (isinstance(value, str) and not value):
-                given[name] = value
+                given[name] = _SYNONYMS.get((name, value), value) if isinstance(value, str) else value
         try:
             options = cls.model_validate(given)
         except ValidationError as error:
             raise BadOptionError(_explain(error)) from None
-        if conflict := options._method_conflict() or options._start_conflict():
+        if conflict := options._find_method_conflict() or options._find_start_conflict():
             raise BadOptionError(conflict)
         return options
 
     def given(self) -> dict[str, Any]:
-        """The options that were set, as JSON values that `parse` takes back."""
+        """Return the options that were set, as JSON values that `parse` takes back."""
         return self.model_dump(mode="json", exclude_unset=True)
 
     def including(self, extra: str) -> Self:
@@ -127,38 +270,25 @@ class Options(BaseModel):
         if extras := [each for each in self.include if each != "distances"]:
             raise BadOptionError(f"include={extras[0]} {reason}.")
 
-    def config(self, is_table: bool) -> Config:
-        metric = self.metric or ("manhattan" if self.algorithm == "medians" else "euclidean")
-        automatic_scale: Literal["standard", "none"] = "standard" if is_table and metric != "cosine" else "none"
-        return Config(
-            k=None if self.k == "auto" else self.k,
-            k_min=self.k_min,
-            k_max=self.k_max,
-            algorithm=self._method(metric),
-            metric=metric,
-            scale=automatic_scale if self.scale == "auto" else self.scale,
-            init=self.init,
-            init_range=self.init_range,
-            seed=self.seed,
-            n_init=self.n_init,
-            max_iter=self.max_iter,
-            tol=self.tol,
-            sample_rate=self.sample_rate,
-            empty=self.empty,
-            device=self.device,
-            distances="distances" in self.include or "profile" in self.include or self.output in ("csv", "parquet"),
-            metrics="metrics" in self.include,
-            history="history" in self.include,
-        )
+    def fill_defaults(self, is_table: bool, model_metric: MetricName | None = None) -> Self:
+        """Return a copy with the metric, algorithm and scale chosen, since their defaults depend on the rest.
 
-    def _method(self, metric: MetricName) -> Algorithm:
-        if (self.algorithm, metric) == ("auto", "manhattan"):
-            return "medians"
-        if self.output == "steps" and "algorithm" not in self.model_fields_set:
-            return "batch"  # auto has all but placed its centres before its first iteration
-        return self.algorithm
+        `model_metric` is that of the model in `start_from`.
+        """
+        metric = self.metric or ("manhattan" if self.algorithm == "medians" else model_metric or "euclidean")
+        algorithm, scale = self.algorithm, self.scale
+        if (algorithm, metric) == ("auto", "manhattan"):
+            algorithm = "medians"
+        elif self.output == "steps" and "algorithm" not in self.model_fields_set:
+            algorithm = "batch"  # auto has all but placed its centres before its first iteration.
+        if scale == "auto":
+            scale = "standard" if is_table and metric != "cosine" else "none"
+        filled = self.model_copy(update={"metric": metric, "algorithm": algorithm, "scale": scale})
+        if model_metric and (conflict := filled._find_method_conflict()):
+            raise BadOptionError(conflict)
+        return filled
 
-    def _method_conflict(self) -> str | None:
+    def _find_method_conflict(self) -> str | None:
         if self.sample_rate is not None and self.algorithm != "sampled":
             return f"Option 'sample_rate' belongs to algorithm=sampled, not to {self.algorithm}."
         if self.metric == "manhattan" and self.algorithm not in ("auto", "medians", "medoids"):
@@ -167,7 +297,7 @@ class Options(BaseModel):
             return f"algorithm=medians takes metric=manhattan, not {self.metric}."
         return None
 
-    def _start_conflict(self) -> str | None:
+    def _find_start_conflict(self) -> str | None:
         has_centers = not isinstance(self.init, str)
         if self.init_range is not None:
             if has_centers or self.init != "uniform":
@@ -191,7 +321,7 @@ _FITTING_OPTIONS = NAMES - PREDICT_OPTIONS
 
 
 def collect(pairs: Iterable[tuple[str, str]]) -> dict[str, Any]:
-    """The fields of a query string, form or command line, for `Options.parse`. A list's key may be repeated."""
+    """Gather the pairs of a query string, form or command line for `Options.parse`. A list's key may be repeated."""
     values: dict[str, list[str]] = {}
     for name, value in pairs:
         values.setdefault(name, []).append(value)

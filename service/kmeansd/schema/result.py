@@ -10,6 +10,7 @@ from pydantic import GetPydanticSchema, TypeAdapter, WithJsonSchema
 from pydantic_core import core_schema
 from typing_extensions import TypedDict
 
+from kmeansd_kernels import result as kernel_result
 from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.result import Snapshot, Stop
 
@@ -18,12 +19,20 @@ def _array_of(dtype: type) -> GetPydanticSchema:
     return GetPydanticSchema(lambda *_: core_schema.no_info_plain_validator_function(partial(np.asarray, dtype=dtype)))
 
 
+def _dict_of(record: type) -> GetPydanticSchema:
+    """Describe a dict that has the fields of one of the kernels' dataclasses."""
+    typed = cast(Any, TypedDict)(record.__name__, record.__annotations__)
+    return GetPydanticSchema(lambda _, handler: handler(typed))
+
+
 _INTEGERS = WithJsonSchema({"type": "array", "items": {"type": "integer"}})
 _NUMBERS = {"type": "array", "items": {"type": "number"}}
 LabelArray = Annotated[Labels, _array_of(np.int32), _INTEGERS]
 IndexArray = Annotated[Indices, _array_of(np.int64), _INTEGERS]
 Vector = Annotated[Floats, _array_of(np.float64), WithJsonSchema(_NUMBERS)]
 Centroids = Annotated[Floats, _array_of(np.float64), WithJsonSchema({"type": "array", "items": _NUMBERS})]
+KScore = Annotated[dict[str, Any], _dict_of(kernel_result.KScore)]
+Metrics = Annotated[dict[str, Any], _dict_of(kernel_result.Metrics)]
 
 
 class Scaling(TypedDict):
@@ -43,30 +52,13 @@ class Column(TypedDict):
     mean: NotRequired[float]
 
 
-class KScore(TypedDict):
-    k: int
-    inertia: float
-    calinski_harabasz: float | None
-    silhouette: float | None
-
-
-class Metrics(TypedDict):
-    """Each score is null where it is undefined. The silhouette may come from a sample."""
-
-    silhouette: float | None
-    davies_bouldin: float | None
-    calinski_harabasz: float | None
-    sampled: bool
-    sample_size: int
-
-
 class Step(TypedDict):
     centroids: Centroids
     error: float
 
 
 class Trait(TypedDict):
-    """A numeric feature on which a cluster stands out. `deviations` is the gap in overall standard deviations."""
+    """A numeric feature on which a cluster stands out. `deviations` is how far, in overall standard deviations."""
 
     column: str
     level: str
@@ -122,7 +114,7 @@ class Projection(TypedDict):
 @dataclass(slots=True, kw_only=True, eq=False)
 class Answer:
     def to_dict(self) -> dict[str, Any]:
-        """The fields that have a value, as the JSON reply holds them, but with NumPy arrays."""
+        """Return the fields that have a value, as the JSON reply holds them, but with NumPy arrays."""
         return {name: value for name in self.__dataclass_fields__ if (value := getattr(self, name)) is not None}
 
     @classmethod
@@ -172,7 +164,7 @@ class Result(Answer):
     distances: Vector | None = None
 
     def set_history(self, path: Iterable[Snapshot]) -> None:
-        """From the path of a fit that measured every iteration."""
+        """Fill `start` and `history` from the path of a fit that measured every iteration."""
         self.start, *self.history = (Step(centroids=each.centroids, error=cast(float, each.error)) for each in path)
 
 

@@ -1,4 +1,4 @@
-"""The data folder's disk: how much may be stored, and room to delete when it is full."""
+"""The data folder's disk: how much may be stored, and a spare file that frees space to delete when it is full."""
 
 import os
 import shutil
@@ -22,19 +22,18 @@ def make_data_dir(path: Path) -> None:
         raise UnavailableError(f"The data folder {path} is not writable. Name another with --data-dir.")
 
 
-def room_in(data_dir: Path) -> int:
-    """The bytes that may still be stored."""
+def available_bytes(data_dir: Path) -> int:
+    """Return the bytes that may still be stored."""
     disk = shutil.disk_usage(data_dir)
     return max(disk.free - min(_RESERVE_BYTES, disk.total // 20), 0)
 
 
-def require_room(data_dir: Path, wanted: int = 0) -> int:
-    room = room_in(data_dir)
-    if wanted >= room:
-        raise DiskFullError(
-            f"The server's disk has room for {describe_bytes(room)}, so this was not stored. Delete datasets or jobs."
-        )
-    return room
+def require_disk_space(data_dir: Path, wanted: int = 0) -> int:
+    available = available_bytes(data_dir)
+    if wanted >= available:
+        room = describe_bytes(available)
+        raise DiskFullError(f"The server's disk has room for {room}, so this was not stored. Delete datasets or jobs.")
+    return available
 
 
 def keep_spare(data_dir: Path) -> None:
@@ -44,11 +43,11 @@ def keep_spare(data_dir: Path) -> None:
 
 
 def fill_spare(data_dir: Path) -> None:
-    """As far as the disk allows."""
+    """Grow the spare file to its full size, as far as the disk allows."""
     with suppress(OSError), (data_dir / _SPARE).open("ab") as spare:
         spare.write(os.urandom(max(_SPARE_BYTES - spare.tell(), 0)))  # zeros take no room where files are compressed
 
 
-def spend_spare_if_full(data_dir: Path) -> None:
+def release_spare_if_full(data_dir: Path) -> None:
     if shutil.disk_usage(data_dir).free < _SPARE_BYTES:
         (data_dir / _SPARE).unlink(missing_ok=True)

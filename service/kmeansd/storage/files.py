@@ -1,4 +1,4 @@
-"""What lies in the folders of models, jobs and results, and what the database keeps of it. Needs no database."""
+"""The files of models, jobs and results, and the summaries that the database keeps. It needs no database."""
 
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ def read_model(folder: Path) -> Model:
 
 
 def write_options(options: Options, folder: Path) -> None:
-    """In a fixed order, so that equal requests leave equal files."""
+    """Write the options in a fixed order, so that equal requests leave equal files."""
     given = {name: value for name, value in options if name in options.model_fields_set}
     named_centers = options.model_dump(include={"init"}, exclude_unset=True)
     (folder / _OPTIONS).write_bytes(to_json(given | named_centers))

@@ -1,7 +1,7 @@
 """A folder for each stored thing, which exists exactly as long as its row does, whenever the process dies.
 
 Whoever adds or removes a row first locks a marker file in `pending/`. On the way out, the database decides whether
-the folder stays. A marker that nobody has locked was left by a dead process, and is settled the same way. Folders
+the folder stays. A marker that nobody has locked was left by a dead process, and is reconciled the same way. Folders
 without a marker are never touched, so pointing at the wrong database deletes nothing.
 
 A request pins the rows in a folder by a shared lock on their manifest. The folder then outlasts its row, and its marker
@@ -23,10 +23,10 @@ _MANIFEST = "source.json"
 
 
 class Folders:
-    def __init__(self, root: Path, keep: Callable[[str], bool]) -> None:
-        """`keep` is asked, for an id whose marker is being settled, whether the database knows it."""
+    def __init__(self, root: Path, is_known: Callable[[str], bool]) -> None:
+        """`is_known` is asked, for an id whose marker is being reconciled, whether the database knows it."""
         self.root = root
-        self._keep = keep
+        self._is_known = is_known
         self._pending = root / "pending"
         for name in ("pending", *(f"{kind}s" for kind in get_args(Kind))):
             (root / name).mkdir(exist_ok=True)
@@ -37,48 +37,49 @@ class Folders:
 
     @contextmanager
     def draft(self, kind: Kind) -> Iterator[Path]:
-        """An empty folder, named by a new id. It is removed unless a row for it is committed inside the block."""
+        """Yield an empty folder, named by a new id. It is removed unless a row for it is committed inside the block."""
         identifier = new_id(kind)
-        with self.changing(identifier):
+        with self.lock_marker(identifier):
             self.path(identifier).mkdir()
             yield self.path(identifier)
 
     @contextmanager
-    def changing(self, identifier: str, wait: bool = True) -> Iterator[None]:
+    def lock_marker(self, identifier: str, wait: bool = True) -> Iterator[None]:
+        """Hold the marker while a row is added or removed, and then reconcile the folder with the database."""
         marker = self._pending / identifier
-        with locked(marker, wait):
+        with lock_file(marker, wait):
             try:
                 yield
             finally:
-                # The block's outcome stands, and its marker is settled later.
+                # The block's outcome stands, and its marker is reconciled later.
                 with suppress(UnavailableError, BlockingIOError):
-                    if not self._keep(identifier):
+                    if not self._is_known(identifier):
                         _remove_unless_pinned(self.path(identifier))
                     marker.unlink()
 
     @contextmanager
-    def pinned(self, identifier: str) -> Iterator[None]:
+    def pin(self, identifier: str) -> Iterator[None]:
         """A map alone is no pin: Dask's workers open the file by its name, and NFS forgets a file deleted elsewhere."""
         with (self.path(identifier) / _MANIFEST).open("rb") as manifest:
             fcntl.flock(manifest, fcntl.LOCK_SH)
             yield
 
-    def settle_abandoned(self) -> None:
+    def reconcile_abandoned(self) -> None:
         for marker in self._pending.iterdir():
             if kind_of(marker.name):
-                with suppress(BlockingIOError), self.changing(marker.name, wait=False):
+                with suppress(BlockingIOError), self.lock_marker(marker.name, wait=False):
                     pass
 
 
 def make_durable(folder: Path) -> None:
-    """Call before committing the folder's row."""
+    """Flush the folder to the disk, which must come before its row is committed."""
     for path in (*folder.iterdir(), folder, folder.parent):
         _sync(path)
 
 
 @contextmanager
-def locked(path: Path, wait: bool = True) -> Iterator[None]:
-    """The system frees the lock when its holder dies."""
+def lock_file(path: Path, wait: bool = True) -> Iterator[None]:
+    """Hold an exclusive lock, which the system frees when its holder dies."""
     while True:
         with path.open("ab") as file:
             fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

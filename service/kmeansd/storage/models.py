@@ -1,10 +1,11 @@
-"""Stored models."""
+"""Stored models, and the cache of those that were used last."""
 
+import math
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import sqlalchemy as sa
@@ -14,10 +15,52 @@ from kmeansd.schema.records import ModelSummary
 from kmeansd.storage import schema
 from kmeansd.storage.files import MODEL, read_model, summarize_model, write_model
 from kmeansd.storage.folders import Folders, make_durable
-from kmeansd.storage.model_cache import Kept, ModelCache
 from kmeansd.storage.tables import Catalog
 
+_FRESH_SECONDS = 1.0  # another process's deletion may go unseen for this long
 _OVERHEAD_BYTES = 2**14  # of a small model's objects, beyond its file
+
+
+class _CacheEntry(NamedTuple):
+    model: Model
+    size: int
+    seen_at: float = -math.inf  # just before its row was last looked up
+
+
+class _ModelCache:
+    """The models that were used last, within a number of bytes."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = self._free = capacity
+        self._entries: dict[str, _CacheEntry] = {}  # oldest first
+        self._deleted_at = -math.inf
+        self._lock = threading.Lock()
+
+    def get(self, identifier: str) -> _CacheEntry | None:
+        return self._entries.get(identifier)
+
+    def get_if_fresh(self, identifier: str) -> Model | None:
+        """Return a model only if its row was just seen, and since any deletion."""
+        entry, since = self.get(identifier), max(time.monotonic() - _FRESH_SECONDS, self._deleted_at)
+        return entry.model if entry and entry.seen_at > since else None
+
+    def put(self, identifier: str, entry: _CacheEntry) -> None:
+        with self._lock:
+            self._drop(identifier)
+            if entry.size <= self._capacity:
+                while self._free < entry.size:
+                    self._drop(next(iter(self._entries)))
+                self._entries[identifier] = entry
+                self._free -= entry.size
+
+    def forget(self, identifier: str) -> None:
+        with self._lock:
+            self._drop(identifier)
+            self._deleted_at = time.monotonic()
+
+    def _drop(self, identifier: str) -> None:
+        if entry := self._entries.pop(identifier, None):
+            self._free += entry.size
 
 
 class Models(Catalog[ModelSummary]):
@@ -28,13 +71,13 @@ class Models(Catalog[ModelSummary]):
 
     def __init__(self, database: sa.Engine, folders: Folders, cache_bytes: int) -> None:
         super().__init__(database, folders)
-        self._cache = ModelCache(cache_bytes)
+        self._cache = _ModelCache(cache_bytes)
         self._in_use: WeakValueDictionary[str, Model] = WeakValueDictionary()
         self._reading = threading.Lock()
 
     @contextmanager
-    def adding(self, model: Model) -> Iterator[str]:
-        """Gives the id first, and stores the model only if the block succeeds."""
+    def add(self, model: Model) -> Iterator[str]:
+        """Yield the id first, and store the model only if the block succeeds."""
         with self._folders.draft("model") as folder:
             yield folder.name
             write_model(model, folder)
@@ -42,19 +85,19 @@ class Models(Catalog[ModelSummary]):
             with self._database.begin() as connection:
                 self.insert(connection, folder.name, summarize_model(model))
 
-    def recent(self, identifier: str) -> Model | None:
-        """A model that was just opened. This touches neither the disk nor the database."""
-        return self._cache.trusted(identifier)
+    def get_cached(self, identifier: str) -> Model | None:
+        """Return a model that was just opened, touching neither the disk nor the database."""
+        return self._cache.get_if_fresh(identifier)
 
     def open(self, identifier: str) -> Model:
         now = time.monotonic()
-        self._row(identifier)
-        kept = self._cache.get(identifier) or self._read(identifier)
-        self._cache.put(identifier, kept._replace(seen_at=now))
-        return kept.model
+        self._fetch_row(identifier)
+        entry = self._cache.get(identifier) or self._read(identifier)
+        self._cache.put(identifier, entry._replace(seen_at=now))
+        return entry.model
 
-    def detail(self, identifier: str) -> dict[str, Any]:
-        """The fields of a `ModelDetail`, with NumPy arrays."""
+    def describe(self, identifier: str) -> dict[str, Any]:
+        """Return the fields of a `ModelDetail`, with NumPy arrays."""
         model = self.open(identifier)
         arrays = {name: getattr(model, name) for name in ("centroids", "counts", "scaling")}
         return {**self.get(identifier).model_dump(mode="json"), "features": model.preprocessor.features, **arrays}
@@ -63,12 +106,12 @@ class Models(Catalog[ModelSummary]):
         super().delete(identifier)
         self._cache.forget(identifier)
 
-    def _read(self, identifier: str) -> Kept:
+    def _read(self, identifier: str) -> _CacheEntry:
         """Requests in progress share one copy, even of a model that is too large for the cache."""
         folder = self._folders.path(identifier)
         try:
             with self._reading:
                 model = self._in_use[identifier] = self._in_use.get(identifier) or read_model(folder)
-            return Kept(model, (folder / MODEL).stat().st_size + _OVERHEAD_BYTES)
+            return _CacheEntry(model, (folder / MODEL).stat().st_size + _OVERHEAD_BYTES)
         except FileNotFoundError:
-            raise self._missing(identifier) from None
+            raise self._not_found(identifier) from None

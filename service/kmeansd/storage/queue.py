@@ -14,7 +14,7 @@ from kmeansd.runtime.settings import Settings
 from kmeansd.schema.errors import ConflictError, QueueFullError, WorkerDiedError
 from kmeansd.schema.records import ACTIVE, Job, Problem, Progress
 from kmeansd.storage.datasets import Datasets
-from kmeansd.storage.disk import spend_spare_if_full
+from kmeansd.storage.disk import release_spare_if_full
 from kmeansd.storage.folders import Folders
 from kmeansd.storage.models import Models
 from kmeansd.storage.schema import jobs
@@ -50,31 +50,32 @@ class Queue(Records[Job]):
 
     # For callers
 
-    def made_under(self, key: str) -> Job | None:
+    def find_by_key(self, key: str) -> Job | None:
         """The key is the digest of an `Idempotency-Key`."""
-        return next(map(self._to_record, self._rows(jobs.c.idempotency_key == key)), None)
+        return next(map(self._to_record, self._fetch_rows(jobs.c.idempotency_key == key)), None)
 
     def submit(self, identifier: str, dataset: str | None, start_from: str | None, key: str | None) -> Job:
-        """Gives another job if that took the key first."""
+        """Queue the job, or return another job if that took the key first."""
         row = {"id": identifier, "created_at": time.time(), "status": "queued", "dataset": dataset, "attempts": 0}
         hidden = {"start_from": start_from, "deaths": 0, "idempotency_key": key}
         try:
             with self._database.begin() as connection:
-                if connection.execute(sa.select(sa.func.count()).where(_QUEUED)).scalar_one() >= self._most_queued:
-                    raise QueueFullError(f"{self._most_queued:,} jobs are waiting already. Try again later.")
+                limit = self._settings.max_queued_jobs
+                if connection.execute(sa.select(sa.func.count()).where(_QUEUED)).scalar_one() >= limit:
+                    raise QueueFullError(f"{limit:,} jobs are waiting already. Try again later.")
                 if dataset:
-                    self._datasets.pin(connection, dataset)
+                    self._datasets.lock_row(connection, dataset)
                 if start_from:
-                    self._models.pin(connection, start_from)
+                    self._models.lock_row(connection, start_from)
                 connection.execute(jobs.insert().values(row | hidden))
         except sa.exc.IntegrityError:
-            if key and (twin := self.made_under(key)):
+            if key and (twin := self.find_by_key(key)):
                 return twin
             raise
         return Job.model_validate(row)
 
     def result_of(self, identifier: str) -> tuple[Job, str]:
-        row = self._row(identifier)
+        row = self._fetch_row(identifier)
         job = self._to_record(row)
         if job.problem:
             raise ConflictError(f"The job failed, so it has no result. {job.problem.detail}")
@@ -84,69 +85,69 @@ class Queue(Records[Job]):
 
     def cancel(self, identifier: str) -> Job:
         """A job that has ended stays as it is."""
-        spend_spare_if_full(self._folders.root)
-        self._end(self._named(identifier) & _ACTIVE, status="cancelled")
+        release_spare_if_full(self._folders.root)
+        self._end(self._where_id(identifier) & _ACTIVE, status="cancelled")
         return self.get(identifier)
 
     def delete(self, identifier: str) -> None:
         self.cancel(identifier)
-        result = self._row(identifier)["result"]
-        with self._folders.changing(identifier), self._folders.changing(result) if result else nullcontext():
+        result = self._fetch_row(identifier)["result"]
+        with self._folders.lock_marker(identifier), self._folders.lock_marker(result) if result else nullcontext():
             self._change(jobs.delete().where(jobs.c.id == identifier))
 
-    def ended_before(self, moment: float) -> list[str]:
-        return self._ids(jobs.c.finished_at < moment)
+    def find_ended_before(self, moment: float) -> list[str]:
+        return self._fetch_ids(jobs.c.finished_at < moment)
 
-    def counts(self) -> dict[str, int]:
+    def count_by_status(self) -> dict[str, int]:
         with self._database.connect() as connection:
             return dict(connection.execute(sa.select(jobs.c.status, sa.func.count()).group_by(jobs.c.status)).all())
 
     # For supervisors
 
     def has_work(self) -> bool:
-        return bool(self._rows(_QUEUED, 1))
+        return bool(self._fetch_rows(_QUEUED, 1))
 
     def claim(self, result: str) -> Attempt | None:
         oldest = sa.select(jobs.c.number).where(_QUEUED).order_by(jobs.c.number).limit(1)
         chosen = jobs.c.number == oldest.with_for_update(skip_locked=True).correlate(None).scalar_subquery()
         begun = {"status": "running", "result": result, "attempts": jobs.c.attempts + 1, "started_at": time.time()}
         self._update(chosen & _QUEUED, **begun, lease_until=self._lease_end)
-        for row in self._rows(_held_by(result)):
+        for row in self._fetch_rows(_where_held_by(result)):
             return Attempt._make(row[name] for name in Attempt._fields)
         return None
 
     def renew(self, attempt: Attempt, progress: Progress | None) -> bool:
-        """False once the job is no longer this attempt's."""
+        """Extend the lease, and return False once the job is no longer this attempt's."""
         shown = progress.model_dump() if progress else None
-        return bool(self._update(_held_by(attempt.result), lease_until=self._lease_end, progress=shown))
+        return bool(self._update(_where_held_by(attempt.result), lease_until=self._lease_end, progress=shown))
 
     def succeed(self, attempt: Attempt, model: str, summary: dict[str, Any]) -> None:
         ended = {"status": "succeeded", "model": model, "progress": None, "finished_at": time.time()}
         with self._database.begin() as connection:
-            if connection.execute(jobs.update().where(_held_by(attempt.result)).values(ended)).rowcount:
+            if connection.execute(jobs.update().where(_where_held_by(attempt.result)).values(ended)).rowcount:
                 self._models.insert(connection, model, summary)
         self._free_inputs()
 
     def fail(self, attempt: Attempt, problem: Problem) -> None:
-        self._end(_held_by(attempt.result), status="failed", problem=problem.model_dump())
+        self._end(_where_held_by(attempt.result), status="failed", problem=problem.model_dump())
 
     def record_death(self, attempt: Attempt, cause: str) -> None:
         if attempt.deaths + 1 < MAX_DEATHS:
-            self._update(_held_by(attempt.result), **_BACK_IN_QUEUE, deaths=attempt.deaths + 1)
+            self._update(_where_held_by(attempt.result), **_BACK_IN_QUEUE, deaths=attempt.deaths + 1)
         else:
             died = WorkerDiedError(f"The worker died {MAX_DEATHS} times on this job. The last time it {cause}.")
             self.fail(attempt, Problem.of(died))
 
-    def settle(self, result: str) -> bool:
-        """Its attempt is over. Hands back the job if it is unfinished, and says whether the result is a job's."""
-        if self._ids(_held_by(result)):
-            self._update(_held_by(result), **_BACK_IN_QUEUE)
-        return bool(self._ids(jobs.c.result == result))
+    def end_attempt(self, result: str) -> bool:
+        """Hand the job back if it is unfinished, and return whether the result is a job's."""
+        if self._fetch_ids(_where_held_by(result)):
+            self._update(_where_held_by(result), **_BACK_IN_QUEUE)
+        return bool(self._fetch_ids(jobs.c.result == result))
 
     def recover_lapsed(self) -> None:
-        """For supervisors that hang or are cut off, and so still hold their locks."""
+        """Requeue the jobs of supervisors that hang or are cut off, and so still hold their locks."""
         lapsed = _RUNNING & (jobs.c.lease_until < time.time())
-        if self._ids(lapsed):
+        if self._fetch_ids(lapsed):
             self._update(lapsed, **_BACK_IN_QUEUE)
 
     def _end(self, condition: Condition, **values: Any) -> None:
@@ -161,10 +162,6 @@ class Queue(Records[Job]):
     def _lease_end(self) -> float:
         return time.time() + self._settings.lease_seconds
 
-    @property
-    def _most_queued(self) -> int:
-        return self._settings.max_queued_jobs
 
-
-def _held_by(result: str) -> Condition:
+def _where_held_by(result: str) -> Condition:
     return (jobs.c.result == result) & _RUNNING

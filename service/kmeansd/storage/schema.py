@@ -1,4 +1,4 @@
-"""The tables as they are today. Every change here needs a revision in `migrations/versions`."""
+"""The current tables. Every change here needs a revision in `migrations/versions`."""
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, String, Table
 
@@ -7,7 +7,7 @@ REVISION = "0001"
 metadata = MetaData()
 
 
-def _records(name: str, *columns: Column) -> Table:  # type: ignore[type-arg]
+def _declare_records(name: str, *columns: Column) -> Table:  # type: ignore[type-arg]
     return Table(
         name,
         metadata,
@@ -18,8 +18,8 @@ def _records(name: str, *columns: Column) -> Table:  # type: ignore[type-arg]
     )
 
 
-def _catalog(name: str, *columns: Column) -> Table:  # type: ignore[type-arg]
-    return _records(
+def _declare_catalog(name: str, *columns: Column) -> Table:  # type: ignore[type-arg]
+    return _declare_records(
         name,
         Column("summary", JSON, nullable=False),
         Column("deleted", Boolean, nullable=False, index=True),  # its files stay until no job needs them
@@ -27,9 +27,11 @@ def _catalog(name: str, *columns: Column) -> Table:  # type: ignore[type-arg]
     )
 
 
-datasets = _catalog("datasets", Column("origin", String(64), unique=True))  # names a file of the read-only folder
-models = _catalog("models")
-jobs = _records(
+datasets = _declare_catalog(
+    "datasets", Column("origin", String(64), unique=True)
+)  # names a file of the read-only folder
+models = _declare_catalog("models")
+jobs = _declare_records(
     "jobs",
     Column("status", String(16), nullable=False),
     Column("dataset", String(64)),  # null if the rows came with the request

@@ -6,14 +6,13 @@ from contextlib import suppress
 from kmeansd.runtime.settings import Settings
 from kmeansd.schema.errors import NotFoundError
 from kmeansd.schema.ids import kind_of
-from kmeansd.storage.database import open_database
+from kmeansd.storage.database import keep_free_pages, open_database, reserve_pages
+from kmeansd.storage.dataset_directory import DatasetDirectory
 from kmeansd.storage.datasets import Datasets
-from kmeansd.storage.disk import fill_spare, keep_spare, make_data_dir, spend_spare_if_full
+from kmeansd.storage.disk import fill_spare, keep_spare, make_data_dir, release_spare_if_full
 from kmeansd.storage.folders import Folders
 from kmeansd.storage.models import Models
 from kmeansd.storage.queue import Queue
-from kmeansd.storage.shelf import Shelf
-from kmeansd.storage.sqlite_room import keep_free_pages, set_aside_room
 
 _DAY_SECONDS = 86_400
 
@@ -21,26 +20,26 @@ _DAY_SECONDS = 86_400
 class Store:
     def __init__(self, settings: Settings) -> None:
         make_data_dir(settings.data_dir)
-        spend_spare_if_full(settings.data_dir)  # SQLite writes even to open
+        release_spare_if_full(settings.data_dir)  # SQLite writes even to open
         self._retention_days = settings.retention_days
         self._database = open_database(settings)
-        set_aside_room(self._database, settings.data_dir)
-        self.folders = Folders(settings.data_dir.resolve(), self._keep)
-        self.datasets = Datasets(self._database, self.folders, Shelf(settings.datasets_dir))
+        reserve_pages(self._database, settings.data_dir)
+        self.folders = Folders(settings.data_dir.resolve(), self._is_known)
+        self.datasets = Datasets(self._database, self.folders, DatasetDirectory(settings.datasets_dir))
         self.models = Models(self._database, self.folders, settings.model_cache_bytes)
         self.jobs = Queue(self._database, self.folders, self.datasets, self.models, settings)
 
-    def tidy(self) -> None:
-        """Finish what dead processes left undone, and apply the retention time. Safe in many processes at once."""
+    def clean_up(self) -> None:
+        """Finish what dead processes left undone, and apply the retention time. Many processes may do so at once."""
         keep_spare(self.folders.root)
         keep_free_pages(self._database, self.folders.root)
-        self.folders.settle_abandoned()
+        self.folders.reconcile_abandoned()
         self.jobs.recover_lapsed()
         if self._retention_days:
             oldest = time.time() - self._retention_days * _DAY_SECONDS
             self.datasets.expire(oldest)
             self.models.expire(oldest)
-            for identifier in self.jobs.ended_before(oldest):
+            for identifier in self.jobs.find_ended_before(oldest):
                 with suppress(NotFoundError):
                     self.jobs.delete(identifier)
         self.datasets.purge()
@@ -50,10 +49,10 @@ class Store:
         self._database.dispose()
         fill_spare(self.folders.root)  # SQLite has given up its log, and needs that room to open again
 
-    def _keep(self, identifier: str) -> bool:
+    def _is_known(self, identifier: str) -> bool:
         match kind_of(identifier):
             case "result":
-                return self.jobs.settle(identifier)
+                return self.jobs.end_attempt(identifier)
             case "dataset":
                 return self.datasets.has_row(identifier)
             case "model":

@@ -9,10 +9,10 @@ import sqlalchemy as sa
 from kmeansd.schema.errors import NotFoundError, quoted
 from kmeansd.schema.ids import Kind, kind_of
 from kmeansd.schema.records import ACTIVE, Page, RecordT
-from kmeansd.storage.disk import spend_spare_if_full
+from kmeansd.storage.database import retry_on_full_disk
+from kmeansd.storage.disk import release_spare_if_full
 from kmeansd.storage.folders import Folders
 from kmeansd.storage.schema import jobs
-from kmeansd.storage.sqlite_room import despite_full_disk
 
 Condition = sa.ColumnElement[bool]
 
@@ -27,28 +27,28 @@ class Records(Generic[RecordT]):
         self._folders = folders
 
     def get(self, identifier: str) -> RecordT:
-        return self._to_record(self._row(identifier))
+        return self._to_record(self._fetch_row(identifier))
 
     def page(self, limit: int, cursor: int | None = None) -> Page[RecordT]:
         older = sa.true() if cursor is None else self.table.c.number < cursor
-        rows = self._rows(self._visible() & older, limit + 1)
+        rows = self._fetch_rows(self._where_visible() & older, limit + 1)
         following = rows[limit - 1]["number"] if len(rows) > limit else None
         return Page(items=[self._to_record(row) for row in rows[:limit]], next=following)
 
     def has_row(self, identifier: str) -> bool:
-        return bool(self._ids(self.table.c.id == identifier))
+        return bool(self._fetch_ids(self.table.c.id == identifier))
 
-    def _row(self, identifier: str) -> sa.RowMapping:
-        if rows := self._rows(self._named(identifier), 1):
+    def _fetch_row(self, identifier: str) -> sa.RowMapping:
+        if rows := self._fetch_rows(self._where_id(identifier), 1):
             return rows[0]
-        raise self._missing(identifier)
+        raise self._not_found(identifier)
 
-    def _rows(self, condition: Condition, limit: int | None = None) -> list[sa.RowMapping]:
+    def _fetch_rows(self, condition: Condition, limit: int | None = None) -> list[sa.RowMapping]:
         query = self.table.select().where(condition).order_by(self.table.c.number.desc()).limit(limit)
         with self._database.connect() as connection:
             return list(connection.execute(query).mappings())
 
-    def _ids(self, condition: Condition) -> list[str]:
+    def _fetch_ids(self, condition: Condition) -> list[str]:
         with self._database.connect() as connection:
             return list(connection.scalars(sa.select(self.table.c.id).where(condition)))
 
@@ -57,20 +57,20 @@ class Records(Generic[RecordT]):
             with self._database.begin() as connection:
                 return connection.execute(statement).rowcount
 
-        return despite_full_disk(self._database, change)
+        return retry_on_full_disk(self._database, change)
 
     def _update(self, condition: Condition, **values: Any) -> int:
         return self._change(self.table.update().where(condition).values(values))
 
-    def _named(self, identifier: str) -> Condition:
+    def _where_id(self, identifier: str) -> Condition:
         if kind_of(identifier) != self.kind:
-            raise self._missing(identifier)
-        return (self.table.c.id == identifier) & self._visible()
+            raise self._not_found(identifier)
+        return (self.table.c.id == identifier) & self._where_visible()
 
-    def _missing(self, identifier: str) -> NotFoundError:
+    def _not_found(self, identifier: str) -> NotFoundError:
         return NotFoundError(f"There is no {self.kind} {quoted(identifier)}.")
 
-    def _visible(self) -> Condition:
+    def _where_visible(self) -> Condition:
         return sa.true()
 
     def _to_record(self, row: sa.RowMapping) -> RecordT:
@@ -87,32 +87,32 @@ class Catalog(Records[RecordT]):
         connection.execute(self.table.insert().values(**row, **columns, summary=summary, deleted=False))
         return self.record.model_validate(row | summary)
 
-    def pin(self, connection: sa.Connection, identifier: str) -> None:
-        """Holds off deletion until the transaction ends. An update locks the row in both databases."""
-        if not connection.execute(self.table.update().where(self._named(identifier)).values(deleted=False)).rowcount:
-            raise self._missing(identifier)
+    def lock_row(self, connection: sa.Connection, identifier: str) -> None:
+        """Hold off deletion until the transaction ends. An update locks the row in both databases."""
+        if not connection.execute(self.table.update().where(self._where_id(identifier)).values(deleted=False)).rowcount:
+            raise self._not_found(identifier)
 
     def delete(self, identifier: str) -> None:
-        spend_spare_if_full(self._folders.root)
-        if not self._update(self._named(identifier), deleted=True):
-            raise self._missing(identifier)
+        release_spare_if_full(self._folders.root)
+        if not self._update(self._where_id(identifier), deleted=True):
+            raise self._not_found(identifier)
         self.purge()
 
     def expire(self, before: float) -> None:
-        for identifier in self._ids(self._expirable() & (self.table.c.created_at < before)):
+        for identifier in self._fetch_ids(self._where_expirable() & (self.table.c.created_at < before)):
             with suppress(NotFoundError):  # another process was quicker
                 self.delete(identifier)
 
     def purge(self) -> None:
         in_use = sa.exists().where(jobs.c[self.used_as] == self.table.c.id, jobs.c.status.in_(ACTIVE))
-        for identifier in self._ids(self.table.c.deleted & ~in_use):
-            with self._folders.changing(identifier):
+        for identifier in self._fetch_ids(self.table.c.deleted & ~in_use):
+            with self._folders.lock_marker(identifier):
                 self._change(self.table.delete().where(self.table.c.id == identifier))
 
-    def _expirable(self) -> Condition:
-        return self._visible()
+    def _where_expirable(self) -> Condition:
+        return self._where_visible()
 
-    def _visible(self) -> Condition:
+    def _where_visible(self) -> Condition:
         return ~self.table.c.deleted
 
     def _to_record(self, row: sa.RowMapping) -> RecordT:

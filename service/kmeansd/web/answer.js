@@ -3,7 +3,7 @@
 import { boundsOf, drawClusters, drawScores } from "./chart.js";
 import { byId, counted, element, percent, rounded } from "./dom.js";
 
-const MOST_SEGMENTS = 60;
+const MAX_SEGMENTS = 60;
 const FULL_BAR = 2.5; // standard deviations
 
 export function showAnswer(result) {
@@ -19,8 +19,8 @@ export function showAnswer(result) {
   byId("warnings").replaceChildren(...result.warnings.map((warning) => element("li", {}, warning)));
   showPlot(projection, result.labels.length, noun);
   showScores(result.k_scores ?? [], result.k);
-  const cards = profile.slice(0, MOST_SEGMENTS).map((each) => segmentCard(each, projection.colors[each.cluster], noun));
-  if (result.k > MOST_SEGMENTS) cards.push(element("p", {}, `The JSON download describes all ${result.k} clusters.`));
+  const cards = profile.slice(0, MAX_SEGMENTS).map((each) => segmentCard(each, projection.colors[each.cluster], noun));
+  if (result.k > MAX_SEGMENTS) cards.push(element("p", {}, `The JSON download describes all ${result.k} clusters.`));
   byId("segments").replaceChildren(...cards);
   byId("segments-note").hidden = noun !== "row";
 }

@@ -2,7 +2,7 @@
 
 import { rounded } from "./dom.js";
 
-const MOST_NUMBERED = 30;
+const MAX_NUMBERED = 30;
 const FONT = "12px system-ui, sans-serif";
 
 const painters = new Map();
@@ -106,7 +106,7 @@ class Chart {
 export function drawClusters(canvas, projection, bounds, frames = []) {
   const { points, colors } = projection;
   const { labels, centers } = frames.at(-1) ?? projection;
-  const isNumbered = centers.length <= MOST_NUMBERED;
+  const isNumbered = centers.length <= MAX_NUMBERED;
   const path = frames.filter((frame) => frame.centers.length === centers.length);
   keepPainted(canvas, bounds, projection.axes, (chart) => {
     const radius = Math.min(Math.max(canvas.clientWidth / Math.sqrt(points.length) / 7, 1.6), 4);

@@ -4,7 +4,7 @@ import { byId, element } from "./dom.js";
 
 const MAIN = ["k", "algorithm"];
 const SET_BY_THE_PAGE = ["include", "output", "save"];
-const MOST_COLUMNS = 500;
+const MAX_COLUMNS = 500;
 
 export function buildOptions(parameters) {
   for (const parameter of parameters.filter(({ name }) => !SET_BY_THE_PAGE.includes(name))) {
@@ -29,7 +29,7 @@ const columnsField = () => byId("options").elements.columns;
 /** Ticking a box fills in the `columns` option, after which the list keeps the reasons of the server's own choice. */
 export function showColumns(columns = []) {
   if (columnsField().value && byId("columns").childElementCount) return;
-  const isListed = columns.length > 0 && columns.length <= MOST_COLUMNS;
+  const isListed = columns.length > 0 && columns.length <= MAX_COLUMNS;
   byId("columns-card").hidden = !isListed;
   byId("columns").replaceChildren(...(isListed ? columns.map(columnChoice) : []));
 }

@@ -40,12 +40,12 @@ _ANSWER_HEADERS = {
 }
 
 
-def _schema(name: str) -> Json:
+def _refer_to(name: str) -> Json:
     return {"$ref": _REFERENCE.format(model=name)}
 
 
-def _takes_rows(names: Iterable[str], examples: Json, stored: bool = True, path: Iterable[Json] = ()) -> Json:
-    """The three forms of a body, with the named options."""
+def _describe_request(names: Iterable[str], examples: Json, stored: bool = True, path: Iterable[Json] = ()) -> Json:
+    """Describe the three forms of a body, with the named options."""
     options = {name: schema for name, schema in _OPTIONS.items() if name in names}
     sources = {"data": _DATA, "dataset": _DATASET} if stored else {"data": _DATA}
     whole = {"type": "object", "properties": sources | options, "additionalProperties": False}
@@ -71,12 +71,12 @@ def _takes_rows(names: Iterable[str], examples: Json, stored: bool = True, path:
     }
 
 
-def _answers(name: str) -> Json:
+def _describe_response(name: str) -> Json:
     content = {each.media_type.partition(";")[0]: {"schema": _FILE} for each in FORMATS.values()}
     headers = {name: {"description": text, "schema": {"type": "string"}} for name, text in _ANSWER_HEADERS.items()}
     success = {
         "description": "The answer, as `output` asks. The headers come with every output but JSON.",
-        "content": content | {"application/json": {"schema": _schema(name)}},
+        "content": content | {"application/json": {"schema": _refer_to(name)}},
         "headers": headers,
     }
     return {"responses": {"200": success}}
@@ -90,15 +90,17 @@ _OPTIONS = {
 _OPTIONS["sheet"]["anyOf"].append({"type": "integer"})
 _MODEL_ID = {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}
 
-CLUSTER = _takes_rows(NAMES, _FITS) | _answers("Result")
-SUBMIT = _takes_rows(NAMES, _FITS)
-PREDICT = _takes_rows(PREDICT_OPTIONS, {"matrix": {"data": [[1, 2]]}}, path=[_MODEL_ID]) | _answers("Prediction")
-UPLOAD = _takes_rows(READING_OPTIONS, {"matrix": {"data": _POINTS}, "table": {"data": _PEOPLE}}, stored=False)
-RESULT = _answers("Result")
-_JOB_AS_TEXT = {"type": "string", "contentMediaType": "application/json", "contentSchema": _schema("Job")}
+CLUSTER = _describe_request(NAMES, _FITS) | _describe_response("Result")
+SUBMIT = _describe_request(NAMES, _FITS)
+PREDICT = _describe_request(PREDICT_OPTIONS, {"matrix": {"data": [[1, 2]]}}, path=[_MODEL_ID]) | _describe_response(
+    "Prediction"
+)
+UPLOAD = _describe_request(READING_OPTIONS, {"matrix": {"data": _POINTS}, "table": {"data": _PEOPLE}}, stored=False)
+RESULT = _describe_response("Result")
+_JOB_AS_TEXT = {"type": "string", "contentMediaType": "application/json", "contentSchema": _refer_to("Job")}
 _EVENT = {"type": "object", "properties": {"data": _JOB_AS_TEXT}, "required": ["data"]}
 EVENTS = {"responses": {"200": {"content": {"text/event-stream": {"itemSchema": _EVENT}}}}}
-_BLOBS = {"schema": _schema("Blobs"), "example": {"centers": [[0, 0], [8, 8]], "rows_per_center": 100, "std": 1}}
+_BLOBS = {"schema": _refer_to("Blobs"), "example": {"centers": [[0, 0], [8, 8]], "rows_per_center": 100, "std": 1}}
 GENERATE = {"requestBody": {"content": {"application/json": _BLOBS}}}
 
 
@@ -110,7 +112,7 @@ def describe(app: FastAPI, has_key: bool) -> Json:
         schemas |= schema.pop("$defs", {})
     schemas |= {model.__name__: model.model_json_schema() for model in (Problem, Blobs)}
     del schemas["HTTPValidationError"], schemas["ValidationError"]  # FastAPI's own form of a failure
-    failure = {"content": {PROBLEM_JSON: {"schema": _schema("Problem")}}}
+    failure = {"content": {PROBLEM_JSON: {"schema": _refer_to("Problem")}}}
     for path in document["paths"].values():
         for operation in path.values():
             operation["responses"].pop("422", None)

@@ -7,7 +7,7 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import FileResponse, HTMLResponse
 from fastapi.staticfiles import StaticFiles
 
-_WEB = Path(__file__).parents[1] / "web"
+_WEB = Path(__file__).parents[2] / "web"
 _POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"
 
 router = APIRouter(include_in_schema=False)

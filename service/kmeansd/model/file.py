@@ -16,11 +16,11 @@ from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.metric import MetricName
 
 _SUFFIX = ".model"
-_DAMAGE = (BadZipFile, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError, zlib.error)
+_DAMAGE_ERRORS = (BadZipFile, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError, zlib.error)
 
 
 def check_model_name(path: Path) -> None:
-    """So that saving as customers.csv, in the hope of labelled rows, replaces nobody's table."""
+    """Require the suffix, so that saving as customers.csv, in the hope of labelled rows, replaces nobody's table."""
     if path.suffix != _SUFFIX:
         raise BadOptionError(
             f"A model is saved under a name such as segments{_SUFFIX}. For the labelled rows, use 'kmeansd fit -o'."
@@ -35,7 +35,7 @@ def write_model_file(model: Model, path: Path) -> None:
 def read_model_file(path: Path) -> Model:
     if kind_of(str(path)) == "model":
         raise BadOptionError("That id names a model on a server: use --server, or kmeansd.Client.")
-    with path.open("rb") as file, suppress(*_DAMAGE):
+    with path.open("rb") as file, suppress(*_DAMAGE_ERRORS):
         if path.is_file() and _is_intact(file):
             file.seek(0)
             if _is_consistent(model := Model.from_bytes(file.read())):
@@ -50,11 +50,11 @@ def _is_intact(file: IO[bytes]) -> bool:
 
 
 def _is_consistent(model: Model) -> bool:
-    """The kernels check no bounds."""
-    k, width = len(model.centers), model.preprocessor.width
+    """Check the shapes and values, since the kernels check no bounds."""
+    k, n_features = len(model.centers), model.preprocessor.width
     shaped: list[tuple[Floats, tuple[int, ...]]]
-    shaped = [(model.centroids, (k, width)), (model.centers, (k, width)), (model.counts, (k,))]
+    shaped = [(model.centroids, (k, n_features)), (model.centers, (k, n_features)), (model.counts, (k,))]
     if model.scaling:
-        shaped += [(model.scaling.offset, (width,)), (model.scaling.scale, (width,))]
+        shaped += [(model.scaling.offset, (n_features,)), (model.scaling.scale, (n_features,))]
     fits = all(np.shape(array) == shape and np.isfinite(array).all() for array, shape in shaped)
     return fits and k > 0 and model.metric in get_args(MetricName)

@@ -10,9 +10,9 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import BaseModel, Field
 
 import kmeansd
-from kmeansd.api.service import Service, TheService
+from kmeansd.api.service import Service, ServiceDependency
 from kmeansd.schema.errors import UnavailableError
-from kmeansd.storage.disk import room_in
+from kmeansd.storage.disk import available_bytes
 from kmeansd_kernels import engine
 from kmeansd_kernels.backends.dask.backend import report as dask_report
 
@@ -56,34 +56,36 @@ async def health() -> Health:
 
 
 @router.get("/readyz", summary="Warmed up", openapi_extra={"security": []})
-async def readiness(service: TheService) -> Health:
+async def readiness(service: ServiceDependency) -> Health:
     if not service.ready.is_set():
         raise UnavailableError("The kernels are loading. On a very first start they are compiled, which takes longer.")
     return Health()
 
 
 @router.get("/v1/info", summary="Version, device and limits")
-async def info(service: TheService) -> Info:
+async def info(service: ServiceDependency) -> Info:
     await service.ready.wait()
     return await asyncio.to_thread(_describe, service)
 
 
 @router.get("/metrics", summary="Prometheus metrics", response_class=PlainTextResponse)
-async def metrics(request: Request, service: TheService) -> Response:
+async def metrics(request: Request, service: ServiceDependency) -> Response:
     counts = None
-    if service.crew:
+    if service.pool:
         with suppress(UnavailableError, TimeoutError):
-            counts = await asyncio.wait_for(service.look_up(lambda store: store.jobs.counts()), _COUNTING_SECONDS)
+            counts = await asyncio.wait_for(
+                service.look_up(lambda store: store.jobs.count_by_status()), _COUNTING_SECONDS
+            )
     return Response(request.app.state.metrics.render(counts), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 def _describe(service: Service) -> Info:
     settings = service.settings
     limits = {name: value for name, value in settings if name.startswith("max_")}
-    limits["max_dataset_bytes"] = settings.max_dataset_bytes or room_in(settings.data_dir)
+    limits["max_dataset_bytes"] = settings.max_dataset_bytes or available_bytes(settings.data_dir)
     limits |= {f"max_{name}": getattr(service.limits, name) for name in ("nesting", "pixels", "columns", "categories")}
     dask = _describe_dask(settings.dask_scheduler)
-    own, workers = engine.device_report(), service.crew.worker_devices() if service.crew else []
+    own, workers = engine.device_report(), service.pool.worker_devices() if service.pool else []
     differing = [WorkerDevice(**worker) for worker in workers if worker["backend"] != own["backend"]]
     return Info(version=kmeansd.__version__, worker_devices=differing, dask=dask, limits=limits, **own)
 

@@ -1,4 +1,4 @@
-"""Parameters that the endpoints of datasets, jobs and models share."""
+"""The endpoints, with a module for each resource. This one has the parameters that they share."""
 
 from collections.abc import Collection, Iterable
 from typing import Annotated
@@ -20,7 +20,7 @@ def refuse_unknown(given: Iterable[str], known: Collection[str]) -> None:
 
 
 async def _refuse_unknown_query(request: Request) -> None:
-    """FastAPI would ignore it, so a filter that we lack would seem to match everything."""
+    """FastAPI would ignore an unknown parameter, so a filter that we lack would seem to match everything."""
     if request.method != "POST":  # its query holds options, which are checked with its body
         refuse_unknown(request.query_params, [each.alias for each in request.scope["route"].dependant.query_params])
 

@@ -4,94 +4,94 @@ import orjson
 from fastapi import APIRouter, Request, Response
 from pydantic import ValidationError
 
-from kmeansd.api import documents
+from kmeansd.api import openapi
 from kmeansd.api.body import Body
 from kmeansd.api.intake import read_into_folder
-from kmeansd.api.parameters import KNOWN_QUERY, PAGE_SIZE, Cursor, Id, Limit, refuse_unknown
 from kmeansd.api.replies import describe_invalid
-from kmeansd.api.service import TheService, Work
+from kmeansd.api.routes import KNOWN_QUERY, PAGE_SIZE, Cursor, Id, Limit, refuse_unknown
+from kmeansd.api.service import RequestContext, ServiceDependency
 from kmeansd.inputs.blobs import Blobs
 from kmeansd.inputs.store import save_true_centers, store_file
 from kmeansd.runtime.memory import describe_bytes
 from kmeansd.schema.errors import BadInputError, BadOptionError, TooLargeError, kernel_errors_translated
 from kmeansd.schema.options import READING_OPTIONS
 from kmeansd.schema.records import Dataset, Page
-from kmeansd.storage.disk import require_room
+from kmeansd.storage.disk import require_disk_space
 from kmeansd.storage.store import Store
 
-_LONGEST_RECIPE_BYTES = 2**20
+_MAX_BLOBS_BODY_BYTES = 2**20
 
 router = APIRouter(prefix="/v1/datasets", tags=["Datasets"], dependencies=[KNOWN_QUERY])
 
 
-@router.post("", summary="Store rows", status_code=201, openapi_extra=documents.UPLOAD)
-async def upload_dataset(request: Request, response: Response, service: TheService) -> Dataset:
+@router.post("", summary="Store rows", status_code=201, openapi_extra=openapi.UPLOAD)
+async def upload_dataset(request: Request, response: Response, service: ServiceDependency) -> Dataset:
     """Takes any body that `/v1/cluster` does. It is read once, here."""
-    body = await service.upload_of(request)
+    body = await service.receive_upload(request)
 
-    def store(work: Work) -> Dataset:
+    def store(context: RequestContext) -> Dataset:
         with service.store.folders.draft("dataset") as folder:
-            source, options = read_into_folder(service, body, folder, work)
+            source, options = read_into_folder(service, body, folder, context)
             if isinstance(source, str):
                 raise BadInputError("Send the rows themselves, as a file or in 'data'.")
             unused = sorted(options.model_fields_set - READING_OPTIONS)
             notes = [f"Option '{name}' is not stored with a dataset: give it with each job." for name in unused]
             return service.store.datasets.add(folder, notes)
 
-    return _created(await service.perform(body, store), response)
+    return _set_location(await service.run_on_thread(body, store), response)
 
 
-@router.post("/generate", summary="Generate Gaussian blobs", status_code=201, openapi_extra=documents.GENERATE)
-async def generate_dataset(request: Request, response: Response, service: TheService) -> Dataset:
+@router.post("/generate", summary="Generate Gaussian blobs", status_code=201, openapi_extra=openapi.GENERATE)
+async def generate_dataset(request: Request, response: Response, service: ServiceDependency) -> Dataset:
     """Row i is drawn around centre i modulo their number."""
-    body = await Body.begin(request, _LONGEST_RECIPE_BYTES, service.settings.body_timeout_seconds)
+    body = await Body.begin(request, _MAX_BLOBS_BODY_BYTES, service.settings.body_timeout_seconds)
 
-    def generate(work: Work) -> Dataset:
-        blobs, limit = _read_blobs(body, work), service.settings.max_dataset_bytes
+    def generate(context: RequestContext) -> Dataset:
+        blobs, limit = _read_blobs(body, context), service.settings.max_dataset_bytes
         size = blobs.center_bytes * blobs.rows_per_center
         if limit and size > limit:
             raise TooLargeError(f"The dataset would be {describe_bytes(size)}; the limit is {describe_bytes(limit)}.")
-        require_room(service.settings.data_dir, size)
-        work.claim.resize(blobs.center_bytes)
+        require_disk_space(service.settings.data_dir, size)
+        context.claim.resize(blobs.center_bytes)
         with service.store.folders.draft("dataset") as folder, kernel_errors_translated():
-            save_true_centers(blobs.write(folder / "generated", work.control.check), folder)
-            store_file(folder / "generated", folder, {}, control=work.control)
+            save_true_centers(blobs.write(folder / "generated", context.control.check), folder)
+            store_file(folder / "generated", folder, {}, control=context.control)
             return service.store.datasets.add(folder)
 
-    return _created(await service.perform(body, generate), response)
+    return _set_location(await service.run_on_thread(body, generate), response)
 
 
 @router.get("", summary="List datasets")
-async def list_datasets(service: TheService, limit: Limit = PAGE_SIZE, cursor: Cursor = None) -> Page[Dataset]:
+async def list_datasets(service: ServiceDependency, limit: Limit = PAGE_SIZE, cursor: Cursor = None) -> Page[Dataset]:
     """The first page also takes in what has changed in the operator's read-only folder."""
 
     def page(store: Store) -> Page[Dataset]:
         if cursor is None:
-            store.datasets.follow_shelf()
+            store.datasets.scan_directory()
         return store.datasets.page(limit, cursor)
 
     return await service.look_up(page)
 
 
 @router.get("/{id}", summary="Describe a dataset")
-async def get_dataset(identifier: Id, service: TheService) -> Dataset:
+async def get_dataset(identifier: Id, service: ServiceDependency) -> Dataset:
     return await service.look_up(lambda store: store.datasets.get(identifier))
 
 
 @router.delete("/{id}", summary="Delete a dataset", status_code=204)
-async def delete_dataset(identifier: Id, service: TheService) -> None:
+async def delete_dataset(identifier: Id, service: ServiceDependency) -> None:
     """Jobs that were already accepted still run; the disk is freed when the last has ended."""
     await service.look_up(lambda store: store.datasets.delete(identifier))
 
 
-def _created(dataset: Dataset, response: Response) -> Dataset:
+def _set_location(dataset: Dataset, response: Response) -> Dataset:
     response.headers["Location"] = f"{router.prefix}/{dataset.id}"
     return dataset
 
 
-def _read_blobs(body: Body, work: Work) -> Blobs:
+def _read_blobs(body: Body, context: RequestContext) -> Blobs:
     try:
-        inside = orjson.loads(b"".join(body.content(work.claim)) or b"{}")
+        inside = orjson.loads(b"".join(body.content(context.claim)) or b"{}")
         fields = {name: orjson.loads(text) for name, text in body.fields().items()} | inside
         refuse_unknown(fields, Blobs.model_fields)
         return Blobs.model_validate(fields)
