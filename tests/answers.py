@@ -20,11 +20,11 @@ SEGMENTS = {  # plan: share of the rows, and the means of age, income, visits an
 
 def customers(rows=200):
     rng = np.random.default_rng(1)
-    configs = rng.permutation([config for config, (share, _) in SEGMENTS.items() for _ in range(round(share * rows))])
-    values = rng.normal([SEGMENTS[config][1] for config in configs], [3, 6000, 0.7, 9]).round(1)
+    plans = rng.permutation([plan for plan, (share, _) in SEGMENTS.items() for _ in range(round(share * rows))])
+    values = rng.normal([SEGMENTS[plan][1] for plan in plans], [3, 6000, 0.7, 9]).round(1)
     frame = pd.DataFrame(values, columns=["age", "income", "visits", "basket"])
     frame.insert(0, "customer_id", [f"{row:05}" for row in range(len(frame))])
-    return frame.assign(config=configs)
+    return frame.assign(plan=plans)
 
 
 def as_csv(frame, **dialect):
@@ -32,7 +32,7 @@ def as_csv(frame, **dialect):
 
 
 def hostile_csv():
-    return as_csv(customers().rename(columns=dict(zip(["age", "income", "config"], HOSTILE_NAMES, strict=True))))
+    return as_csv(customers().rename(columns=dict(zip(["age", "income", "plan"], HOSTILE_NAMES, strict=True))))
 
 
 def as_png(image):
