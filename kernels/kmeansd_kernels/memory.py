@@ -1,28 +1,84 @@
-"""What the methods that work on the host take, over and above their back end."""
+"""Every estimate of the memory that a fit or a prediction takes, in bytes, beyond the values themselves."""
 
-from kmeansd_kernels.algorithms.medians import SCRATCH_VALUES
-from kmeansd_kernels.algorithms.medoids import sample_size
-from kmeansd_kernels.algorithms.metrics import exact_limit
-from kmeansd_kernels.algorithms.swaps import USUAL_PASSES
+from kmeansd_kernels.algorithms import fasterpam, medians
+from kmeansd_kernels.backends.cpu.rows import cpu_memory
 from kmeansd_kernels.config import Config
+from kmeansd_kernels.metric import METRICS, MetricName
 from kmeansd_kernels.native.pairwise import table_bytes
-from kmeansd_kernels.native.parallel import thread_count
+from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
+from kmeansd_kernels.tuning import algorithms as tuning
 
 _BYTES_PER_ROW = {"online": 32, "medians": 40, "medoids": 64}
-# A sample has a labeller of its own, and `online` has sums of its own. Up to 70 and 6 were measured.
+# A sample has an assigner of its own, and `online` has sums of its own. Up to 70 and 6 were measured.
 _BYTES_PER_CENTER_VALUE = {"sampled": 96, "online": 24}
-_BYTES_PER_SAMPLED_VALUE = 24  # three float64 copies at the peak
+_SEARCH_BYTES_PER_CENTER_VALUE = 48  # Up to 36 was measured.
+_BYTES_PER_PAIRWISE_VALUE = 24  # three float64 copies at the peak
+_SMALL_BACKEND_BYTES = 6 * 2**20  # It copies a small input or a sample. Up to 4.5 MB was measured.
+_SNAPSHOT_BYTES = 400  # its Python objects
 
 
-def method_memory(count: int, n_features: int, config: Config) -> int:
-    """In bytes. Metrics are computed after the method has let go of its own memory."""
-    fitting = count * _BYTES_PER_ROW.get(config.algorithm, 0)
-    fitting += config.likely_k * n_features * _BYTES_PER_CENTER_VALUE.get(config.algorithm, 0)
+def memory_needed(
+    n_rows: int, n_features: int, config: Config, itemsize: int = 8, resources: Resources = DEFAULT_RESOURCES
+) -> int:
+    """Estimate a fit of values that have `itemsize` bytes each."""
+    k, metric, is_auto = config.likely_k, METRICS[config.metric], config.algorithm == "auto"
+
+    def estimate_backend(n_rows: int, k: int) -> int:
+        return cpu_memory(n_rows, n_features, k, metric.norm, resources)
+
+    starts_farthest = isinstance(config.init, str) and config.init == "farthest"
+    per_row = 8 * (metric.spherical + starts_farthest) + 4 * (config.n_init > 1)  # The best run's labels are kept.
+    if config.algorithm == "sampled":
+        per_row += int(24 * (config.sample_rate or tuning.DEFAULT_SAMPLE_RATE))
+    # While a coreset is searched, all the rows have been assigned only to a few rough centres.
+    rows_per_center = tuning.COARSE_ROWS_PER_CENTER if is_auto else tuning.SEEDING_ROWS_PER_CENTER
+    n_sampled = min(n_rows, max(tuning.MAX_CORESET_ROWS, rows_per_center * k))
+    searching = n_sampled * (n_features + 8) * (itemsize + 4) + estimate_backend(n_rows, min(k, tuning.ROUGH_CENTERS))
+    if is_auto and k >= tuning.MANY_CLUSTERS:
+        searching += 12 * n_rows
+    if is_auto:  # With few rows for each centre, the search's copies of the centres weigh most.
+        searching = max(searching, estimate_backend(n_sampled, k) + _SEARCH_BYTES_PER_CENTER_VALUE * k * n_features)
+    iterating = estimate_backend(n_rows, k) + 8 * n_rows * (metric.spherical or config.distances)
+    history = path_memory(n_features, config) * min(config.n_init, 2)  # The best run's is kept too.
+    small = min(40 * n_rows * (n_features + 4), _SMALL_BACKEND_BYTES)
+    on_host = _estimate_host_work(n_rows, n_features, config, resources)
+    return n_rows * per_row + history + small + max(searching, iterating) + on_host
+
+
+def _estimate_host_work(n_rows: int, n_features: int, config: Config, resources: Resources) -> int:
+    """Estimate what an algorithm takes besides its back end. The scores are computed after it has let go of that."""
+    k = config.likely_k
+    fitting = n_rows * _BYTES_PER_ROW.get(config.algorithm, 0)
+    fitting += k * n_features * _BYTES_PER_CENTER_VALUE.get(config.algorithm, 0)
     if config.algorithm == "medians" or (config.algorithm, config.metric) == ("medoids", "manhattan"):
-        fitting += min(thread_count() * SCRATCH_VALUES * 8, 2 * count * n_features * 8)
+        fitting += 8 * min(resources.threads * medians.SCRATCH_VALUES, 2 * n_rows * n_features)
     if config.algorithm == "medoids":
-        pool = min(count, 2 * sample_size(config.likely_k, n_features)) + config.likely_k
-        fitting += pool * (n_features + 4) * _BYTES_PER_SAMPLED_VALUE + table_bytes(pool, n_features, USUAL_PASSES)
-    scored = min(count, exact_limit(n_features))
-    scoring = count * 32 + scored * n_features * _BYTES_PER_SAMPLED_VALUE + table_bytes(scored, n_features, 1)
+        n_candidates = min(n_rows, 2 * tuning.medoid_search_rows(k, n_features)) + k
+        fitting += n_candidates * (n_features + 4) * _BYTES_PER_PAIRWISE_VALUE
+        fitting += table_bytes(n_candidates, n_features, fasterpam.USUAL_PASSES)
+    n_scored = min(n_rows, tuning.exact_silhouette_rows(n_features))
+    scoring = n_rows * 32 + n_scored * n_features * _BYTES_PER_PAIRWISE_VALUE + table_bytes(n_scored, n_features, 1)
     return max(fitting, scoring if config.metrics else 0)
+
+
+def memory_to_predict(
+    n_rows: int, n_features: int, k: int, metric: MetricName, resources: Resources = DEFAULT_RESOURCES
+) -> int:
+    """Estimate a prediction, leaving out the model's own centres."""
+    n_centers = min(k, n_rows + count_centers_at_once(n_rows, n_features))
+    return 24 * n_rows + cpu_memory(n_rows, n_features, n_centers, METRICS[metric].norm, resources)
+
+
+def count_centers_at_once(n_rows: int, n_features: int) -> int:
+    """A back end keeps several copies of the centres, so a few rows are compared with a large model in parts."""
+    return max(2 * n_rows, 8, 2**15 // (n_features + 16))
+
+
+def path_memory(n_features: int, config: Config) -> int:
+    return waypoint_count(config) * (8 * config.likely_k * n_features + _SNAPSHOT_BYTES)
+
+
+def waypoint_count(config: Config) -> int:
+    """Return the most snapshots that a fit may keep."""
+    every = config.iteration_limit + 1
+    return every if config.history else min(every, config.max_waypoints)

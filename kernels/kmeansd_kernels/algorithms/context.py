@@ -1,111 +1,137 @@
-"""What every algorithm is given, and what it hands back."""
+"""What every algorithm is given (`FitContext`), and what it returns (`Solution`)."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.path import Path, Waypoint
-from kmeansd_kernels.arrays import Floats, Indices
-from kmeansd_kernels.backends.interface import Rows, Totals, Walk
+from kmeansd_kernels.arrays import Floats, Indices, Labels
+from kmeansd_kernels.backends.interface import Rows, Totals
 from kmeansd_kernels.config import Config
-from kmeansd_kernels.metric import MetricName
-from kmeansd_kernels.result import KScore, Stop
+from kmeansd_kernels.data import Matrix
+from kmeansd_kernels.result import Stop
+from kmeansd_kernels.tuning import algorithms as tuning
 
-# To hand over one step of a history as JSON, on one slow core: about twice what was measured.
-_SECONDS_PER_STEP, _SECONDS_PER_VALUE = 1e-5, 1e-7
+COST_ROUNDING = 1e-11  # Costs within this share of each other count as equal, so that every back end chooses alike.
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class FitContext:
     rows: Rows
     config: Config
     rng: np.random.Generator
-    path: Path = field(default_factory=Path)
-    warnings: list[str] = field(default_factory=list)
-    k_scores: list[KScore] | None = None
 
     @property
-    def spherical(self) -> bool:
-        """Rows and centres have unit length, so the nearest centre is also the one at the least angle."""
-        return self.config.metric == "cosine"
+    def matrix(self) -> Matrix:
+        return self.rows.matrix
 
-    @property
-    def keeps_path(self) -> bool:
-        return self.config.history or self.config.max_waypoints > 0
+    def with_rows(self, rows: Rows) -> "FitContext":
+        return FitContext(rows, self.config, self.rng)
 
-    def passed(self, iteration: int, centers: Floats | None, assigned: bool = False) -> None:
-        """Call with 0 and the start, then after each iteration. The centres are needed only if `keeps_path`."""
-        if self.keeps_path and centers is not None:
-            waypoint = Waypoint(iteration, centers.copy())
-            self.path.add(waypoint, None if self.config.history else self.config.max_waypoints)
-            if self.config.history and iteration:
-                self._measure(waypoint, assigned)
-        self.rows.control.report("iterating", iteration, self.config.iteration_limit)
+    def with_config(self, **changes: Any) -> "FitContext":
+        return FitContext(self.rows, replace(self.config, **changes), self.rng)
 
-    def measure_start(self, walk: Walk) -> None:
-        """The first assignment gives a history's first error, unless the `empty` policy has moved a centre."""
-        if self.config.history and len(self.path.waypoints) == 1:
-            start = self.path.waypoints[0]
-            if np.array_equal(start.centers, walk.position()[0]):
-                start.distance = self.summed_distances()[0]
-
-    def _measure(self, waypoint: Waypoint, assigned: bool) -> None:
-        """A history pays for each step as it is made, and for writing it later, so that the deadline covers both."""
-        if not assigned:
-            self.rows.assign(waypoint.centers)
-        waypoint.distance = self.summed_distances()[0]
-        control, ran_out = self.rows.control, self.rows.control.ran_out
-        control.start_clock(control.seconds_left - _SECONDS_PER_STEP - _SECONDS_PER_VALUE * waypoint.centers.size)
-        control.ran_out = ran_out
-
-    def pass_work(self, k: int) -> int:
-        """A measure of one unpruned pass that, unlike its time, is the same on every machine."""
-        return self.rows.matrix.n_rows * (k + 4) * (self.rows.matrix.n_features + 2)
-
-    def cost(self) -> float:
-        """What the last assignment leaves to be minimised."""
-        costs = self.rows.measure()
-        unsquared = self.rows.metric.norm == 1 or (self.config.algorithm == "medoids" and not self.spherical)
+    def measure_cost(self) -> float:
+        """Return what the algorithm minimises, for the last assignment."""
+        costs, metric = self.rows.measure(), self.rows.metric
+        unsquared = metric.norm == 1 or (self.config.algorithm == "medoids" and not metric.spherical)
         return float((costs.distance if unsquared else costs.squared).sum())
 
-    def summed_distances(self) -> tuple[float, float]:
-        """Of the last assignment: the weighted sums of the distances, in the job's metric, and of their squares."""
-        if not self.spherical:
+    def sum_distances(self) -> tuple[float, float]:
+        """Return the weighted sums of the last assignment's distances, in the fit's metric, and of their squares."""
+        if not self.rows.metric.spherical:
             costs = self.rows.measure()
             return float(costs.distance.sum()), float(costs.squared.sum())
-        distances, weights = distances_of(self.rows, "cosine"), self.rows.matrix.weights
+        distances, weights = measure_distances(self.rows), self.matrix.weights
         weighted = distances if weights is None else distances * weights
         summed = float(weighted.sum())
         return summed, float(np.multiply(weighted, distances, out=distances).sum())
 
-    def random_rows(self, count: int) -> Indices:
-        """With replacement, in proportion to weight."""
-        return self.rows_at(self.rng.random(count))
+    def draw_rows(self, n_draws: int) -> Indices:
+        """Draw rows with replacement, in proportion to weight."""
+        return self.find_rows_at(self.rng.random(n_draws))
 
-    def rows_at(self, fractions: Floats) -> Indices:
-        """The rows at these shares of the running weight."""
-        points = self.rows.matrix
-        if points.weights is None:
-            return (fractions * points.n_rows).astype(np.int64)
-        running = np.cumsum(points.weights)
+    def find_rows_at(self, fractions: Floats) -> Indices:
+        """Return the rows at these shares of the running weight."""
+        if self.matrix.weights is None:
+            return (fractions * self.matrix.n_rows).astype(np.int64)
+        running = np.cumsum(self.matrix.weights)
         found: Indices = np.searchsorted(running, fractions * running[-1], side="right")
         return found
+
+    def list_weighted_rows(self) -> Indices:
+        """Return the rows of positive weight."""
+        return np.arange(self.matrix.n_rows) if self.matrix.weights is None else np.flatnonzero(self.matrix.weights)
+
+
+@dataclass(slots=True)
+class HistoryEntry:
+    iteration: int  # 0 is the start
+    centers: Floats
+    summed_distance: float | None = None  # Only a full history measures it.
+
+
+class History:
+    """One run's iterations: it counts them, reports them as progress, and keeps their centres if asked to.
+
+    `Config.history` keeps every iteration. Otherwise up to `Config.max_waypoints` are kept, evenly spread.
+    """
+
+    def __init__(self, context: FitContext, start: Floats) -> None:
+        self.n_iter = 0
+        self.entries: list[HistoryEntry] = []
+        self.keeps_centers = context.config.history or context.config.max_waypoints > 0
+        self._context = context
+        self._stride = 1  # between the iterations that are kept, but for the last
+        self.record(start, n_steps=0)
+
+    def record(self, centers: Floats, n_steps: int = 1, assigned: bool = True) -> None:
+        """Note that `n_steps` more iterations led to these centres. `assigned` says that the rows are, to them."""
+        rows, config = self._context.rows, self._context.config
+        self.n_iter += n_steps
+        if self.keeps_centers:
+            self._make_room()
+            self.entries.append(HistoryEntry(self.n_iter, centers.copy()))
+        if config.history and n_steps:
+            if not assigned:
+                rows.assign(centers)
+            self.entries[-1].summed_distance = self._context.sum_distances()[0]
+            # The deadline also covers writing the history out.
+            rows.control.spend(tuning.HISTORY_SECONDS_PER_STEP + tuning.HISTORY_SECONDS_PER_VALUE * centers.size)
+        rows.control.report("iterating", self.n_iter, config.iteration_limit)
+
+    def measure_start(self, assigned_centers: Floats) -> None:
+        """Take the start's error from the last assignment, if that was to the start. This saves a pass later."""
+        start = self._context.config.history and not self.n_iter and self.entries[0]
+        if start and np.array_equal(start.centers, assigned_centers):
+            start.summed_distance = self._context.sum_distances()[0]
+
+    def _make_room(self) -> None:
+        """At the limit, drop every other entry. The start always stays."""
+        if self.entries and self.entries[-1].iteration % self._stride:
+            self.entries.pop()
+        if not self._context.config.history and len(self.entries) >= self._context.config.max_waypoints:
+            self._stride *= 2
+            del self.entries[1::2]
 
 
 @dataclass(slots=True)
 class Solution:
-    """The job's rows are left assigned to these centres, and `totals` is that assignment's."""
+    """An algorithm leaves the rows assigned to these centres. Copy `labels` to keep them past another assignment."""
 
     centers: Floats
     totals: Totals
-    iterations: int
+    labels: Labels
+    history: History
     stopped: Stop
     medoids: Indices | None = None
+    warnings: list[str] = field(default_factory=list)
 
 
-def distances_of(rows: Rows, metric: MetricName) -> Floats:
+def measure_distances(rows: Rows) -> Floats:
+    """Return each row's distance from its centre in the last assignment, in the rows' metric."""
     distances = rows.distances()
-    if metric == "cosine":  # between unit vectors, 1 - cos is half the squared distance
+    if rows.metric.spherical:  # Between unit vectors, 1 - cos is half the squared distance.
         distances *= distances
         distances /= 2
     return distances

@@ -1,98 +1,152 @@
-"""Batch k-means. S. Lloyd, "Least squares quantization in PCM", 1982."""
+"""Lloyd's algorithm, which is `batch`. S. Lloyd, "Least squares quantization in PCM", 1982.
+
+An iteration updates the centres and then assigns each row to its nearest. `online`, `medians` and `medoids` run the
+same loop with update rules of their own.
+"""
 
 import math
 import time
 from collections.abc import Callable
 
-from kmeansd_kernels.algorithms.context import FitContext, Solution
-from kmeansd_kernels.algorithms.empty import assign_all
-from kmeansd_kernels.arrays import Floats
-from kmeansd_kernels.backends.interface import Totals, Walk
+import numpy as np
+
+from kmeansd_kernels.algorithms.context import FitContext, History, Solution
+from kmeansd_kernels.algorithms.members import drop_duplicates, find_nearest_members, load_measured, pick_farthest
+from kmeansd_kernels.arrays import Floats, Indices
+from kmeansd_kernels.backends.host import load_subset
+from kmeansd_kernels.backends.interface import UNIT_ROUNDING, Steps, Totals
 from kmeansd_kernels.backends.means import cluster_means
+from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.result import Stop
+from kmeansd_kernels.tuning import algorithms as tuning
 
-# From the centres and their assignment, to new centres and their movement, in the units of the job's cost: for means,
-# weighted and squared. It is infinite if time ran out midway.
-Update = Callable[[FitContext, Floats, Totals], tuple[Floats, float]]
-_MARGIN = 1.25
-_SECONDS_BETWEEN_CHECKS = 0.02  # of the time, and for progress
-_WORK_PER_SECOND = 2e10  # roughly, in units of `FitContext.pass_work`
+# An update rule takes the centres and the totals of their assignment. It returns new centres and the centre shift,
+# which is in the units of the cost, and is infinite if time ran out midway.
+UpdateRule = Callable[[FitContext, Floats, Totals], tuple[Floats, float]]
 
 
-def to_means(context: FitContext, centers: Floats, totals: Totals) -> tuple[Floats, float]:
-    return cluster_means(centers, totals, context.spherical)
+def move_to_means(context: FitContext, centers: Floats, totals: Totals) -> tuple[Floats, float]:
+    return cluster_means(centers, totals, context.rows.metric.spherical)
 
 
-def lloyd(context: FitContext, centers: Floats, update: Update = to_means, done: int = 0) -> Solution:
-    """Iterate until a stop rule holds. `done` counts iterations that another method has already made."""
-    settled = _Tolerance(context)
-    stopped: Stop | None = None
-    began = time.monotonic()
-    walk = _walk_from(context, centers, update)
-    context.measure_start(walk)
-    while not stopped:
-        movement = walk.aim()
-        # The rows must end up assigned to the centres returned, so a move needs the time for another pass.
-        if movement and not context.rows.control.has_time(_MARGIN * (time.monotonic() - began)):
-            return Solution(*walk.position(), done, "time_limit")
-        began = time.monotonic()
-        done += 1
-        if movement == 0:
-            stopped = "centroids_unchanged" if walk.position()[1].moved else "labels_unchanged"
-        else:
-            if settled(movement):
-                stopped = "centroids_unchanged"
-            elif done >= context.config.iteration_limit:
-                stopped = "max_iter"
-            elif not context.keeps_path:
-                done += walk.hurry(context.config.iteration_limit - done - 1, settled.limit)
-            if not walk.move():
-                walk = _walk_from(context, walk.position()[0], update)
-        context.passed(done, walk.position()[0] if context.keeps_path else None, assigned=True)
-    return Solution(*walk.position(), done, stopped)
+def run_lloyd(
+    context: FitContext,
+    centers: Floats,
+    update: UpdateRule = move_to_means,
+    history: History | None = None,
+    after_search: bool = False,
+) -> Solution:
+    """Iterate until the shift is below `tol` times the cost, or iterations or time run out.
 
-
-def _walk_from(context: FitContext, centers: Floats, update: Update) -> Walk:
-    on_host = _HostWalk(context, centers, update)
-    return (context.rows.walk(context.spherical) if update is to_means else None) or on_host
-
-
-class _HostWalk(Walk):
-    def __init__(self, context: FitContext, centers: Floats, update: Update) -> None:
-        self._job, self._update, self._aimed = context, update, centers
-        self.move()
-
-    def aim(self) -> float:
-        self._aimed, movement = self._update(self._job, *self._position)
-        return movement
-
-    def hurry(self, most_steps: int, least_movement: float) -> int:
-        if self._update is not to_means or self._job.spherical:
-            return 0
-        seconds = min(_SECONDS_BETWEEN_CHECKS, max(self._job.rows.control.seconds_left / 4, 0))
-        steps = min(most_steps, int(seconds * _WORK_PER_SECOND / self._job.pass_work(len(self._aimed))))
-        self._aimed, steps = self._job.rows.hurry(self._aimed, steps, least_movement)
-        return steps
-
-    def move(self) -> bool:
-        self._position = assign_all(self._job, self._aimed)
-        return True
-
-    def position(self) -> tuple[Floats, Totals]:
-        return self._position
-
-
-class _Tolerance:
-    """Whether a movement is below `tol` times the job's cost, which takes a pass to measure.
-
-    The cost only falls, so an earlier value rules most movements out.
+    Given a `history`, this continues that run. `after_search` says that any labels which the rows hold are a search's.
     """
+    rows, config = context.rows, context.config
+    history = history or History(context, centers)
+    began = time.monotonic()
+    centers, totals, n_extra_steps = assign_rows(context, centers)
+    history.measure_start(centers)
+    if after_search:  # Only some back ends still hold those labels, and the stop reason must not depend on that.
+        totals = totals._replace(moved=context.matrix.n_rows)
+    # A back end can run iterations by itself, without Python between them, if they are plain and nobody records them.
+    may_delegate = update is move_to_means and not history.keeps_centers
+    # Measuring the cost takes a pass. It only falls, so the threshold is renewed only when a shift is below it.
+    min_shift = math.inf if config.tol else 0.0
 
-    def __init__(self, context: FitContext) -> None:
-        self._job = context
-        self.limit = math.inf if context.config.tol else 0.0
+    def finish(stopped: Stop) -> Solution:
+        return Solution(centers, totals, rows.labels(), history, stopped)
 
-    def __call__(self, movement: float) -> bool:
-        if movement < self.limit:
-            self.limit = self._job.config.tol * self._job.cost()
-        return movement < self.limit
+    while history.n_iter < config.iteration_limit:
+        new_centers, shift = update(context, centers, totals)
+        if shift == 0:
+            history.record(centers)
+            return finish("centroids_unchanged" if totals.moved else "labels_unchanged")
+        # The rows must end up assigned to the centres returned, so the centres move only if another pass fits in.
+        pass_seconds = (time.monotonic() - began) / (1 + n_extra_steps)
+        if not rows.control.has_time(tuning.PASS_TIME_MARGIN * pass_seconds):
+            return finish("time_limit")
+        began = time.monotonic()
+        if shift < min_shift:
+            min_shift = config.tol * context.measure_cost()
+        converged = shift < min_shift
+        max_extra_steps = config.iteration_limit - history.n_iter - 1 if may_delegate and not converged else 0
+        centers, totals, n_extra_steps = assign_rows(context, new_centers, max_extra_steps, min_shift)
+        history.record(centers, 1 + n_extra_steps)
+        if converged:
+            return finish("centroids_unchanged")
+    return finish("max_iter")
+
+
+def assign_rows(context: FitContext, centers: Floats, max_steps: int = 0, min_shift: float = 0.0) -> Steps:
+    """Assign the rows, let the back end run up to `max_steps` Lloyd iterations, and apply the `empty` policy.
+
+    Under `reseed`, centres are lost only if the distinct rows run out.
+    """
+    rows, policy = context.rows, context.config.empty
+    if rows.metric.spherical:
+        centers = _equate_duplicate_directions(centers)
+    max_seconds = min(tuning.SECONDS_BETWEEN_CHECKS, max(rows.control.seconds_left / 4, 0.0))
+    centers, totals, n_steps = rows.lloyd_steps(centers, max_steps, min_shift, max_seconds)
+    while policy != "keep" and np.count_nonzero(totals.weights) < len(centers):
+        centers = _replace_empty(context, centers, totals)
+        totals = rows.assign(centers)
+    return Steps(centers, totals, n_steps)
+
+
+def _replace_empty(context: FitContext, centers: Floats, totals: Totals) -> Floats:
+    """Move the centres that have no rows onto far rows, or drop them."""
+    empty, policy = np.flatnonzero(totals.weights == 0), context.config.empty
+    if policy == "error":
+        raise BadDataError(f"Cluster {empty[0]} has no rows, and empty=error. Try empty=reseed or another start.")
+    seeds = _pick_far_rows(context, centers, len(empty)) if policy == "reseed" else centers[:0]
+    if not len(seeds):
+        return np.delete(centers, empty, axis=0)
+    centers = centers.copy()
+    centers[empty[: len(seeds)]] = seeds
+    if not context.rows.has_time():
+        _keep_occupied(context, centers, np.flatnonzero(totals.weights))
+    return centers
+
+
+def _pick_far_rows(context: FitContext, centers: Floats, n_wanted: int) -> Floats:
+    """Return up to `n_wanted` distinct rows that are far from the centres and from each other."""
+    rows = context.rows
+    if rows.reset_sq_dists(assigned=True) == 0:
+        return centers[:0]
+    # Each pick costs a pass, so the picks are made among the farthest row and a few drawn by cost.
+    n_draws = n_wanted * tuning.RESEED_CANDIDATES_PER_CENTER
+    drawn = np.append(rows.farthest()[0], rows.draw((np.arange(n_draws) + 0.5) / n_draws))
+    beyond = UNIT_ROUNDING**2 if rows.metric.spherical else 0.0
+    picked = pick_farthest(load_measured(rows, drawn, centers), n_wanted, beyond) if rows.has_time() else centers[:0]
+    if len(picked) == n_wanted or rows.has_time():
+        return picked
+    # With no time left, the rest are taken all at once, though they may lie close together.
+    sq_dists = rows.sq_dists_at(drawn)
+    farthest = np.argsort(-sq_dists, kind="stable")[: np.count_nonzero(sq_dists > beyond)]
+    return drop_duplicates(np.vstack([picked, rows.take(drawn[farthest])]))[:n_wanted]
+
+
+def _keep_occupied(context: FitContext, centers: Floats, occupied: Indices) -> None:
+    """Make sure that the new centres leave no other cluster empty, which would take yet another pass to mend.
+
+    A centre that would lose even its nearest row is moved onto that row.
+    """
+    rows = context.rows
+    nearest = find_nearest_members(rows.labels(), rows.distances(), context.matrix.weights)
+    nearest_rows, at_risk = load_subset(rows, nearest, None, len(centers)), np.ones(len(occupied), np.bool_)
+    while True:
+        nearest_rows.assign(centers)
+        if not (lost := at_risk & (nearest_rows.labels() != occupied)).any():
+            return
+        centers[occupied[lost]], at_risk[lost] = rows.take(nearest[lost]), False
+
+
+def _equate_duplicate_directions(centers: Floats) -> Floats:
+    """Make centres that differ only by rounding equal, or they would share out rows of one direction between them."""
+    # Duplicates are neighbours along any line. This one favours no column.
+    positions = np.einsum("ij,j", centers, np.sin(np.arange(1, centers.shape[1] + 1)))
+    order, centers = positions.argsort(), centers.copy()
+    close = np.flatnonzero(np.diff(positions[order]) <= UNIT_ROUNDING * centers.shape[1])
+    for first, second in zip(order[close], order[close + 1], strict=True):
+        if np.linalg.norm(centers[first] - centers[second]) <= UNIT_ROUNDING:
+            centers[second] = centers[first]
+    return centers

@@ -1,95 +1,79 @@
-"""k-medoids: the centres are rows. Large inputs search on a sample, then adjust each medoid on all the rows."""
+"""k-medoids, whose centres are rows. FasterPAM searches a coreset, and each medoid is then adjusted on all the rows."""
 
 import math
 import time
-from dataclasses import replace
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.context import FitContext, Solution
-from kmeansd_kernels.algorithms.empty import assign_all
-from kmeansd_kernels.algorithms.lloyd import lloyd, to_means
-from kmeansd_kernels.algorithms.medians import ToMedians
-from kmeansd_kernels.algorithms.members import nearest_members
-from kmeansd_kernels.algorithms.sampling import stand_in
-from kmeansd_kernels.algorithms.swaps import Swaps
+from kmeansd_kernels.algorithms.context import FitContext, History, Solution
+from kmeansd_kernels.algorithms.fasterpam import FasterPam
+from kmeansd_kernels.algorithms.init.coreset import build_coreset
+from kmeansd_kernels.algorithms.lloyd import assign_rows, move_to_means, run_lloyd
+from kmeansd_kernels.algorithms.medians import MedianUpdate
+from kmeansd_kernels.algorithms.members import find_nearest_members
 from kmeansd_kernels.arrays import Floats, Indices
-from kmeansd_kernels.backends.interface import Rows, Totals
-from kmeansd_kernels.native.distances import distances_by_label
-from kmeansd_kernels.native.sums import sums_by_label
-
-_SAMPLE_ROWS = 10_000  # inputs of up to twice the sample are searched whole
-_SAMPLE_WORK = 8e9  # pairs × (columns + 8), which makes the sample smaller beyond 72 columns
-_MIN_ROWS_PER_MEDOID = 8
+from kmeansd_kernels.backends.host import measure_by_label, sum_by_label
+from kmeansd_kernels.backends.interface import Totals
+from kmeansd_kernels.tuning import algorithms as tuning
 
 
-def k_medoids(context: FitContext, centers: Floats) -> Solution:
-    if context.config.empty == "keep":  # a medoid is a row, so it cannot be kept where there is none
-        context = replace(context, config=replace(context.config, empty="reseed"))
-    began = time.monotonic()
-    centers, totals = assign_all(context, centers)
-    medoids = _central_rows(context.rows)
-    if not context.rows.control.has_time(time.monotonic() - began):  # Swaps are of no use without another pass.
-        if not np.array_equal(centers, on_rows := context.rows.take(medoids)):
-            centers, totals = assign_all(context, on_rows)
-        return Solution(centers, totals, 0, "time_limit", _central_rows(context.rows))
-    sample = stand_in(context, sample_size(len(medoids), centers.shape[1]), len(medoids))
-    solution = lloyd(context, context.rows.take(medoids), _swaps_among(sample, context, medoids))
-    if sample.rows.matrix.n_rows < context.rows.matrix.n_rows and solution.stopped != "time_limit":
-        if solution.iterations < context.config.iteration_limit:
-            solution = lloyd(context, solution.centers, _recentered, solution.iterations)
-        else:
-            solution.stopped = "max_iter"
-    solution.medoids = _central_rows(context.rows)
+def run_medoids(context: FitContext, centers: Floats) -> Solution:
+    if context.config.empty == "keep":  # A medoid is a row, so it cannot be kept where there is none.
+        context = context.with_config(empty="reseed")
+    rows, history, began = context.rows, History(context, centers), time.monotonic()
+    centers, totals, _ = assign_rows(context, centers)
+    start = rows.take(_find_central_rows(context))
+    if not rows.control.has_time(time.monotonic() - began):  # Swaps are of no use without another pass.
+        if not np.array_equal(centers, start):
+            centers, totals, _ = assign_rows(context, start)
+        return Solution(centers, totals, rows.labels(), history, "time_limit", _find_central_rows(context))
+    coreset = build_coreset(context, tuning.medoid_search_rows(*start.shape), len(start))
+    solution = run_lloyd(context, start, _prepare_swaps(coreset, start), history)
+    if coreset.matrix.n_rows < context.matrix.n_rows and solution.stopped != "time_limit":
+        solution = run_lloyd(context, solution.centers, _move_to_central_rows, history)
+    solution.medoids = _find_central_rows(context)
     return solution
 
 
-def sample_size(k: int, n_features: int) -> int:
-    return max(min(_SAMPLE_ROWS, math.isqrt(int(_SAMPLE_WORK / (n_features + 8)))), _MIN_ROWS_PER_MEDOID * k)
+def _find_central_rows(context: FitContext) -> Indices:
+    return find_nearest_members(context.rows.labels(), context.rows.distances(), context.matrix.weights)
 
 
-def _central_rows(rows: Rows) -> Indices:
-    return nearest_members(rows.labels(), rows.distances(), rows.matrix.weights)
+def _prepare_swaps(coreset: FitContext, medoids: Floats) -> FasterPam:
+    """The starting medoids join the coreset at no weight, since it may not hold them."""
+    k, candidates = len(medoids), coreset.list_weighted_rows()
+    weights = np.ones(len(candidates)) if coreset.matrix.weights is None else coreset.matrix.weights[candidates]
+    points = np.vstack([medoids, coreset.matrix.take(candidates)])
+    return FasterPam(coreset, points, np.append(np.zeros(k), weights), np.arange(k))
 
 
-def _swaps_among(sample: FitContext, context: FitContext, medoids: Indices) -> Swaps:
-    """The starting medoids join the sample at no weight, since it may not hold them."""
-    points = sample.rows.matrix
-    weights = np.ones(points.n_rows) if points.weights is None else points.weights
-    weighty = np.flatnonzero(weights)
-    pool = np.vstack([context.rows.take(medoids), points.take(weighty)])
-    return Swaps(context, pool, np.append(np.zeros(len(medoids)), weights[weighty]), np.arange(len(medoids)))
-
-
-def _recentered(context: FitContext, medoids: Floats, totals: Totals) -> tuple[Floats, float]:
-    """Each medoid gives way to the member nearest its cluster's middle, if that lowers the cluster's loss."""
+def _move_to_central_rows(context: FitContext, medoids: Floats, totals: Totals) -> tuple[Floats, float]:
+    """Replace each medoid by the member nearest its cluster's ideal centre, if that lowers the cluster's loss."""
     if not context.rows.has_time():
         return medoids, math.inf
-    rows, points, labels = context.rows, context.rows.matrix, context.rows.labels()
+    rows, weights, labels = context.rows, context.matrix.weights, context.rows.labels()
 
-    def distances_to(centers: Floats) -> Floats:
-        return distances_by_label(points, labels, centers, context.config.metric, rows.control)
+    def measure(centers: Floats) -> Floats:
+        return measure_by_label(rows, labels, centers, rows.metric)
 
-    def losses(distances: Floats) -> Floats:
-        return np.asarray(np.bincount(labels, distances if points.weights is None else distances * points.weights))
+    def sum_losses(distances: Floats) -> Floats:
+        return np.asarray(np.bincount(labels, distances if weights is None else distances * weights))
 
-    distances = distances_to(medoids)
-    middles = _middles(context, medoids, totals, distances)
-    rivals = rows.take(nearest_members(labels, distances_to(middles), points.weights))
-    before = losses(distances)
-    gains = before - losses(distances_to(rivals))
-    better = gains > before * 1e-12
-    return np.where(better[:, None], rivals, medoids), float(gains[better].sum())
+    distances = measure(medoids)
+    ideal_centers = _find_ideal_centers(context, medoids, totals, distances)
+    candidates = rows.take(find_nearest_members(labels, measure(ideal_centers), weights))
+    losses = sum_losses(distances)
+    gains = losses - sum_losses(measure(candidates))
+    better = gains > losses * 1e-12
+    return np.where(better[:, None], candidates, medoids), float(gains[better].sum())
 
 
-def _middles(context: FitContext, medoids: Floats, totals: Totals, distances: Floats) -> Floats:
-    """Where each centre would best lie if it need not be a row."""
-    if context.config.metric == "manhattan":
-        return ToMedians()(context, medoids, totals)[0]
-    if context.config.metric == "euclidean":  # one step of Weiszfeld's iteration for the geometric median
-        points = context.rows.matrix
-        weights = 1 if points.weights is None else points.weights
-        pulls = np.divide(weights, distances, out=np.zeros(points.n_rows), where=distances > 0)
-        pulled = sums_by_label(points.subset(slice(None), pulls), context.rows.labels(), medoids, context.rows.control)
-        totals = Totals(*pulled, 0, 0, points.origin_spacing)
-    return to_means(context, medoids, totals)[0]
+def _find_ideal_centers(context: FitContext, medoids: Floats, totals: Totals, distances: Floats) -> Floats:
+    """Return where each centre would best lie if it need not be a row."""
+    if context.rows.metric.name == "manhattan":
+        return MedianUpdate()(context, medoids, totals)[0]
+    if context.rows.metric.name == "euclidean":  # This is one step of Weiszfeld's iteration for the geometric median.
+        weights = 1 if context.matrix.weights is None else context.matrix.weights
+        reweighted = np.divide(weights, distances, out=np.zeros(len(distances)), where=distances > 0)
+        totals = sum_by_label(context.rows, context.rows.labels(), medoids, reweighted)
+    return move_to_means(context, medoids, totals)[0]

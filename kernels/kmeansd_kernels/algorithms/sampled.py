@@ -1,44 +1,48 @@
 """Sampled k-means. M. F. Amasyalı, "K-means with Sampling"."""
 
-from dataclasses import replace
+import time
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.context import FitContext, Solution
-from kmeansd_kernels.algorithms.empty import assign_all
-from kmeansd_kernels.algorithms.lloyd import lloyd, to_means
+from kmeansd_kernels.algorithms.context import FitContext, History, Solution
+from kmeansd_kernels.algorithms.lloyd import assign_rows, move_to_means
 from kmeansd_kernels.arrays import Floats
-
-DEFAULT_RATE = 0.1
-MIN_ROWS_PER_CLUSTER = 50
+from kmeansd_kernels.tuning import algorithms as tuning
 
 
-def sampled_kmeans(context: FitContext, centers: Floats) -> Solution:
-    """Lloyd steps on a fresh sample each time; the noise frees badly placed centres. The last step uses every row."""
-    rows, config = context.rows, context.config
-    weighty = None if rows.matrix.weights is None else np.flatnonzero(rows.matrix.weights)
-    count = rows.matrix.n_rows if weighty is None else len(weighty)
-    size = max(1, round((config.sample_rate or DEFAULT_RATE) * count))
-    guarded = config.sample_rate is None
-    if guarded:
-        size = max(size, MIN_ROWS_PER_CLUSTER * len(centers))
+def run_sampled(context: FitContext, centers: Floats) -> Solution:
+    """Update the centres from a fresh sample each time. The noise frees badly placed ones, so it never converges."""
+    rows, config, history = context.rows, context.config, History(context, centers)
+    weighted_rows = None if context.matrix.weights is None else context.list_weighted_rows()
+    n_rows = context.matrix.n_rows if weighted_rows is None else len(weighted_rows)
+    size = max(1, round((config.sample_rate or tuning.DEFAULT_SAMPLE_RATE) * n_rows))
+    is_default_rate = config.sample_rate is None
+    if is_default_rate:
+        size = max(size, tuning.MIN_SAMPLED_ROWS_PER_CLUSTER * len(centers))
 
-    done, checked = 0, False
-    while done < config.iteration_limit - 1 and rows.has_time():
-        if guarded and size >= count:
-            centers, totals = assign_all(context, centers)
+    checked_all_rows = False
+    while history.n_iter < config.iteration_limit - 1 and rows.has_time():
+        if is_default_rate and size >= n_rows:
+            centers, totals, _ = assign_rows(context, centers)
         else:
-            sample = context.rng.integers(count, size=size)
-            totals = rows.sample_totals(sample if weighty is None else weighty[sample], centers)
-        centers, _ = to_means(context, centers, totals)
+            sample = context.rng.integers(n_rows, size=size)
+            totals = rows.sample_totals(sample if weighted_rows is None else weighted_rows[sample], centers)
+        centers, _ = move_to_means(context, centers, totals)
         missed = np.flatnonzero(totals.weights == 0)
-        if len(missed) and not guarded and config.empty == "reseed":
-            centers[missed] = rows.take(context.random_rows(len(missed)))
-        elif len(missed) and not checked:
+        if len(missed) and not is_default_rate and config.empty == "reseed":
+            centers[missed] = rows.take(context.draw_rows(len(missed)))
+        elif len(missed) and not checked_all_rows:
             # One look at every row tells a small cluster, which stays, from a start that is far from all data.
-            centers, checked = assign_all(context, centers)[0], True
-        done += 1
-        context.passed(done, centers)
+            centers, checked_all_rows = assign_rows(context, centers).centers, True
+        history.record(centers, assigned=False)
 
-    last = lloyd(replace(context, config=replace(config, max_iter=done + 1, tol=0)), centers, done=done)
-    return replace(last, stopped="max_iter" if last.iterations == config.iteration_limit else "time_limit")
+    # The last iteration uses every row.
+    began = time.monotonic()
+    centers, totals, _ = assign_rows(context, centers)
+    means, shift = move_to_means(context, centers, totals)
+    if shift:
+        if not rows.control.has_time(tuning.PASS_TIME_MARGIN * (time.monotonic() - began)):
+            return Solution(centers, totals, rows.labels(), history, "time_limit")
+        centers, totals, _ = assign_rows(context, means)
+    history.record(centers)
+    return Solution(centers, totals, rows.labels(), history, "max_iter")

@@ -1,65 +1,170 @@
-"""From a job to its solution: the method, and its restarts."""
+"""A whole fit on loaded rows: choose k, run the algorithm with its restarts, number the clusters, and report."""
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
-from kmeansd_kernels.algorithms.auto import auto_kmeans
-from kmeansd_kernels.algorithms.choose_k import choose_k
-from kmeansd_kernels.algorithms.context import FitContext, Solution
-from kmeansd_kernels.algorithms.lloyd import lloyd
-from kmeansd_kernels.algorithms.medians import k_medians
-from kmeansd_kernels.algorithms.medoids import k_medoids
-from kmeansd_kernels.algorithms.numbering import settle_ties
-from kmeansd_kernels.algorithms.online import online_kmeans
-from kmeansd_kernels.algorithms.path import Path
-from kmeansd_kernels.algorithms.sampled import sampled_kmeans
-from kmeansd_kernels.algorithms.seeding import starting_centers
-from kmeansd_kernels.arrays import Floats
-from kmeansd_kernels.config import Algorithm
+import numpy as np
 
-_METHODS: dict[Algorithm, Callable[[FitContext, Floats], Solution]] = {
-    "batch": lloyd,
-    "sampled": sampled_kmeans,
-    "online": online_kmeans,
-    "medians": k_medians,
-    "medoids": k_medoids,
+from kmeansd_kernels.algorithms.auto import run_auto
+from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, Solution, measure_distances
+from kmeansd_kernels.algorithms.init import init_centers
+from kmeansd_kernels.algorithms.lloyd import move_to_means, run_lloyd
+from kmeansd_kernels.algorithms.medians import MedianUpdate, run_medians
+from kmeansd_kernels.algorithms.medoids import run_medoids
+from kmeansd_kernels.algorithms.online import run_online
+from kmeansd_kernels.algorithms.sampled import run_sampled
+from kmeansd_kernels.algorithms.scores import score_clustering
+from kmeansd_kernels.algorithms.select_k import select_k
+from kmeansd_kernels.arrays import Floats, Indices
+from kmeansd_kernels.config import Algorithm, Scaling
+from kmeansd_kernels.native.sums import count_labels, renumber_labels
+from kmeansd_kernels.result import Fit, KScore, Snapshot
+from kmeansd_kernels.tuning import algorithms as tuning
+
+# These begin from `init_centers`. `auto` finds its own start.
+_ALGORITHMS: dict[Algorithm, Callable[[FitContext, Floats], Solution]] = {
+    "batch": run_lloyd,
+    "sampled": run_sampled,
+    "online": run_online,
+    "medians": run_medians,
+    "medoids": run_medoids,
 }
 
 
-def solve(context: FitContext) -> Solution:
-    k = context.config.given_k or choose_k(context)
-    solution = settle_ties(context, _best_of_restarts(context, k))
-    if (found := len(solution.centers)) < k:
-        cause = (
-            "The rest were empty, and empty=drop"
-            if context.config.empty == "drop"
-            else "The data has no more distinct rows"
-        )
-        context.warnings.append(f"Found {found:,} of the {k:,} clusters asked for. {cause}.")
-    return solution
+def solve(context: FitContext, scaling: Scaling | None, device: str) -> Fit:
+    config = context.config
+    k, k_scores, warnings = (config.given_k, None, []) if config.given_k else select_k(context)
+    solution = _converge_with_ties(context, _run_restarts(context, k))
+    solution.warnings[:0] = warnings
+    if (n_found := len(solution.centers)) < k:
+        dropped = config.empty == "drop"
+        cause = "The rest were empty, and empty=drop" if dropped else "The data has no more distinct rows"
+        solution.warnings.append(f"Found {n_found:,} of the {k:,} clusters asked for. {cause}.")
+    return _build_fit(context, solution, scaling, device, k_scores)
 
 
-def _best_of_restarts(context: FitContext, k: int) -> Solution:
+def _run_restarts(context: FitContext, k: int) -> Solution:
+    """Return the run of least cost."""
     if context.config.n_init == 1:
-        return _run(context, k)
-    least = math.inf
+        return _run_once(context, k)
+    least_cost = math.inf
     for restart in range(context.config.n_init):
-        solution = _run(context, k)
-        if (cost := context.cost()) < least * (1 - 1e-11):
-            best, least, path = solution, cost, context.path
-        if restart < context.config.n_init - 1 and not context.rows.has_time():
-            best.stopped = "time_limit"
+        if restart and not context.rows.has_time():
             break
+        solution = _run_once(context, k)
+        if (cost := context.measure_cost()) < least_cost * (1 - COST_ROUNDING):
+            best, least_cost = solution, cost
+            best.labels = best.labels.copy()
     if best is not solution:
         context.rows.assign(best.centers)
-    context.path = path
     return best
 
 
-def _run(context: FitContext, k: int) -> Solution:
-    context.path = Path()
+def _run_once(context: FitContext, k: int) -> Solution:
     if context.config.algorithm == "auto":
-        return auto_kmeans(context, k)
-    centers = starting_centers(context, k)
-    context.passed(0, centers)
-    return _METHODS[context.config.algorithm](context, centers)
+        return run_auto(context, k)
+    return _ALGORITHMS[context.config.algorithm](context, init_centers(context, k))
+
+
+def _converge_with_ties(context: FitContext, solution: Solution) -> Solution:
+    """A tie goes to the lowest number, so numbering by size can move rows. A run that had converged then goes on."""
+    rows, config = context.rows, context.config
+    while solution.totals.tied and (order := _order_by_size(context, _count_rows(context, solution))) is not None:
+        if solution.totals.tied * solution.centers.size > tuning.MAX_LATE_TIE_WORK and not rows.has_time():
+            break  # Exact labels matter more than the order of the clusters.
+        _reorder_centers(context, solution, order)
+        weights_before = solution.totals.weights
+        rows.renumber(order)
+        solution.totals = rows.assign(solution.centers)
+        solution.labels = rows.labels()
+        converged = solution.stopped in ("labels_unchanged", "centroids_unchanged")
+        may_go_on = converged and solution.medoids is None and solution.history.n_iter < config.iteration_limit
+        if may_go_on and (abs(solution.totals.weights - weights_before) > 1e-12 * weights_before).any():
+            update = MedianUpdate() if config.algorithm == "medians" else move_to_means
+            resumed = run_lloyd(context, solution.centers, update, solution.history)
+            solution = replace(resumed, warnings=solution.warnings)
+    return solution
+
+
+def _number_by_size(context: FitContext, solution: Solution) -> Indices:
+    """Put the clusters in their final order, and return their sizes. No assignment may follow."""
+    sizes = _count_rows(context, solution)
+    if solution.totals.tied or (order := _order_by_size(context, sizes)) is None:
+        return sizes
+    renumber_labels(solution.labels, order.argsort())
+    _reorder_centers(context, solution, order)
+    return sizes[order]
+
+
+def _count_rows(context: FitContext, solution: Solution) -> Indices:
+    if context.matrix.weights is None or context.config.weights_are_counts:
+        return solution.totals.weights.round().astype(np.int64)
+    return count_labels(solution.labels, len(solution.centers))
+
+
+def _order_by_size(context: FitContext, sizes: Indices) -> Indices | None:
+    """Return the clusters, largest first. Return None if they are so already, or the caller gave their order."""
+    if isinstance(context.config.init, str) and (sizes[1:] > sizes[:-1]).any():
+        return (-sizes).argsort(kind="stable")
+    return None
+
+
+def _reorder_centers(context: FitContext, solution: Solution, order: Indices) -> None:
+    """Reorder all that the solution holds for each cluster. The labels are left to the caller."""
+    for entry in solution.history.entries:
+        context.rows.control.check()
+        if len(entry.centers) == len(order):
+            entry.centers = entry.centers[order]
+    solution.centers = solution.centers[order]
+    solution.totals = solution.totals._replace(sums=solution.totals.sums[order], weights=solution.totals.weights[order])
+    solution.medoids = None if solution.medoids is None else solution.medoids[order]
+
+
+def _build_fit(
+    context: FitContext, solution: Solution, scaling: Scaling | None, device: str, k_scores: list[KScore] | None
+) -> Fit:
+    """Measure the solution, and convert it to the user's units."""
+    rows, config, entries = context.rows, context.config, solution.history.entries
+    total_weight = float(solution.totals.weights.sum())
+    if config.history and entries[0].summed_distance is None:
+        rows.assign(entries[0].centers)
+        entries[0].summed_distance = context.sum_distances()[0]
+        rows.assign(solution.centers)
+    summed_distance, inertia = context.sum_distances()
+    distances = measure_distances(rows) if config.distances else None
+    sizes = _number_by_size(context, solution)
+    if solution.medoids is None or rows.metric.spherical:
+        centroids = _unscale(solution.centers, scaling)
+    else:
+        centroids = context.matrix.take_unscaled(solution.medoids)  # Unscaling would round them.
+    path = []
+    for entry in entries:
+        rows.control.check()
+        entry.centers = _unscale(entry.centers, scaling)  # They are replaced, so that the history is never held twice.
+        error = None if entry.summed_distance is None else entry.summed_distance / total_weight
+        path.append(Snapshot(entry.iteration, entry.centers, error))
+    return Fit(
+        labels=solution.labels,
+        centroids=centroids,
+        centers=solution.centers.copy(),
+        sizes=sizes,
+        cluster_weights=solution.totals.weights + (0 if config.init_weights is None else config.init_weights),
+        error=summed_distance / total_weight,
+        inertia=inertia,
+        iterations=solution.history.n_iter,
+        # The control knows whether any stage was cut short, which one run cannot.
+        stopped="time_limit" if rows.control.ran_out else solution.stopped,
+        device=device,
+        scaling=scaling,
+        warnings=solution.warnings,
+        medoids=solution.medoids,
+        k_scores=k_scores,
+        distances=distances,
+        metrics=score_clustering(context, solution.labels, len(sizes)) if config.metrics else None,
+        path=path,
+    )
+
+
+def _unscale(centers: Floats, scaling: Scaling | None) -> Floats:
+    return centers * scaling.scale + scaling.offset if scaling else centers.copy()

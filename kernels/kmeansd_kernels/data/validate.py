@@ -1,4 +1,4 @@
-"""Checks a matrix and its weights, and works out how it is to be scaled."""
+"""Checking an array and its weights, and working out how it is to be scaled."""
 
 from dataclasses import replace
 
@@ -24,22 +24,22 @@ _CHUNK_VALUES = 1 << 22
 def validate_matrix(
     values: Numbers, weights: Numbers | None, scale: Scale | Scaling, unit_length: bool, control: Control
 ) -> tuple[DenseMatrix, Scaling | None]:
-    values = _readable(values)
+    values = _convert_to_readable(values)
     zeros, ones = np.zeros(values.shape[1]), np.ones(values.shape[1])
-    points = DenseMatrix(values, _checked_weights(weights, len(values)), zeros, ones, None, zeros, zeros, zeros)
-    points = _with_ranges(points, control)
-    _check_magnitudes(points)
-    scaling = scale if isinstance(scale, Scaling) else None if scale == "none" else _scaling_of(points, scale, control)
+    matrix = DenseMatrix(values, _check_weights(weights, len(values)), zeros, ones, None, zeros, zeros, zeros)
+    matrix = _measure_ranges(matrix, control)
+    _check_magnitudes(matrix)
+    scaling = scale if isinstance(scale, Scaling) else None if scale == "none" else _fit_scaling(matrix, scale, control)
     if scaling:
-        points = replace(points, offset=scaling.offset, gain=1 / scaling.scale)
-        low, high, origin = points.scaled(np.stack([points.low, points.high, points.origin]))
-        points = replace(points, low=low, high=high, origin=origin)
+        matrix = replace(matrix, offset=scaling.offset, gain=1 / scaling.scale)
+        low, high, origin = matrix.scaled(np.stack([matrix.low, matrix.high, matrix.origin]))
+        matrix = replace(matrix, low=low, high=high, origin=origin)
         if not max(high.max(), -low.min()) <= LARGEST_VALUE:
             raise BadDataError(f"After scaling, column {np.maximum(high, -low).argmax()} passes {LARGEST_VALUE:g}.")
-    return _with_unit_length(points, control) if unit_length else points, scaling
+    return _normalize_rows(matrix, control) if unit_length else matrix, scaling
 
 
-def _readable(values: Numbers) -> Numbers:
+def _convert_to_readable(values: Numbers) -> Numbers:
     if values.ndim != 2 or values.dtype.kind not in "fiub":
         raise BadDataError("The data must be a matrix of real numbers.")
     if not values.size:
@@ -48,12 +48,12 @@ def _readable(values: Numbers) -> Numbers:
     return np.ascontiguousarray(values, native if native in DTYPES else np.uint8 if native.kind == "b" else np.float64)
 
 
-def _checked_weights(weights: Numbers | None, count: int) -> Floats | None:
+def _check_weights(weights: Numbers | None, n_rows: int) -> Floats | None:
     if weights is None:
         return None
     checked = plain(weights)
-    if checked.shape != (count,):
-        raise BadDataError(f"weights must hold one number for each of the {count:,} rows, not {checked.size:,}.")
+    if checked.shape != (n_rows,):
+        raise BadDataError(f"weights must hold one number for each of the {n_rows:,} rows, not {checked.size:,}.")
     if not 0 <= checked.min() <= checked.max() <= LARGEST_WEIGHT:
         row = np.argmin((checked >= 0) & (checked <= LARGEST_WEIGHT))
         raise BadDataError(f"The weight of row {row} is {checked[row]:g}; weights run from 0 to {LARGEST_WEIGHT:g}.")
@@ -62,59 +62,59 @@ def _checked_weights(weights: Numbers | None, count: int) -> Floats | None:
     return checked
 
 
-def _with_ranges(points: DenseMatrix, control: Control) -> DenseMatrix:
-    if points.values.size <= _FEW_VALUES:  # setting up the tuned pass would take longer than this
-        columns = np.array(points.values.T, np.float64, order="C")
+def _measure_ranges(matrix: DenseMatrix, control: Control) -> DenseMatrix:
+    if matrix.values.size <= _FEW_VALUES:  # Setting up the compiled pass would take longer than this.
+        columns = np.array(matrix.values.T, np.float64, order="C")
         low, high, origin = np.minimum.reduce(columns, 1), np.maximum.reduce(columns, 1), columns[:, 0]
     else:
-        (low, high), origin = column_ranges(points, control), _origin_of(points)
-    return DenseMatrix(points.values, points.weights, points.offset, points.gain, points.row_gain, low, high, origin)
+        (low, high), origin = column_ranges(matrix, control), _find_origin(matrix)
+    return DenseMatrix(matrix.values, matrix.weights, matrix.offset, matrix.gain, matrix.row_gain, low, high, origin)
 
 
-def _origin_of(points: DenseMatrix) -> Floats:
+def _find_origin(matrix: DenseMatrix) -> Floats:
     with np.errstate(invalid="ignore"):
-        sample = points.take(slice(0, None, max(-(-points.n_rows // _ORIGIN_SAMPLE), min(points.n_rows // 15, 256), 1)))
+        sample = matrix.take(slice(0, None, max(-(-matrix.n_rows // _ORIGIN_SAMPLE), min(matrix.n_rows // 15, 256), 1)))
     sample.sort(axis=0)
     median: Floats = sample[len(sample) // 2].copy()
     return median
 
 
-def _check_magnitudes(points: DenseMatrix) -> None:
-    if not np.maximum(points.high, -points.low).max() <= LARGEST_VALUE:
-        row, column = _first_unusable(points)
-        value = float(points.values[row, column])
+def _check_magnitudes(matrix: DenseMatrix) -> None:
+    if not np.maximum(matrix.high, -matrix.low).max() <= LARGEST_VALUE:
+        row, column = _find_unusable(matrix)
+        value = float(matrix.values[row, column])
         cause = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else f"{value:g}"
         advice = f"Rescale it to within ±{LARGEST_VALUE:g}." if np.isfinite(value) else "Every value must be finite."
         raise BadDataError(f"The value at row {row}, column {column} (counting from 0) is {cause}. {advice}")
-    if 0 < (spread := (points.high - points.low).max()) < SMALLEST_SPREAD:
+    if 0 < (spread := (matrix.high - matrix.low).max()) < SMALLEST_SPREAD:
         raise BadDataError(
             f"The values differ by at most {spread:g}, too little to square. Rescale them to above {SMALLEST_SPREAD:g}."
         )
 
 
-def _first_unusable(points: DenseMatrix) -> tuple[int, int]:
-    step = max(1, _CHUNK_VALUES // points.n_features)
-    for start in range(0, points.n_rows, step):
-        usable = np.abs(points.values[start : start + step], dtype=np.float64) <= LARGEST_VALUE
+def _find_unusable(matrix: DenseMatrix) -> tuple[int, int]:
+    step = max(1, _CHUNK_VALUES // matrix.n_features)
+    for start in range(0, matrix.n_rows, step):
+        usable = np.abs(matrix.values[start : start + step], dtype=np.float64) <= LARGEST_VALUE
         if not usable.all():
-            row, column = divmod(int(usable.argmin()), points.n_features)
+            row, column = divmod(int(usable.argmin()), matrix.n_features)
             return start + row, column
     raise BadDataError("The data changed while it was being read.")
 
 
-def _scaling_of(points: DenseMatrix, scale: Scale, control: Control) -> Scaling:
-    low, high, mean, variance = column_moments(points, control)
+def _fit_scaling(matrix: DenseMatrix, scale: Scale, control: Control) -> Scaling:
+    low, high, mean, variance = column_moments(matrix, control)
     offset, spread = (mean, np.sqrt(variance)) if scale == "standard" else (low, high - low)
     # Differences in the last bits are rounding, which scaling would blow up into a feature.
     constant = (high - low <= 4 * np.spacing(np.abs(high))) | (spread < SMALLEST_SPREAD)
     return Scaling(np.where(constant, low, offset), np.where(constant, 1.0, spread))
 
 
-def _with_unit_length(points: DenseMatrix, control: Control) -> DenseMatrix:
-    lengths = row_lengths(points, control)
+def _normalize_rows(matrix: DenseMatrix, control: Control) -> DenseMatrix:
+    lengths = row_lengths(matrix, control)
     if lengths.min() < SMALLEST_SPREAD:
         row = np.argmax(lengths < SMALLEST_SPREAD)
         raise BadDataError(f"Row {row} (counting from 0) has zero length, so it has no direction for metric=cosine.")
-    points = replace(points, row_gain=np.reciprocal(lengths, out=lengths))
-    bound = np.full(points.n_features, 1 + 1e-9)
-    return replace(points, low=-bound, high=bound, origin=_origin_of(points))
+    matrix = replace(matrix, row_gain=np.reciprocal(lengths, out=lengths))
+    bound = np.full(matrix.n_features, 1 + 1e-9)
+    return replace(matrix, low=-bound, high=bound, origin=_find_origin(matrix))

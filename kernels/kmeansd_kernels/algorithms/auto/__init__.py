@@ -1,0 +1,115 @@
+"""The default algorithm: search a small summary of the rows for good centres, and then run Lloyd on all the rows.
+
+The summary is a coreset, reduced by PCA if the rows are wide. The search takes the best of several k-means++ starts,
+and improves it by breathing. With hundreds of clusters, a two-level start replaces k-means++.
+"""
+
+import time
+
+from kmeansd_kernels.algorithms.auto.breathing import Effort, LocalMinimum, breathe, descend, pick_best_start
+from kmeansd_kernels.algorithms.auto.pca import project
+from kmeansd_kernels.algorithms.auto.two_level import seed_in_two_levels
+from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, Solution
+from kmeansd_kernels.algorithms.init import init_centers
+from kmeansd_kernels.algorithms.init.coreset import build_coreset, count_coreset_rows
+from kmeansd_kernels.algorithms.init.kmeans_plus_plus import add_missing_centers
+from kmeansd_kernels.algorithms.lloyd import run_lloyd
+from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.backends.small import is_small
+from kmeansd_kernels.tuning import algorithms as tuning
+
+
+def run_auto(context: FitContext, k: int) -> Solution:
+    config = context.config
+    if k in (1, context.matrix.n_rows) or not isinstance(config.init, str):
+        centers = init_centers(context, k)  # There is nothing to search for, or the caller gave the centres.
+    elif k >= tuning.MANY_CLUSTERS and config.init == "k-means++":
+        # Passes are dear and soon gain little, so the start does most of the work.
+        max_passes = tuning.pass_budget(k, context.matrix.pass_work(k))
+        centers = _seed_many_clusters(context, k, max_passes)
+        context = context.with_config(max_iter=config.max_iter or min(max_passes, config.iteration_limit))
+    else:
+        centers = _search_coreset(context, k)
+    return run_lloyd(context, centers, after_search=True)
+
+
+def _search_coreset(context: FitContext, k: int) -> Floats:
+    control, matrix = context.rows.control, context.matrix
+    control.report("searching", 0, 1)
+    began = time.monotonic()
+    coreset = build_coreset(context, tuning.search_rows(matrix.n_rows, matrix.n_features, k), k)
+    # One pass over all the rows must follow. The coreset took a pass with the rough centres, which predicts its time.
+    with control.reserving((time.monotonic() - began) * (1 + k / tuning.ROUGH_CENTERS)):
+        centers = _search(coreset, k, reduction=matrix.n_rows // coreset.matrix.n_rows)
+    return add_missing_centers(context, centers, k)
+
+
+def _search(coreset: FitContext, k: int, reduction: int) -> Floats:
+    """`reduction` is the rows for each one in the coreset: the more, the less a longer search adds to the whole fit."""
+    rows, metric_code, patience = coreset.rows, coreset.rows.metric.code, 3 + reduction
+    if coreset.config.init != "k-means++":
+        start = descend(rows, init_centers(coreset, k), tuning.START_STEPS, 0.0, metric_code)
+        return _improve(coreset, start, patience).centers
+
+    projection = project(coreset, k)
+    reduced, n_starts = projection.context, tuning.search_starts(k, reduction)
+    subsample_rows = tuning.min_search_rows(k)
+    subsamples_pay = coreset.matrix.n_rows > 3 * subsample_rows and is_small(
+        subsample_rows, reduced.matrix.n_features, k
+    )
+    if n_starts > 1 and subsamples_pay:
+        start = _restart_on_subsamples(reduced, k, min(n_starts, tuning.MAX_SUBSAMPLES))
+        patience = min(patience, 1 + k // 5)  # Each restart has breathed already.
+    else:
+        start = pick_best_start(reduced, k, n_starts)
+    best = _improve(reduced, start, patience)
+    centers = projection.inverse_transform(best.centers)
+    if not projection.may_hide_clusters(best) or not rows.has_time():
+        return centers
+
+    from_pca = descend(rows, centers, tuning.COMPARISON_STEPS, best.cost, metric_code)
+    from_all_columns = _improve(coreset, pick_best_start(coreset, k, 1), patience)
+    return _pick_cheapest([from_pca, from_all_columns]).centers
+
+
+def _restart_on_subsamples(context: FitContext, k: int, n_restarts: int) -> LocalMinimum:
+    """Search a small subsample for each restart, at little cost, and compare the results on all the context's rows."""
+    rows, metric_code = context.rows, context.rows.metric.code
+    minima: list[LocalMinimum] = []
+    while not minima or (len(minima) < n_restarts and rows.has_time()):
+        subsample = build_coreset(context, tuning.min_search_rows(k), k, minima[-1].centers if minima else None)
+        found = _improve(subsample, pick_best_start(subsample, k, tuning.SUBSAMPLE_STARTS), tuning.SUBSAMPLE_PATIENCE)
+        centers = add_missing_centers(context, found.centers, k)
+        minima.append(descend(rows, centers, tuning.COMPARISON_STEPS, found.cost, metric_code))
+    best = _pick_cheapest(minima)
+    return descend(rows, best.centers, tuning.START_STEPS, best.cost, metric_code)
+
+
+def _improve(context: FitContext, start: LocalMinimum, patience: int) -> LocalMinimum:
+    """Breathe for as many rounds as these rows can afford, or until `patience` rounds in a row fail."""
+    k = len(start.centers)
+    work = context.matrix.pass_work(k)
+    max_rounds = min(max(int(tuning.BREATHING_WORK / work), 2), tuning.MAX_ROUNDS)
+    patience = min(max(int(tuning.FREE_WORK / work), patience), tuning.MAX_PATIENCE)
+    return breathe(context, start, Effort(max_rounds, n_added=min(k + 1, 6 + k // 12), patience=patience))
+
+
+def _pick_cheapest(minima: list[LocalMinimum]) -> LocalMinimum:
+    least_cost = min(minimum.cost for minimum in minima)
+    return next(minimum for minimum in minima if minimum.cost <= least_cost * (1 + COST_ROUNDING))
+
+
+def _seed_many_clusters(context: FitContext, k: int, max_passes: int) -> Floats:
+    """Seed in two levels. That leaves a few clusters with two centres and a few with none, which breathing mends."""
+    control, n_rows = context.rows.control, context.matrix.n_rows
+    centers = add_missing_centers(context, seed_in_two_levels(context, k), k)
+    size = tuning.BREATHING_ROWS_PER_CENTER * k
+    rounds_on_all_rows = max(max_passes / tuning.PASSES_PER_ROUND, tuning.BREATHING_WORK / context.matrix.pass_work(k))
+    max_rounds = min(int(rounds_on_all_rows * n_rows / count_coreset_rows(n_rows, size)), tuning.MAX_ROUNDS)
+    if max_rounds <= 1 or not context.rows.has_time():
+        return centers
+    with control.reserving(control.seconds_left / 2):
+        coreset = build_coreset(context, size, k, centers)
+        start = descend(coreset.rows, centers, 2, 0.0, context.rows.metric.code)
+        effort = Effort(max_rounds, n_added=k // 12, patience=2, steps_after_adding=3, steps_after_merging=4)
+        return breathe(coreset, start, effort).centers

@@ -1,0 +1,216 @@
+"""Scores of a finished clustering, defined as in scikit-learn.
+
+The silhouette (P. J. Rousseeuw, "Silhouettes", 1987) is in the fit's metric.
+The other two are Euclidean, about the clusters' means.
+
+Whole weights count repeats, so a score equals that of the repeated rows. Other weights only say how much each row
+matters, and their scale changes nothing. Rows of weight 0, and clusters with no rows, are left out.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansd_kernels.algorithms.context import FitContext
+from kmeansd_kernels.algorithms.members import find_missed_members
+from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
+from kmeansd_kernels.backends.host import average_by_label, measure_by_label
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.metric import METRICS, Metric
+from kmeansd_kernels.native.jit import kernel, routine
+from kmeansd_kernels.native.origins import origins_of
+from kmeansd_kernels.native.pairwise import (
+    BLOCK,
+    GROUP,
+    Block,
+    Pairwise,
+    block_count,
+    fill_block,
+    measure_group,
+    new_block,
+    prepare_pairwise,
+    tabulated,
+)
+from kmeansd_kernels.native.parallel import Parts, first_part, next_part, run_parts
+from kmeansd_kernels.native.simd import load, multiply_add, store
+from kmeansd_kernels.result import Metrics
+from kmeansd_kernels.tuning import algorithms as tuning
+
+_LANES = 16
+
+
+def score_clustering(context: FitContext, labels: Labels, k: int) -> Metrics:
+    matrix, control = context.matrix, context.rows.control
+    control.report("scoring", 0, 1)
+    means, weights = average_by_label(context.rows, labels, k)
+    repeats = matrix.weights is None or not np.any(matrix.weights != np.rint(matrix.weights))
+    n_weighted = matrix.n_rows if matrix.weights is None else int(np.count_nonzero(matrix.weights))
+    n_rows, filled = float(weights.sum()) if repeats else n_weighted, weights > 0
+    if not 1 < np.count_nonzero(filled) < n_rows:
+        return Metrics(None, None, None, sampled=False, sample_size=n_weighted)
+
+    distances = measure_by_label(context.rows, labels, means, METRICS["euclidean"])
+    weighted = distances if matrix.weights is None else distances * matrix.weights
+    spreads = np.bincount(labels, weighted, k)[filled] / weights[filled]
+    within = float(np.einsum("i,i", weighted, distances))  # BLAS would sum differently on more threads.
+    sampled = n_weighted > (limit := tuning.exact_silhouette_rows(matrix.n_features, control.seconds_left))
+    silhouette, size = (
+        _score_sample(context, labels, weights, limit // 2) if sampled else _score_all_rows(context, labels, repeats)
+    )
+    return Metrics(
+        silhouette,
+        _score_davies_bouldin(means[filled], spreads, control),
+        _score_variance_ratio(means[filled], weights[filled], within, n_rows, matrix.origin_spacing),
+        sampled,
+        size,
+    )
+
+
+def calinski_harabasz(between: float, within: float, k: int, n_rows: float) -> float | None:
+    """Return the score of Caliński and Harabasz (1974), from the sums of squares between and within k clusters."""
+    score = between / within * (n_rows - k) / (k - 1) if within and 1 < k < n_rows else math.inf
+    return score if math.isfinite(score) else None
+
+
+def _score_variance_ratio(
+    means: Floats, weights: Floats, within: float, n_rows: float, origin_spacing: float
+) -> float | None:
+    shifted = means - means[0]
+    between = float((weights[:, None] * (shifted - np.average(shifted, 0, weights)) ** 2).sum())
+    # Where each cluster is one point repeated, all that is left within them is the rounding of their means.
+    summed = means - origins_of(means, origin_spacing)
+    rounding = 16 * min(n_rows, 1e6) * float((weights[:, None] * np.spacing(summed) ** 2).sum())
+    return calinski_harabasz(between, within if within > rounding else 0, len(means), n_rows)
+
+
+def _score_all_rows(context: FitContext, labels: Labels, repeats: bool) -> tuple[float | None, int]:
+    rows = context.list_weighted_rows()
+    own_weights = np.ones(len(rows)) if repeats else None
+    return _score_subset(context, labels, rows, context.matrix.weights_of(rows), own_weights)
+
+
+def _score_sample(context: FitContext, labels: Labels, cluster_weights: Floats, size: int) -> tuple[float | None, int]:
+    """Every cluster is in the sample, at its true weight."""
+    matrix = context.matrix
+    drawn = (
+        context.rng.choice(matrix.n_rows, size, replace=False) if matrix.weights is None else context.draw_rows(size)
+    )
+    drawn = np.append(drawn, find_missed_members(labels, drawn, cluster_weights, matrix.weights))
+    rows, draws = np.unique(drawn, return_counts=True)
+    per_draw = cluster_weights[labels[rows]] / np.bincount(labels[drawn])[labels[rows]]
+    return _score_subset(context, labels, rows, draws * per_draw, per_draw)
+
+
+def _score_subset(
+    context: FitContext, labels: Labels, rows: Indices, weights: Floats | None, own_weights: Floats | None
+) -> tuple[float | None, int]:
+    taken, labelings = context.rows.take(rows), labels[None, rows]
+    scores = compute_silhouettes(taken, labelings, context.rows.metric, context.rows.control, weights, own_weights)
+    return scores[0], len(rows)
+
+
+def _score_davies_bouldin(means: Floats, spreads: Floats, control: Control) -> float:
+    """Return the score of Davies and Bouldin, "A cluster separation measure", 1979."""
+    k, n_features = means.shape
+    pairwise, worst = prepare_pairwise(means, "euclidean"), np.zeros(k)
+    run_parts(_find_worst_overlaps, k, block_count(k), k**2 * (n_features / 6 + 5), control, pairwise, spreads, worst)
+    return float(worst.mean())
+
+
+@kernel
+def _find_worst_overlaps(parts: Parts, pairwise: Pairwise, spreads: Floats, worst: Floats) -> None:
+    block, clusters = new_block(pairwise), np.arange(len(worst))
+    part = first_part(parts)
+    while part >= 0:
+        fill_block(pairwise, block, clusters[part * BLOCK :])
+        for first in range(0, len(worst), GROUP):
+            measure_group(pairwise, block, first)
+            for other in range(first, min(first + GROUP, len(worst))):
+                for lane, cluster in enumerate(block.rows):
+                    distance = block.distances[other - first, lane]
+                    if distance > 0:
+                        worst[cluster] = max(worst[cluster], (spreads[cluster] + spreads[other]) / distance)
+        part = next_part(parts)
+
+
+class _Labelings(NamedTuple):
+    """The clusters of all labelings are numbered in one sequence."""
+
+    clusters: Indices  # (labelings, rows)
+    starts: Indices  # (labelings + 1,): each labeling's first cluster
+    cluster_weights: Floats
+    weights: Floats  # (rows,)
+    own_weights: Floats  # (rows,)
+
+
+def compute_silhouettes(
+    points: Floats,
+    labelings: Numbers,
+    metric: Metric,
+    control: Control,
+    weights: Floats | None = None,
+    own_weights: Floats | None = None,
+) -> list[float | None]:
+    """Return the mean silhouette under each row of `labelings`; every distance is computed once for them all.
+
+    `own_weights` is the part of each row's weight that is the row itself, by default all; the rest are repeats.
+    A score is None where there is one cluster, or no cluster of two.
+    """
+    n_rows, n_features = points.shape
+    weights = np.ones(n_rows) if weights is None else np.array(weights, np.float64)
+    own_weights = weights if own_weights is None else np.array(own_weights, np.float64)
+    starts = np.append(0, np.cumsum(labelings.max(axis=1) + 1, dtype=np.int64))
+    clusters = np.ascontiguousarray(labelings + starts[:-1, None], np.int64)
+    cluster_weights = np.bincount(clusters.ravel(), np.tile(weights, len(clusters))).astype(np.float64)
+    pairwise, scores = tabulated(prepare_pairwise(points, metric.name), 1, control), np.zeros(clusters.shape)
+    labeled = _Labelings(clusters, starts, cluster_weights, weights, own_weights)
+    cycles = n_rows**2 * (n_features + 8 + len(clusters)) / 6
+    run_parts(_score_rows, n_rows, block_count(n_rows), cycles, control, pairwise, labeled, scores)
+
+    several = np.add.reduceat(cluster_weights > 0, starts[:-1]) > 1
+    shared = ((cluster_weights[clusters] > own_weights) & (weights > 0)).any(axis=1)
+    means = (scores * weights).sum(axis=1) / weights.sum()
+    return [float(mean) if defined else None for mean, defined in zip(means, several & shared, strict=True)]
+
+
+@kernel
+def _score_rows(parts: Parts, pairwise: Pairwise, labeled: _Labelings, scores: Floats) -> None:
+    block, rows, sums = new_block(pairwise), np.arange(parts.rows), np.empty((labeled.starts[-1], BLOCK))
+    part = first_part(parts)
+    while part >= 0:
+        fill_block(pairwise, block, rows[part * BLOCK :])
+        _sum_by_cluster(pairwise, block, labeled, sums)
+        _score_block(part * BLOCK, labeled, sums, scores)
+        part = next_part(parts)
+
+
+@routine
+def _sum_by_cluster(pairwise: Pairwise, block: Block, labeled: _Labelings, sums: Floats) -> None:
+    """sums[c, i] is the weighted sum of the distances from row i of the block to the rows of cluster c."""
+    for cluster in range(len(sums)):
+        for lane in range(BLOCK):
+            sums[cluster, lane] = 0
+    for first in range(0, len(pairwise.points), GROUP):
+        measure_group(pairwise, block, first)
+        for member in range(min(GROUP, len(pairwise.points) - first)):
+            weight = labeled.weights[first + member]
+            for labeling in range(len(labeled.clusters)):
+                at = labeled.clusters[labeling, first + member] * BLOCK
+                for lane in range(0, BLOCK, _LANES):
+                    added = load(block.distances, member * BLOCK + lane, _LANES)
+                    store(sums, at + lane, multiply_add(added, weight, load(sums, at + lane, _LANES)))
+
+
+@routine
+def _score_block(start: int, labeled: _Labelings, sums: Floats, scores: Floats) -> None:
+    for labeling in range(len(scores)):
+        for row in range(start, min(start + BLOCK, scores.shape[1])):
+            own_cluster, lane, outside = labeled.clusters[labeling, row], row - start, math.inf
+            for cluster in range(labeled.starts[labeling], labeled.starts[labeling + 1]):
+                if cluster != own_cluster and labeled.cluster_weights[cluster] > 0:
+                    outside = min(outside, sums[cluster, lane] / labeled.cluster_weights[cluster])
+            others_weight = labeled.cluster_weights[own_cluster] - labeled.own_weights[row]
+            if others_weight > 0 and outside < math.inf:
+                inside = sums[own_cluster, lane] / others_weight
+                scores[labeling, row] = (outside - inside) / max(inside, outside) if inside != outside else 0.0

@@ -1,0 +1,79 @@
+"""What algorithms do on the host, wherever the rows live.
+
+This is their only way to the kernels that read a dense matrix, so another kind of storage needs no change above here.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Floats, Indices, Labels
+from kmeansd_kernels.backends.cpu import CpuBackend
+from kmeansd_kernels.backends.interface import Rows, Totals
+from kmeansd_kernels.backends.small import SmallRows, is_small
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.dense import DenseMatrix
+from kmeansd_kernels.metric import METRICS, Metric
+from kmeansd_kernels.native import columns, distances, pca, reader, sums
+from kmeansd_kernels.native.origins import choose_origin_spacing
+
+
+def load_subset(rows: Rows, indices: Indices, weights: Floats | None, k: int) -> Rows:
+    """Load some rows to be assigned to k centres. A small subset is quicker on the host than on any device."""
+    if is_small(len(indices), rows.matrix.n_features, k):
+        return SmallRows(rows.matrix.subset(indices, weights), rows.metric, rows.control)
+    return rows.subset(indices, weights)
+
+
+def load_coordinates(rows: Rows, coordinates: Floats, k: int) -> Rows:
+    """Load other coordinates of the same rows, to be assigned to k centres."""
+    matrix = _wrap(coordinates, rows.matrix.weights, np.median(coordinates[:: len(coordinates) // 32], axis=0))
+    if not rows.metric.spherical:
+        matrix = replace(matrix, origin_spacing=choose_origin_spacing(matrix))
+    load = SmallRows if is_small(matrix.n_rows, matrix.n_features, k) else CpuBackend().load
+    return load(matrix, rows.metric, rows.control)
+
+
+def load_points(points: Floats, weights: Floats | None, control: Control) -> Rows:
+    """Load a few thousand points that lie about zero, under the Euclidean metric."""
+    return SmallRows(_wrap(points, weights, np.zeros(points.shape[1])), METRICS["euclidean"], control)
+
+
+def _wrap(points: Floats, weights: Floats | None, origin: Floats) -> DenseMatrix:
+    values, zeros = np.ascontiguousarray(points), np.zeros(points.shape[1])
+    return DenseMatrix(values, weights, zeros, zeros + 1, None, points.min(axis=0), points.max(axis=0), origin)
+
+
+def open_reader(rows: Rows) -> reader.Reader:
+    """Return the rows in the form that a compiled loop reads."""
+    return reader.make_reader(rows.matrix)
+
+
+def summarize_columns(rows: Rows) -> columns.Moments:
+    return columns.column_moments(rows.matrix, rows.control)
+
+
+def find_principal_components(rows: Rows, origin: Floats, guess: Floats, with_residuals: bool) -> pca.Subspace:
+    return pca.find_principal_components(rows.matrix, origin, guess, rows.control, with_residuals)
+
+
+def project_points(points: Floats, guess: Floats, control: Control) -> Floats:
+    """Return centred points along their principal components, of which `guess` has one in each row."""
+    origin = np.zeros(points.shape[1])
+    return pca.find_principal_components(_wrap(points, None, origin), origin, guess, control, False).coordinates
+
+
+def average_by_label(rows: Rows, labels: Labels, k: int) -> tuple[Floats, Floats]:
+    """Return each cluster's mean, which is 0 if it has no rows, and its weight."""
+    return sums.means_by_label(rows.matrix, labels, k, rows.control)
+
+
+def sum_by_label(rows: Rows, labels: Labels, centers: Floats, weights: Floats) -> Totals:
+    """Return the totals that these labels give, under these weights in place of the rows' own."""
+    matrix = rows.matrix.subset(slice(None), weights)
+    return Totals(*sums.sums_by_label(matrix, labels, centers, rows.control), 0, 0, matrix.origin_spacing)
+
+
+def measure_by_label(rows: Rows, labels: Labels, centers: Floats, metric: Metric) -> Floats:
+    """Return the distance from each row to the centre that its label names."""
+    return distances.distances_by_label(rows.matrix, labels, centers, metric.name, rows.control)

@@ -1,0 +1,111 @@
+"""The thresholds of the algorithms. Work is in the units of `Matrix.pass_work`.
+
+They are judgements, not measurements: no sweep of a single one is on record. Each group gives its reasoning, and names
+the benchmark that shows the effect of a change.
+"""
+
+import math
+
+# Lloyd's loop (`python -m benchmarks.lloyd`)
+SECONDS_BETWEEN_CHECKS = 0.05  # A back end iterates alone for this long, so progress and cancellation feel prompt.
+PASS_TIME_MARGIN = 1.25  # The next pass may take this many times as long as the last.
+RESEED_CANDIDATES_PER_CENTER = 8  # These are enough to pick new centres that lie apart, without a pass for each.
+MAX_LATE_TIE_WORK = 2e7  # tied rows × centres × columns: about 10 ms, which may be spent past the time limit
+# Writing a history as JSON takes about half of this, as measured on one slow core.
+HISTORY_SECONDS_PER_STEP, HISTORY_SECONDS_PER_VALUE = 1e-5, 1e-7
+
+# Coresets and starts (`python -m benchmarks.quality`)
+ROUGH_CENTERS, ROWS_PER_ROUGH_CENTER = 32, 32  # A few centres show which rows are far out, for one cheap pass.
+OUTLIER_SQ_DIST = 100  # times the mean squared distance, so ten times as far out as a typical row
+OUTLIER_SHARE = 0.25  # Outliers that take more of the draws than this hide the small clusters.
+MAX_LAYERS, MAX_CENTERS_PER_LAYER = 4, 32  # Each layer of outliers costs a pass.
+SURE_DRAWS = 20  # A cluster that expects this many draws is missed with a chance of exp(-20).
+SEEDING_ROWS_PER_CENTER, MIN_SEEDING_ROWS = 24, 4096  # k-means++ needs only a row from each cluster, not its mean.
+MAX_EXACT_PAIR_WORK = 1 << 25  # rows² × columns, up to which `farthest` can afford to compare all pairs
+
+# `auto` (`python -m benchmarks.quality`). Gains are shares of one cluster's mean cost, since one misplaced centre
+# matters less to the whole as k grows.
+MIN_STEP_GAIN, MIN_ROUND_GAIN = 5e-4, 3e-3  # to go on with Lloyd steps, and to count a round of breathing a success
+START_STEPS, COMPARISON_STEPS = 12, 3  # Lloyd steps that rank starts, and that rank minima found on other rows
+MAX_STARTS, MAX_PATIENCE = 10, 12  # The quality aimed at is that of ten restarts.
+MAX_SUBSAMPLES, SUBSAMPLE_STARTS, SUBSAMPLE_PATIENCE = 4, 2, 3  # Four short searches stand for those ten starts.
+MAX_ROUNDS, BREATHING_WORK = 50, 4e9  # On huge inputs, the effort stops growing.
+FREE_WORK = 1e6  # Rounds within this work cost too little to notice.
+MAX_CORESET_ROWS = 32_768  # unless k needs more
+GREEDY_MAX_FEATURES, GREEDY_MAX_CENTERS = 8, 200  # Up to these, a row is itself a good new centre, and cheap to pick.
+SPLIT_REACH = 0.35  # Otherwise a new centre goes this far from an old one toward a row.
+MIN_COMPONENTS, MAX_COMPONENTS = 24, 128  # A search after PCA runs on the host, so it must be light.
+MIN_PCA_REDUCTION = 3  # PCA must divide the columns by this to repay its passes.
+PCA_PRODUCTS_PER_SECOND = 3e9  # rows × columns × components, on one slow core
+
+
+def min_search_rows(k: int) -> int:
+    """With fewer rows, a search would fit the chance of the sample."""
+    return max(1500, 60 * k)
+
+
+def search_rows(n_rows: int, n_features: int, k: int) -> int:
+    """A centre with more coordinates needs more rows to pin it down."""
+    rows_per_cluster = min(max(25 * n_features, 60), 400)
+    return max(min(max(n_rows // 8, k * rows_per_cluster), MAX_CORESET_ROWS), min_search_rows(k))
+
+
+def search_starts(k: int, reduction: int) -> int:
+    """With few centres, minima differ throughout, and only a fresh start leads from one to another."""
+    return min(max(40 * min(reduction, 3) // k, 1), MAX_STARTS)
+
+
+# `auto` with many clusters (`python -m benchmarks.many_clusters`)
+MANY_CLUSTERS = 200  # From here up, the k passes of k-means++ cost more than they gain.
+CENTERS_PER_COARSE_CLUSTER = 64  # It is the root of k = 4,096, where both levels then cost the same.
+COARSE_ROWS_PER_CENTER, MAX_FINE_ROWS_PER_CENTER, BREATHING_ROWS_PER_CENTER = 16, 256, 50
+COARSE_STEPS, FINE_STEPS = 5, 3  # Both levels are only a start.
+PASSES_PER_ROUND = 24  # Breathing gets one round on all the rows' worth of work for this many passes.
+
+
+def pass_budget(k: int, pass_work: int) -> int:
+    """With 250 centres Lloyd still gains for some 40 passes; with 1,000, the first brings most of what is left.
+
+    With thousands, the coarse clusters have many borders, which take a few passes to mend. Cheap passes are all made.
+    """
+    return int(max(round((1200 / k) ** 2.5), min(k // 600, 3), 1e10 / pass_work))
+
+
+# `sampled` (`python -m benchmarks.paper`, which measures the rate: 0.1 is best there, as in the paper)
+DEFAULT_SAMPLE_RATE, MIN_SAMPLED_ROWS_PER_CLUSTER = 0.1, 50  # With fewer rows, a mean is mostly noise.
+
+
+def medoid_search_rows(k: int, n_features: int) -> int:
+    """FasterPAM compares all pairs, so the sample shrinks beyond 72 columns."""
+    return max(min(10_000, math.isqrt(int(8e9 / (n_features + 8)))), 8 * k)
+
+
+def exact_silhouette_rows(n_features: int, seconds: float = math.inf) -> int:
+    """The silhouette compares all pairs too: one slow core does about 5e9 of pairs × (columns + 8) in a second."""
+    in_time = math.sqrt(max(seconds, 0) * 5e9 / (n_features + 8))
+    return int(max(2_000, min(20_000, 8_000_000 // n_features, in_time)))
+
+
+# Choosing k (no benchmark: `tests/kernels/test_auto.py` and `test_no_structure.py` hold the cases)
+USUAL_K_MAX, EXTENDED_K_MAX = 20, 160  # People seldom want more segments, so more are sought only on evidence.
+MIN_ROWS_PER_CLUSTER = 15  # to search beyond the usual range
+KNEE = 2.0  # The inertia falls this many times as steeply before a knee as after it.
+POSSIBLE_KNEE = 1.4  # Wide steps in k blunt a knee, so one this sharp gets a closer look.
+NOISE_KNEE = 5.0  # Noise can have knees this sharp, at a small k, when a few columns are far wider than the rest.
+KNEE_SILHOUETTE_SHARE = 0.6  # A knee counts only if its silhouette is this share of the best.
+# These are silhouettes. Noise reaches 2/3 at most, on a line.
+NO_SEPARATION, WEAK_SEPARATION, CLEAR_SEPARATION, BEYOND_NOISE = 0.08, 0.35, 0.5, 0.75
+TIED_SILHOUETTE = 0.03  # As a share, this is about the standard error on a few hundred rows.
+MAX_CLUSTER_SHARE = 0.9  # A few outliers against the rest has a fine silhouette, but is no segmentation.
+# In standard deviations, noise itself seldom reaches this gap. That of real clusters shrinks with the root of the
+# number of rows, so less is asked of under 150.
+SIGNIFICANT_GAP, AMPLE_ROWS = 4.0, 150
+GAP_MARGINS = {5: 3.0, 10: 1.7, 20: 1.0}  # After so many draws, a gap is plain if it is this factor from significant.
+NOISE_LOG_ODDS = 9.0  # A test of shape rejects true noise about once in exp(9) = 8,000 times.
+TOLERATED_KS_DISTANCE = 0.02  # Rounding alone moves a distribution function this much, however many the rows.
+MIN_ROWS_TO_TEST_SHAPE, MIN_ROWS_PER_BOX_EDGE = 100, 25  # With fewer, the tests and the search for edges fit chance.
+
+
+def curve_rows(k_max: int, n_features: int) -> int:
+    """Every k costs several passes, so hundreds of clusters make do with fewer rows each."""
+    return max(1500, min(k_max * min(max(5 * n_features, 60), 100), max(16_000, k_max * 20)))
