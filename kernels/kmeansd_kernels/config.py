@@ -23,23 +23,23 @@ class Scaling:
 
 @dataclass(frozen=True, slots=True)
 class Config:
-    k: int | None = None  # None searches for it, unless `init` is a matrix
+    k: int | None = None  # None searches for it, unless `init` is a matrix.
     k_min: int | None = None
     k_max: int | None = None
     algorithm: Algorithm = "auto"
     metric: MetricName = "euclidean"
     scale: Scale | Scaling = "none"
-    init: Start | Floats = "k-means++"  # a matrix is in the data's units
+    init: Start | Floats = "k-means++"  # A matrix is in the data's units.
     init_weights: Floats | None = None  # the weight already behind each given centre, for `online`
     init_range: tuple[float, float] | None = None  # in the data's units
     seed: int = 0
     n_init: int = 1
-    max_iter: int | None = None  # None is 50 for `sampled`, otherwise 300
+    max_iter: int | None = None  # None is 50 for `sampled`, and otherwise 300.
     tol: float = 1e-5
     sample_rate: float | None = None
     empty: EmptyPolicy = "reseed"
     device: Device = "auto"
-    weights_are_counts: bool = False  # each row stands for that many, so `sizes` and the order go by weight
+    weights_are_counts: bool = False  # Each row stands for that many, so `sizes` and the order go by weight.
     distances: bool = False
     metrics: bool = False
     history: bool = False
@@ -55,5 +55,5 @@ class Config:
 
     @property
     def likely_k(self) -> int:
-        """For sizing the work before k is chosen."""
+        """This k sizes the work before k is chosen."""
         return self.given_k or self.k_max or max(self.k_min or 0, 20)

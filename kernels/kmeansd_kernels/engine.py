@@ -20,6 +20,7 @@ from kmeansd_kernels.memory import count_centers_at_once, memory_needed, memory_
 from kmeansd_kernels.metric import METRICS, MetricName
 from kmeansd_kernels.native.jit import on_first_compile
 from kmeansd_kernels.native.origins import choose_origin_spacing
+from kmeansd_kernels.native.parallel import set_threads
 from kmeansd_kernels.result import Fit
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "memory_to_predict",
     "path_memory",
     "predict",
+    "set_threads",
     "warm_up",
     "waypoint_count",
 ]
@@ -50,9 +52,8 @@ def cluster(values: Numbers, config: Config, weights: Numbers | None = None, con
 
     cheap_start = not isinstance(config.init, str) or config.init not in ("k-means++", "farthest")
     skips_seeding = config.algorithm == "batch" and cheap_start
-    workload = dispatch.Workload(
-        matrix.n_rows, matrix.n_features, config.likely_k, True, skips_seeding, matrix.values.itemsize
-    )
+    n_rows, n_features = values.shape
+    workload = dispatch.Workload(n_rows, n_features, config.likely_k, True, skips_seeding, matrix.values.itemsize)
     return dispatch.run(config.device, workload, fit)
 
 
@@ -74,9 +75,8 @@ def predict(
         with closing(backend.load(matrix, METRICS[metric], control)) as rows:
             return _label_by_parts(rows, centers), measure_distances(rows)
 
-    workload = dispatch.Workload(
-        matrix.n_rows, matrix.n_features, len(centers), fitting=False, itemsize=matrix.values.itemsize
-    )
+    n_rows, n_features = values.shape
+    workload = dispatch.Workload(n_rows, n_features, len(centers), fitting=False, itemsize=matrix.values.itemsize)
     return dispatch.run(device, workload, label)
 
 

@@ -20,7 +20,7 @@ class Snapshot:
 
 @dataclass(frozen=True, slots=True)
 class Metrics:
-    """Each is None where it is undefined."""
+    """Each score is None where it is undefined."""
 
     silhouette: float | None
     davies_bouldin: float | None
@@ -55,7 +55,7 @@ class Fit:
     k_scores: list[KScore] | None = None
     distances: Floats | None = None
     metrics: Metrics | None = None
-    path: list[Snapshot] = field(default_factory=list)  # with `Config.history`, the start and every iteration
+    path: list[Snapshot] = field(default_factory=list)  # With `Config.history`, it has the start and every iteration.
 
     @property
     def history(self) -> list[Snapshot]:

@@ -7,9 +7,9 @@ from kmeansd_kernels import engine
 from kmeansd_kernels.config import Config
 
 STARTS = ["k-means++", "rows", "uniform", "partition", "farthest"]
-# Rows and columns that reach the small back end, the narrow filter and the middle one, at k of about 5.
+# Rows and columns that reach the small back end, Hamerly in float32 and Hamerly in int16, at k of about 5.
 SHAPES = [(400, 3), (60_000, 3), (500, 800)]
-WIDE_SHAPE = (6000, 300, 40)  # rows, columns and k: only many centres reach the wide filter
+WIDE_SHAPE = (6000, 300, 40)  # rows, columns and k: only many centres reach Yinyang
 
 
 def fit(values, weights=None, control=None, **config):
@@ -20,7 +20,7 @@ def fit(values, weights=None, control=None, **config):
 
 
 def blobs(rows, columns, k, spread=6.0, seed=0):
-    """The values, and the centres that they were drawn around with unit deviation."""
+    """Return the values, and the centres that they were drawn around with unit deviation."""
     rng = np.random.default_rng(seed)
     centers = rng.normal(0, spread, (k, columns))
     return centers[rng.integers(k, size=rows)] + rng.normal(size=(rows, columns)), centers

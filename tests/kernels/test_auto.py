@@ -31,7 +31,7 @@ def test_a_small_far_cluster_survives_sampling(algorithm, k):
 
 
 @pytest.mark.parametrize(("algorithm", "k"), [("auto", 6), ("batch", 6), ("auto", 300)])
-def test_a_wild_row_does_not_hide_a_small_far_cluster(algorithm, k):
+def test_an_outlier_does_not_hide_a_small_far_cluster(algorithm, k):
     values, _ = blobs(300_000, 4, 4)
     values[777:782] += 3000
     values[5] = 1e12
@@ -39,7 +39,7 @@ def test_a_wild_row_does_not_hide_a_small_far_cluster(algorithm, k):
     assert np.isin(labels, labels[777:782]).sum() == 5
 
 
-def test_a_wild_row_does_not_draw_many_centres_to_its_neighbours():
+def test_an_outlier_does_not_draw_many_centres_to_its_neighbours():
     values = blobs(60_000, 32, 1000, spread=4)[0].astype(np.float32)
     clean = fit(values, k=1000).inertia
     values[77] = 1e6
@@ -72,8 +72,8 @@ def test_many_clusters_are_all_filled(metric):
     assert result.cluster_weights.min() > 0
     if metric == "euclidean":
         assert_consistent(values, result, weights)
-        rival = KMeans(600, init="random", max_iter=10, random_state=0).fit(values, sample_weight=weights)
-        assert result.inertia < rival.inertia_
+        theirs = KMeans(600, init="random", max_iter=10, random_state=0).fit(values, sample_weight=weights)
+        assert result.inertia < theirs.inertia_
 
 
 def test_many_clusters_with_no_time():
@@ -136,7 +136,7 @@ def test_k_scores_estimate_the_inertia_of_the_result(columns, metric, apart):
 
 
 @pytest.mark.parametrize("scale", [1e-80, 1, 1e80])
-def test_wide_rows_keep_their_clusters_beside_a_wild_row_and_a_far_group(scale):
+def test_wide_rows_keep_their_clusters_beside_an_outlier_and_a_far_group(scale):
     values, centers = blobs(4000, 300, 8, spread=0.5)
     values[5], values[100:105] = 1e12, values[100:105] + 40
     result = fit(values * scale, k=10)
@@ -186,7 +186,7 @@ def test_k_for_few_rows(values, k):
     assert len(fit(values).sizes) == k
 
 
-@pytest.mark.parametrize("weighty", [3, 5, 7])
-def test_k_for_few_rows_of_any_weight_among_many(weighty):
+@pytest.mark.parametrize("n_weighted", [3, 5, 7])
+def test_k_for_few_rows_of_any_weight_among_many(n_weighted):
     values = np.random.default_rng(0).normal(size=(400, 3))
-    assert len(fit(values, np.arange(400) < weighty).sizes) <= weighty
+    assert len(fit(values, np.arange(400) < n_weighted).sizes) <= n_weighted

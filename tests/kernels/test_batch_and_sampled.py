@@ -10,7 +10,7 @@ from kmeansd_kernels import engine
 from kmeansd_kernels.backends.cpu import labeller
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.errors import FitCancelledError
-from kmeansd_kernels.native.parallel import thread_count
+from kmeansd_kernels.resources import Resources
 from tests.kernels.matrices import SHAPES, STARTS, WIDE_SHAPE, assert_consistent, blobs, fit
 
 SHAPES_WITH_K = [*((*shape, 6) for shape in SHAPES), WIDE_SHAPE]
@@ -59,16 +59,13 @@ def test_the_shapes_reach_every_filter(monkeypatch):
 def test_threads_memory_order_and_dtype_change_nothing(algorithm, rows, columns, k):
     values = (blobs(rows, columns, 4, spread=1)[0] * 9 + 100).round().astype(np.uint8)
     values.flags.writeable = False
-    expected, threads = fit(values, k=k, algorithm=algorithm, scale="standard"), thread_count()
-    try:
-        for count, same in [(1, np.asfortranarray(values)), (3, values.astype(">f4")), (7, values.astype(np.int64))]:
-            engine.set_threads(count)
-            result = fit(same, k=k, algorithm=algorithm, scale="standard")
-            np.testing.assert_array_equal(result.labels, expected.labels)
-            np.testing.assert_array_equal(result.centroids, expected.centroids)
-            assert result.inertia == expected.inertia
-    finally:
-        engine.set_threads(threads)
+    expected = fit(values, k=k, algorithm=algorithm, scale="standard")
+    for threads, same in [(1, np.asfortranarray(values)), (3, values.astype(">f4")), (7, values.astype(np.int64))]:
+        control = Control(resources=Resources(threads=threads))
+        result = fit(same, control=control, k=k, algorithm=algorithm, scale="standard")
+        np.testing.assert_array_equal(result.labels, expected.labels)
+        np.testing.assert_array_equal(result.centroids, expected.centroids)
+        assert result.inertia == expected.inertia
 
 
 @each_shape
@@ -79,12 +76,12 @@ def test_an_early_stop_still_labels_every_row(seconds, algorithm, rows, columns)
     result = fit(values, control=Control(seconds), k=7, algorithm=algorithm, max_iter=2, tol=0)
     assert_consistent(values, result)
     assert len(result.sizes) == 7
-    # On few rows, auto has all but settled before its first iteration.
+    # On few rows, auto has all but converged before its first iteration.
     assert result.stopped == ("time_limit" if seconds else "max_iter") or (algorithm == "auto" and rows < 1000)
 
 
 @each_shape
-def test_tol_stops_at_the_first_small_movement(rows, columns):
+def test_tol_stops_at_the_first_small_shift(rows, columns):
     values, _ = blobs(rows, columns, 1)
     result = fit(values, init=values[:6], algorithm="batch", tol=1e-3, history=True)
     path, shares = [result.start.centroids] + [step.centroids for step in result.history], []
@@ -119,6 +116,16 @@ def test_cosine_centres_are_unit_mean_directions(algorithm, rows, columns):
     assert result.error == pytest.approx(result.distances.mean())
 
 
+@each_shape
+@pytest.mark.parametrize("limits", [{"tol": 0}, {"tol": 1e-4}, {"tol": 0, "max_iter": 7}], ids=str)
+def test_a_history_changes_neither_the_iterations_nor_why_they_stop(limits, rows, columns):
+    """With a history, Python takes every step. Without one, the back end may take many by itself."""
+    values, _ = blobs(rows, columns, 2)
+    plain, recorded = (fit(values, init=values[:6], algorithm="batch", history=on, **limits) for on in (False, True))
+    assert (plain.iterations, plain.stopped) == (recorded.iterations, recorded.stopped)
+    np.testing.assert_array_equal(plain.centroids, recorded.centroids)
+
+
 def test_restarts_keep_the_best():
     values, _ = blobs(600, 2, 12, spread=10)
     inertias = [fit(values, k=12, algorithm="batch", init="rows", n_init=count).inertia for count in (1, 3, 30)]
@@ -145,22 +152,22 @@ def test_sampled_does_not_starve_small_data():
 
 def test_the_farthest_start_heeds_the_time_limit():
     values = blobs(2000, 2, 1)[0]
-    unhurried, hurried = (
+    unlimited, out_of_time = (
         fit(values, control=Control(seconds), k=30, algorithm="batch", init="farthest", max_iter=1, history=True)
         for seconds in (None, 1e-9)
     )
-    assert (len(hurried.sizes), hurried.stopped) == (30, "time_limit")
-    assert hurried.start.error != pytest.approx(unhurried.start.error)
+    assert (len(out_of_time.sizes), out_of_time.stopped) == (30, "time_limit")
+    assert out_of_time.start.error != pytest.approx(unlimited.start.error)
 
 
 def test_with_no_time_empty_clusters_are_filled_all_at_once():
     values = np.repeat(blobs(1500, 3, 1)[0], 2, axis=0)
     start = np.arange(900).reshape(300, 3) + 1000
-    unhurried, hurried = (fit(values, control=Control(seconds), init=start, max_iter=1) for seconds in (None, 1e-9))
-    assert_consistent(values, hurried)
-    assert (len(hurried.sizes), hurried.stopped) == (300, "time_limit")
-    assert hurried.sizes.min() > 0
-    assert hurried.inertia > unhurried.inertia
+    unlimited, out_of_time = (fit(values, control=Control(seconds), init=start, max_iter=1) for seconds in (None, 1e-9))
+    assert_consistent(values, out_of_time)
+    assert (len(out_of_time.sizes), out_of_time.stopped) == (300, "time_limit")
+    assert out_of_time.sizes.min() > 0
+    assert out_of_time.inertia > unlimited.inertia
 
 
 @each_shape

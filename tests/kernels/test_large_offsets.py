@@ -19,14 +19,14 @@ METHODS = [
 ]
 
 
-def three_groups(rows, width=1, seed=0):
-    return np.random.default_rng(seed).normal(size=(rows, width)) + 10 * (np.arange(rows) % 3)[:, None]
+def three_groups(rows, n_features=1, seed=0):
+    return np.random.default_rng(seed).normal(size=(rows, n_features)) + 10 * (np.arange(rows) % 3)[:, None]
 
 
 @pytest.mark.parametrize("method", METHODS, ids=str)
-@pytest.mark.parametrize(("rows", "width"), [(3000, 1), (90_000, 1), (3000, 200)])
-def test_a_huge_constant_column_changes_nothing(method, rows, width):
-    values, config = three_groups(rows, width), Config(k=3, metrics=rows < 10_000, **method)
+@pytest.mark.parametrize(("rows", "n_features"), [(3000, 1), (90_000, 1), (3000, 200)])
+def test_a_huge_constant_column_changes_nothing(method, rows, n_features):
+    values, config = three_groups(rows, n_features), Config(k=3, metrics=rows < 10_000, **method)
     plain = engine.cluster(np.column_stack([values, np.zeros(rows)]), config)
     beside = engine.cluster(np.column_stack([values, np.full(rows, TIMESTAMP)]), config)
     assert beside.inertia == pytest.approx(plain.inertia, rel=1e-6)
@@ -42,7 +42,7 @@ def test_k_is_found_beside_a_huge_constant_column(offset):
 
 
 @pytest.mark.parametrize("rows", [3000, 90_000])
-def test_noise_plus_an_offset_settles_as_when_centred(rows):
+def test_noise_plus_an_offset_converges_as_when_centred(rows):
     shifted = np.random.default_rng(1).normal(size=(rows, 2)) + 1e12
     far, near = (engine.cluster(x, Config(algorithm="batch", init=x[:8], tol=0)) for x in (shifted, shifted - 1e12))
     assert far.stopped == "labels_unchanged"

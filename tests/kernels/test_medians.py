@@ -26,11 +26,11 @@ def test_a_weight_equals_a_repeat(rows, start, unit):
 
 
 @pytest.mark.parametrize(
-    ("count", "width", "k", "dtype"),
+    ("n_rows", "n_features", "k", "dtype"),
     [(50, 1, 3, "f8"), (400, 70, 6, "f4"), (3000, 11, 40, "i1"), (30_000, 5, 8, "f2"), (600_000, 13, 1, "f4")],
 )
-def test_iterations_match_numpy(count, width, k, dtype):
-    values = (np.random.default_rng(0).normal(size=(count, width)) * 9).astype(dtype)
+def test_iterations_match_numpy(n_rows, n_features, k, dtype):
+    values = (np.random.default_rng(0).normal(size=(n_rows, n_features)) * 9).astype(dtype)
     exact = values.astype(float)
     fit, centers = medians(values, init=exact[:k], max_iter=12, tol=0, history=True), exact[:k]
     for step in fit.history:

@@ -30,15 +30,15 @@ def test_rows_that_are_searched_whole_need_no_further_iteration():
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(
     count=st.integers(12, 700),
-    width=st.integers(2, 14) | st.sampled_from([37, 70]),
+    n_features=st.integers(2, 14) | st.sampled_from([37, 70]),
     k=st.integers(1, 8),
     metric=st.sampled_from(list(SCIPY_NAMES)),
     init=st.sampled_from(["k-means++", "rows", "uniform", "partition", "farthest"]),
     seed=st.integers(0, 99),
 )
-def test_no_single_swap_lowers_the_loss(count, width, k, metric, init, seed):
+def test_no_single_swap_lowers_the_loss(n_rows, n_features, k, metric, init, seed):
     rng = np.random.default_rng(seed)
-    values, weights = rng.normal(size=(count, width)), rng.uniform(0.1, 4, count)
+    values, weights = rng.normal(size=(n_rows, n_features)), rng.uniform(0.1, 4, n_rows)
     fit = medoids(values, weights, k=k, metric=metric, init=init, seed=seed, tol=0)
     distances = cdist(values, values, SCIPY_NAMES[metric])
     loss = distances[fit.medoids].min(axis=0) @ weights
@@ -46,7 +46,7 @@ def test_no_single_swap_lowers_the_loss(count, width, k, metric, init, seed):
     assert_array_equal(fit.labels, distances[fit.medoids].argmin(axis=0))
     for place in range(k):
         others = distances[np.delete(fit.medoids, place)].min(axis=0, initial=np.inf)
-        assert (np.minimum(distances, others) @ weights).min() >= loss * (1 - (1e-9 if width < 32 else 1e-6))
+        assert (np.minimum(distances, others) @ weights).min() >= loss * (1 - (1e-9 if n_features < 32 else 1e-6))
 
 
 def test_centroids_are_the_rows_bit_for_bit_after_scaling():

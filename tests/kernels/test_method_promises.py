@@ -11,7 +11,7 @@ from kmeansd_kernels.backends.reference import ArrayBackend
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.errors import BadDataError, FitCancelledError
-from kmeansd_kernels.native.parallel import thread_count
+from kmeansd_kernels.resources import Resources
 
 METRICS = {"online": "euclidean", "medians": "manhattan", "medoids": "euclidean"}
 FOUR, FAR_START = np.array([[0.0], [1], [10], [11]]), np.array([[0.0], [10], [500]])
@@ -30,8 +30,8 @@ def cluster(method):
     return run
 
 
-def noise(count, width=3):
-    return np.random.default_rng(0).normal(size=(count, width))
+def noise(n_rows, n_features=3):
+    return np.random.default_rng(0).normal(size=(n_rows, n_features))
 
 
 def assert_nearest(fit, values, method):
@@ -40,15 +40,15 @@ def assert_nearest(fit, values, method):
     assert fit.error == pytest.approx(distances.min(axis=1).mean())
 
 
-@pytest.mark.parametrize("count", [90, 24_000])
+@pytest.mark.parametrize("n_rows", [90, 24_000])
 @pytest.mark.parametrize(
-    ("places", "spread", "dtype"),
+    ("positions", "spread", "dtype"),
     [(1e6 + np.arange(3) * 10, 0.5, "f4"), (1.7e9 + np.arange(3) * 20, 1, "f8"), ([0, 0.01, 1e7], 1e-4, "f8")],
 )
-def test_groups_far_from_the_origin(cluster, count, places, spread, dtype):
-    values = (np.tile(places, count // 3)[:, None] + noise(count, 1) * spread).astype(dtype)
+def test_groups_far_from_the_origin(cluster, n_rows, positions, spread, dtype):
+    values = (np.tile(positions, n_rows // 3)[:, None] + noise(n_rows, 1) * spread).astype(dtype)
     fit = cluster(values, k=3)
-    assert_array_equal(fit.labels, np.tile(fit.labels[:3], count // 3))
+    assert_array_equal(fit.labels, np.tile(fit.labels[:3], n_rows // 3))
     assert len(set(fit.labels)) == 3
 
 
@@ -88,9 +88,9 @@ def test_a_row_of_no_weight_only_gets_a_label(cluster, method, seed):
     assert fit.labels.tolist() == [1, 1, 0, 0, 0]
 
 
-@pytest.mark.parametrize("count", [800, 30_000])
-def test_history_has_a_step_for_each_iteration(cluster, method, count):
-    values = noise(count)
+@pytest.mark.parametrize("n_rows", [800, 30_000])
+def test_history_has_a_step_for_each_iteration(cluster, method, n_rows):
+    values = noise(n_rows)
     fit = cluster(values, k=9, max_iter=2, tol=0, history=True)
     assert len(fit.history) == fit.iterations == 2
     assert_allclose(fit.history[-1].centroids, fit.centroids)
@@ -118,23 +118,18 @@ def test_restarts_keep_the_lowest_loss(cluster, method):
 
 
 def test_threads_change_nothing(cluster):
-    before, fits = thread_count(), []
-    try:
-        for threads in (1, 3):
-            engine.set_threads(threads)
-            fits.append(cluster(noise(25_000, 9), k=7, max_iter=8, metrics=True))
-    finally:
-        engine.set_threads(before)
+    controls = [Control(resources=Resources(threads=threads)) for threads in (1, 3)]
+    fits = [cluster(noise(25_000, 9), control=control, k=7, max_iter=8, metrics=True) for control in controls]
     assert_array_equal(fits[0].labels, fits[1].labels)
     assert_array_equal(fits[0].centroids, fits[1].centroids)
     assert fits[0].metrics == fits[1].metrics
 
 
-def test_the_plain_back_end_agrees_on_a_read_only_file(cluster, monkeypatch, tmp_path):
+def test_the_reference_back_end_agrees_on_a_read_only_file(cluster, monkeypatch, tmp_path):
     np.save(tmp_path / "rows.npy", noise(30_000, 5).astype(np.float32))
     values = np.load(tmp_path / "rows.npy", mmap_mode="r")
     tuned = cluster(values, k=6, max_iter=6, scale="minmax")
-    monkeypatch.setattr(dispatch, "run", lambda device, load, job: job(ArrayBackend()))
+    monkeypatch.setattr(dispatch, "run", lambda *arguments: arguments[-1](ArrayBackend()))
     plain = cluster(values, k=6, max_iter=6, scale="minmax")
     assert_array_equal(tuned.labels, plain.labels)
     assert_allclose(tuned.centroids, plain.centroids)

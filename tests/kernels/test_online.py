@@ -55,14 +55,14 @@ def test_seven_points_at_the_end(algorithm):
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(
     k=st.integers(1, 20),
-    width=st.integers(2, 19) | st.just(53),
+    n_features=st.integers(2, 19) | st.just(53),
     passes=st.integers(1, 3),
     spherical=st.booleans(),
     seed=st.integers(0, 99),
 )
-def test_passes_match_a_plain_macqueen(k, width, passes, spherical, seed):
+def test_passes_match_a_plain_macqueen(k, n_features, passes, spherical, seed):
     rng = np.random.default_rng(seed)
-    values, weights = rng.normal(size=(60, width)), rng.uniform(0.1, 3, 60)
+    values, weights = rng.normal(size=(60, n_features)), rng.uniform(0.1, 3, 60)
     served = rng.choice(60, k, replace=False)
     metric = "cosine" if spherical else "euclidean"
     fit = online(values, weights, init=values[served], max_iter=passes, tol=0, metric=metric, empty="keep")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.algorithms import swaps
+from kmeansd_kernels.algorithms import fasterpam
 from kmeansd_kernels.backends.cpu.rows import CpuRows
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
@@ -35,7 +35,7 @@ def labellings(monkeypatch):
     ids=str,
 )
 def test_a_spent_limit_leaves_only_the_labelling(method, most, whole_numbers, labellings, monkeypatch):
-    monkeypatch.setattr(swaps, "run_parts", lambda *_: pytest.fail("medoids were ranked with no time to swap them"))
+    monkeypatch.setattr(fasterpam, "run_parts", lambda *_: pytest.fail("medoids were ranked with no time to swap them"))
     values = np.random.default_rng(0).normal(scale=2, size=(ROWS, 8))
     values = values.round() if whole_numbers else values
     fit = engine.cluster(values, Config(k=K, **method), control=Control(0))

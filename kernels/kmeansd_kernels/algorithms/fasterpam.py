@@ -195,5 +195,5 @@ def _price_block(state: _State, block: Block, changes: Floats, prices: Floats) -
 
 
 @inline
-def _add(sums: Floats, at: int, values: Vector, weight: float) -> None:
+def _add(sums: Floats, offset: int, values: Vector, weight: float) -> None:
     store(sums, offset, multiply_add(values, weight, load(sums, offset, _LANES)))

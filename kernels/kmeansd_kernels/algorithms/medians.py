@@ -74,21 +74,19 @@ def _find_medians(parts: Parts, reader: Reader, groups: _Groups, medians: Floats
     while task >= 0:
         cluster, first = groups.clusters[task // n_blocks], task % n_blocks * groups.block_size
         rows = groups.rows[groups.starts[cluster] : groups.starts[cluster + 1]]
-        _find_some_medians(reader, rows, first, columns[: reader.n_features - first], weights, medians[cluster])
+        _find_block(reader, rows, first, columns[: reader.n_features - first], weights, medians[cluster])
         task = next_part(parts)
 
 
 @routine
-def _find_some_medians(
-    reader: Reader, rows: Indices, first: int, columns: Floats, weights: Floats, median: Floats
-) -> None:
+def _find_block(reader: Reader, rows: Indices, first: int, columns: Floats, weights: Floats, median: Floats) -> None:
     """Gather some columns of a cluster's rows, from `first` on, and set those columns of its median."""
-    lanes, skip, total_weight = stack(np.float64, 8), first % 8, 0.0
+    lanes, skip, total = stack(np.float64, 8), first % 8, 0.0
     for index in range(len(rows)):
         prefetch(locate(reader, rows[min(index + _ROWS_AHEAD, len(rows) - 1)]).address + first * reader.itemsize)
         row = locate(reader, rows[index])
         weights[0, index] = weight_of(reader, rows[index])
-        total_weight += weights[0, index]
+        total += weights[0, index]
         for start in range(0, len(columns), 8):
             store(lanes, 0, read_unmasked(reader, row, first - skip + start))
             for lane in range(8):
@@ -97,6 +95,4 @@ def _find_some_medians(
                     columns[column, index] = lanes[lane]
     for offset in range(len(columns)):
         guess = median[first + offset]
-        median[first + offset] = weighted_median(
-            columns[offset], weights[0], weights[1], len(rows), total_weight, guess
-        )
+        median[first + offset] = weighted_median(columns[offset], weights[0], weights[1], len(rows), total, guess)

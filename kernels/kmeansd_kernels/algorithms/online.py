@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd_kernels.algorithms.context import FitContext, Solution
-from kmeansd_kernels.algorithms.lloyd import run_lloyd
+from kmeansd_kernels.algorithms.lloyd import move_to_means, run_lloyd
 from kmeansd_kernels.algorithms.members import find_nearest_members
 from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.host import open_reader
 from kmeansd_kernels.backends.interface import UNIT_ROUNDING, Totals
-from kmeansd_kernels.backends.means import cluster_means
 from kmeansd_kernels.backends.small import is_small
 from kmeansd_kernels.metric import EUCLIDEAN
 from kmeansd_kernels.native.distances import add_difference, zero_padded
@@ -56,9 +55,7 @@ class _OnlineUpdate:
             moved, finished = 0, True
         if finished and not moved:
             self._adopt_totals(context, centers, totals)
-        self._centers, shift = cluster_means(
-            centers, self._convert_to_totals(context, centers), context.rows.metric.spherical
-        )
+        self._centers, shift = move_to_means(context, centers, self._convert_to_totals(context, centers))
         if not finished:
             return self._centers, math.inf
         summed = np.abs(centers - origins_of(centers, context.matrix.origin_spacing))

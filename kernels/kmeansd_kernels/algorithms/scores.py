@@ -55,13 +55,14 @@ def score_clustering(context: FitContext, labels: Labels, k: int) -> Metrics:
     spreads = np.bincount(labels, weighted, k)[filled] / weights[filled]
     within = float(np.einsum("i,i", weighted, distances))  # BLAS would sum differently on more threads.
     sampled = n_weighted > (limit := tuning.exact_silhouette_rows(matrix.n_features, control.seconds_left))
-    silhouette, size = (
-        _score_sample(context, labels, weights, limit // 2) if sampled else _score_all_rows(context, labels, repeats)
-    )
+    if sampled:
+        silhouette, size = _score_sample(context, labels, weights, limit // 2)
+    else:
+        silhouette, size = _score_all_rows(context, labels, repeats)
     return Metrics(
         silhouette,
         _score_davies_bouldin(means[filled], spreads, control),
-        _score_variance_ratio(means[filled], weights[filled], within, n_rows, matrix.origin_spacing),
+        _score_variances(means[filled], weights[filled], within, n_rows, matrix.origin_spacing),
         sampled,
         size,
     )
@@ -73,7 +74,7 @@ def calinski_harabasz(between: float, within: float, k: int, n_rows: float) -> f
     return score if math.isfinite(score) else None
 
 
-def _score_variance_ratio(
+def _score_variances(
     means: Floats, weights: Floats, within: float, n_rows: float, origin_spacing: float
 ) -> float | None:
     shifted = means - means[0]

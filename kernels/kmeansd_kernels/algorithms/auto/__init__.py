@@ -54,10 +54,8 @@ def _search(coreset: FitContext, k: int, reduction: int) -> Floats:
     projection = project(coreset, k)
     reduced, n_starts = projection.context, tuning.search_starts(k, reduction)
     subsample_rows = tuning.min_search_rows(k)
-    subsamples_pay = coreset.matrix.n_rows > 3 * subsample_rows and is_small(
-        subsample_rows, reduced.matrix.n_features, k
-    )
-    if n_starts > 1 and subsamples_pay:
+    subsample_is_small = is_small(subsample_rows, reduced.matrix.n_features, k)
+    if n_starts > 1 and coreset.matrix.n_rows > 3 * subsample_rows and subsample_is_small:
         start = _restart_on_subsamples(reduced, k, min(n_starts, tuning.MAX_SUBSAMPLES))
         patience = min(patience, 1 + k // 5)  # Each restart has breathed already.
     else:

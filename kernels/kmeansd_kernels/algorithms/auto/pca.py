@@ -64,9 +64,8 @@ def project(context: FitContext, k: int, with_residual: bool = False) -> Project
 
     origin = np.zeros(matrix.n_features) if rows.metric.spherical else matrix.origin
     guess = rows.take(context.draw_rows(n_components)) - origin
-    guess += context.rng.uniform(-1e-3, 1e-3, guess.shape) * np.abs(guess).max(
-        axis=1, keepdims=True
-    )  # Rows may repeat.
+    # Noise keeps the guesses independent where rows repeat.
+    guess += context.rng.uniform(-1e-3, 1e-3, guess.shape) * np.abs(guess).max(axis=1, keepdims=True)
     components, coordinates, residuals = find_principal_components(rows, origin, guess, with_residual)
     residual = float((residuals * weights if with_residual and weights is not None else residuals).sum())
     last = coordinates[:, -1]

@@ -72,16 +72,14 @@ def merge_clusters(centers: Floats, cluster_weights: Floats, k: int, metric_code
 
 @kernel
 def _collect_unmerged(means: Floats, weights: Floats, n_left: int, metric_code: int) -> Floats:
-    spherical = metric_code == COSINE
     centers, filled = np.empty((n_left, means.shape[1])), 0
     for center in range(len(means)):
         if weights[center] >= 0:
             sq_length = 0.0
             for value in means[center]:
                 sq_length += value * value
+            length = math.sqrt(sq_length) if metric_code == COSINE and sq_length else 1.0
             for column in range(means.shape[1]):
-                centers[filled, column] = means[center, column] / (
-                    math.sqrt(sq_length) if spherical and sq_length else 1.0
-                )
+                centers[filled, column] = means[center, column] / length
             filled += 1
     return centers

@@ -86,12 +86,10 @@ def draw_in_layers(context: FitContext, centers: Floats, n_draws: int) -> list[L
         cost = rows.reset_sq_dists(assigned=True)
         drawn = rows.draw(_draw_stratified(context, n_draws)) if cost else np.empty(0, np.int64)
         layers.append(Layer(centers, weights, cost, drawn))
+        if not cost or len(layers) == tuning.MAX_LAYERS:
+            return layers
         far = tuning.OUTLIER_SQ_DIST * cost / weights.sum()
-        if (
-            not cost
-            or len(layers) == tuning.MAX_LAYERS
-            or np.mean(rows.sq_dists_at(drawn) > far) < tuning.OUTLIER_SHARE
-        ):
+        if np.mean(rows.sq_dists_at(drawn) > far) < tuning.OUTLIER_SHARE:
             return layers
         outliers = pick_farthest(load_measured(rows, unite_indices(drawn), centers), tuning.MAX_CENTERS_PER_LAYER, far)
         centers = np.vstack([centers, outliers])

@@ -65,7 +65,7 @@ def measure_from(rows: Rows, center: Floats) -> float:
 
 
 def add_missing_centers(context: FitContext, centers: Floats, k: int) -> Floats:
-    """Make up k centres. A sample can run out of distinct rows before the data does, and seeding can run out of time."""
+    """Make up k centres. A sample can run out of distinct rows before the data does, and seeding out of time."""
     if len(centers) < k and context.rows.has_time():
         context.rows.assign(centers)
         cost = context.rows.reset_sq_dists(assigned=True)

@@ -28,9 +28,7 @@ _NO_COST = 1e-20  # Below this share of the cost of one cluster, all that is lef
 
 
 @portable
-def _find_minima(
-    rows: Rows, start: LocalMinimum, ks: Indices, fractions: Floats, metric_code: int
-) -> list[LocalMinimum]:
+def _sweep_ks(rows: Rows, start: LocalMinimum, ks: Indices, fractions: Floats, metric_code: int) -> list[LocalMinimum]:
     """Go up by adding a few centres too many and merging them away. Then go down by merging, to smooth the curve."""
     found, n_drawn = [start], 0
     for k in ks:
@@ -110,7 +108,7 @@ class InertiaCurve:
         self.context.rows.control.report("choosing k", start, ks[-1])
         fractions = self.context.rng.random((ks[-1] - start + _SPARE_CENTERS * len(ks), DRAWS_PER_CENTER))
         metric_code = self.context.rows.metric.code
-        for found in _find_minima(self.context.rows, self.minima[start], np.array(ks), fractions, metric_code):
+        for found in _sweep_ks(self.context.rows, self.minima[start], np.array(ks), fractions, metric_code):
             k = len(found.centers)
             if k not in self.minima or found.cost < self.minima[k].cost:
                 self.minima[k] = found

@@ -39,9 +39,8 @@ class _Sample(NamedTuple):
 def match_noise(context: FitContext, picked: Indices) -> NoiseShape | None:
     """Return a shape of noise that scores as well as these rows, if one is found in time. A row may be repeated."""
     # Under cosine, the noise may have had its shape before its rows were brought to unit length, or after.
-    for matrix in (
-        (context.matrix.without_unit_length(), context.matrix) if context.rows.metric.spherical else (context.matrix,)
-    ):
+    versions = [context.matrix.without_unit_length()] if context.rows.metric.spherical else []
+    for matrix in (*versions, context.matrix):
         if context.rows.has_time() and (shape := _match_matrix(context, matrix, picked)):
             return shape
     return None
@@ -186,10 +185,8 @@ def _fit_noises(centered: Floats, marginals: Marginals, projected: bool) -> Iter
         factor = np.linalg.cholesky(scatter[np.ix_(widest, widest)] + variances[0] * _NO_VARIANCE * np.eye(rank))
         yield Noise("uniform box", np.asarray(np.linalg.solve(factor, scatter[widest]), np.float64))
     elif marginals.symmetric:
-        variables, edges = (
-            _multiply(centered, directions / spreads),
-            min(rank, max(n_rows // tuning.MIN_ROWS_PER_BOX_EDGE, 1)),
-        )
+        variables = _multiply(centered, directions / spreads)
+        edges = min(rank, max(n_rows // tuning.MIN_ROWS_PER_BOX_EDGE, 1))
         variables[:, :edges] = _run_fast_ica(variables[:, :edges])
         uniform = marginals.are_uniform(np.sort(variables.T * math.sqrt(n_rows), axis=1))
         if marginals.gaussian or (uniform and edges == rank):

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.algorithms.merging import merge_cheapest
+from kmeansd_kernels.algorithms.auto.ward import merge_clusters
+from kmeansd_kernels.metric import EUCLIDEAN
 from tests.kernels.matrices import STARTS, fit
 
 
@@ -37,7 +38,7 @@ def test_rounding_does_not_change_the_order_of_merged_centres():
     rng = np.random.default_rng(0)
     centers, weights = rng.normal(size=(200, 6)), rng.integers(1, 50, 200).astype(float)
     nudged = centers * (1 + 1e-15 * rng.normal(size=centers.shape))
-    np.testing.assert_allclose(merge_cheapest(nudged, weights, 60, False), merge_cheapest(centers, weights, 60, False))
+    np.testing.assert_allclose(*(merge_clusters(given, weights, 60, EUCLIDEAN) for given in (nudged, centers)))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])

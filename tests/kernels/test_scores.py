@@ -8,14 +8,15 @@ from scipy.spatial.distance import cdist
 from sklearn import metrics as reference
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.algorithms.silhouette import silhouettes
+from kmeansd_kernels.algorithms.scores import compute_silhouettes
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.metric import METRICS
 
 
-def blobs(count, width, k=4, seed=0):
+def blobs(n_rows, n_features, k=4, seed=0):
     rng = np.random.default_rng(seed)
-    return rng.normal(size=(k, width))[rng.integers(k, size=count)] * 3 + rng.normal(size=(count, width))
+    return rng.normal(size=(k, n_features))[rng.integers(k, size=n_rows)] * 3 + rng.normal(size=(n_rows, n_features))
 
 
 def scored(values, weights=None, control=None, **config):
@@ -35,12 +36,12 @@ def expected(values, labels, metric="euclidean"):
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)
-@given(count=st.integers(3, 300), width=st.integers(1, 40), share=st.floats(0, 1), seed=st.integers(0, 99))
-def test_scores_match_scikit_learn(count, width, share, seed):
-    values = blobs(count, width, seed=seed)
-    fit = scored(values, k=2 + int(share * (count - 3)), seed=seed)
+@given(count=st.integers(3, 300), n_features=st.integers(1, 40), share=st.floats(0, 1), seed=st.integers(0, 99))
+def test_scores_match_scikit_learn(n_rows, n_features, share, seed):
+    values = blobs(n_rows, n_features, seed=seed)
+    fit = scored(values, k=2 + int(share * (n_rows - 3)), seed=seed)
     assert scores(fit) == pytest.approx(expected(values, fit.labels), rel=1e-5)
-    assert (fit.metrics.sampled, fit.metrics.sample_size) == (False, count)
+    assert (fit.metrics.sampled, fit.metrics.sample_size) == (False, n_rows)
 
 
 def test_cosine_scores_the_unit_rows():
@@ -64,9 +65,9 @@ def test_units_change_nothing(scale, offset):
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("apart", [0, 1e3, 1e7, 1e30])
-@pytest.mark.parametrize("width", [70, 301])
-def test_wide_rows_are_scored_well_however_close_or_far(width, metric, apart):
-    values, rng = blobs(200, width), np.random.default_rng(1)
+@pytest.mark.parametrize("n_features", [70, 301])
+def test_wide_rows_are_scored_well_however_close_or_far(n_features, metric, apart):
+    values, rng = blobs(200, n_features), np.random.default_rng(1)
     values[:20], values[-1] = values[0], values[-1] + apart
     values[100:] += min(apart, 1e7)
     if metric == "cosine":
@@ -74,7 +75,7 @@ def test_wide_rows_are_scored_well_however_close_or_far(width, metric, apart):
     labels = rng.integers(2, size=200) + np.arange(200) // 100 * 2
     distances = cdist(values, values) if metric == "euclidean" else cdist(values, values, "sqeuclidean") / 2
     wanted = reference.silhouette_score(distances, labels, metric="precomputed")
-    assert silhouettes(values, labels[None], metric, Control()) == pytest.approx([wanted], abs=1e-6)
+    assert compute_silhouettes(values, labels[None], METRICS[metric], Control()) == pytest.approx([wanted], abs=1e-6)
 
 
 def test_a_whole_weight_equals_a_repeat():
@@ -144,4 +145,4 @@ def test_many_labelings_share_one_call(metric, name):
     labelings = np.array([np.zeros(150, int), np.arange(150), *(rng.integers(k, size=150) * 2 for k in (2, 9, 70))])
     distances = cdist(values, values, name)
     wanted = [reference.silhouette_score(distances, labels, metric="precomputed") for labels in labelings[2:]]
-    assert silhouettes(values, labelings, metric, Control()) == pytest.approx([None, None, *wanted])
+    assert compute_silhouettes(values, labelings, METRICS[metric], Control()) == pytest.approx([None, None, *wanted])
