@@ -41,7 +41,7 @@ def picture(image, kind="PNG", **options):
 
 
 def wide_csv(columns):
-    return "".join(",".join(f"{cell}{place % 7}" for place in range(columns)) + "\n" for cell in "c123").encode()
+    return "".join(",".join(f"{cell}{index % 7}" for index in range(columns)) + "\n" for cell in "c123").encode()
 
 
 def repeated(item, count):
@@ -71,7 +71,7 @@ BODIES = {
     "json record of empty lists": lambda n: b'[{"a":1,"b":%b}]' % repeated(b"[]", 300_000 * n),
     "parquet of zeros": lambda n: as_parquet({"a": np.zeros(5_000_000 * n)}),
     "parquet of one row group": lambda n: as_parquet({"a": np.zeros(5_000_000 * n)}, row_group_size=10**9),
-    "parquet of many columns": lambda n: as_parquet({f"c{place}": [1.0, 2.0] for place in range(4000 * n)}),
+    "parquet of many columns": lambda n: as_parquet({f"c{index}": [1.0, 2.0] for index in range(4000 * n)}),
     "parquet of vectors": lambda n: as_parquet({"v": pa.FixedSizeListArray.from_arrays(np.zeros(2**21 * n), 64)}),
     "parquet of lists of long text": lambda n: as_parquet(
         {"a": noise(8000 * n), "b": pa.ListArray.from_arrays(np.arange(8000 * n + 1), long_texts(8000 * n))},

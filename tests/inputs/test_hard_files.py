@@ -39,7 +39,7 @@ def test_a_time_that_no_clock_holds_is_one_damaged_cell(days, style):
 
 
 def test_formulas_with_no_stored_value_are_named():
-    rows = [[*row, f"=B{place + 2}*2"] for place, row in enumerate(ROWS)]
+    rows = [[*row, f"=B{index + 2}*2"] for index, row in enumerate(ROWS)]
     body = workbook(Plain=[HEADER, *ROWS], Sums=[[*HEADER, "twice"], *rows])
     assert "no stored value, from cell E2" in prepared(body, sheet="Sums").warnings[0]
     assert not prepared(body, sheet="Plain").warnings
@@ -176,7 +176,7 @@ def test_a_survey_is_named_by_the_first_of_its_three_headings(marks):
 
 def test_an_encoding_is_told_from_more_than_the_header():
     provinces, years = ["北京", "天津", "河北", "山西", "内蒙古", "辽宁"], [f"{year}年" for year in range(2001, 2009)]
-    rows = [[name, *(place * 7.5 + year for year in range(8))] for place, name in enumerate(provinces)]
+    rows = [[name, *(index * 7.5 + year for year in range(8))] for index, name in enumerate(provinces)]
     table = read(text(rows, ["地区", *years]).encode("gbk")).source
     assert (table.names[1:], table.cells["地区"].to_pylist()) == (years, provinces)
 
@@ -204,9 +204,9 @@ def test_records_with_too_many_keys_between_them_are_told_so():
 @pytest.mark.parametrize("ending", ["\n", "\r\n"])
 @pytest.mark.parametrize("odd", ["", '"a,\n""b"""', '5" disk'])
 def test_a_wide_table_is_read_as_a_narrow_one_is(ending, odd):
-    rows = [[str(row * 7 + place % 5) for place in range(2500)] for row in range(4)]
+    rows = [[str(row * 7 + index % 5) for index in range(2500)] for row in range(4)]
     rows[1][3] = rows[2][-1] = odd
-    body = ending.join(map(",".join, [[f"c{place}" for place in range(2500)], *rows]))
+    body = ending.join(map(",".join, [[f"c{index}" for index in range(2500)], *rows]))
     rows[1][3] = rows[2][-1] = 'a,\n"b"' if odd.startswith('"') else odd
     assert [list(row.values()) for row in read(body).source.cells.to_pylist()] == rows
 

@@ -21,8 +21,8 @@ def quoted(spell):
     return lambda number: f'"{spell(number)}"'
 
 
-def with_lines(place, *extra):
-    return joined([*lines()[:place], *extra, *lines()[place:]])
+def with_lines(index, *extra):
+    return joined([*lines()[:index], *extra, *lines()[index:]])
 
 
 SUMS = ",".join(f"{total:.2f}" for total in NUMBERS.sum(0))
@@ -164,8 +164,8 @@ def test_long_lines_of_wide_letters_keep_their_encoding(encoding, padding):
 
 @pytest.mark.parametrize("row", ["Total Recall,79,89999,9", "Zoe,refused,refused,refused", "Sum 41,20,600,1"])
 @pytest.mark.parametrize("place", [1, 41])
-def test_rows_that_only_look_like_totals_or_headings_stay(row, place):
-    assert read(with_lines(place, row)).source.rows == 41
+def test_rows_that_only_look_like_totals_or_headings_stay(row, index):
+    assert read(with_lines(index, row)).source.rows == 41
 
 
 def test_two_rows_of_headings_name_the_columns_together():

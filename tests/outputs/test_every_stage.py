@@ -38,7 +38,7 @@ EXTRAS = ["distances", "metrics", "history", "profile", "projection"]
 UNCLAIMED_BYTES = 2**21  # the allocators' own pages; a server lets claims of twice this pass uncounted
 
 
-class CountingWatch(Control):
+class CountingControl(Control):
     """Notes the time of each check, and may be cancelled at one of them."""
 
     def __init__(self, cancelled_at=None):
@@ -84,7 +84,7 @@ def within(claim):
     assert peak <= claim + UNCLAIMED_BYTES
 
 
-def drawn_request(seed):
+def random_request(seed):
     """Each output in turn, with a random input and random options."""
     rng = np.random.default_rng(seed)
     output = list(outputs.FORMATS)[seed % len(outputs.FORMATS)]
@@ -129,33 +129,33 @@ def seconds_to_label(outcome):
 
 @pytest.mark.parametrize("seed", range(CASES))
 def test_any_request_keeps_to_its_claim_and_can_be_cancelled_anywhere(seed):
-    source, options = drawn_request(seed)
+    source, options = random_request(seed)
     with within(pipeline.memory_needed(source, options)):
-        outcome = answer(source, options, control := CountingWatch())
+        outcome = answer(source, options, control := CountingControl())
         gap, checks = control.longest_gap(), len(control.times)
     assert gap < 1 + seconds_to_label(outcome)
 
     asked = Options.parse({"output": "plot" if options.output == "steps" else options.output})
     with within(pipeline.memory_to_predict(source, outcome.model, asked)):
         outputs.write(
-            pipeline.predict(source, outcome.model, asked, control=(control := CountingWatch())), asked.output
+            pipeline.predict(source, outcome.model, asked, control=(control := CountingControl())), asked.output
         )
         gap = control.longest_gap()
     assert gap < 1 + seconds_to_label(outcome)
 
     cancelled_at = int(np.random.default_rng(seed).integers(1, checks))
     with pytest.raises(kmeansd.CancelledError):
-        answer(source, options, CountingWatch(cancelled_at))
+        answer(source, options, CountingControl(cancelled_at))
 
 
 @pytest.mark.parametrize("seed", range(CASES, CASES * 4 // 3))
 def test_any_job_is_stored_and_fetched_within_its_claims(seed, tmp_path):
-    source, later = drawn_request(seed)
+    source, later = random_request(seed)
     options, path = later.model_copy(update={"output": "json"}), tmp_path / "result.npz"
     with within(pipeline.memory_needed(source, options, any_output=True)):
         outcome = pipeline.run(source, options, any_output=True)
         save_outcome(outcome, path)
-    control = CountingWatch()
+    control = CountingControl()
     if outputs.FORMATS[later.output].module:
         writing = pipeline.memory_to_write(source, outcome.model, later)
         with within(memory_to_load(path, with_drawn=True) + writing):
@@ -168,7 +168,7 @@ def test_any_job_is_stored_and_fetched_within_its_claims(seed, tmp_path):
 
 @pytest.mark.parametrize("seed", range(2 * CASES, CASES * 7 // 3))
 def test_any_request_keeps_to_its_deadline(seed):
-    source, options = drawn_request(seed)
+    source, options = random_request(seed)
     options = options.model_copy(update={"time_limit": 0.1, "max_iter": 10**5, "n_init": 10**5, "tol": 0})
     began = time.process_time()
     outcome = answer(source, options, Control())
@@ -187,7 +187,7 @@ SAMPLED = {"algorithm": "sampled", "init": "rows"}
 def test_thousands_of_wandering_centres_are_drawn_in_short_stretches(output):
     source, options = request(normal(20_000, 2), k=10_000, sample_rate=0.01, max_iter=8, output=output, **SAMPLED)
     with within(pipeline.memory_needed(source, options)):
-        answer(source, options, control := CountingWatch())
+        answer(source, options, control := CountingControl())
     assert control.longest_gap() < 1
 
 

@@ -11,7 +11,6 @@ import kmeansd
 from benchmarks.beyond_memory import write_npy, write_parquet
 from kmeansd import pipeline
 from kmeansd.inputs.preprocess.prepare import prepare
-from kmeansd.inputs.readers import spill
 from kmeansd.inputs.source import Matrix
 from kmeansd.inputs.store import open_source, store_file
 from kmeansd.schema.options import Options
@@ -24,8 +23,8 @@ VECTORS = np.random.default_rng(0).normal(size=(300, 5)).astype(np.float32)
 
 @pytest.fixture
 def always_spill(monkeypatch):
-    monkeypatch.setattr(spill, "MIN_VALUES", 1)
-    monkeypatch.setattr(spill, "_BATCH_VALUES", 200)
+    monkeypatch.setattr("kmeansd.inputs.readers.parquet._MIN_SPILLED_VALUES", 1)
+    monkeypatch.setattr("kmeansd.inputs.readers.parquet._SPILL_BATCH_VALUES", 200)
 
 
 def as_parquet(**columns):

@@ -1,1 +1,4 @@
-"""Bytes or Python objects to a matrix, table or picture (`read`, `objects`), and those to features (`prepare`)."""
+"""Reads files and Python objects into a source, and turns a source into features.
+
+`read` and `objects` pick one of the `readers`, which leave their guessing to `sniff`. `preprocess` makes the features.
+"""

@@ -1,4 +1,4 @@
-"""Generated datasets: Gaussian blobs, written as an NPY file a block at a time."""
+"""Generates datasets of Gaussian blobs, and writes them as NPY a block at a time."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -31,7 +31,7 @@ class Blobs(BaseModel):
 
     @field_validator("centers")
     @classmethod
-    def _rectangular(cls, centers: int | list[list[float]]) -> int | list[list[float]]:
+    def _check_rectangular(cls, centers: int | list[list[float]]) -> int | list[list[float]]:
         if isinstance(centers, list) and len(set(map(len, centers))) > 1:
             raise ValueError("must have rows of one length")
         return centers
@@ -44,19 +44,21 @@ class Blobs(BaseModel):
 
     @property
     def center_bytes(self) -> int:
-        count, width = self.center_shape
-        return 8 * count * width
+        n_centers, n_features = self.center_shape
+        return 8 * n_centers * n_features
 
     def write(self, path: Path, check: Callable[[], None]) -> Floats:
-        """Returns the centres."""
+        """Write the rows, and return the true centres."""
         rng = np.random.default_rng(self.seed)
-        count, width = self.center_shape
-        centers = rng.uniform(-10, 10, (count, width)) if isinstance(self.centers, int) else np.array(self.centers)
-        rows, step = count * self.rows_per_center, max(_BLOCK_VALUES // width, 1)
+        n_centers, n_features = self.center_shape
+        centers = (
+            rng.uniform(-10, 10, (n_centers, n_features)) if isinstance(self.centers, int) else np.array(self.centers)
+        )
+        n_rows, step = n_centers * self.rows_per_center, max(_BLOCK_VALUES // n_features, 1)
         with path.open("wb") as file:
-            file.write(npy_header(np.dtype(np.float64), (rows, width)))
-            for first in range(0, rows, step):
+            file.write(npy_header(np.dtype(np.float64), (n_rows, n_features)))
+            for first in range(0, n_rows, step):
                 check()
-                block = centers[np.arange(first, min(first + step, rows)) % count]
+                block = centers[np.arange(first, min(first + step, n_rows)) % n_centers]
                 file.write((block + self.std * rng.standard_normal(block.shape)).data)
         return centers

@@ -1,4 +1,4 @@
-"""The bytes that readers are given: in memory or mapped from a file, and perhaps gzipped."""
+"""Helpers for a body, the bytes that a reader is given: in memory or mapped from a file, and perhaps gzipped."""
 
 import io
 import mmap
@@ -9,6 +9,7 @@ from gzip import BadGzipFile
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 from isal import igzip, isal_zlib
 
 from kmeansd.schema.errors import BadInputError, TooLargeError
@@ -18,25 +19,27 @@ from kmeansd_kernels.control import Control
 Buffer = bytes | bytearray | mmap.mmap
 
 GZIP_MAGIC = b"\x1f\x8b"
-SUPPORTED = "CSV and its kin, XLSX, Parquet, Arrow, NPY, JSON, JSON Lines, PNG or JPEG"
+SUPPORTED_FORMATS = "CSV and its kin, XLSX, Parquet, Arrow, NPY, JSON, JSON Lines, PNG or JPEG"
 CURL_HINT = "With curl, send a file by --data-binary; -d strips its line ends."
 _INFLATED_IN_MEMORY = 8 * 2**20
-_STEP = 2**20
-_SUSPICIOUS_RATIO = 20
+_BLOCK_BYTES = 2**20
+_SUSPICIOUS_RATIO = 20  # of the inflated size to the gzipped size
+_OFFSET_BYTES = 4
+_COPIES_OF_A_LINE = 4  # in pieces, joined, decoded and cut
 
 
 class MappedFile(mmap.mmap):
-    """Unlike anonymous memory, its pages can be dropped and read again."""
+    """A file's mapping. Unlike anonymous memory, its pages can be dropped and read again."""
 
 
 def map_file(path: Path) -> Buffer:
     with path.open("rb") as file:
-        is_mappable = path.is_file() and path.stat().st_size  # a pipe is not
+        is_mappable = path.is_file() and path.stat().st_size  # A pipe cannot be mapped.
         return MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ) if is_mappable else file.read()
 
 
-def slices(body: Buffer, size: int) -> Iterator[bytes]:
-    """The body in order. A mapped file's pages are given back on the way, so that it is never all in memory."""
+def iter_slices(body: Buffer, size: int) -> Iterator[bytes]:
+    """Yield the body in order. A mapped file's pages are dropped on the way, so it is never all in memory."""
     for start in range(0, len(body), size):
         yield bytes(body[start : start + size])
         if isinstance(body, MappedFile) and hasattr(mmap, "MADV_DONTNEED"):
@@ -45,7 +48,7 @@ def slices(body: Buffer, size: int) -> Iterator[bytes]:
 
 class _SliceReader(io.RawIOBase):
     def __init__(self, body: Buffer) -> None:
-        self._slices = slices(body, _STEP)
+        self._slices = iter_slices(body, _BLOCK_BYTES)
         self._current = io.BytesIO()
 
     def readinto(self, buffer: Any) -> int:
@@ -56,29 +59,29 @@ class _SliceReader(io.RawIOBase):
 
 
 def inflate_into(file: IO[bytes], body: Buffer, limits: Limits, control: Control, spooled: int = 0) -> None:
-    """The file holds up to `spooled` bytes in memory."""
-    for content in _inflated(body, limits, control):
+    """Decompress the body into a file, which holds up to `spooled` bytes in memory."""
+    for content in _iter_inflated(body, limits, control):
         limits.memory.add(scratch=min(file.tell(), spooled) + 3 * len(content))
         if file.tell() <= _SUSPICIOUS_RATIO * len(body) < file.tell() + len(content):
-            deque(_inflated(body, limits, control), 0)  # measuring a bomb is far quicker than writing it out
+            deque(_iter_inflated(body, limits, control), 0)  # Measuring a bomb is far quicker than writing it.
         file.write(content)
     file.flush()
 
 
-def _inflated(body: Buffer, limits: Limits, control: Control) -> Iterator[bytes]:
+def _iter_inflated(body: Buffer, limits: Limits, control: Control) -> Iterator[bytes]:
     size = 0
     try:
         with igzip.IGzipFile(fileobj=_SliceReader(body)) as stream:  # type: ignore[no-untyped-call]
-            while content := stream.read(_STEP):
+            while content := stream.read(_BLOCK_BYTES):
                 control.check()
-                check_expanded(size := size + len(content), limits)
+                check_decompressed(size := size + len(content), limits)
                 yield content
     except (EOFError, BadGzipFile, isal_zlib.error):  # type: ignore[misc]
         raise BadInputError(f"The gzip data is truncated or damaged. {CURL_HINT}") from None
 
 
 def inflate(body: Buffer, limits: Limits, control: Control) -> Buffer:
-    """What is large goes to a temporary file, so that a bomb takes no memory before it is refused."""
+    """Decompress the body. A large one goes to a temporary file, so a bomb takes no memory before it is refused."""
     with tempfile.SpooledTemporaryFile(_INFLATED_IN_MEMORY) as file:
         inflate_into(file, body, limits, control, spooled=_INFLATED_IN_MEMORY)
         if file.tell() > _INFLATED_IN_MEMORY:
@@ -88,11 +91,37 @@ def inflate(body: Buffer, limits: Limits, control: Control) -> Buffer:
         return file.read()
 
 
-def check_expanded(size: int, limits: Limits) -> None:
+def check_decompressed(size: int, limits: Limits) -> None:
     if size > limits.body_bytes:
         raise TooLargeError(f"Once decompressed, the data is over the limit of {limits.body_bytes:,} bytes.")
 
 
-def check_width(columns: int, limits: Limits) -> None:
-    if columns > limits.columns:
-        raise TooLargeError(f"The data has {columns:,} columns; the limit is {limits.columns:,}.")
+def check_columns(n_columns: int, limits: Limits) -> None:
+    if n_columns > limits.columns:
+        raise TooLargeError(f"The data has {n_columns:,} columns; the limit is {limits.columns:,}.")
+
+
+def align_to_lines(blocks: Iterator[bytes], limits: Limits) -> Iterator[bytes]:
+    """Yield the same bytes in blocks that end where a line does."""
+    pending: list[bytes | memoryview] = []
+    for block in blocks:
+        limits.memory.add(scratch=_COPIES_OF_A_LINE * (len(block) + sum(map(len, pending))))
+        if pending and (end := block.find(b"\n") + 1 or block.find(b"\r", 0, -1) + 1):
+            yield b"".join([*pending, block[:end]])
+            pending = [memoryview(block)[end:]]
+        else:
+            pending.append(block)
+    if last := b"".join(pending):
+        yield last
+
+
+def estimate_cell_bytes(text: bytes, delimiters: bytes = b",;\t|") -> int:
+    """Estimate what a text's cells take in Arrow, where an offset replaces each delimiter and line end."""
+    content = np.frombuffer(text, np.uint8)
+    cells = sum(int(np.count_nonzero(content == mark)) for mark in delimiters + (b"\n" if b"\n" in text else b"\r"))
+    return len(text) + (_OFFSET_BYTES - 1) * cells
+
+
+def add_fragmentation(size: int) -> int:
+    """Add a measured quarter for the freed scratch that lies between blocks of cells and is not used again."""
+    return size * 5 // 4

@@ -1,4 +1,4 @@
-"""What a Python caller holds, to a source."""
+"""Reads what a Python caller passes: an array, a frame, lists, records, a path or bytes."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kmeansd.inputs.read import read_request
-from kmeansd.inputs.readers.json_matrix import read_numbers
+from kmeansd.inputs.readers.json import read_numbers
 from kmeansd.inputs.source import Matrix, Source, Table
 from kmeansd.schema.errors import BadInputError
 from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
@@ -19,44 +19,44 @@ from kmeansd_kernels.control import Control
 
 def read_object(data: Any, options: Options) -> Source:
     if isinstance(data, np.ndarray) and not data.dtype.names:
-        return _matrix(data)
+        return _read_matrix(data)
     if isinstance(data, str | os.PathLike):
-        return _file(Path(data), options, Limits.for_own_file(Path(data).stat().st_size))
+        return _read_file(Path(data), options, Limits.for_own_file(Path(data).stat().st_size))
     if isinstance(data, bytes):
-        return _file(data, options, Limits.for_own_file(len(data)))
-    if table := _table(data):
+        return _read_file(data, options, Limits.for_own_file(len(data)))
+    if table := _read_table(data):
         return replace(table, decimal=options.decimal)
     if hasattr(data, "toarray"):
         raise BadInputError("A sparse matrix is not supported; pass its toarray().")
-    return _matrix(data)
+    return _read_matrix(data)
 
 
-def _file(content: Path | bytes, options: Options, limits: Limits) -> Source:
+def _read_file(content: Path | bytes, options: Options, limits: Limits) -> Source:
     source = read_request(content, options.model_dump(include=READING_OPTIONS), limits).source
     if isinstance(source, str):
         raise BadInputError("A stored dataset lives on a server: use kmeansd.Client.")
     return source
 
 
-def _table(data: Any) -> Table | None:
+def _read_table(data: Any) -> Table | None:
     if hasattr(data, "to_frame"):
         data = data.to_frame()
     if hasattr(data, "collect_schema") and hasattr(data, "collect"):  # a lazy frame
         data = data.collect()
     if hasattr(data, "__arrow_c_stream__") and (hasattr(data, "columns") or hasattr(data, "schema")):
-        from kmeansd.inputs.readers.columnar import read_frame
+        from kmeansd.inputs.readers.arrow import read_frame
 
         return read_frame(data, DEFAULT_LIMITS)
     if isinstance(data, np.ndarray):
         data = {name: data[name] for name in data.dtype.names or ()}
     if isinstance(data, dict) or (isinstance(data, list | tuple) and data and isinstance(data[0], dict)):
-        from kmeansd.inputs.readers.records import from_object, from_records
+        from kmeansd.inputs.readers.records import read_mapping, read_records
 
-        return from_object(data, DEFAULT_LIMITS) if isinstance(data, dict) else from_records(data, DEFAULT_LIMITS)
+        return read_mapping(data, DEFAULT_LIMITS) if isinstance(data, dict) else read_records(data, DEFAULT_LIMITS)
     return None
 
 
-def _matrix(data: Any) -> Matrix:
+def _read_matrix(data: Any) -> Matrix:
     if np.ma.is_masked(data):
         data = data.astype(np.float64).filled(np.nan)
     try:
@@ -68,15 +68,15 @@ def _matrix(data: Any) -> Matrix:
         raise
     except ValueError:
         pass
-    # Rows are ragged, or hold more than numbers. The JSON reader names the first such place.
+    # The rows are ragged, or hold more than numbers. The JSON reader names the first such cell.
     try:
-        text = json.dumps(data, default=_as_json).encode()  # orjson takes no integer beyond 64 bits
+        text = json.dumps(data, default=_to_json_value).encode()  # orjson takes no integer beyond 64 bits.
     except (ValueError, TypeError, OverflowError, RecursionError):
         raise BadInputError("The data must be rows of real numbers, each within the range of a 64-bit float.") from None
     return Matrix.of(read_numbers(text, 0, "data", DEFAULT_LIMITS, Control())[0])
 
 
-def _as_json(value: Any) -> Any:
+def _to_json_value(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return value.tolist()
     return float(value) if hasattr(value, "__float__") else str(value)

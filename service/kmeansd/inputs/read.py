@@ -1,4 +1,4 @@
-"""A body, in memory or in a file, to a source and its options. The content tells the format.
+"""Reads a body, in memory or in a file, into a source and its options. The content tells the format.
 
 Each reader is imported when it is first needed, so that a command loads only the libraries for its own file.
 """
@@ -11,16 +11,25 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kmeansd.inputs.body import GZIP_MAGIC, SUPPORTED, Buffer, MappedFile, inflate, map_file
-from kmeansd.inputs.readers.json_body import JsonReader
+from kmeansd.inputs.body import (
+    GZIP_MAGIC,
+    SUPPORTED_FORMATS,
+    Buffer,
+    MappedFile,
+    add_fragmentation,
+    estimate_cell_bytes,
+    inflate,
+    map_file,
+)
+from kmeansd.inputs.readers.json import JsonReader
 from kmeansd.inputs.readers.npy import read_npy
-from kmeansd.inputs.readers.text import text_memory, with_gaps
 from kmeansd.inputs.source import Source, Table
 from kmeansd.schema.errors import BadInputError, UnsupportedFormatError, kernel_errors_translated
 from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
 from kmeansd.schema.options import Options
 from kmeansd_kernels.control import Control
 
+# A format that `_read_file` has no case for is refused under the name that it has here.
 _SIGNATURES = {
     # A header such as "[kg],[cm]" is no JSON, nor is a binary count whose first byte is a bracket.
     "json": rb"(?![^\0]{0,7}\0)(?:\xef\xbb\xbf)?\s*+(?=\{|\[\s*+(?:[-\d\[\]{\"]|null|true|false|NaN|Infinity|\Z))",
@@ -48,7 +57,8 @@ _SIGNATURES = {
     "MATLAB": rb"MATLAB \d\.\d MAT-file",
     "Matrix Market": rb"(?i:%%MatrixMarket)",
     "ARFF": rb"(?:\xef\xbb\xbf)?(?:\s*+%[^\n]*+)*+\s*+(?i:@relation)\s",
-    # A label and its index:value pairs, perhaps below comments and rows with no pairs. "5 12:30" is a time of day.
+    # This matches a label and its index:value pairs, perhaps below comments and rows with no pairs.
+    # "5 12:30" is a time of day.
     "LIBSVM": (
         rb"(?:\xef\xbb\xbf)?(?:(?:#[^\n]*+|[-+\d.]*+[ \r]*+)\n){0,20}+[-+\d.,eE]++"
         rb"(?!(?:[ \t]++\d\d?:[0-5]\d){1,2}[ \t\r]*+\n)(?:[ \t]++(?:qid|\d++):[-+\d.eE]++)++[ \t\r]*+(?:[#\n]|\Z)"
@@ -56,7 +66,7 @@ _SIGNATURES = {
     "XML": rb"(?:\xef\xbb\xbf)?<\?xml",
 }
 _SIGNATURE = re.compile(b"|".join(b"(%s)" % rule for rule in _SIGNATURES.values()), re.S)
-_KINDS = list(_SIGNATURES)
+_FORMAT_NAMES = list(_SIGNATURES)
 _SAMPLE_BYTES = 2**18
 _NO_CONTROL = Control()
 
@@ -76,84 +86,86 @@ def read_request(
     with kernel_errors_translated():
         if body[:2] == GZIP_MAGIC:
             body = inflate(body, limits, control)
-        kind, start = format_of(body)
-        if isinstance(body, MappedFile) and kind in ("json", "image", "xlsx"):
-            limits.memory.add(kept=len(body))  # their readers go through all its pages, and give none back
-        if kind == "json":
-            source, inside = JsonReader(body, limits, control).read(start)
-            dataset = inside.pop("dataset", None)
+        format_name, start = format_of(body)
+        if isinstance(body, MappedFile) and format_name in ("json", "image", "xlsx"):
+            limits.memory.add(kept=len(body))  # Their readers touch all its pages, and drop none.
+        if format_name == "json":
+            source, inner_fields = JsonReader(body, limits, control).read(start)
+            dataset = inner_fields.pop("dataset", None)
             if (source is None) != isinstance(dataset, str) or (source and dataset is not None):
                 raise BadInputError("A JSON object needs either 'data', or a stored dataset's id in 'dataset'.")
-            options = Options.parse({**fields, **inside})
+            options = Options.parse({**fields, **inner_fields})
         else:
             options = Options.parse(fields)
-            source = _read_file(kind, body, options, limits, control)
+            source = _read_file(format_name, body, options, limits, control)
     if isinstance(source, Table) and options.decimal:
         source = replace(source, decimal=options.decimal)
     return Request(source or dataset, options)
 
 
 def preload_readers() -> None:
-    """Imports the slow libraries now, so that a server's first requests do not wait for them."""
-    for name in ("readers.delimited", "readers.picture", "readers.workbook", "readers.columnar", "columns.tables"):
+    """Import the slow libraries now, so that a server's first requests do not wait for them."""
+    for name in ("readers.delimited", "readers.image", "readers.xlsx", "readers.parquet", "preprocess.table"):
         import_module(f"kmeansd.inputs.{name}")
 
 
 def format_of(head: Buffer) -> tuple[str, int]:
-    """With the length of its signature, which for JSON is the space before the first bracket."""
+    """Return the format's name and the length of its signature, which for JSON is the space before the bracket."""
     signature = _SIGNATURE.match(head)
-    return (_KINDS[signature.lastindex - 1], signature.end()) if signature and signature.lastindex else ("text", 0)
+    return (
+        (_FORMAT_NAMES[signature.lastindex - 1], signature.end()) if signature and signature.lastindex else ("text", 0)
+    )
 
 
 def least_memory_to_read(head: bytes, size: int) -> int:
-    """For refusing a long text before it is parsed. Its first bytes tell how densely the cells lie."""
+    """Estimate a text's memory from its first bytes, so that a long one is refused before it is parsed."""
     if format_of(head)[0] != "text" or not head:
         return 0
-    return with_gaps(text_memory(head)) * size // len(head)
+    return add_fragmentation(estimate_cell_bytes(head)) * size // len(head)
 
 
-def _vector_format(body: Buffer) -> str | None:
-    """These have no signature, but open with counts that agree with their size."""
+def _detect_vector_format(body: Buffer) -> str | None:
+    """Name a binary format of vectors. These have no signature, but open with counts that fit their size."""
     if len(body) < 12:
         return None
     first, second = struct.unpack_from("<II", body)
     for name, itemsize in (("an .fvecs or .ivecs file", 4), ("a .bvecs file", 1)):
-        row = 4 + first * itemsize
-        if first and len(body) % row == 0 and body[row : row + 4] in (body[:4], b""):
+        row_bytes = 4 + first * itemsize
+        if first and len(body) % row_bytes == 0 and body[row_bytes : row_bytes + 4] in (body[:4], b""):
             return name
     sizes = {4: "an .fbin or .ibin file", 1: "a .u8bin or .i8bin file"}
     return next((name for itemsize, name in sizes.items() if len(body) == 8 + first * second * itemsize), None)
 
 
-def _read_file(kind: str, body: Buffer, options: Options, limits: Limits, control: Control) -> Source:
-    if kind == "text" and not options.encoding:
-        kind = _vector_format(body) or kind
-    match kind:
+def _read_file(format_name: str, body: Buffer, options: Options, limits: Limits, control: Control) -> Source:
+    if format_name == "text" and not options.encoding:
+        format_name = _detect_vector_format(body) or format_name
+    match format_name:
         case "npy":
             return read_npy(body, limits)
         case "text":
-            from kmeansd.inputs.readers.delimited import read_delimited, unwrapped
+            from kmeansd.inputs.readers.delimited import read_delimited, split_single_column
 
             if len(body) > _SAMPLE_BYTES:
                 limits.memory.expect(least_memory_to_read(bytes(body[:_SAMPLE_BYTES]), len(body)))
-            return unwrapped(read_delimited(body, options, limits, control), options, limits, control)
+            return split_single_column(read_delimited(body, options, limits, control), options, limits, control)
         case "xlsx":
-            from kmeansd.inputs.readers.delimited import unwrapped
-            from kmeansd.inputs.readers.workbook import read_workbook
+            from kmeansd.inputs.readers.delimited import split_single_column
+            from kmeansd.inputs.readers.xlsx import read_xlsx
 
-            return unwrapped(read_workbook(body, options, limits, control), options, limits, control)
+            return split_single_column(read_xlsx(body, options, limits, control), options, limits, control)
         case "parquet":
             from kmeansd.inputs.readers.parquet import read_parquet
 
             return read_parquet(body, limits, control)
         case "arrow":
-            from kmeansd.inputs.readers.columnar import read_arrow
+            from kmeansd.inputs.readers.arrow import read_arrow
 
             return read_arrow(body, limits, control)
         case "image":
-            from kmeansd.inputs.readers.picture import read_picture
+            from kmeansd.inputs.readers.image import read_image
 
-            return read_picture(body, limits, control)
+            return read_image(body, limits, control)
         case "gzip":
             raise UnsupportedFormatError("The data is gzipped twice.")
-    raise UnsupportedFormatError(f"The data is {kind}, which is not supported. Send {SUPPORTED}.")
+    raise UnsupportedFormatError(f"The data is {format_name}, which is not supported. Send {SUPPORTED_FORMATS}.")

@@ -1,4 +1,4 @@
-"""What reading gives: a matrix, a table or a picture. `rows` is the number of labels that each will get."""
+"""A source is what a reader returns: a matrix, a table or a picture. Its `rows` is the number of labels it gets."""
 
 from __future__ import annotations
 
@@ -14,8 +14,9 @@ from kmeansd_kernels.arrays import Floats, Indices, Numbers
 if TYPE_CHECKING:
     import pyarrow as pa
 
-# What Arrow's and Python's objects take beside the cells, as measured on tables of 100,000 columns.
+# Arrow's and Python's objects take this much beside the cells, as measured on tables of 100,000 columns.
 COLUMN_BYTES, CHUNK_BYTES = 1200, 500
+RECORDS_PER_BATCH = 512  # Only this many records are Python objects at once.
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +60,7 @@ class Table:
     cells: pa.Table  # its column names are trimmed and unique; one with no heading is "#" and its position
     headings: list[str] | None = None  # the header row as written; None if there was none
     delimiter: str | None = None  # of a text file
-    decimal: str | None = None  # where the caller settled it
+    decimal: str | None = None  # the decimal mark, if the caller named it
     warnings: tuple[str, ...] = ()
     has_bom: bool = False  # a text file opened with a byte-order mark
 
@@ -72,14 +73,18 @@ class Table:
         return list(self.cells.schema.names)
 
     @property
+    def dtypes(self) -> dict[str, pa.DataType]:
+        return dict(zip(self.names, self.cells.schema.types, strict=True))
+
+    @property
     def nbytes(self) -> int:
-        pieces = sum(column.num_chunks for column in self.cells.columns)
-        return int(self.cells.nbytes + COLUMN_BYTES * self.cells.num_columns + CHUNK_BYTES * pieces)
+        n_chunks = sum(column.num_chunks for column in self.cells.columns)
+        return int(self.cells.nbytes + COLUMN_BYTES * self.cells.num_columns + CHUNK_BYTES * n_chunks)
 
 
 @dataclass(frozen=True, slots=True)
 class Picture:
-    """An upright image, with its duplicate colours folded."""
+    """An upright image, held as its distinct colours and each pixel's index among them."""
 
     colors: Numbers  # (distinct colours, 3), from 0 to 255: bytes, or floats for 16-bit grey
     counts: Floats  # (distinct colours,): the pixels that show each; fully transparent ones count for nothing
@@ -101,7 +106,7 @@ class Picture:
         return ["red", "green", "blue"]
 
     def first_pixels(self, colors: Indices) -> Indices:
-        """Where each of these rows of `colors` first appears."""
+        """Return the first pixel that shows each of these rows of `colors`."""
         is_wanted = np.zeros(len(self.colors), bool)
         is_wanted[colors] = True
         pixels = np.flatnonzero(is_wanted[self.inverse])

@@ -1,4 +1,4 @@
-"""A parsed source in a folder, memory-mapped when it is opened again. docs/storage.md describes the files."""
+"""Saves a source in a folder, and maps it into memory when it is opened again. docs/storage.md describes the files."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -46,7 +46,11 @@ def store_file(
         inflated.replace(upload)
     body = map_file(upload)
     request = read_request(body, fields, limits, control)
-    if format_of(body)[0] == "npy" and isinstance(request.source, Matrix) and _lies_in_rows(request.source.values):
+    if (
+        format_of(body)[0] == "npy"
+        and isinstance(request.source, Matrix)
+        and _is_mapped_in_row_order(request.source.values)
+    ):
         upload.rename(folder / _VALUES)
         _write_manifest(folder, kind="matrix")
     elif not isinstance(request.source, str):
@@ -56,7 +60,7 @@ def store_file(
 
 
 def save_source(source: Source, folder: Path, limits: Limits = DEFAULT_LIMITS, control: Control | None = None) -> None:
-    """Into a folder that exists. Syncing it to the disk is the caller's job."""
+    """Save into a folder that exists. Syncing it to the disk is the caller's job."""
     control = control or Control()
     if isinstance(source, Matrix):
         limits.memory.add(scratch=min(source.values.nbytes, _BLOCK_BYTES))
@@ -93,13 +97,13 @@ def open_source(folder: Path) -> Source:
     return Table(cells, *details, has_bom=manifest.get("has_bom", False))
 
 
-def _lies_in_rows(values: Numbers) -> bool:
-    """Whether it is the file's own bytes, in row order. A converted copy would be made again at every opening."""
+def _is_mapped_in_row_order(values: Numbers) -> bool:
+    """Tell whether these are the file's own bytes. A converted copy would be remade at every opening."""
     return values.flags.c_contiguous and not values.flags.writeable
 
 
 def _save_by_rows(values: Numbers, path: Path, control: Control) -> None:
-    """A matrix in column order, as pandas gives, would be copied whole by every fit."""
+    """Save in row order, since a matrix in column order, as pandas gives, would be copied by every fit."""
     step = max(1, _BLOCK_BYTES // values[0].nbytes)
     with path.open("wb") as file:
         file.write(npy_header(values.dtype, values.shape))
@@ -111,9 +115,9 @@ def _save_by_rows(values: Numbers, path: Path, control: Control) -> None:
 def _save_cells(table: Table, path: Path, limits: Limits, control: Control) -> None:
     import pyarrow as pa
 
-    from kmeansd.inputs.columns.vectors import is_vector
+    from kmeansd.inputs.cells import is_vector
 
-    # Vectors in one piece are a matrix as they lie, and the writer would cut them wherever another column is cut.
+    # Vectors in one chunk can be viewed as a matrix, but the writer would split them wherever another column is split.
     has_matrix = any(is_vector(column.type) and column.num_chunks == 1 for column in table.cells.columns)
     cells = table.cells
     if has_matrix:

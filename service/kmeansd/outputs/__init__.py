@@ -1,4 +1,4 @@
-"""An outcome as the bytes of a reply."""
+"""Writes an outcome as the bytes of a reply. A writer is imported on first use, since its libraries load slowly."""
 
 import io
 from importlib import import_module
@@ -16,16 +16,16 @@ from kmeansd_kernels.control import Control
 class Format(NamedTuple):
     media_type: str
     suffix: str
-    module: str | None = None  # in this package, with `write(outcome, file)`; None if the result alone will do
+    module: str | None = None  # has `write_<output>(outcome, file)`; None if the result alone will do
 
 
 FORMATS: dict[Output, Format] = {
     "json": Format("application/json", ".json"),
     "npz": Format("application/x-npz", ".npz"),
-    "csv": Format("text/csv; charset=utf-8", ".csv", "csv"),
-    "parquet": Format("application/vnd.apache.parquet", ".parquet", "parquet"),
+    "csv": Format("text/csv; charset=utf-8", ".csv", "labelled"),
+    "parquet": Format("application/vnd.apache.parquet", ".parquet", "labelled"),
     "plot": Format("image/png", ".png", "plot"),
-    "steps": Format("image/gif", ".gif", "steps"),
+    "steps": Format("image/gif", ".gif", "plot"),
     "image": Format("image/png", ".png", "image"),
 }
 
@@ -41,12 +41,13 @@ def write(outcome: AnyOutcome, output: Output) -> bytes:
 def write_to(file: IO[bytes], outcome: AnyOutcome, output: Output) -> None:
     """Labelled rows go out a batch at a time, so a large table is never in memory twice."""
     if module := FORMATS[output].module:
+        writer = getattr(import_module(f"{__name__}.{module}"), f"write_{output}")
         with kernel_errors_translated():
-            import_module(f"{__name__}.{module}").write(outcome, cancellable_file(file, outcome.control))
+            writer(outcome, cancellable_file(file, outcome.control))
     else:
         file.write(write_result(outcome.result, output, outcome.control))
 
 
 def write_result(result: Result | Prediction, output: Output, control: Control | None = None) -> bytes:
-    """As `json` or `npz`, the outputs that need no input rows."""
+    """Write `json` or `npz`, the outputs that need no input rows."""
     return (pack if output == "npz" else to_json)(result.to_dict(), control)

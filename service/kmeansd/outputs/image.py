@@ -1,4 +1,4 @@
-"""An image in its clusters' colours, as an indexed PNG wherever 256 entries can hold them and their transparency."""
+"""Writes an image in its clusters' colours, as an indexed PNG if 256 entries can hold them and their transparency."""
 
 from typing import IO
 
@@ -8,18 +8,18 @@ from PIL import Image
 
 from kmeansd.inputs.source import Picture
 from kmeansd.outputs.outcome import AnyOutcome
-from kmeansd.outputs.palette import palette_of
+from kmeansd.outputs.palette import compute_palette
 
 _MAX_ENTRIES = 256
 _COMPRESSION = 3
 
 
-def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
+def write_image(outcome: AnyOutcome, file: IO[bytes]) -> None:
     picture = outcome.prepared.source
     assert isinstance(picture, Picture)
-    palette, entries = palette_of(outcome, picture), outcome.result.labels.reshape(picture.inverse.shape)
+    palette, entries = compute_palette(outcome, picture), outcome.result.labels.reshape(picture.inverse.shape)
     if picture.alpha is not None:
-        palette, entries = _with_alpha(palette, entries, picture.alpha)
+        palette, entries = _add_alpha(palette, entries, picture.alpha)
     if len(palette) <= _MAX_ENTRIES:
         image = Image.fromarray(entries.astype(np.uint8))
         image.putpalette(palette.tobytes(), "RGB" if picture.alpha is None else "RGBA")
@@ -29,10 +29,10 @@ def write(outcome: AnyOutcome, file: IO[bytes]) -> None:
     image.save(file, "PNG", compress_level=_COMPRESSION, icc_profile=profile)
 
 
-def _with_alpha(
+def _add_alpha(
     palette: NDArray[np.uint8], labels: NDArray[np.int32], alpha: NDArray[np.uint8]
 ) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
-    """An entry for each pair of colour and opacity that occurs. Pixels that cannot be seen share one."""
+    """Make an entry for each pair of colour and opacity that occurs. Fully transparent pixels share one."""
     pairs = labels * (alpha > 0) << 8 | alpha
     is_used = np.zeros(len(palette) << 8, bool)
     is_used[pairs] = True

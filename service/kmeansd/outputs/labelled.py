@@ -1,67 +1,82 @@
-"""The input's rows with their cluster and distance, as Arrow batches: what CSV and Parquet are written from."""
+"""Writes the input's rows with their cluster and distance, as CSV or Parquet, a batch at a time."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterator
-from itertools import chain, count
+from functools import partial
+from itertools import chain, count, islice
+from typing import IO, Any
 
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow.parquet import ParquetWriter
 
-from kmeansd.inputs.columns.cells import is_numeric, is_text, plain
+from kmeansd.inputs.cells import decode_dictionary, is_numeric, is_text, map_in_threads, view_bytes
+from kmeansd.inputs.numbers import Notation, to_floats
 from kmeansd.inputs.source import Matrix, Picture, Source, Table
 from kmeansd.outputs.outcome import AnyOutcome
+from kmeansd.runtime.cancellation import cancellable
+from kmeansd.schema.errors import BadOptionError
+from kmeansd_kernels.control import Control
 
 _BATCH_CELLS = 2**19
-_FLOAT_LETTERS = 25  # at most, with its delimiter
+_FLOAT_CHARS = 25  # at most, with its delimiter
 _MIN_BATCH_ROWS = 1024  # each column of a batch costs a few calls
 
+_KEPT_DELIMITERS = (";", "\t", "|")
+CSV_BATCHES_AT_ONCE = 16
+_FORMULA_START = r"^(?:[\t\r]|\s*[-+=@])"
+_MAY_START_FORMULA = np.isin(np.arange(256), list(b"-+=@\t\r\n "))
 
-def added_names(source: Source) -> list[str]:
-    """Numbered where the input has columns of these names already."""
+ROW_GROUP_BYTES = 64 * 2**20
+
+
+def _name_added_columns(source: Source) -> list[str]:
+    """Name the two new columns, with a number where the input has such columns already."""
     taken = {name.lower() for name in source.names}
     endings = chain([""], (f"_{number}" for number in count(2)))
     return next(names for end in endings if taken.isdisjoint(names := [f"cluster{end}", f"distance{end}"]))
 
 
-def rows_in_a_batch(source: Source) -> int:
+def count_batch_rows(source: Source) -> int:
     """A long text or a list counts as many cells."""
-    cells = max(len(source.names) + 2, text_bytes(source) // source.rows // _FLOAT_LETTERS)
+    cells = max(len(source.names) + 2, bound_text_bytes(source) // source.rows // _FLOAT_CHARS)
     return max(_BATCH_CELLS // cells, min(_MIN_BATCH_ROWS, _MIN_BATCH_ROWS * 64 * len(source.names) // cells), 1)
 
 
-def text_bytes(source: Source) -> int:
-    """At most, for the labelled rows as text."""
-    added = source.rows * (_FLOAT_LETTERS + 8)
+def bound_text_bytes(source: Source) -> int:
+    """Bound the size of the labelled rows as text."""
+    added = source.rows * (_FLOAT_CHARS + 8)
     if isinstance(source, Table):
-        return added + sum(map(_letters_in, source.cells.columns))
+        return added + sum(map(_bound_column_bytes, source.cells.columns))
     values = source.values if isinstance(source, Matrix) else source.colors
-    return added + source.rows * len(values.T) * (5 if values.itemsize == 1 else _FLOAT_LETTERS)
+    return added + source.rows * len(values.T) * (5 if values.itemsize == 1 else _FLOAT_CHARS)
 
 
-def _letters_in(cells: pa.ChunkedArray) -> int:
-    kind = cells.type
-    if pa.types.is_dictionary(kind) and is_text(kind.value_type):
-        lengths = (pc.binary_length(plain(chunk.dictionary)).take(chunk.indices) for chunk in cells.chunks)
+def _bound_column_bytes(cells: pa.ChunkedArray) -> int:
+    dtype = cells.type
+    if pa.types.is_dictionary(dtype) and is_text(dtype.value_type):
+        lengths = (pc.binary_length(decode_dictionary(chunk.dictionary)).take(chunk.indices) for chunk in cells.chunks)
         return 4 * len(cells) + 2 * sum(int(pc.sum(each, min_count=0).as_py()) for each in lengths)
-    if is_text(kind):
-        return 2 * int(cells.nbytes)  # quotes are doubled
-    return max(
-        _FLOAT_LETTERS * len(cells), 6 * int(cells.nbytes) * (not is_numeric(kind))
-    )  # a list's 4 bytes may be 24
+    if is_text(dtype):
+        return 2 * int(cells.nbytes)  # Quotes are doubled.
+    # The 4 bytes of a number in a list may take 24 as text.
+    return max(_FLOAT_CHARS * len(cells), 0 if is_numeric(dtype) else 6 * int(cells.nbytes))
 
 
-def labelled_batches(outcome: AnyOutcome) -> Iterator[pa.RecordBatch]:
+def _iter_labelled_batches(outcome: AnyOutcome) -> Iterator[pa.RecordBatch]:
     source, start = outcome.prepared.source, 0
     assert outcome.distances is not None
-    names = source.names + added_names(source)
-    for columns in _input_columns(source, rows_in_a_batch(source)):
+    names = source.names + _name_added_columns(source)
+    for columns in _iter_input_columns(source, count_batch_rows(source)):
         outcome.control.check()
         span = slice(start, start := start + len(columns[0]))
         rows = source.inverse.ravel()[span] if isinstance(source, Picture) else span
         yield pa.record_batch([*columns, pa.array(outcome.labels[rows]), pa.array(outcome.distances[rows])], names)
 
 
-def _input_columns(source: Source, batch_rows: int) -> Iterator[list[pa.Array]]:
+def _iter_input_columns(source: Source, batch_rows: int) -> Iterator[list[pa.Array]]:
     if isinstance(source, Table):
         yield from (batch.columns for batch in source.cells.to_batches(batch_rows) if batch.num_rows)
         return
@@ -69,3 +84,93 @@ def _input_columns(source: Source, batch_rows: int) -> Iterator[list[pa.Array]]:
         span = slice(start, start + batch_rows)
         values = source.values[span] if isinstance(source, Matrix) else source.colors[source.inverse.ravel()[span]]
         yield [pa.array(column) for column in np.ascontiguousarray(values.T)]
+
+
+def write_csv(outcome: AnyOutcome, file: IO[bytes]) -> None:
+    """Cells are joined here because Arrow's own writer puts quotes around every string."""
+    source = outcome.prepared.source
+    delimiter = source.delimiter if isinstance(source, Table) and source.delimiter in _KEPT_DELIMITERS else ","
+    decimal = "," if any(each.decimal == "," for each in outcome.prepared.preprocessor.column_specs) else "."
+    headings = _format_cells(pa.array(_list_headings(source) + _name_added_columns(source)), delimiter, decimal)
+    if isinstance(source, Table) and source.has_bom:
+        file.write(BOM_UTF8)  # Without it, Excel reads the file in a legacy code page.
+    file.write(f"{delimiter.join(headings.to_pylist())}\n".encode())
+    batches = _iter_labelled_batches(outcome)
+    format_lines = partial(_format_lines, delimiter=delimiter, decimal=decimal, control=outcome.control)
+    while group := list(islice(batches, CSV_BATCHES_AT_ONCE)):
+        file.writelines(map_in_threads(format_lines, group, sum(map(len, group)), group[0].num_columns))
+
+
+def _list_headings(source: Source) -> list[str]:
+    return source.headings if isinstance(source, Table) and source.headings else source.names
+
+
+def _format_lines(batch: pa.RecordBatch, delimiter: str, decimal: str, control: Control) -> memoryview:
+    *columns, distances = (_format_cells(column, delimiter, decimal) for column in cancellable(batch.columns, control))
+    if decimal == "," and delimiter != ",":
+        distances = pc.replace_substring(distances, ".", ",")
+    ends = pc.binary_join_element_wise(distances, "", "\n")
+    lines = pc.binary_join_element_wise(*columns, ends, delimiter, null_handling="replace")
+    return view_bytes(lines)[0].data
+
+
+def _format_cells(cells: pa.Array, delimiter: str, decimal: str) -> pa.Array:
+    cells = decode_dictionary(cells)
+    try:
+        text = cells.cast(pa.string())
+    except pa.ArrowException:  # lists, records and raw bytes
+        text = pa.array(map(_format_json, cells.to_pylist()), pa.string())
+    return text if is_numeric(cells.type) else _quote_cells(_escape_formulas(text, decimal), delimiter)
+
+
+def _format_json(cell: Any) -> bytes | None:
+    return None if cell is None else orjson.dumps(cell, default=str)
+
+
+def _escape_formulas(text: pa.Array, decimal: str) -> pa.Array:
+    """Put ' before what a spreadsheet would run. A signed number, however it is written, is no formula."""
+    content, edges = view_bytes(text)
+    if not len(content) or not (is_suspect := _MAY_START_FORMULA.take(content.take(edges[:-1], mode="clip"))).any():
+        return text
+    suspects = text.filter(is_suspect).fill_null("")
+    is_not_number = np.isinf(to_floats(suspects, Notation(decimal)))
+    if ord("=") in content:  # The formula ="007" parses as a number.
+        is_not_number |= np.asarray(pc.match_substring(suspects, "="))
+    if not is_not_number.any():
+        return text
+    is_suspect[is_suspect] = is_not_number & np.asarray(pc.match_substring_regex(suspects, _FORMULA_START))
+    return pc.if_else(is_suspect, pc.binary_join_element_wise("'", text, ""), text)
+
+
+def _quote_cells(text: pa.Array, delimiter: str) -> pa.Array:
+    specials, content = f'{delimiter}"\r\n', view_bytes(text)[0].tobytes()
+    if not any(special in content for special in specials.encode()):
+        return text
+    in_quotes = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
+    return pc.if_else(pc.match_substring_regex(text, f"[{specials}]"), in_quotes, text)
+
+
+def write_parquet(outcome: AnyOutcome, file: IO[bytes]) -> None:
+    """Columns keep their types, so those of a text file stay strings."""
+    batches = _iter_labelled_batches(outcome)
+    first = next(batches)
+    with _open_parquet_writer(file, first.schema) as writer:
+        group, size = [], 0
+        for batch in chain([first], batches):
+            group.append(batch)
+            if (size := size + batch.nbytes) >= ROW_GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(group))
+                group, size = [], 0
+        if group:
+            writer.write_table(pa.Table.from_batches(group))
+
+
+def _open_parquet_writer(file: IO[bytes], schema: pa.Schema) -> ParquetWriter:
+    # Trying a dictionary on floats is most of the time to write them, and they seldom repeat enough.
+    repeating = [each.name for each in schema if not pa.types.is_floating(each.type)]
+    try:
+        return ParquetWriter(file, schema, use_dictionary=repeating)
+    except pa.ArrowNotImplementedError as error:
+        raise BadOptionError(
+            f"Parquet cannot hold a column of this table; use output=csv. {str(error)[:200]}"
+        ) from None

@@ -1,4 +1,4 @@
-"""The part of a profile that comes from a table's text: common values, and the names of typical rows."""
+"""Finds the parts of a profile that come from a table's text. It is apart from `profile` because it loads Arrow."""
 
 from collections.abc import Iterable
 from itertools import islice
@@ -6,9 +6,9 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
-from kmeansd.inputs.columns.cells import categories_of, is_text, plain
-from kmeansd.inputs.columns.roles import DATE, ROW_ID
+from kmeansd.inputs.cells import decode_dictionary, encode_categories, is_text
 from kmeansd.inputs.preprocess.preprocessor import Prepared
+from kmeansd.inputs.sniff.roles import DATE, ROW_ID
 from kmeansd.inputs.source import Table
 from kmeansd.outputs.wording import shortened
 from kmeansd.runtime.cancellation import cancellable
@@ -19,37 +19,39 @@ from kmeansd_kernels.control import Control
 _MAX_COLUMNS = 30
 _MAX_VALUES = 5
 _PROBED_ROWS = 5000
-_MAX_DISTINCT = 0.7  # of the probed cells; with more, a column holds names rather than categories
+_MAX_DISTINCT_SHARE = 0.7  # of the probed cells; with more, a column holds names rather than categories
 
 
-def common_values(
-    table: Table, prepared: Prepared, labels: Labels, count: int, control: Control
+def count_common_values(
+    table: Table, prepared: Prepared, labels: Labels, n_clusters: int, control: Control
 ) -> list[list[CommonValue]]:
-    """Each of the first clusters' commonest value in each column of categories, the most over-represented first."""
-    names = (name for name in cancellable(_text_columns(table, prepared), control) if _repeats(table.cells[name]))
-    sizes = np.bincount(labels, minlength=count)
-    common: list[list[CommonValue]] = [[] for _ in range(count)]
+    """Find each cluster's commonest value in each categorical column, the most over-represented first."""
+    names = (
+        name for name in cancellable(_list_text_columns(table, prepared), control) if _is_categorical(table.cells[name])
+    )
+    sizes = np.bincount(labels, minlength=n_clusters)
+    common: list[list[CommonValue]] = [[] for _ in range(n_clusters)]
     for name in islice(names, _MAX_COLUMNS):
-        words, codes = categories_of(table.cells[name])
+        categories, codes = encode_categories(table.cells[name])
         control.check()
         is_known = codes >= 0
-        pairs, counts = np.unique((labels.astype(np.int64) * len(words) + codes)[is_known], return_counts=True)
-        clusters, values = np.divmod(pairs, max(len(words), 1))
+        pairs, counts = np.unique((labels.astype(np.int64) * len(categories) + codes)[is_known], return_counts=True)
+        clusters, values = np.divmod(pairs, max(len(categories), 1))
         overall = np.bincount(values, counts) / len(labels)
         by_count = np.lexsort((-counts, clusters))
-        bests = by_count[np.unique(clusters[by_count], return_index=True)[1]]
-        for best in cancellable(bests[clusters[bests] < count], control):
-            cluster, value = clusters[best], int(values[best])
-            share, overall_share = float(counts[best] / sizes[cluster]), float(overall[value])
+        modes = by_count[np.unique(clusters[by_count], return_index=True)[1]]
+        for mode in cancellable(modes[clusters[modes] < n_clusters], control):
+            cluster, value = clusters[mode], int(values[mode])
+            share, overall_share = float(counts[mode] / sizes[cluster]), float(overall[value])
             common[cluster].append(
-                CommonValue(column=name, value=words[value].as_py(), share=share, overall_share=overall_share)
+                CommonValue(column=name, value=categories[value].as_py(), share=share, overall_share=overall_share)
             )
     return [sorted(each, key=lambda value: value["overall_share"] - value["share"])[:_MAX_VALUES] for each in common]
 
 
-def row_names(table: Table, prepared: Prepared, rows: Iterable[list[int]]) -> list[list[str]]:
-    """From the first text column that tells rows apart, or else from an id."""
-    texts = (name for name in _text_columns(table, prepared) if not _repeats(table.cells[name]))
+def name_rows(table: Table, prepared: Prepared, rows: Iterable[list[int]]) -> list[list[str]]:
+    """Name rows by the first text column that tells them apart, or else by an id."""
+    texts = (name for name in _list_text_columns(table, prepared) if not _is_categorical(table.cells[name]))
     ids = (each["name"] for each in prepared.columns or [] if each.get("reason") == ROW_ID)
     if (name := next(texts, None) or next(ids, None)) is None:
         return [[] for _ in rows]
@@ -57,16 +59,16 @@ def row_names(table: Table, prepared: Prepared, rows: Iterable[list[int]]) -> li
     return [[shortened(str(cells[row]), 60) for row in each if cells[row].is_valid] for each in rows]
 
 
-def _text_columns(table: Table, prepared: Prepared) -> list[str]:
-    """Those that were left out describe a cluster as well as those that made it."""
-    names = [each.name for each in prepared.preprocessor.ingredients if each.categories and each.name in table.names]
-    for column, kind in zip(prepared.columns or [], table.cells.schema.types, strict=False):
+def _list_text_columns(table: Table, prepared: Prepared) -> list[str]:
+    """Columns that were left out describe a cluster as well as those that were used."""
+    names = [each.name for each in prepared.preprocessor.column_specs if each.categories and each.name in table.names]
+    for column, dtype in zip(prepared.columns or [], table.dtypes.values(), strict=False):
         is_left_out_text = not column["used"] and "mean" not in column and column["reason"] not in (DATE, ROW_ID)
-        if is_left_out_text and (is_text(kind) or pa.types.is_boolean(kind)):
+        if is_left_out_text and (is_text(dtype) or pa.types.is_boolean(dtype)):
             names.append(column["name"])
     return names
 
 
-def _repeats(cells: pa.ChunkedArray) -> bool:
-    head = plain(cells[:_PROBED_ROWS].combine_chunks())
-    return len(head.unique()) <= max(_MAX_DISTINCT * len(head), 1)
+def _is_categorical(cells: pa.ChunkedArray) -> bool:
+    head = decode_dictionary(cells[:_PROBED_ROWS].combine_chunks())
+    return len(head.unique()) <= max(_MAX_DISTINCT_SHARE * len(head), 1)

@@ -1,11 +1,11 @@
-"""The fields of a result that are for people to read or look at."""
+"""Adds the fields of a result that are for people to read or look at: the palette, profile and projection."""
 
 from collections.abc import Collection
 
 from kmeansd.inputs.source import Picture
 from kmeansd.outputs.outcome import Outcome
-from kmeansd.outputs.palette import hex_colors
-from kmeansd.outputs.profile import profile_of
+from kmeansd.outputs.palette import list_hex_colors
+from kmeansd.outputs.profile import build_profile
 from kmeansd.outputs.projection import PROJECTED_ROWS, Projector
 from kmeansd.schema.result import Result
 
@@ -13,9 +13,9 @@ from kmeansd.schema.result import Result
 def add_views(outcome: Outcome[Result], include: Collection[str]) -> None:
     result = outcome.result
     if isinstance(outcome.prepared.source, Picture):
-        result.palette = hex_colors(outcome, result.k)
+        result.palette = list_hex_colors(outcome, result.k)
     if "profile" in include:
-        result.profile = profile_of(outcome)
+        result.profile = build_profile(outcome)
     if "projection" in include:
         has_history = "history" in include  # asked for to set one method's steps beside another's
         projector = Projector(outcome, PROJECTED_ROWS, comparable=has_history)

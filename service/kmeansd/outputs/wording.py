@@ -1,4 +1,4 @@
-"""Users' text and numbers, made fit for a sentence, a plot or a terminal."""
+"""Formats users' text and numbers for a sentence, a plot or a terminal."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from kmeansd.inputs.source import Picture
 
 
 def printable(text: str) -> str:
-    """On one line, with control codes and marks that reorder text spelled out."""
+    """Put the text on one line, and spell out control codes and marks that reorder text."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in " ".join(text.split()))
 
 
@@ -23,7 +23,7 @@ def percent(share: float) -> str:
 
 
 def rounded(value: float, spread: float | None = None) -> str:
-    """To three digits, or to as many as show a tenth of the spread: a time near 1.7e9 may differ by seconds."""
+    """Round to three digits, or to as many as show a tenth of the spread: a time near 1.7e9 may differ by seconds."""
     if spread and abs(value) < spread / 1000:
         return "0"
     digits = 3 if not spread else int(np.clip(np.ceil(np.log10(abs(value) / spread)) + 2, 3, 15))
@@ -32,14 +32,14 @@ def rounded(value: float, spread: float | None = None) -> str:
     return f"{value:,.{digits}g}"
 
 
-def feature_names(prepared: Prepared) -> list[str]:
+def list_feature_names(prepared: Prepared) -> list[str]:
     if isinstance(prepared.source, Picture):
         return prepared.source.names
-    return prepared.preprocessor.features or [f"#{place}" for place in range(prepared.preprocessor.width)]
+    return prepared.preprocessor.features or [f"#{index}" for index in range(prepared.preprocessor.width)]
 
 
-def spoken(name: str, length: int = 32) -> str:
-    """A column's name within a phrase."""
+def format_column(name: str, length: int = 32) -> str:
+    """Format a column's name for use within a phrase."""
     return f"column {name}" if name[:1] == "#" and name[1:].isdigit() else shortened(name, length)
 
 

@@ -1,1 +1,1 @@
-"""A source becomes features here, by a preprocessor that a fit learns and a prediction repeats."""
+"""Turns a source into features, by a preprocessor that a fit learns and a prediction repeats. Start at `prepare`."""

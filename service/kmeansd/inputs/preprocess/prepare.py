@@ -1,4 +1,4 @@
-"""A source to the features and weights that the engine is given."""
+"""Turns a source into the features and weights that the engine is given."""
 
 from typing import NamedTuple
 
@@ -20,11 +20,11 @@ def prepare(
     limits: Limits = DEFAULT_LIMITS,
     control: Control | None = None,
 ) -> Prepared:
-    """With a model's preprocessor, follow it; without, make one."""
+    """Apply a model's preprocessor, or learn one if none is given."""
     if options.output == "image" and not isinstance(source, Picture):
         raise BadOptionError("output=image needs a PNG or JPEG image as the input.")
     if isinstance(source, Table):
-        from kmeansd.inputs.columns.tables import prepare_table
+        from kmeansd.inputs.preprocess.table import prepare_table
 
         with kernel_errors_translated():
             prepared = prepare_table(source, options, preprocessor, limits, control or Control())
@@ -36,14 +36,14 @@ def prepare(
     else:
         prepared = Prepared(source, Preprocessor("image", 3), source.colors, source.counts)
     if preprocessor:
-        _hold_to(preprocessor, prepared)
+        _adopt_preprocessor(preprocessor, prepared)
     if isinstance(options.weights, np.ndarray):
-        prepared.weights = _with_weights(prepared, options.weights)
+        prepared.weights = _combine_weights(prepared, options.weights)
     return prepared
 
 
 class Footprint(NamedTuple):
-    """Of the values that `prepare` will give."""
+    """The size of the matrix that `prepare` will return."""
 
     rows: int
     width: int  # at most
@@ -53,14 +53,14 @@ class Footprint(NamedTuple):
 
 def footprint_of(source: Source, options: Options, preprocessor: Preprocessor | None, limits: Limits) -> Footprint:
     if isinstance(source, Table):
-        from kmeansd.inputs.columns.tables import table_footprint
+        from kmeansd.inputs.preprocess.table import estimate_table_footprint
 
-        return Footprint(source.rows, *table_footprint(source, options, preprocessor, limits))
+        return Footprint(source.rows, *estimate_table_footprint(source, options, preprocessor, limits))
     values = source.values if isinstance(source, Matrix) else source.colors
     return Footprint(len(values), values.shape[1], values.itemsize, int(not values.flags.c_contiguous))
 
 
-def _hold_to(preprocessor: Preprocessor, prepared: Prepared) -> None:
+def _adopt_preprocessor(preprocessor: Preprocessor, prepared: Prepared) -> None:
     rows, width = prepared.values.shape
     if width != preprocessor.width:
         hint = " One row is a list within a list." if (rows, width) == (preprocessor.width, 1) else ""
@@ -68,7 +68,7 @@ def _hold_to(preprocessor: Preprocessor, prepared: Prepared) -> None:
     prepared.preprocessor = preprocessor
 
 
-def _with_weights(prepared: Prepared, weights: Floats) -> Floats:
+def _combine_weights(prepared: Prepared, weights: Floats) -> Floats:
     source = prepared.source
     if isinstance(source, Picture):
         raise BadOptionError("Option 'weights' does not apply to an image.")

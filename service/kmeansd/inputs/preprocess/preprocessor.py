@@ -1,4 +1,7 @@
-"""How a source becomes features: learnt in a fit, kept with the model, and applied again to new rows."""
+"""A preprocessor says how a source becomes features. A fit learns it, the model keeps it, and predictions repeat it.
+
+The field names of `ColumnSpec` and `Preprocessor` are the keys of the `.model` format, so they cannot be renamed.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
@@ -10,17 +13,17 @@ from kmeansd_kernels.arrays import Floats, Numbers
 
 @dataclass(frozen=True, slots=True)
 class ColumnSpec:
-    """A table's column: one feature if it is numeric, or one for each of its categories."""
+    """How a table's column is encoded: as one feature if it is numeric, or else one-hot."""
 
     name: str
-    fill: float = 0.0  # stands in for a blank number
-    decimal: str = "."  # settles numbers such as 1,234 where new rows cannot
+    fill: float = 0.0  # replaces a blank number
+    decimal: str = "."  # decides numbers such as 1,234 where new rows do not
     unit: str = ""  # typed after each number
     categories: list[str] | None = None
-    shares: list[float] | None = None  # of the rows in each category; they stand in for a blank
+    shares: list[float] | None = None  # of the rows in each category; they replace a blank
 
     @property
-    def width(self) -> int:
+    def n_features(self) -> int:
         return 1 if self.categories is None else len(self.categories)
 
     @property
@@ -32,22 +35,26 @@ class ColumnSpec:
 class Preprocessor:
     kind: Literal["matrix", "table", "image"]
     width: int  # the number of features
-    ingredients: tuple[ColumnSpec, ...] = ()  # of a table
+    ingredients: tuple[ColumnSpec, ...] = ()  # of a table; code reads them as `column_specs`
     vectors: str | None = None  # the column that a matrix came from
 
     @property
+    def column_specs(self) -> tuple[ColumnSpec, ...]:
+        return self.ingredients
+
+    @property
     def features(self) -> list[str] | None:
-        return [name for each in self.ingredients for name in each.features] or None
+        return [name for spec in self.column_specs for name in spec.features] or None
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        ingredients = tuple(ColumnSpec(**each) for each in stored["ingredients"])
-        return cls(stored["kind"], stored["width"], ingredients, stored.get("vectors"))
+        specs = tuple(ColumnSpec(**each) for each in stored["ingredients"])
+        return cls(stored["kind"], stored["width"], specs, stored.get("vectors"))
 
 
 @dataclass(slots=True)
 class Prepared:
-    """What the engine is given. For a picture, a row is a distinct colour."""
+    """The features and weights that the engine is given. For a picture, a row is a distinct colour."""
 
     source: Source
     preprocessor: Preprocessor

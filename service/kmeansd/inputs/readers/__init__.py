@@ -1,1 +1,1 @@
-"""A reader for each format, which `inputs.read` chooses. Text tables and workbooks share `header` and `layout`."""
+"""Each format has a reader here. `inputs.read` chooses among them by the content."""

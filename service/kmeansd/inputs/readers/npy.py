@@ -1,4 +1,4 @@
-"""NPY, as a view of the body."""
+"""Reads NPY as a view of the body, with no copy."""
 
 import io
 import math
@@ -17,7 +17,7 @@ _LONGEST_HEADER = 16_384
 
 
 def npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
-    """What goes before the values, for a file that is written a block of rows at a time."""
+    """Return the bytes that precede the values, for a file that is written a block of rows at a time."""
     header = io.BytesIO()
     npy_format.write_array_header_1_0(header, {"descr": dtype.str, "fortran_order": False, "shape": shape})
     return header.getvalue()
@@ -35,13 +35,13 @@ def read_npy(body: Buffer, limits: Limits = DEFAULT_LIMITS) -> Matrix:
         raise BadInputError(f"The NPY file holds {str(dtype)[:40]}; a matrix holds real numbers.")
     if min(shape, default=0) < 0:
         raise BadInputError("The NPY header is damaged: its shape is negative.")
-    count, start = math.prod(shape), head.tell()
-    if not count:
+    n_values, start = math.prod(shape), head.tell()
+    if not n_values:
         raise BadInputError(f"The data has no {'columns' if shape[0] else 'rows'}.")
-    promised, held = count * dtype.itemsize, len(body) - start
+    promised, held = n_values * dtype.itemsize, len(body) - start
     if promised != held:
         cause = "is truncated" if held < promised else "has more than one array, or is damaged"
         raise BadInputError(f"The NPY file {cause}: it has {held:,} bytes of values, not {promised:,}. {CURL_HINT}")
     if not dtype.isnative or dtype.itemsize > 8:
-        limits.memory.add(kept=count * min(dtype.itemsize, 8))  # it is converted
-    return Matrix.of(np.frombuffer(body, dtype, count, start).reshape(shape, order="F" if fortran_order else "C"))
+        limits.memory.add(kept=n_values * min(dtype.itemsize, 8))  # it is converted
+    return Matrix.of(np.frombuffer(body, dtype, n_values, start).reshape(shape, order="F" if fortran_order else "C"))

@@ -1,34 +1,50 @@
-"""Parquet. Its footer tells what the columns will take before any is decoded."""
+"""Reads Parquet. Its footer tells what the columns will take before any is decoded.
 
-from collections.abc import Iterator
+Large columns of vectors are spilled: decoded a batch at a time into a temporary file rather than into memory.
+"""
 
+import errno
+import mmap
+import tempfile
+from collections.abc import Iterable, Iterator
+
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow.parquet import ColumnChunkMetaData, ColumnSchema, ParquetFile
 
-from kmeansd.inputs.body import Buffer, check_expanded, check_width
-from kmeansd.inputs.readers.columnar import claim_decoded, damage_named, ordinary_schema, typed_table
-from kmeansd.inputs.readers.spill import spill, spilled_columns
+from kmeansd.inputs.body import Buffer, check_columns, check_decompressed
+from kmeansd.inputs.cells import is_vector
+from kmeansd.inputs.readers.arrow import build_typed_table, claim_decoded, simplify_schema, translate_arrow_errors
 from kmeansd.inputs.source import CHUNK_BYTES, COLUMN_BYTES, Table
+from kmeansd.schema.errors import BadInputError, DiskFullError, quoted
 from kmeansd.schema.limits import Limits
+from kmeansd_kernels.arrays import Indices
 from kmeansd_kernels.control import Control
 
 _MIN_BYTES_PER_VALUE = 4
 _VALUE_BYTES = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "INT96": 12}  # any other takes 8, or its stated length
 _DECIMAL_BYTES = 16
-_VALUES_AT_ONCE, _COLUMNS_AT_ONCE = 2**24, 2**13  # a small part of a second, between looks at the control
+_VALUES_AT_ONCE, _COLUMNS_AT_ONCE = 2**24, 2**13  # a small part of a second, between checks of the control
 _FOOTER_GROWTH = 20  # measured: a parsed footer, over its size in the file
 _READER_BYTES = 8000  # measured, for each column that is being decoded
+
+_MIN_SPILLED_VALUES = 1 << 23
+_SPILL_BATCH_VALUES = 1 << 20
+_SPILL_BATCH_BYTES = 40 * _SPILL_BATCH_VALUES  # values, their levels, and copies
+_BYTES_PER_VECTOR = 40  # its length and offset, and copies
+_MAX_LIST_VALUES = 2**31 - 1
 
 
 def read_parquet(body: Buffer, limits: Limits, control: Control) -> Table:
     footer = int.from_bytes(body[-8:-4], "little")
     limits.memory.add(kept=_FOOTER_GROWTH * footer if footer < len(body) else 0)
-    with damage_named("Parquet", limits):
+    with translate_arrow_errors("Parquet", limits):
         file = ParquetFile(pa.BufferReader(body))
-        check_width(file.metadata.num_columns, limits)
+        check_columns(file.metadata.num_columns, limits)
         control.check()
-        schema, leaves, spilled = file.schema_arrow, list(file.schema), spilled_columns(file)
-        _claim(file, leaves, tuple(f"{name}." for name in spilled), limits, control)
+        schema, leaves, spilled = file.schema_arrow, list(file.schema), _find_spilled_columns(file)
+        _claim_columns(file, leaves, tuple(f"{name}." for name in spilled), limits, control)
         # Text is read as dictionaries first, since one long value may stand for millions of cells.
         # Within a nested view, Arrow could not cast it back.
         views = tuple(f"{each.name}." for each in schema if each.type.num_fields and "_view" in str(each.type))
@@ -36,52 +52,56 @@ def read_parquet(body: Buffer, limits: Limits, control: Control) -> Table:
         as_dictionaries = ParquetFile(pa.BufferReader(body), metadata=file.metadata, read_dictionary=texts)
         control.check()
         rest = [name for name in schema.names if name not in spilled]
-        cells = _read(as_dictionaries, rest, control)
+        cells = _read_columns(as_dictionaries, rest, control)
         control.check()
         claim_decoded(cells, limits)
         if spilled:
             columns = [
-                spill(file, name, spilled[name], limits, control) if name in spilled else cells[name]
+                _spill_column(file, name, spilled[name], limits, control) if name in spilled else cells[name]
                 for name in schema.names
             ]
             cells = pa.table(columns, schema.names)
             for name in spilled:
                 schema = schema.set(schema.get_field_index(name), cells.field(name))
         control.check()
-        cells = cells.cast(ordinary_schema(schema))
+        cells = cells.cast(simplify_schema(schema))
         control.check()
-        return typed_table(cells, limits)
+        return build_typed_table(cells, limits)
 
 
-def _claim(
+def _claim_columns(
     file: ParquetFile, leaves: list[ColumnSchema], spilled: tuple[str, ...], limits: Limits, control: Control
 ) -> None:
-    """`spilled` are the starts of the paths whose values go to a file."""
+    """`spilled` holds the prefixes of the column paths whose values go to a file."""
     expanded, sizes = 0, [0]
     for group in map(file.metadata.row_group, range(file.num_row_groups)):
         control.check()
         chunks = list(map(group.column, range(len(leaves))))
         expanded += sum(max(each.total_uncompressed_size, each.num_values * _MIN_BYTES_PER_VALUE) for each in chunks)
-        sizes += [_size(*pair) for pair in zip(leaves, chunks, strict=True) if not pair[0].path.startswith(spilled)]
-    check_expanded(expanded, limits)
+        sizes += [
+            _estimate_chunk_bytes(*pair)
+            for pair in zip(leaves, chunks, strict=True)
+            if not pair[0].path.startswith(spilled)
+        ]
+    check_decompressed(expanded, limits)
     # Arrow's buffers double as they grow, and levels lie beside the values, so what is being read is held twice.
     reading = min(sum(sizes), max(8 * _VALUES_AT_ONCE, max(sizes)))
     limits.memory.add(kept=sum(sizes) + (COLUMN_BYTES + _READER_BYTES) * len(leaves), scratch=reading)
 
 
-def _size(leaf: ColumnSchema, chunk: ColumnChunkMetaData) -> int:
-    width = max(_VALUE_BYTES.get(leaf.physical_type, 8), leaf.length)
-    width += _DECIMAL_BYTES * (leaf.logical_type.type == "DECIMAL") + 4 * leaf.max_repetition_level
+def _estimate_chunk_bytes(leaf: ColumnSchema, chunk: ColumnChunkMetaData) -> int:
+    value_bytes = max(_VALUE_BYTES.get(leaf.physical_type, 8), leaf.length)
+    value_bytes += _DECIMAL_BYTES * (leaf.logical_type.type == "DECIMAL") + 4 * leaf.max_repetition_level
     texts = 2 * chunk.total_uncompressed_size if leaf.physical_type == "BYTE_ARRAY" else 0
-    return int(chunk.num_values * width + chunk.num_values // 8 + texts + CHUNK_BYTES)
+    return int(chunk.num_values * value_bytes + chunk.num_values // 8 + texts + CHUNK_BYTES)
 
 
-def _read(file: ParquetFile, names: list[str], control: Control) -> pa.Table:
-    """Some row groups at a time, or some columns of a large one."""
+def _read_columns(file: ParquetFile, names: list[str], control: Control) -> pa.Table:
+    """Read a few row groups at a time, or a few columns of a large one, so that reading can be cancelled."""
     parts = []
     has_plain_names = len(set(names)) == len(names) and not any("." in name for name in names)
     is_whole = len(names) == len(file.schema_arrow)
-    for groups, rows in _runs_of_groups(file, len(names)):
+    for groups, rows in _batch_row_groups(file, len(names)):
         step = max(1, min(_VALUES_AT_ONCE // max(rows, 1), _COLUMNS_AT_ONCE))
         subsets = [names[start : start + step] for start in range(0, len(names), step)]
         columns, fields = [], []
@@ -95,16 +115,71 @@ def _read(file: ParquetFile, names: list[str], control: Control) -> pa.Table:
     return pa.concat_tables(parts) if parts else file.read()
 
 
-def _runs_of_groups(file: ParquetFile, width: int) -> Iterator[tuple[list[int], int]]:
-    """With the rows in each run."""
+def _batch_row_groups(file: ParquetFile, n_columns: int) -> Iterator[tuple[list[int], int]]:
+    """Yield runs of row groups, each with its number of rows."""
     run: list[int] = []
     rows = 0
     for group in range(file.num_row_groups):
         more = file.metadata.row_group(group).num_rows
-        if run and (rows + more) * width > _VALUES_AT_ONCE:
+        if run and (rows + more) * n_columns > _VALUES_AT_ONCE:
             yield run, rows
             run, rows = [], 0
         run.append(group)
         rows += more
     if run:
         yield run, rows
+
+
+def _find_spilled_columns(file: ParquetFile) -> dict[str, list[ColumnChunkMetaData]]:
+    """Return the metadata of each large vector column's chunks, by its name."""
+    metadata, found = file.metadata, {}
+    names = file.schema_arrow.names
+    vectors = [each.name for each in file.schema_arrow if is_vector(each.type) and len(set(names)) == len(names)]
+    for name in vectors:
+        indices = [index for index, leaf in enumerate(file.schema) if leaf.path.startswith(f"{name}.")]
+        chunks = [
+            metadata.row_group(group).column(index) for group in range(metadata.num_row_groups) for index in indices
+        ]
+        if sum(chunk.num_values for chunk in chunks) >= _MIN_SPILLED_VALUES:
+            found[name] = chunks
+    return found
+
+
+def _spill_column(
+    file: ParquetFile, name: str, chunks: list[ColumnChunkMetaData], limits: Limits, control: Control
+) -> pa.Array:
+    """Return the column in one chunk, so that its values can be viewed as a matrix."""
+    dtype = file.schema_arrow.field(name).type
+    values = sum(chunk.num_values for chunk in chunks)
+    limits.memory.add(kept=_BYTES_PER_VECTOR * file.metadata.num_rows, scratch=_SPILL_BATCH_BYTES)
+    batches = file.iter_batches(max(1, _SPILL_BATCH_VALUES * file.metadata.num_rows // values), columns=[name])
+    try:
+        content, lengths = _write_vectors((batch.column(name) for batch in batches), name, limits, control)
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        raise DiskFullError("The temporary folder (TMPDIR) has no room for the Parquet file's vectors.") from None
+    offsets, missing = np.append(0, np.cumsum(np.maximum(lengths, 0))), lengths < 0
+    flat = pa.Array.from_buffers(dtype.value_type, int(offsets[-1]), [None, pa.py_buffer(content)])
+    if pa.types.is_fixed_size_list(dtype) and not missing.any():
+        return pa.FixedSizeListArray.from_arrays(flat, type=dtype)
+    if pa.types.is_list(dtype) and len(flat) <= _MAX_LIST_VALUES:
+        return pa.ListArray.from_arrays(offsets.astype(np.int32), flat, dtype, mask=pa.array(missing))
+    return pa.LargeListArray.from_arrays(offsets, flat, pa.large_list(dtype.value_field), mask=pa.array(missing))
+
+
+def _write_vectors(batches: Iterable[pa.Array], name: str, limits: Limits, control: Control) -> tuple[Buffer, Indices]:
+    """Return all the values, mapped from a file, and each vector's length, or -1 for a missing one."""
+    lengths: list[Indices] = []
+    with tempfile.TemporaryFile() as file:
+        for vectors in batches:
+            control.check()
+            vectors.validate(full=True)
+            if (flat := vectors.flatten()).null_count:
+                within = pc.list_parent_indices(vectors)[pc.index(flat.is_null(), True).as_py()].as_py()
+                raise BadInputError(f"Row {sum(map(len, lengths)) + within} of {quoted(name)} lacks a number.")
+            check_decompressed(file.tell() + flat.nbytes, limits)
+            file.write(flat.to_numpy().data)
+            lengths.append(np.asarray(pc.list_value_length(vectors).fill_null(-1), np.int64))
+        file.flush()
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.tell() else b"", np.concatenate(lengths)

@@ -1,4 +1,4 @@
-"""How the lines of a text table split into cells, and which character separates them."""
+"""Guesses the delimiter of a text table, and splits lines into cells."""
 
 import csv
 import re
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from kmeansd.inputs.columns.spelling import is_number
+from kmeansd.inputs.numbers import is_number
 from kmeansd.schema.errors import BadInputError
 from kmeansd_kernels.control import Control
 
@@ -19,7 +19,7 @@ _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*$', re.IGNORECASE)
 
 
 def split_lines(lines: Iterable[str], delimiter: str, strict: bool = False) -> Iterator[tuple[list[str], int]]:
-    """Each row's cells, and the number of lines read so far. A space stands for any run of spaces and tabs."""
+    """Yield each row's cells and the number of lines read so far. A space stands for any run of spaces and tabs."""
     if delimiter == " ":
         lines = (line.replace("\t", " ").strip().removeprefix("# ") + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
@@ -27,55 +27,60 @@ def split_lines(lines: Iterable[str], delimiter: str, strict: bool = False) -> I
 
 
 def is_closed(lines: list[str], delimiter: str) -> bool:
+    """Tell whether every quote that these lines open is closed."""
     try:
         return bool(list(split_lines(lines, delimiter, strict=True)))
     except csv.Error:
         return False
 
 
-def unclosed_quote(line: int) -> BadInputError:
+def build_quote_error(line: int) -> BadInputError:
     return BadInputError(
         f"Line {line} opens a quote that is not closed within {csv.field_size_limit():,} characters: "
         "the file is truncated, or has a stray quote."
     )
 
 
-def hinted_delimiter(line: str) -> str | None:
+def parse_delimiter_hint(line: str) -> str | None:
     hint = _EXCEL_HINT.match(line)
     return hint[1] if hint and hint[1] in _CANDIDATES else None
 
 
 def find_delimiter(lines: list[str], control: Control) -> str:
-    """The one that gives rows of one length, with the most text in whole numbers: "1,5;2,3" splits at the semicolon."""
+    """Choose the one that gives rows of one length with the most text in numbers: "1,5;2,3" splits at ";"."""
     lines = [line for line in lines if line.strip()]
-    scores = {mark: _score(lines, mark, control) for mark in _CANDIDATES if any(mark in line for line in lines)}
+    scores = {
+        candidate: _score_delimiter(lines, candidate, control)
+        for candidate in _CANDIDATES
+        if any(candidate in line for line in lines)
+    }
     best = max(scores, key=scores.__getitem__, default=None)
     if best is None or not scores[best]:
         return ONE_COLUMN
     return ONE_COLUMN if best in ", " and _is_one_column(lines, best) else best
 
 
-def _is_one_column(lines: list[str], mark: str) -> bool:
-    """Whether the mark is within numbers: every line is one, and the heading or many of the lines lack the mark."""
+def _is_one_column(lines: list[str], candidate: str) -> bool:
+    """Tell whether the candidate lies within numbers: each line is one, and the heading or many lines lack it."""
     first, *rest = lines
-    is_everywhere = sum(mark not in line for line in rest) <= 0.1 * len(rest)
-    if mark in first and (is_everywhere or (mark == "," and not is_number(first))):
+    is_everywhere = sum(candidate not in line for line in rest) <= 0.1 * len(rest)
+    if candidate in first and (is_everywhere or (candidate == "," and not is_number(first))):
         return False
     return sum(map(is_number, rest)) >= 0.9 * len(rest)
 
 
-def _score(lines: list[str], delimiter: str, control: Control) -> float:
+def _score_delimiter(lines: list[str], delimiter: str, control: Control) -> float:
     control.check()
     rows: list[list[str]] = []
-    with suppress(csv.Error):  # the reader will name the line
+    with suppress(csv.Error):  # The reader will name the faulty line.
         rows.extend(row for row, _ in split_lines(lines, delimiter))
-    lengths = Counter(map(len, rows[len(rows) // 3 :]))  # titles and notes are at the top
-    width = max(lengths, key=lambda length: (lengths[length], length), default=1)
-    if width == 1:
+    lengths = Counter(map(len, rows[len(rows) // 3 :]))  # The first third may be titles and notes.
+    n_columns = max(lengths, key=lambda length: (lengths[length], length), default=1)
+    if n_columns == 1:
         return 0
-    even = list(islice((row for row in reversed(rows) if len(row) == width), _ROWS_SCORED))
-    cells = [cell.strip() for row in even for cell in row[:_CELLS_SCORED]]
+    regular = list(islice((row for row in reversed(rows) if len(row) == n_columns), _ROWS_SCORED))
+    cells = [cell.strip() for row in regular for cell in row[:_CELLS_SCORED]]
     numbers = [cell for cell in cells if is_number(cell)]
-    score = lengths[width] / lengths.total() * (0.1 + sum(map(len, numbers)) * width / len(cells))
-    # Spaces also occur within prose, dates and units, so they count only where they part little but numbers.
+    score = lengths[n_columns] / lengths.total() * (0.1 + sum(map(len, numbers)) * n_columns / len(cells))
+    # Spaces also occur within prose, dates and units, so they count only where they mostly separate numbers.
     return score * (0.01 + (len(numbers) / len(cells)) ** 3) / 3 if delimiter == " " else score

@@ -1,4 +1,4 @@
-"""Bytes to UTF-8 text, in blocks of whole lines."""
+"""Guesses a text's encoding, and decodes it to UTF-8 in blocks of whole lines."""
 
 import codecs
 import re
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from kmeansd.inputs.body import SUPPORTED, Buffer, slices
+from kmeansd.inputs.body import SUPPORTED_FORMATS, Buffer, align_to_lines, iter_slices
 from kmeansd.schema.errors import BadInputError, UnsupportedFormatError
 from kmeansd.schema.limits import Limits
 from kmeansd_kernels.control import Control
@@ -17,43 +17,29 @@ _LIKELY_ENCODINGS += ["cp1251", "cp1252", "cp1253", "cp1254"]
 _BLOCK_BYTES = 2**22
 _HEAD_BYTES = 1024
 _SAMPLE_BYTES = 2**14
-_CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
+_CONTROL_CODE = re.compile(rb"[\x00-\x08\x0e-\x19]")
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-_OFFSET_BYTES = 4
-_COPIES_OF_A_LINE = 4  # in pieces, joined, decoded and cut
-
-
-def text_memory(text: bytes, delimiters: bytes = b",;\t|") -> int:
-    """What its cells take in Arrow, where an offset replaces each delimiter and line end."""
-    content = np.frombuffer(text, np.uint8)
-    cells = sum(int(np.count_nonzero(content == mark)) for mark in delimiters + (b"\n" if b"\n" in text else b"\r"))
-    return len(text) + (_OFFSET_BYTES - 1) * cells
-
-
-def with_gaps(size: int) -> int:
-    """Freed scratch lies between the blocks' cells, where not all of it is used again. The quarter is measured."""
-    return size * 5 // 4
 
 
 def has_bom(body: Buffer) -> bool:
     return bytes(body[:4]).startswith(_BYTE_ORDER_MARKS)
 
 
-def encoding_of(body: Buffer, control: Control) -> str:
-    """As chardet finds it from the first lines that are not ASCII. One line may hold too few letters to tell."""
-    for block in slices(body, _BLOCK_BYTES):
+def detect_encoding(body: Buffer, control: Control) -> str:
+    """Ask chardet about the first lines that are not ASCII. One line may hold too few letters to tell."""
+    for block in iter_slices(body, _BLOCK_BYTES):
         control.check()
         if not block.isascii():
             import chardet
 
-            sample = block[:_HEAD_BYTES] if has_bom(body) else _lines_beyond_ascii(block)
+            sample = block[:_HEAD_BYTES] if has_bom(body) else _sample_non_ascii_lines(block)
             return (
                 chardet.detect(sample, include_encodings=_LIKELY_ENCODINGS, compat_names=False)["encoding"] or "utf-8"
             )
     return "utf-8"
 
 
-def _lines_beyond_ascii(block: bytes) -> bytes:
+def _sample_non_ascii_lines(block: bytes) -> bytes:
     is_ascii, sample, end = (np.frombuffer(block, np.uint8) < 128).tobytes(), b"", 0
     while len(sample) < _SAMPLE_BYTES and (found := is_ascii.find(0, end)) >= 0:
         start = max(end, found - _HEAD_BYTES, block.rfind(b"\n", end, found) + 1)
@@ -62,9 +48,9 @@ def _lines_beyond_ascii(block: bytes) -> bytes:
     return sample
 
 
-def utf8_blocks(body: Buffer, encoding: str, limits: Limits) -> Iterator[bytes]:
+def decode_blocks(body: Buffer, encoding: str, limits: Limits) -> Iterator[bytes]:
     try:
-        for number, block in enumerate(in_whole_lines(_recoded(body, encoding), limits)):
+        for number, block in enumerate(align_to_lines(_recode_to_utf8(body, encoding), limits)):
             if number == 0:
                 block = block.removeprefix(codecs.BOM_UTF8)
                 _refuse_binary(block[:_HEAD_BYTES])
@@ -74,10 +60,10 @@ def utf8_blocks(body: Buffer, encoding: str, limits: Limits) -> Iterator[bytes]:
         raise BadInputError(f"The file is not valid {encoding} text. Name its encoding with 'encoding'.") from None
 
 
-def _recoded(body: Buffer, encoding: str) -> Iterator[bytes]:
-    """UTF-8 is decoded only to check it."""
+def _recode_to_utf8(body: Buffer, encoding: str) -> Iterator[bytes]:
+    """Yield the body as UTF-8. Text that already is UTF-8 is decoded only to check it."""
     decoder, is_utf8 = codecs.getincrementaldecoder(encoding)(), codecs.lookup(encoding).name.startswith("utf-8")
-    for block in slices(body, _BLOCK_BYTES):
+    for block in iter_slices(body, _BLOCK_BYTES):
         is_plain = is_utf8 and block.isascii() and not decoder.getstate()[0]
         text = "" if is_plain else decoder.decode(block)
         yield block if is_utf8 else text.encode()
@@ -85,21 +71,8 @@ def _recoded(body: Buffer, encoding: str) -> Iterator[bytes]:
         yield last.encode()
 
 
-def in_whole_lines(blocks: Iterator[bytes], limits: Limits) -> Iterator[bytes]:
-    waiting: list[bytes | memoryview] = []
-    for block in blocks:
-        limits.memory.add(scratch=_COPIES_OF_A_LINE * (len(block) + sum(map(len, waiting))))
-        if waiting and (end := block.find(b"\n") + 1 or block.find(b"\r", 0, -1) + 1):
-            yield b"".join([*waiting, block[:end]])
-            waiting = [memoryview(block)[end:]]
-        else:
-            waiting.append(block)
-    if last := b"".join(waiting):
-        yield last
-
-
 def _refuse_binary(head: bytes | bytearray) -> None:
-    if len(_CONTROL.findall(head)) > max(2, len(head) // 25):
+    if len(_CONTROL_CODE.findall(head)) > max(2, len(head) // 25):
         raise UnsupportedFormatError(
-            f"The data is in no supported format: {SUPPORTED}. If it is text, name its encoding with 'encoding'."
+            f"The data is in no supported format: {SUPPORTED_FORMATS}. If it is text, name its encoding with 'encoding'."
         )

@@ -1,4 +1,4 @@
-"""PNG and JPEG. A photo has far fewer colours than pixels, so each colour is clustered once, with a weight."""
+"""Reads PNG and JPEG. A photo has far fewer colours than pixels, so each colour is clustered once, with a weight."""
 
 import io
 import struct
@@ -15,22 +15,22 @@ from kmeansd.schema.limits import Limits
 from kmeansd_kernels.arrays import Floats, Numbers
 from kmeansd_kernels.control import Control
 
-_DAMAGE = (OSError, SyntaxError, ValueError, struct.error)
-_COLORS = 2**24
-_BAND_PIXELS = 2**20  # NumPy widens indices to 64 bits, so it is given a band at a time
+_DAMAGE_ERRORS = (OSError, SyntaxError, ValueError, struct.error)
+_RGB_COLORS = 2**24
+_BAND_PIXELS = 2**20  # NumPy widens indices to 64 bits, so it is given a band of rows at a time.
 _BAND_BYTES = 24  # for each pixel of a band: its copies, and its index
 _BYTES_PER_COLOR = 32  # its code, channels and count, and their copies
 _COMPRESSED_TEXT = (b"zTXt", b"iTXt", b"iCCP")
 _MAX_DEFLATE_GROWTH = 1032
 _HUGE_PAGE_BYTES = 2**21
 _GREY_STEPS = {"L;2": 85, "L;4": 17}  # by which Pillow widens the pixels, but not the transparent value
-_WORTH_A_TABLE = 2**18  # pixels; fewer are sorted sooner than a table of every colour is made
+_MIN_PIXELS_FOR_LOOKUP = 2**18  # Sorting fewer is quicker than making a table of every colour.
 
 # Editors leave megabytes of history in one chunk, so one may be as large as Pillow lets them all be.
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
-class _WatchedFile(io.BytesIO):
+class _CancellableFile(io.BytesIO):
     """Pillow decodes between reads, so this is where it can be stopped."""
 
     def __init__(self, content: bytes, control: Control) -> None:
@@ -42,31 +42,31 @@ class _WatchedFile(io.BytesIO):
         return super().read(size)
 
 
-def read_picture(body: Buffer, limits: Limits, control: Control) -> Picture:
+def read_image(body: Buffer, limits: Limits, control: Control) -> Picture:
     is_png = body[1:4] == b"PNG"
-    limits.memory.add(kept=len(body) + (_text_size(body) if is_png else 0))
+    limits.memory.add(kept=len(body) + (_bound_text_bytes(body) if is_png else 0))
     content = bytes(body)
     try:
         # Opening by plugin applies our pixel limit in place of Pillow's global one.
         image = (PngImagePlugin.PngImageFile if is_png else JpegImagePlugin.JpegImageFile)(
-            _WatchedFile(content, control)
+            _CancellableFile(content, control)
         )
         if image.width * image.height > limits.pixels:
             raise TooLargeError(
                 f"The image is {image.width:,} by {image.height:,}; the limit is {limits.pixels:,} pixels."
             )
-        limits.memory.add(kept=_decoded_size(image))
+        limits.memory.add(kept=_estimate_decoded_bytes(image))
         packing, low_bytes = str(image.tile[0].args) if image.tile else "", None
         if packing in _GREY_STEPS and "transparency" in image.info:
             image.info["transparency"] *= _GREY_STEPS[packing]
         elif packing == "RGB;16B" and "transparency" in image.info:
             limits.memory.add(kept=4 * image.width * image.height)
-            low_bytes = _low_bytes(_WatchedFile(content, control))
+            low_bytes = _decode_low_bytes(_CancellableFile(content, control))
         _turn_upright(image)
-        pixels, alpha = _pixels(image, low_bytes, control)
+        pixels, alpha = _pack_pixels(image, low_bytes, control)
     except KmeansdError:
         raise
-    except _DAMAGE as error:
+    except _DAMAGE_ERRORS as error:
         if "MAX_TEXT" in str(error):
             raise TooLargeError(
                 f"The PNG's text or colour profile is over the limit of {PngImagePlugin.MAX_TEXT_MEMORY:,} bytes, "
@@ -75,27 +75,27 @@ def read_picture(body: Buffer, limits: Limits, control: Control) -> Picture:
         raise BadInputError(f"The image is truncated or damaged. {CURL_HINT}") from None
     if alpha is not None and not alpha.any():
         raise BadInputError("Every pixel of the image is transparent.")
-    codes, counts = _folded(pixels, alpha, limits, control)
+    codes, counts = _index_colors(pixels, alpha, limits, control)
     colors: Numbers
     if image.mode.startswith("I"):
         colors = np.repeat(codes[:, None] / 257, 3, axis=1)  # on the scale of 8 bits, with every level kept
     else:
         colors = codes.astype("<u4").view(np.uint8).reshape(-1, 4)[:, :3].copy()
-    return Picture(colors, counts, pixels, alpha, _rgb_profile(image))
+    return Picture(colors, counts, pixels, alpha, _read_rgb_profile(image))
 
 
-def _text_size(body: Buffer) -> int:
-    """The most that a PNG's compressed text can take, as bytes and as a string. A chunk's length precedes its name."""
-    size, place = 0, 8
-    while place < len(body) and size < PngImagePlugin.MAX_TEXT_MEMORY:
-        length = int.from_bytes(body[place : place + 4])
-        size += _MAX_DEFLATE_GROWTH * length if body[place + 4 : place + 8] in _COMPRESSED_TEXT else 0
-        place += length + 12
+def _bound_text_bytes(body: Buffer) -> int:
+    """Bound what a PNG's compressed text takes, as bytes and as a string. A chunk's length precedes its name."""
+    size, offset = 0, 8
+    while offset < len(body) and size < PngImagePlugin.MAX_TEXT_MEMORY:
+        length = int.from_bytes(body[offset : offset + 4])
+        size += _MAX_DEFLATE_GROWTH * length if body[offset + 4 : offset + 8] in _COMPRESSED_TEXT else 0
+        offset += length + 12
     return 2 * min(size, PngImagePlugin.MAX_TEXT_MEMORY)
 
 
-def _decoded_size(image: Image.Image) -> int:
-    """Pillow's pixels, and beside them the most of: ours, a turned copy, and a progressive JPEG's coefficients."""
+def _estimate_decoded_bytes(image: Image.Image) -> int:
+    """Count Pillow's pixels, and the largest of ours, a rotated copy and a JPEG's coefficients."""
     pixels = image.width * image.height
     own = 1 if image.mode in ("1", "L", "P") else 2 if image.mode == "I;16" else 4
     coefficients = 2 * len(image.getbands()) if image.info.get("progressive") else 0
@@ -104,7 +104,7 @@ def _decoded_size(image: Image.Image) -> int:
     return pixels * (own + max(4 + image.has_transparency_data, coefficients)) + _BAND_BYTES * band + rows
 
 
-def _low_bytes(file: io.BytesIO) -> Image.Image:
+def _decode_low_bytes(file: io.BytesIO) -> Image.Image:
     """Pillow keeps the first byte of each 16-bit channel. Told that they are little-endian, it keeps the second."""
     image = PngImagePlugin.PngImageFile(file)
     image.tile = [tile._replace(args="RGB;16L") for tile in image.tile]
@@ -115,29 +115,29 @@ def _low_bytes(file: io.BytesIO) -> Image.Image:
 def _turn_upright(image: Image.Image) -> None:
     """Faulty EXIF data spoils no pixel. Pillow would also write it anew, and fail on a tag of an unusual type."""
     image.load()
-    with suppress(*_DAMAGE):
+    with suppress(*_DAMAGE_ERRORS):
         image.getexif()  # which the image remembers
     image.info = {key: value for key, value in image.info.items() if key in ("transparency", "icc_profile")}
     ImageOps.exif_transpose(image, in_place=True)
 
 
-def _rgb_profile(image: Image.Image) -> NDArray[np.uint8] | None:
+def _read_rgb_profile(image: Image.Image) -> NDArray[np.uint8] | None:
     """A profile for grey or CMYK does not fit the colours once they are RGB."""
     profile = image.info.get("icc_profile") or b""
     return np.frombuffer(profile, np.uint8) if profile[16:20] == b"RGB " else None
 
 
-def _pixels(
+def _pack_pixels(
     image: Image.Image, low_bytes: Image.Image | None, control: Control
 ) -> tuple[NDArray[np.int32], NDArray[np.uint8] | None]:
-    """Each pixel as red + 256 green + 65536 blue, or as its 16-bit grey; and the alpha, if any pixel is not opaque."""
+    """Return each pixel as red + 256 green + 65536 blue, or as its 16-bit grey, and the alpha if it matters."""
     pixels = np.empty((image.height, image.width), np.int32)
     alpha = np.empty(pixels.shape, np.uint8) if image.has_transparency_data else None
     transparent, step = image.info.get("transparency"), max(1, _BAND_PIXELS // image.width)
     for top in range(0, image.height, step):
         control.check()
         rows, box = slice(top, top + step), (0, top, image.width, min(top + step, image.height))
-        band = _band(image, box)
+        band = _crop_band(image, box)
         if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip
             pixels[rows] = np.asarray(band)
             if alpha is not None:
@@ -146,30 +146,30 @@ def _pixels(
         mode = "RGB" if alpha is None or low_bytes else "RGBA"
         packed = (band if band.mode == mode else band.convert(mode)).tobytes("raw", mode.ljust(4, "X"))
         channels = np.frombuffer(packed, np.uint8).reshape(band.height, band.width, 4)
-        np.bitwise_and(channels.view("<i4")[..., 0], _COLORS - 1, out=pixels[rows])
+        np.bitwise_and(channels.view("<i4")[..., 0], _RGB_COLORS - 1, out=pixels[rows])
         if alpha is not None and low_bytes:
-            wide = channels[..., :3].astype(np.uint16) << 8 | np.asarray(_band(low_bytes, box))
+            wide = channels[..., :3].astype(np.uint16) << 8 | np.asarray(_crop_band(low_bytes, box))
             alpha[rows] = 255 * (wide != transparent).any(axis=2)
         elif alpha is not None:
             alpha[rows] = channels[..., 3]
     return pixels, alpha if alpha is not None and alpha.min() < 255 else None
 
 
-def _band(image: Image.Image, box: tuple[int, int, int, int]) -> Image.Image:
+def _crop_band(image: Image.Image, box: tuple[int, int, int, int]) -> Image.Image:
     return image if box == (0, 0, *image.size) else image.crop(box)
 
 
-def _folded(
+def _index_colors(
     pixels: NDArray[np.int32], alpha: NDArray[np.uint8] | None, limits: Limits, control: Control
 ) -> tuple[NDArray[np.int32], Floats]:
-    """The distinct colours in order, and how many pixels show each. Overwrites `pixels` with their places."""
+    """Return the sorted distinct colours and their counts, and overwrite `pixels` with indices among them."""
     flat = pixels.reshape(-1)
     bands = [slice(start, start + _BAND_PIXELS) for start in range(0, flat.size, _BAND_PIXELS)]
-    if flat.size < _WORTH_A_TABLE:
+    if flat.size < _MIN_PIXELS_FOR_LOOKUP:
         limits.memory.add(kept=_BYTES_PER_COLOR * flat.size)
         codes, flat[:] = np.unique(flat, return_inverse=True)
     else:
-        codes = _numbered_by_table([flat[band] for band in bands], limits, control)
+        codes = _index_by_lookup([flat[band] for band in bands], limits, control)
     counts = np.zeros(len(codes))
     for band in bands:
         control.check()
@@ -178,17 +178,18 @@ def _folded(
     return codes, counts
 
 
-def _numbered_by_table(bands: list[NDArray[np.int32]], limits: Limits, control: Control) -> NDArray[np.int32]:
-    """Returns the distinct colours in order, and leaves in each band its pixels' places among them."""
-    limits.memory.add(kept=_COLORS)
-    is_used = np.zeros(_COLORS, bool)
+def _index_by_lookup(bands: list[NDArray[np.int32]], limits: Limits, control: Control) -> NDArray[np.int32]:
+    """Return the sorted distinct colours, and overwrite each band with indices among them."""
+    limits.memory.add(kept=_RGB_COLORS)
+    is_used = np.zeros(_RGB_COLORS, bool)
     for band in bands:
         control.check()
         is_used[band.astype(np.intp)] = True
     colors = int(np.count_nonzero(is_used))
-    limits.memory.add(kept=_BYTES_PER_COLOR * colors + min(4 * _COLORS, _HUGE_PAGE_BYTES * colors))  # as is touched
+    # Only the pages of the lookup table that are touched take memory.
+    limits.memory.add(kept=_BYTES_PER_COLOR * colors + min(4 * _RGB_COLORS, _HUGE_PAGE_BYTES * colors))
     codes = np.flatnonzero(is_used).astype(np.int32)
-    row_of = np.empty(_COLORS, np.int32)
+    row_of = np.empty(_RGB_COLORS, np.int32)
     row_of[codes] = np.arange(len(codes))
     for band in bands:
         control.check()

@@ -1,9 +1,8 @@
-"""Naming a table's columns, and finding them by the names that a user or a model gives."""
+"""Finds a table's columns by the names that the options or a model give."""
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from itertools import count
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from kmeansd.inputs.source import Table
@@ -14,14 +13,15 @@ _POSITION = re.compile(r"#(\d{1,9})")
 _MAX_COMMAS_IN_A_NAME = 5
 
 
-class Choice(NamedTuple):
+class Selection(NamedTuple):
     """The options that name columns, in the table's own spelling."""
 
     columns: dict[str, None] | None  # an ordered set
     exclude: frozenset[str]
     weights: str | None
 
-    def reason_against(self, name: str) -> str | None:
+    def find_exclusion(self, name: str) -> str | None:
+        """Return the reason why the options leave this column out, if they do."""
         if name == self.weights:
             return "weights"
         if name in self.exclude:
@@ -29,15 +29,15 @@ class Choice(NamedTuple):
         return "not in 'columns'" if self.columns is not None and name not in self.columns else None
 
 
-class Finder:
-    """By exact name; then ignoring case, spaces and underscores; or by position, as in "#0"."""
+class _ColumnFinder:
+    """Finds a column by its exact name, then ignoring case, spaces and underscores, then by index, as in "#0"."""
 
     def __init__(self, names: list[str]) -> None:
         self.names = names
-        self._known = {_loosely(name): name for name in reversed(names)} | {name: name for name in names}
+        self._known = {_normalize_name(name): name for name in reversed(names)} | {name: name for name in names}
 
     def find(self, name: str) -> str | None:
-        found = self._known.get(name) or self._known.get(_loosely(name))
+        found = self._known.get(name) or self._known.get(_normalize_name(name))
         if not found and (position := _POSITION.fullmatch(name)) and int(position[1]) < len(self.names):
             return self.names[int(position[1])]
         return found
@@ -59,36 +59,25 @@ class Finder:
         return found
 
 
-def unique_names(headings: Iterable[str]) -> list[str]:
-    names: dict[str, None] = {}
-    repeats: dict[str, count[int]] = {}
-    for place, heading in enumerate(headings):
-        name = stem = " ".join(heading.split()) or f"#{place}"
-        while name in names:
-            name = f"{stem}_{next(repeats.setdefault(stem, count(2)))}"
-        names[name] = None
-    return list(names)
-
-
-def choose(table: Table, options: Options) -> Choice:
+def select_columns(table: Table, options: Options) -> Selection:
     if not (options.columns or options.exclude or isinstance(options.weights, str)):
-        return Choice(None, frozenset(), None)
-    finder = Finder(table.names)
-    return Choice(
+        return Selection(None, frozenset(), None)
+    finder = _ColumnFinder(table.names)
+    return Selection(
         dict.fromkeys(finder.find_all(options.columns, "columns")) if options.columns else None,
         frozenset(finder.find_all(options.exclude, "exclude")),
         finder.find_all([options.weights], "weights")[0] if isinstance(options.weights, str) else None,
     )
 
 
-def match_model(table: Table, wanted: list[str]) -> list[str]:
-    """The table's columns for a model's. With no header, a table of just those columns is taken in order."""
+def match_model_columns(table: Table, wanted: list[str]) -> list[str]:
+    """Return the table's name for each of a model's columns. A table with no header is taken in order."""
     names = table.names
     if table.headings is None and len(names) == len(wanted):
         return names
     if set(wanted) <= set(names):
         return wanted
-    finder, found = Finder(names), []
+    finder, found = _ColumnFinder(names), []
     for name in wanted:
         if not (match := finder.find(name)):
             others = set(names) - set(wanted)
@@ -99,5 +88,5 @@ def match_model(table: Table, wanted: list[str]) -> list[str]:
     return found
 
 
-def _loosely(name: str) -> str:
+def _normalize_name(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())

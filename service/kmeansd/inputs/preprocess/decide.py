@@ -1,0 +1,135 @@
+"""The second step in preparing a table: decides which columns become features, and how each is encoded."""
+
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from kmeansd.inputs.cells import is_text, value_type
+from kmeansd.inputs.preprocess.parse import Categories, ParsedColumn
+from kmeansd.inputs.preprocess.preprocessor import ColumnSpec, Preprocessor
+from kmeansd.inputs.preprocess.selection import Selection
+from kmeansd.inputs.sniff import roles
+from kmeansd.schema.errors import BadInputError, TooLargeError, quoted
+from kmeansd.schema.limits import Limits
+from kmeansd.schema.result import Column
+from kmeansd_kernels.control import Control
+
+_REASONS_SHOWN = 5
+
+
+class Decision(NamedTuple):
+    """What becomes of one column."""
+
+    spec: ColumnSpec | None = None  # how it would be encoded, if it can be
+    reason: str | None = None  # why it is left out; None if it is used
+    warning: str | None = None
+
+
+def learn_preprocessor(
+    columns: list[ParsedColumn], selection: Selection, limits: Limits, control: Control
+) -> tuple[Preprocessor, list[Column], list[str]]:
+    """Return the preprocessor, the report on each column, and warnings."""
+    earlier_results = roles.find_earlier_results([column.name for column in columns])
+    decisions: dict[str, Decision] = {}
+    reports = []
+    for column in columns:
+        control.check()
+        is_requested = column.name in (selection.columns or ())  # The `columns` option overrides every guess.
+        decision = _decide_numeric(column, is_requested) or _decide_text(column, is_requested, limits, control)
+        reports.append(_start_report(column, decision))
+        if reason := selection.find_exclusion(column.name):
+            decision = Decision(reason=reason)
+        elif column.name in earlier_results and not is_requested:
+            decision = Decision(reason="earlier result")
+        decisions[column.name] = decision
+    if all(decision.reason for decision in decisions.values()):
+        decisions = _use_rejected_columns(decisions, columns[0].table.rows)
+    for report in reports:
+        if reason := decisions[report["name"]].reason:
+            report["used"], report["reason"] = False, reason
+    used = {name: decision.spec for name, decision in decisions.items() if decision.spec and not decision.reason}
+    specs = tuple(used[name] for name in selection.columns or used if name in used)
+    return (
+        Preprocessor("table", sum(spec.n_features for spec in specs), specs),
+        reports,
+        [decision.warning for decision in decisions.values() if decision.warning],
+    )
+
+
+def _decide_numeric(column: ParsedColumn, is_requested: bool) -> Decision | None:
+    """Return None for a column that is not numeric."""
+    name, numbers, table = column.name, column.numbers, column.table
+    if numbers is None or column.notation is None:
+        return None
+    if not numbers.n_valid and not numbers.n_damaged:
+        if is_requested:
+            raise BadInputError(f"Column {quoted(name)} is empty.")
+        return Decision(reason="empty")
+    if numbers.n_damaged >= numbers.n_valid and is_text(column.cells.type):
+        return None
+    if not numbers.n_valid or (not is_requested and roles.is_mixed_with_text(numbers, column.sample)):
+        return Decision(
+            reason="mixed numbers and text",
+            warning=f"Column {quoted(name)} was left out: {numbers.n_damaged:,} of its cells are not numbers. "
+            "To use it, with those as blanks, name it in 'columns'.",
+        )
+    spec = ColumnSpec(name, numbers.mean, *column.notation)
+    if is_requested:
+        return Decision(spec)
+    role = roles.classify_numbers(name, column.index, numbers, column.sample, has_header=bool(table.headings))
+    if role == roles.MIXED_UNITS:
+        return Decision(spec, role, f"Column {quoted(name)} was left out: its amounts are in several currencies.")
+    is_unnamed_first = not table.headings and column.index == 0 and table.cells.num_columns > 2
+    if not role and is_unnamed_first and roles.may_be_unnamed_id(numbers):
+        warning = "The first column has no name, and was used. If it holds ids, name '#0' in 'exclude'."
+        return Decision(spec, warning=warning)
+    return Decision(spec, role)
+
+
+def _decide_text(column: ParsedColumn, is_requested: bool, limits: Limits, control: Control) -> Decision:
+    name, dtype = column.name, value_type(column.cells.type)
+    is_temporal = pa.types.is_temporal(dtype)
+    if not (is_text(dtype) or is_temporal or pa.types.is_boolean(dtype)):
+        if is_requested:
+            raise BadInputError(f"Column {quoted(name)} holds {str(dtype)[:40]}, neither numbers nor text.")
+        return Decision(reason="neither numbers nor text")
+    if is_requested:
+        return Decision(_learn_one_hot(name, column.parse_categories(control), limits))
+    role = roles.DATE if is_temporal else roles.classify_text(name, column.sample)
+    if role == roles.MIXED_UNITS:
+        return Decision(reason=role, warning=f"Column {quoted(name)} was left out: its numbers are in several units.")
+    return Decision(reason=role)
+
+
+def _learn_one_hot(name: str, categories: Categories, limits: Limits) -> ColumnSpec:
+    values, codes = categories
+    if not 0 < len(values) <= limits.categories:
+        raise (TooLargeError if len(values) else BadInputError)(
+            f"Column {quoted(name)} has {len(values):,} distinct values; one-hot encoding takes 1 to "
+            f"{limits.categories:,}. Leave it out of 'columns'."
+        )
+    counts = np.bincount(codes[codes >= 0])
+    shares = dict(sorted(zip(values.to_pylist(), (counts / counts.sum()).tolist(), strict=True)))
+    return ColumnSpec(name, categories=list(shares), shares=list(shares.values()))
+
+
+def _use_rejected_columns(decisions: dict[str, Decision], n_rows: int) -> dict[str, Decision]:
+    """Overrule the guesses that left no feature, if there is one row or all columns have one role. Else refuse."""
+    usable = {name: decision._replace(reason=None) for name, decision in decisions.items() if decision.spec}
+    are_alike = len(usable) == len(decisions) and len({decision.reason for decision in decisions.values()}) == 1
+    if usable and (n_rows == 1 or are_alike):
+        return decisions | usable
+    reasons = "; ".join(f"{quoted(name)}: {decisions[name].reason}" for name in islice(decisions, _REASONS_SHOWN))
+    raise BadInputError(
+        f"The table has no numeric column to cluster ({reasons}). Name the ones to use in 'columns'; "
+        "if the file was split wrongly, set 'delimiter'."
+    )
+
+
+def _start_report(column: ParsedColumn, decision: Decision) -> Column:
+    """A numeric column has its statistics reported even if it is left out."""
+    if column.numbers and decision.spec and decision.spec.categories is None:
+        return Column(name=column.name, used=True, count=column.numbers.n_valid, mean=column.numbers.mean)
+    return Column(name=column.name, used=True)

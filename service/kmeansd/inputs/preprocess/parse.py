@@ -1,0 +1,106 @@
+"""The first step in preparing a table: parses each column once, for the later steps to share."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from kmeansd.inputs.cells import encode_categories, is_numeric, is_text, sample_text
+from kmeansd.inputs.numbers import Notation, ParsedNumbers, chunks_to_floats, is_mostly_numbers, parse_numbers
+from kmeansd.inputs.preprocess.preprocessor import Preprocessor
+from kmeansd.inputs.preprocess.selection import Selection, match_model_columns
+from kmeansd.inputs.sniff.decimal_marks import choose_marks, infer_marks
+from kmeansd.inputs.sniff.roles import find_shared_unit
+from kmeansd.inputs.source import Table
+from kmeansd.schema.errors import BadInputError, quoted
+from kmeansd_kernels.arrays import Floats, Indices
+from kmeansd_kernels.control import Control
+
+
+class Categories(NamedTuple):
+    values: pa.Array  # the distinct ones
+    codes: Indices  # each row's index in `values`, or -1 for a blank
+
+
+@dataclass(slots=True)
+class ParsedColumn:
+    """All that deciding and transforming know of a column."""
+
+    table: Table
+    index: int
+    name: str
+    sample: list[str]  # some cells that are not blank, without their unit; empty unless the column is text
+    notation: Notation | None  # None unless the column seems to hold numbers
+    numbers: ParsedNumbers | None  # likewise
+    _categories: Categories | None = None
+
+    @property
+    def cells(self) -> pa.ChunkedArray:
+        return self.table.cells.column(self.index)
+
+    def parse_categories(self, control: Control) -> Categories:
+        """Most text columns are never encoded, so this is done on first use."""
+        self._categories = self._categories or Categories(*encode_categories(self.cells, control))
+        return self._categories
+
+
+def parse_for_fit(
+    table: Table, selection: Selection, decimal: str | None, control: Control
+) -> tuple[list[ParsedColumn], list[str]]:
+    """Parse every column in the notation that its sample suggests. Return warnings about decimal marks as well."""
+    samples = sample_text(table.cells, table.names)
+    units = {name: unit for name, cells in samples.items() if (unit := find_shared_unit(cells))}
+    samples |= {name: [cell.removesuffix(unit).rstrip() for cell in samples[name]] for name, unit in units.items()}
+    control.check()
+    numeric = {name: cells for name, cells in samples.items() if is_mostly_numbers(cells)}
+    wanted = {
+        name: numeric[name] for name in numeric if name == selection.weights or not selection.find_exclusion(name)
+    }
+    control.check()
+    marks, warnings = ({}, []) if decimal else choose_marks(wanted, table.delimiter)
+    notations = {
+        name: Notation(marks.get(name, decimal or "."), units.get(name, ""))
+        for name, dtype in table.dtypes.items()
+        if name in numeric or is_numeric(dtype)
+    }
+    return _parse_columns(table, table.names, samples, notations, control), warnings
+
+
+def parse_for_model(
+    table: Table, preprocessor: Preprocessor, decimal: str | None, control: Control
+) -> list[ParsedColumn]:
+    """Parse the column for each of the model's specs. Its decimal mark holds unless the new cells show another."""
+    specs = preprocessor.column_specs
+    names = match_model_columns(table, [spec.name for spec in specs])
+    numeric = {name: spec for name, spec in zip(names, specs, strict=True) if spec.categories is None}
+    for name, dtype in table.dtypes.items():
+        if name in numeric and not (is_text(dtype) or is_numeric(dtype)):
+            raise BadInputError(f"Column {quoted(name)} must hold numbers, not {str(dtype)[:40]}.")
+    samples = {} if decimal else sample_text(table.cells, list(numeric))
+    marks = infer_marks(samples)
+    notations = {name: Notation(decimal or marks.get(name, spec.decimal), spec.unit) for name, spec in numeric.items()}
+    return _parse_columns(table, names, samples, notations, control)
+
+
+def _parse_columns(
+    table: Table, names: list[str], samples: dict[str, list[str]], notations: dict[str, Notation], control: Control
+) -> list[ParsedColumn]:
+    numbers = parse_numbers(table.cells, notations, control)
+    indices = {name: index for index, name in enumerate(table.names)}
+    return [
+        ParsedColumn(table, indices[name], name, samples.get(name, []), notations.get(name), numbers.get(name))
+        for name in names
+    ]
+
+
+def parse_weights(table: Table, name: str, decimal: str | None, control: Control) -> Floats:
+    """Parse the column of weights, which is never a feature and may have no blank."""
+    cells = table.cells[name]
+    if not (is_text(cells.type) or is_numeric(cells.type)):
+        raise BadInputError(f"The weights column {quoted(name)} must hold numbers.")
+    mark = decimal or choose_marks(sample_text(table.cells, table.names), table.delimiter)[0].get(name, ".")
+    weights = chunks_to_floats(cells.chunks, Notation(mark), control)
+    if len(bad := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
+        raise BadInputError(f"Row {bad[0]} of the weights column {quoted(name)} is blank, negative or not a number.")
+    return weights

@@ -1,0 +1,97 @@
+"""Prepares a table in three steps: `parse` its columns, `decide` what each becomes, and `transform` them.
+
+A prediction skips the second step, since its model holds the decisions.
+"""
+
+from kmeansd.inputs.cells import count_threads, sample_text
+from kmeansd.inputs.numbers import is_mostly_numbers
+from kmeansd.inputs.preprocess.decide import learn_preprocessor
+from kmeansd.inputs.preprocess.parse import parse_for_fit, parse_for_model, parse_weights
+from kmeansd.inputs.preprocess.preprocessor import Prepared, Preprocessor
+from kmeansd.inputs.preprocess.selection import Selection, select_columns
+from kmeansd.inputs.preprocess.transform import transform
+from kmeansd.inputs.preprocess.vectors import find_vector_column, measure_vectors, prepare_vectors
+from kmeansd.inputs.source import Table
+from kmeansd.schema.errors import BadInputError, quoted
+from kmeansd.schema.limits import Limits
+from kmeansd.schema.options import Options
+from kmeansd.schema.result import Column
+from kmeansd_kernels.control import Control
+
+# These are measured peaks: a column's decision and sample, and the copies that parsing and classifying it make.
+_BYTES_PER_COLUMN, _COPIES_OF_A_COLUMN = 1500, 2
+
+
+def prepare_table(
+    table: Table, options: Options, preprocessor: Preprocessor | None, limits: Limits, control: Control
+) -> Prepared:
+    selection = select_columns(table, options)
+    decimal = options.decimal or table.decimal
+    if vectors := find_vector_column(table, selection, preprocessor):
+        prepared = prepare_vectors(table, vectors, selection)
+    elif preprocessor and preprocessor.kind == "table":
+        prepared = _apply_preprocessor(table, preprocessor, decimal, control)
+    else:
+        if preprocessor:
+            selection = _select_for_matrix_model(table, preprocessor, selection)
+        prepared = _learn_and_transform(table, selection, decimal, limits, control)
+    prepared.warnings[:0] = table.warnings
+    if selection.weights:
+        weights = parse_weights(table, selection.weights, decimal, control)
+        prepared.weights = weights if prepared.weights is None else weights * prepared.weights
+    return prepared
+
+
+def _learn_and_transform(
+    table: Table, selection: Selection, decimal: str | None, limits: Limits, control: Control
+) -> Prepared:
+    columns, parse_warnings = parse_for_fit(table, selection, decimal, control)
+    preprocessor, reports, decision_warnings = learn_preprocessor(columns, selection, limits, control)
+    by_name = {column.name: column for column in columns}
+    columns = [by_name[spec.name] for spec in preprocessor.column_specs]
+    del by_name  # This frees the unused columns before the matrix is allocated.
+    prepared = transform(table, columns, preprocessor, control)
+    prepared.columns = reports
+    prepared.warnings[:0] = parse_warnings + decision_warnings
+    return prepared
+
+
+def _apply_preprocessor(table: Table, preprocessor: Preprocessor, decimal: str | None, control: Control) -> Prepared:
+    columns = parse_for_model(table, preprocessor, decimal, control)
+    prepared = transform(table, columns, preprocessor, control)
+    used = {column.name for column in columns}
+    prepared.columns = [
+        Column(name=name, used=True) if name in used else Column(name=name, used=False, reason="not in the model")
+        for name in table.names
+    ]
+    return prepared
+
+
+def _select_for_matrix_model(table: Table, preprocessor: Preprocessor, selection: Selection) -> Selection:
+    """Take all columns if their number fits, since a few new rows may be constant by chance."""
+    if preprocessor.vectors and table.headings and not selection.columns:
+        raise BadInputError(
+            f"The model needs a column of vectors, like the {quoted(preprocessor.vectors)} that it was fitted on. "
+            "Send each row's vector as one list, or send a matrix."
+        )
+    takes_all = selection.columns is None and table.cells.num_columns == preprocessor.width
+    return selection._replace(columns=dict.fromkeys(table.names)) if takes_all else selection
+
+
+def estimate_table_footprint(
+    table: Table, options: Options, preprocessor: Preprocessor | None, limits: Limits
+) -> tuple[int, int, int]:
+    """Return a bound on the number of features, the bytes in each value, and the copies made of them."""
+    selection = select_columns(table, options)
+    if vectors := find_vector_column(table, selection, preprocessor):
+        return measure_vectors(table, vectors)
+    n_features = preprocessor.width if preprocessor else len(selection.columns or table.names)
+    if selection.columns and not preprocessor:
+        samples = sample_text(table.cells, list(selection.columns))
+        categorical = [name for name, cells in samples.items() if not is_mostly_numbers(cells)]
+        n_features += sum(min(len(table.cells[name].unique()), limits.categories) for name in categorical)
+    # A fit also parses the columns that it leaves out.
+    n_parsed = n_features if preprocessor else len(table.names)
+    scratch = _COPIES_OF_A_COLUMN * min(count_threads(table.rows, n_parsed), n_parsed)
+    columns = n_parsed + max(n_features, scratch) + _BYTES_PER_COLUMN * len(table.names) / (8 * table.rows)
+    return n_features, 8, max(2, round(columns / n_features))
