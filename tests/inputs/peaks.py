@@ -107,9 +107,12 @@ def measure(path):
     source, options = store_file(path, folder, {}, reserve=claims.append)
     reading = status("VmHWM") - before
     before = start_peak()
-    rows, width, itemsize, copies = footprint_of(source, options, None, DEFAULT_LIMITS)
+    rows, n_features, itemsize, copies = footprint_of(source, options, None, DEFAULT_LIMITS)
     prepare(source, options)
-    return {"read": [reading, max(claims)], "prepare": [status("VmHWM") - before, rows * width * itemsize * copies]}
+    return {
+        "read": [reading, max(claims)],
+        "prepare": [status("VmHWM") - before, rows * n_features * itemsize * copies],
+    }
 
 
 def main(folder):

@@ -20,7 +20,7 @@ def encoded(image, kind="PNG", **options):
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L", "LA", "1"])
-def test_folded_colours_give_back_every_pixel(mode):
+def test_distinct_colours_give_back_every_pixel(mode):
     image = Image.fromarray(PIXELS).convert(mode)
     picture = read(encoded(image)).source
     assert_array_equal(picture.colors[picture.inverse], image.convert("RGB"))
@@ -66,7 +66,7 @@ def test_a_tag_of_an_unusual_type_does_not_spoil_a_photo():
     assert read(encoded(PIXELS, "JPEG", exif=exif)).source.inverse.shape == PIXELS.shape[1::-1]
 
 
-def test_a_large_image_is_folded_like_a_small_one():
+def test_a_large_image_is_indexed_like_a_small_one():
     pixels = np.tile(PIXELS, (40, 50, 1))
     small, large = (read(encoded(each)).source for each in (PIXELS, pixels))
     assert_array_equal(large.colors[large.inverse], pixels)

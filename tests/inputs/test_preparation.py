@@ -211,7 +211,7 @@ def test_a_model_of_vectors_takes_vectors_or_a_matrix_but_no_table_of_other_numb
 
 
 @pytest.mark.parametrize("rows", [3, 3000, 40_000])
-def test_columns_of_any_length_and_type_are_summed_up_as_pandas_does(rows):
+def test_columns_of_any_length_and_type_are_summarized_as_pandas_does(rows):
     rng = np.random.default_rng(rows)
     frame = pd.DataFrame(rng.normal(size=(rows, 30)) * 100).add_prefix("m").mask(np.eye(rows, 30, dtype=bool))
     frame = frame.astype({"m3": np.float32}).assign(

@@ -163,7 +163,7 @@ def test_long_lines_of_wide_letters_keep_their_encoding(encoding, padding):
 
 
 @pytest.mark.parametrize("row", ["Total Recall,79,89999,9", "Zoe,refused,refused,refused", "Sum 41,20,600,1"])
-@pytest.mark.parametrize("place", [1, 41])
+@pytest.mark.parametrize("index", [1, 41])
 def test_rows_that_only_look_like_totals_or_headings_stay(row, index):
     assert read(with_lines(index, row)).source.rows == 41
 
@@ -187,7 +187,7 @@ def test_an_accountants_dash_is_zero():
     assert prepared("a,b\n $ 5.00 ,1\n $ -   ,2\n$-,4\n-,3\n").values[:3, 0].tolist() == [5, 0, 0]
 
 
-def test_options_settle_the_reading():
+def test_options_decide_the_reading():
     body = text(header=["имя", "возраст", "a", "b"], delimiter=":").encode("cp1251")
     assert prepared(body, encoding="cp1251", delimiter=":").preprocessor.features[0] == "возраст"
     assert read("1,2\n3,4\n5,7\n", header=True).source.names == ["1", "2"]
@@ -229,7 +229,7 @@ def test_a_comma_after_a_dollar_sign_groups_thousands():
     assert (table.values[0, 0], table.warnings) == (29_044, [])
 
 
-def test_other_columns_settle_an_ambiguous_mark():
+def test_other_columns_decide_an_ambiguous_mark():
     table = prepared("a;b\n1,234;7,5\n2,500;9\n")
     assert (table.values[0, 0], table.warnings) == (1.234, [])
 

@@ -51,7 +51,7 @@ class CountingControl(Control):
         self.times.append(time.process_time())
         super().check()
 
-    def longest_gap(self):
+    def longest_pause(self):
         return np.diff([*self.times, time.process_time()]).max()
 
 
@@ -89,14 +89,18 @@ def random_request(seed):
     rng = np.random.default_rng(seed)
     output = list(outputs.FORMATS)[seed % len(outputs.FORMATS)]
     kind = "image" if output == "image" else rng.choice(["matrix", "matrix", "table", "image"])
-    width = int(rng.choice([1, 2, 5, 40, 600]))
-    rows = int(rng.choice([30_000, 400_000])) // width
+    n_features = int(rng.choice([1, 2, 5, 40, 600]))
+    rows = int(rng.choice([30_000, 400_000])) // n_features
     if kind == "image":
         data = as_png(Image.fromarray(rng.integers(0, 24, (300, 400, rng.choice([3, 4])), np.uint8) * 11))
     elif kind == "table":
-        data = pd.DataFrame(rng.normal(size=(rows, width))).add_prefix("x").assign(kind=rng.choice(list("abcd"), rows))
+        data = (
+            pd.DataFrame(rng.normal(size=(rows, n_features)))
+            .add_prefix("x")
+            .assign(kind=rng.choice(list("abcd"), rows))
+        )
     else:
-        data = (500 + 50 * rng.normal(size=(rows, width))).astype(rng.choice(["float64", "float32", "int16"]))
+        data = (500 + 50 * rng.normal(size=(rows, n_features))).astype(rng.choice(["float64", "float32", "int16"]))
     algorithm = str(rng.choice(["auto", "auto", "batch", "sampled", "online", "medians"]))
     fields = {
         "output": output,
@@ -104,7 +108,9 @@ def random_request(seed):
         "k": min(int(rng.choice([2, 9, 300])), rows // 2),
         "max_iter": int(rng.choice([3, 12])),
         "n_init": int(rng.choice([1, 1, 2])),
-        "metric": "cosine" if algorithm != "medians" and width > 1 and kind != "image" and rng.random() < 0.2 else None,
+        "metric": "cosine"
+        if algorithm != "medians" and n_features > 1 and kind != "image" and rng.random() < 0.2
+        else None,
         "include": [each for each in EXTRAS if rng.random() < 0.3],
     }
     return request(data, **fields)
@@ -132,16 +138,16 @@ def test_any_request_keeps_to_its_claim_and_can_be_cancelled_anywhere(seed):
     source, options = random_request(seed)
     with within(pipeline.memory_needed(source, options)):
         outcome = answer(source, options, control := CountingControl())
-        gap, checks = control.longest_gap(), len(control.times)
-    assert gap < 1 + seconds_to_label(outcome)
+        pause, checks = control.longest_pause(), len(control.times)
+    assert pause < 1 + seconds_to_label(outcome)
 
     asked = Options.parse({"output": "plot" if options.output == "steps" else options.output})
     with within(pipeline.memory_to_predict(source, outcome.model, asked)):
         outputs.write(
             pipeline.predict(source, outcome.model, asked, control=(control := CountingControl())), asked.output
         )
-        gap = control.longest_gap()
-    assert gap < 1 + seconds_to_label(outcome)
+        pause = control.longest_pause()
+    assert pause < 1 + seconds_to_label(outcome)
 
     cancelled_at = int(np.random.default_rng(seed).integers(1, checks))
     with pytest.raises(kmeansd.CancelledError):
@@ -163,7 +169,7 @@ def test_any_job_is_stored_and_fetched_within_its_claims(seed, tmp_path):
     else:
         with within(memory_to_load(path, with_drawn=False)):
             outputs.write_result(load_result(path, control), later.output, control)
-    assert control.longest_gap() < 1 + seconds_to_label(outcome)
+    assert control.longest_pause() < 1 + seconds_to_label(outcome)
 
 
 @pytest.mark.parametrize("seed", range(2 * CASES, CASES * 7 // 3))
@@ -176,8 +182,8 @@ def test_any_request_keeps_to_its_deadline(seed):
     assert seconds < 0.1 + 1 + seconds_to_label(outcome)
 
 
-def normal(rows, width):
-    return np.random.default_rng(0).normal(size=(rows, width))
+def normal(rows, n_features):
+    return np.random.default_rng(0).normal(size=(rows, n_features))
 
 
 SAMPLED = {"algorithm": "sampled", "init": "rows"}
@@ -188,7 +194,7 @@ def test_thousands_of_wandering_centres_are_drawn_in_short_stretches(output):
     source, options = request(normal(20_000, 2), k=10_000, sample_rate=0.01, max_iter=8, output=output, **SAMPLED)
     with within(pipeline.memory_needed(source, options)):
         answer(source, options, control := CountingControl())
-    assert control.longest_gap() < 1
+    assert control.longest_pause() < 1
 
 
 @pytest.mark.parametrize(
@@ -217,14 +223,14 @@ def test_a_job_that_asks_for_no_history_keeps_a_short_path(tmp_path):
         save_outcome(pipeline.run(source, options, any_output=True), tmp_path / "result.npz")
 
 
-@pytest.mark.parametrize(("rows", "width", "k"), [(5000, 12, None), (20_000, 12, 3), (260_000, 3, 3)])
-def test_the_claim_covers_a_search_of_narrow_rows(rows, width, k):
-    values, config = normal(rows, width).astype(np.float32), Config(k=k, max_iter=3, distances=True)
+@pytest.mark.parametrize(("rows", "n_features", "k"), [(5000, 12, None), (20_000, 12, 3), (260_000, 3, 3)])
+def test_the_claim_covers_a_search_of_narrow_rows(rows, n_features, k):
+    values, config = normal(rows, n_features).astype(np.float32), Config(k=k, max_iter=3, distances=True)
     tracemalloc.start()
     engine.cluster(values, config)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak <= engine.memory_needed(rows, width, config, values.itemsize)
+    assert peak <= engine.memory_needed(rows, n_features, config, values.itemsize)
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "sampled", "online"])

@@ -1,5 +1,6 @@
 """Generates datasets of Gaussian blobs, and writes them as NPY a block at a time."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -38,22 +39,19 @@ class Blobs(BaseModel):
 
     @property
     def center_shape(self) -> tuple[int, int]:
-        return (
-            (self.centers, self.columns) if isinstance(self.centers, int) else (len(self.centers), len(self.centers[0]))
-        )
+        if isinstance(self.centers, int):
+            return self.centers, self.columns
+        return len(self.centers), len(self.centers[0])
 
     @property
     def center_bytes(self) -> int:
-        n_centers, n_features = self.center_shape
-        return 8 * n_centers * n_features
+        return 8 * math.prod(self.center_shape)
 
     def write(self, path: Path, check: Callable[[], None]) -> Floats:
         """Write the rows, and return the true centres."""
         rng = np.random.default_rng(self.seed)
-        n_centers, n_features = self.center_shape
-        centers = (
-            rng.uniform(-10, 10, (n_centers, n_features)) if isinstance(self.centers, int) else np.array(self.centers)
-        )
+        shape = n_centers, n_features = self.center_shape
+        centers = rng.uniform(-10, 10, shape) if isinstance(self.centers, int) else np.array(self.centers)
         n_rows, step = n_centers * self.rows_per_center, max(_BLOCK_VALUES // n_features, 1)
         with path.open("wb") as file:
             file.write(npy_header(np.dtype(np.float64), (n_rows, n_features)))

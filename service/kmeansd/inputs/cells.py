@@ -14,9 +14,8 @@ from kmeansd_kernels.control import Control
 
 _BLANK_WORDS = ("NA", "N/A", "N.A.", "#N/A", "<NA>", "NaN", "-NaN", "NaT", "null", "(null)", "nil", "missing", "\\N")
 _BLANK_MARKS = ("", "-", "--", "\u2013", "\u2014", "?", ".", "..", "...")
-_BLANK_TEXT = {
-    form for word in _BLANK_WORDS + _BLANK_MARKS for form in (word, word.lower(), word.upper(), word.title())
-}
+_LETTER_CASES = (str, str.lower, str.upper, str.title)
+_BLANK_TEXT = {recase(word) for word in _BLANK_WORDS for recase in _LETTER_CASES}.union(_BLANK_MARKS)
 _BLANK_NUMBER = _BLANK_TEXT | {"none", "None", "NONE"}  # In a column of words, "None" is an answer.
 _BLANK_NUMBER_ARRAY, _BLANK_TEXT_ARRAY = pa.array(sorted(_BLANK_NUMBER)), pa.array(sorted(_BLANK_TEXT))
 
@@ -30,8 +29,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _CELLS_WORTH_THREADS = 500_000
-_ROWS_WORTH_THREADS = 5_000  # short columns take little but Python
-_MAX_THREADS = 8  # each holds a column of floats
+_ROWS_WORTH_THREADS = 5_000  # Short columns spend their time in Python, under the GIL.
+_MAX_THREADS = 8  # Each holds a column of floats.
 
 
 def decode_dictionary(cells: pa.Array) -> pa.Array:
@@ -81,10 +80,8 @@ def take_rows(cells: pa.Table, rows: Indices, control: Control = NO_CONTROL) -> 
 def view_bytes(text: pa.Array) -> tuple[Numbers, Numbers]:
     """Return the cells' bytes end to end, and the offsets at which the cells start and end."""
     _, offsets, content = text.buffers()
-    edges = np.frombuffer(
-        offsets, np.int64 if text.type == pa.large_string() else np.int32, text.offset + len(text) + 1
-    )
-    edges = edges[text.offset :]
+    dtype = np.int64 if text.type == pa.large_string() else np.int32
+    edges = np.frombuffer(offsets, dtype, text.offset + len(text) + 1)[text.offset :]
     return np.frombuffer(content or b"", np.uint8)[edges[0] : edges[-1]], edges - edges[0]
 
 
@@ -120,21 +117,20 @@ def sample_text(cells: pa.Table, names: Sequence[str]) -> dict[str, list[str]]:
     dtypes = dict(zip(cells.schema.names, cells.schema.types, strict=True))
     if not (texts := [name for name in names if is_text(dtypes[name])]):
         return {}
-    count = min(cells.num_rows, _SAMPLED_ROWS, max(_MIN_SAMPLED_ROWS, _SAMPLED_CELLS // len(texts)))
+    size = min(cells.num_rows, _SAMPLED_ROWS, max(_MIN_SAMPLED_ROWS, _SAMPLED_CELLS // len(texts)))
     sampled = cells.select(texts)
-    if count < cells.num_rows:
-        sampled = take_rows(sampled, np.sort(np.random.default_rng(0).choice(cells.num_rows, count, replace=False)))
+    if size < cells.num_rows:
+        sampled = take_rows(sampled, np.sort(np.random.default_rng(0).choice(cells.num_rows, size, replace=False)))
     chunks = (chunk for column in sampled.columns for chunk in column.chunks)
     joined = pa.chunked_array(each if isinstance(each, pa.StringArray) else each.cast(pa.string()) for each in chunks)
     words = trim_to_null(joined.combine_chunks()).to_pylist()
-    return {name: list(filter(None, words[index * count : (index + 1) * count])) for index, name in enumerate(texts)}
+    return {name: list(filter(None, words[index * size : (index + 1) * size])) for index, name in enumerate(texts)}
 
 
 def encode_categories(cells: pa.ChunkedArray, control: Control = NO_CONTROL) -> tuple[pa.Array, Indices]:
     """Return the distinct values, each in its commonest letter case, and each row's code, or -1 if blank."""
-    raw = (
-        pa.chunked_array(map(_encode_as_text, iter_pieces(cells.chunks, control))).unify_dictionaries().combine_chunks()
-    )
+    pieces = map(_encode_as_text, iter_pieces(cells.chunks, control))
+    raw = pa.chunked_array(pieces).unify_dictionaries().combine_chunks()
     control.check()
     indices = np.asarray(raw.indices)
     commonest_first = np.argsort(-np.bincount(indices), kind="stable")

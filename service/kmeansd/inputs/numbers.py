@@ -30,7 +30,7 @@ CURRENCY_SIGN = "[$£¥\u20a0-\u20bf]"
 _CURRENCY_CODES = "USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|NZD|SEK|NOK|DKK|PLN|CZK|HUF|RUB|BRL|MXN|ZAR|AED|SGD|KRW|IDR"
 _CURRENCY = f"(?:US|NZ|HK|[ACRS])\\$|{CURRENCY_SIGN}|¢|{_CURRENCY_CODES}|(?:Rs|Rp|kr)\\.?|zł|Kč|円|元"
 _UNIT = f"[{_SPACE}]*(?:{_CURRENCY}|%)[{_SPACE}]*"
-_COMMON_SYMBOLS = "$€£% "  # trimming these is enough for most cells, and far quicker
+_COMMON_SYMBOLS = "$€£% "  # Trimming these is enough for most cells, and far quicker.
 
 # Applied in order, these leave a sign, digits and their marks: "($1,200.50)" becomes "-1,200.50".
 _NORMALIZING_STEPS = (
@@ -61,9 +61,7 @@ def _build_grammar(decimal: str, thousands: str) -> str:
 
 
 OTHER_MARK = {".": ",", ",": "."}
-_GRAMMARS = {
-    decimal: _build_grammar(decimal, thousands) for decimal, thousands in OTHER_MARK.items()
-}  # by decimal mark
+_GRAMMARS = {".": _build_grammar(".", ","), ",": _build_grammar(",", ".")}  # by decimal mark
 
 _COMPILED_STEPS = [(re.compile(pattern), replacement) for pattern, replacement in _NORMALIZING_STEPS]
 _WITH_POINT, _WITH_COMMA = re.compile(_GRAMMARS["."]), re.compile(_GRAMMARS[","])
@@ -145,7 +143,7 @@ def _parse_plain(cells: pa.Array, decimal: str) -> pa.Array | None:
     buffers = np.packbits(is_filled, bitorder="little"), edges, digits
     cells = pa.Array.from_buffers(cells.type, len(cells), list(map(pa.py_buffer, buffers)))
     try:
-        if len(cells) > 4 * _PROBED_CELLS:  # a cast goes on after a failure, slowly
+        if len(cells) > 4 * _PROBED_CELLS:  # A cast goes on slowly after a failure, so a few cells are tried first.
             _cast_to_float(cells.take(np.arange(0, len(cells), len(cells) // _PROBED_CELLS)))
         return _cast_to_float(cells)
     except pa.ArrowInvalid:
@@ -198,7 +196,7 @@ def parse_numbers(
     columns = dict(zip(notations, cells.select(list(notations)).columns, strict=True))
     by_type: dict[tuple[int, Notation], list[str]] = defaultdict(list)
     for index, (name, column) in enumerate(columns.items()):
-        dtype = column.type  # only types with no parameters are told apart by their id
+        dtype = column.type  # Only types with no parameters are told apart by their id.
         by_type[dtype.id if type(dtype) is pa.DataType else -1 - index, notations[name]].append(name)
     size = max(1, _CELLS_AT_ONCE // cells.num_rows)
     groups = [names[start : start + size] for names in by_type.values() for start in range(0, len(names), size)]

@@ -29,7 +29,9 @@ from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
 from kmeansd.schema.options import Options
 from kmeansd_kernels.control import Control
 
-# A format that `_read_file` has no case for is refused under the name that it has here.
+# Each of these modules in `readers` has `read(body, options, limits, control)`.
+_READERS = {"text": "delimited", "xlsx": "xlsx", "parquet": "parquet", "arrow": "arrow", "image": "image"}
+# A format with no reader is refused under the name that it has here.
 _SIGNATURES = {
     # A header such as "[kg],[cm]" is no JSON, nor is a binary count whose first byte is a bracket.
     "json": rb"(?![^\0]{0,7}\0)(?:\xef\xbb\xbf)?\s*+(?=\{|\[\s*+(?:[-\d\[\]{\"]|null|true|false|NaN|Infinity|\Z))",
@@ -66,7 +68,7 @@ _SIGNATURES = {
     "XML": rb"(?:\xef\xbb\xbf)?<\?xml",
 }
 _SIGNATURE = re.compile(b"|".join(b"(%s)" % rule for rule in _SIGNATURES.values()), re.S)
-_FORMAT_NAMES = list(_SIGNATURES)
+_FORMATS = list(_SIGNATURES)
 _SAMPLE_BYTES = 2**18
 _NO_CONTROL = Control()
 
@@ -105,16 +107,15 @@ def read_request(
 
 def preload_readers() -> None:
     """Import the slow libraries now, so that a server's first requests do not wait for them."""
-    for name in ("readers.delimited", "readers.image", "readers.xlsx", "readers.parquet", "preprocess.table"):
-        import_module(f"kmeansd.inputs.{name}")
+    for module in _READERS.values():
+        import_module(f"kmeansd.inputs.readers.{module}")
+    import_module("kmeansd.inputs.preprocess.table")
 
 
 def format_of(head: Buffer) -> tuple[str, int]:
     """Return the format's name and the length of its signature, which for JSON is the space before the bracket."""
     signature = _SIGNATURE.match(head)
-    return (
-        (_FORMAT_NAMES[signature.lastindex - 1], signature.end()) if signature and signature.lastindex else ("text", 0)
-    )
+    return (_FORMATS[signature.lastindex - 1], signature.end()) if signature and signature.lastindex else ("text", 0)
 
 
 def least_memory_to_read(head: bytes, size: int) -> int:
@@ -140,32 +141,15 @@ def _detect_vector_format(body: Buffer) -> str | None:
 def _read_file(format_name: str, body: Buffer, options: Options, limits: Limits, control: Control) -> Source:
     if format_name == "text" and not options.encoding:
         format_name = _detect_vector_format(body) or format_name
-    match format_name:
-        case "npy":
-            return read_npy(body, limits)
-        case "text":
-            from kmeansd.inputs.readers.delimited import read_delimited, split_single_column
-
-            if len(body) > _SAMPLE_BYTES:
-                limits.memory.expect(least_memory_to_read(bytes(body[:_SAMPLE_BYTES]), len(body)))
-            return split_single_column(read_delimited(body, options, limits, control), options, limits, control)
-        case "xlsx":
-            from kmeansd.inputs.readers.delimited import split_single_column
-            from kmeansd.inputs.readers.xlsx import read_xlsx
-
-            return split_single_column(read_xlsx(body, options, limits, control), options, limits, control)
-        case "parquet":
-            from kmeansd.inputs.readers.parquet import read_parquet
-
-            return read_parquet(body, limits, control)
-        case "arrow":
-            from kmeansd.inputs.readers.arrow import read_arrow
-
-            return read_arrow(body, limits, control)
-        case "image":
-            from kmeansd.inputs.readers.image import read_image
-
-            return read_image(body, limits, control)
-        case "gzip":
-            raise UnsupportedFormatError("The data is gzipped twice.")
-    raise UnsupportedFormatError(f"The data is {format_name}, which is not supported. Send {SUPPORTED_FORMATS}.")
+    if format_name == "text" and len(body) > _SAMPLE_BYTES:
+        limits.memory.expect(least_memory_to_read(bytes(body[:_SAMPLE_BYTES]), len(body)))
+    if format_name == "npy":
+        return read_npy(body, limits)
+    if format_name == "gzip":
+        raise UnsupportedFormatError("The data is gzipped twice.")
+    if format_name not in _READERS:
+        raise UnsupportedFormatError(f"The data is {format_name}, which is not supported. Send {SUPPORTED_FORMATS}.")
+    source: Source = import_module(f"kmeansd.inputs.readers.{_READERS[format_name]}").read(
+        body, options, limits, control
+    )
+    return source

@@ -57,7 +57,7 @@ class Matrix:
 class Table:
     """The data rows of a file. Cells are as the file has them: strings from text, the file's own types otherwise."""
 
-    cells: pa.Table  # its column names are trimmed and unique; one with no heading is "#" and its position
+    cells: pa.Table  # Its column names are trimmed and unique; one with no heading is "#" and its index.
     headings: list[str] | None = None  # the header row as written; None if there was none
     delimiter: str | None = None  # of a text file
     decimal: str | None = None  # the decimal mark, if the caller named it

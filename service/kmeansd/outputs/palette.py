@@ -9,18 +9,7 @@ from kmeansd.inputs.source import Picture
 from kmeansd.outputs.outcome import AnyOutcome
 from kmeansd.runtime.cancellation import cancellable
 
-_FIRST_COLORS = (
-    "#3b7dd8",
-    "#f08c2e",
-    "#2fa66a",
-    "#dc4b55",
-    "#9467d0",
-    "#22b3c4",
-    "#e377c2",
-    "#a1764f",
-    "#b5b522",
-    "#7d8896",
-)
+_BASE = ("#3b7dd8", "#f08c2e", "#2fa66a", "#dc4b55", "#9467d0", "#22b3c4", "#e377c2", "#a1764f", "#b5b522", "#7d8896")
 _GOLDEN_TURN = 0.381966  # the golden angle, as a share of the hue circle
 
 
@@ -34,17 +23,14 @@ def compute_palette(outcome: AnyOutcome, picture: Picture) -> NDArray[np.uint8]:
 
 
 def list_hex_colors(outcome: AnyOutcome, n_clusters: int) -> list[str]:
-    source = outcome.prepared.source
-    own = (
-        ["#" + color.tobytes().hex() for color in compute_palette(outcome, source)]
-        if isinstance(source, Picture)
-        else []
-    )
+    own = []
+    if isinstance(source := outcome.prepared.source, Picture):
+        own = ["#" + color.tobytes().hex() for color in compute_palette(outcome, source)]
     return own + [_choose_color(cluster) for cluster in cancellable(range(len(own), n_clusters), outcome.control)]
 
 
 def _choose_color(cluster: int) -> str:
-    if cluster < len(_FIRST_COLORS):
-        return _FIRST_COLORS[cluster]
+    if cluster < len(_BASE):
+        return _BASE[cluster]
     channels = colorsys.hls_to_rgb(cluster * _GOLDEN_TURN % 1, (0.36, 0.68, 0.5)[cluster % 3], 0.62)
     return "#" + bytes(round(255 * channel) for channel in channels).hex()

@@ -26,9 +26,8 @@ def count_common_values(
     table: Table, prepared: Prepared, labels: Labels, n_clusters: int, control: Control
 ) -> list[list[CommonValue]]:
     """Find each cluster's commonest value in each categorical column, the most over-represented first."""
-    names = (
-        name for name in cancellable(_list_text_columns(table, prepared), control) if _is_categorical(table.cells[name])
-    )
+    texts = cancellable(_list_text_columns(table, prepared), control)
+    names = (name for name in texts if _is_categorical(table.cells[name]))
     sizes = np.bincount(labels, minlength=n_clusters)
     common: list[list[CommonValue]] = [[] for _ in range(n_clusters)]
     for name in islice(names, _MAX_COLUMNS):

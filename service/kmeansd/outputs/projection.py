@@ -40,11 +40,8 @@ class Projector:
         self._plane = plane = _choose_plane(prepared.values[sampled], labels, model, list_feature_names(prepared))
         rows = np.concatenate([sampled, _sample_small_clusters(outcome, sampled, max_rows)])
         self._outcome, self._values = outcome, prepared.values[rows]
-        self._weights = (
-            np.ones(len(sampled))
-            if isinstance(prepared.source, Picture) or prepared.weights is None
-            else prepared.weights[sampled]
-        )
+        weights = None if isinstance(prepared.source, Picture) else prepared.weights  # Pixels are sampled by count.
+        self._weights = np.ones(len(sampled)) if weights is None else weights[sampled]
         count = len(outcome.path)
         self._path = [outcome.path[round(index)] for index in np.linspace(0, count - 1, min(count, MAX_FRAMES))]
         points = plane.project(self._values)
@@ -84,15 +81,8 @@ class Projector:
             if index == last:
                 scale = outcome.result.error / mean if mean else 1
             error = mean * scale if snapshot.error is None else snapshot.error
-            yield (
-                index,
-                Frame(
-                    iteration=snapshot.iteration,
-                    error=error,
-                    centers=self._plane.project(snapshot.centroids),
-                    labels=labels,
-                ),
-            )
+            projected = self._plane.project(snapshot.centroids)
+            yield index, Frame(iteration=snapshot.iteration, error=error, centers=projected, labels=labels)
 
 
 def limit_sample_size(max_rows: int, n_features: int) -> int:
@@ -120,9 +110,8 @@ def _sample_small_clusters(outcome: AnyOutcome, sampled: Indices, max_rows: int)
 
 def _choose_plane(sample: Numbers, labels: Labels | None, model: Model, names: list[str]) -> _Plane:
     if len(names) == 1:
-        return _Plane(
-            [format_column(names[0], 70), ""], lambda values: np.pad(values.astype(np.float64), [(0, 0), (0, 1)])
-        )
+        axes = [format_column(names[0], 70), ""]
+        return _Plane(axes, lambda values: np.pad(values.astype(np.float64), [(0, 0), (0, 1)]))
     if len(names) == 2 and model.metric != "cosine":
         return _Plane([format_column(name, 70) for name in names], lambda values: values.astype(np.float64))
     centred = _scale_and_normalize(sample, model)
@@ -159,10 +148,7 @@ def _scale_and_normalize(values: Numbers, model: Model) -> Floats:
 
 
 def _find_principal_components(centred: Floats) -> Floats:
-    """Find the first two by randomized subspace iteration, which needs no covariance matrix.
-
-    See Halko, Martinsson and Tropp, "Finding structure with randomness" (2011).
-    """
+    """Find the first two by randomized subspace iteration (Halko, Martinsson and Tropp, 2011)."""
     max_abs = max(centred.max(), -centred.min()) or 1  # Dividing by it keeps the squares in range.
     basis = np.random.default_rng(0).standard_normal((centred.shape[1], min(centred.shape[1], 10)))
     for _ in range(4):

@@ -54,9 +54,7 @@ def parse_for_fit(
     samples |= {name: [cell.removesuffix(unit).rstrip() for cell in samples[name]] for name, unit in units.items()}
     control.check()
     numeric = {name: cells for name, cells in samples.items() if is_mostly_numbers(cells)}
-    wanted = {
-        name: numeric[name] for name in numeric if name == selection.weights or not selection.find_exclusion(name)
-    }
+    wanted = {name: numeric[name] for name in numeric if selection.find_exclusion(name) in (None, "weights")}
     control.check()
     marks, warnings = ({}, []) if decimal else choose_marks(wanted, table.delimiter)
     notations = {

@@ -61,10 +61,10 @@ def footprint_of(source: Source, options: Options, preprocessor: Preprocessor | 
 
 
 def _adopt_preprocessor(preprocessor: Preprocessor, prepared: Prepared) -> None:
-    rows, width = prepared.values.shape
-    if width != preprocessor.width:
-        hint = " One row is a list within a list." if (rows, width) == (preprocessor.width, 1) else ""
-        raise BadInputError(f"The model has {preprocessor.width} features, but the data has {width}.{hint}")
+    n_rows, n_features = prepared.values.shape
+    if n_features != preprocessor.width:
+        hint = " One row is a list within a list." if (n_rows, n_features) == (preprocessor.width, 1) else ""
+        raise BadInputError(f"The model has {preprocessor.width} features, but the data has {n_features}.{hint}")
     prepared.preprocessor = preprocessor
 
 

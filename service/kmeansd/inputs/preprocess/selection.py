@@ -1,12 +1,17 @@
-"""Finds a table's columns by the names that the options or a model give."""
+"""Finds the columns that the options or a model name, or else a table's one column of vectors."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from kmeansd.inputs.cells import is_vector
+from kmeansd.inputs.preprocess.preprocessor import Preprocessor
 from kmeansd.inputs.source import Table
-from kmeansd.schema.errors import BadInputError, BadOptionError, quoted, suggestion
+from kmeansd.schema.errors import BadInputError, BadOptionError, UnsupportedFormatError, quoted, suggestion
 from kmeansd.schema.options import Options
 
 _POSITION = re.compile(r"#(\d{1,9})")
@@ -90,3 +95,37 @@ def match_model_columns(table: Table, wanted: list[str]) -> list[str]:
 
 def _normalize_name(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def find_vector_column(table: Table, selection: Selection, preprocessor: Preprocessor | None) -> str | None:
+    """Find a column of vectors, such as embeddings beside their ids. It is clustered alone, as a matrix."""
+    if preprocessor and preprocessor.kind == "table":
+        return None
+    nested = {
+        name: dtype for name, dtype in table.dtypes.items() if dtype.num_fields and not selection.find_exclusion(name)
+    }
+    names = [name for name, dtype in nested.items() if is_vector(dtype)]
+    if not names and (spark := next((name for name, dtype in nested.items() if _is_spark_vector(dtype)), None)):
+        raise UnsupportedFormatError(
+            f"Column {quoted(spark)} holds Spark's vectors, which are not supported. Convert it with "
+            "pyspark.ml.functions.vector_to_array, or name it in 'exclude' to cluster the other columns."
+        )
+    if preprocessor and preprocessor.vectors in names:
+        return preprocessor.vectors
+    if selection.columns is None and len(table.names) > len(names):
+        names = [name for name in names if _has_one_length(table.cells[name])]  # not lists of tags, say
+    if len(names) > 1 or (names and len(selection.columns or names) > 1):
+        raise BadInputError(
+            f"A column of vectors is clustered alone. Name one, such as {quoted(names[0])}, in 'columns'."
+        )
+    return names[0] if names else None
+
+
+def _is_spark_vector(dtype: pa.DataType) -> bool:
+    return isinstance(dtype, pa.StructType) and [each.name for each in dtype] == ["type", "size", "indices", "values"]
+
+
+def _has_one_length(cells: pa.ChunkedArray) -> bool:
+    """A majority is enough, so that a few faulty vectors are reported rather than the column passed over."""
+    mode = pc.mode(pc.list_value_length(cells)).to_pylist()
+    return bool(mode) and mode[0]["mode"] > 0 and mode[0]["count"] > 0.6 * len(cells)

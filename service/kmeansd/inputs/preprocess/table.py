@@ -3,14 +3,18 @@
 A prediction skips the second step, since its model holds the decisions.
 """
 
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow.compute as pc
+
 from kmeansd.inputs.cells import count_threads, sample_text
 from kmeansd.inputs.numbers import is_mostly_numbers
 from kmeansd.inputs.preprocess.decide import learn_preprocessor
 from kmeansd.inputs.preprocess.parse import parse_for_fit, parse_for_model, parse_weights
 from kmeansd.inputs.preprocess.preprocessor import Prepared, Preprocessor
-from kmeansd.inputs.preprocess.selection import Selection, select_columns
+from kmeansd.inputs.preprocess.selection import Selection, find_vector_column, select_columns
 from kmeansd.inputs.preprocess.transform import transform
-from kmeansd.inputs.preprocess.vectors import find_vector_column, measure_vectors, prepare_vectors
 from kmeansd.inputs.source import Table
 from kmeansd.schema.errors import BadInputError, quoted
 from kmeansd.schema.limits import Limits
@@ -28,7 +32,7 @@ def prepare_table(
     selection = select_columns(table, options)
     decimal = options.decimal or table.decimal
     if vectors := find_vector_column(table, selection, preprocessor):
-        prepared = prepare_vectors(table, vectors, selection)
+        prepared = _prepare_vectors(table, vectors, selection)
     elif preprocessor and preprocessor.kind == "table":
         prepared = _apply_preprocessor(table, preprocessor, decimal, control)
     else:
@@ -59,12 +63,28 @@ def _learn_and_transform(
 def _apply_preprocessor(table: Table, preprocessor: Preprocessor, decimal: str | None, control: Control) -> Prepared:
     columns = parse_for_model(table, preprocessor, decimal, control)
     prepared = transform(table, columns, preprocessor, control)
-    used = {column.name for column in columns}
-    prepared.columns = [
-        Column(name=name, used=True) if name in used else Column(name=name, used=False, reason="not in the model")
+    prepared.columns = _report_columns(table, {column.name for column in columns}, lambda _: "not in the model")
+    return prepared
+
+
+def _prepare_vectors(table: Table, name: str, selection: Selection) -> Prepared:
+    cells = table.cells[name]
+    lengths = np.asarray(pc.list_value_length(cells).fill_null(0))
+    if len(odd := np.flatnonzero((lengths != lengths[0]) | (lengths == 0))):
+        fault = f"has length {lengths[odd[0]]}, but row 0 has length {lengths[0]}" if lengths[odd[0]] else "is empty"
+        raise BadInputError(f"Row {odd[0]} of {quoted(name)} {fault}.")
+    values = pc.list_flatten(cells).to_numpy().reshape(table.rows, -1)
+    columns = _report_columns(
+        table, {name}, lambda each: selection.find_exclusion(each) or "beside a column of vectors"
+    )
+    return Prepared(table, Preprocessor("matrix", values.shape[1], vectors=name), values, columns=columns)
+
+
+def _report_columns(table: Table, used: set[str], find_reason: Callable[[str], str]) -> list[Column]:
+    return [
+        Column(name=name, used=True) if name in used else Column(name=name, used=False, reason=find_reason(name))
         for name in table.names
     ]
-    return prepared
 
 
 def _select_for_matrix_model(table: Table, preprocessor: Preprocessor, selection: Selection) -> Selection:
@@ -84,7 +104,7 @@ def estimate_table_footprint(
     """Return a bound on the number of features, the bytes in each value, and the copies made of them."""
     selection = select_columns(table, options)
     if vectors := find_vector_column(table, selection, preprocessor):
-        return measure_vectors(table, vectors)
+        return _measure_vectors(table, vectors)
     n_features = preprocessor.width if preprocessor else len(selection.columns or table.names)
     if selection.columns and not preprocessor:
         samples = sample_text(table.cells, list(selection.columns))
@@ -95,3 +115,10 @@ def estimate_table_footprint(
     scratch = _COPIES_OF_A_COLUMN * min(count_threads(table.rows, n_parsed), n_parsed)
     columns = n_parsed + max(n_features, scratch) + _BYTES_PER_COLUMN * len(table.names) / (8 * table.rows)
     return n_features, 8, max(2, round(columns / n_features))
+
+
+def _measure_vectors(table: Table, name: str) -> tuple[int, int, int]:
+    """Return their mean length, the bytes in each value, and 1 if making a matrix of them takes a copy."""
+    cells = table.cells[name]
+    length = (pc.sum(pc.list_value_length(cells)).as_py() or 0) // table.rows
+    return length, cells.type.value_type.byte_width, int(cells.num_chunks > 1)

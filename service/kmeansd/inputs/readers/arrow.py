@@ -15,6 +15,7 @@ from kmeansd.inputs.readers.records import build_column
 from kmeansd.inputs.source import CHUNK_BYTES, COLUMN_BYTES, Table
 from kmeansd.schema.errors import BadInputError
 from kmeansd.schema.limits import Limits
+from kmeansd.schema.options import Options
 from kmeansd_kernels.control import Control
 
 _COMPRESSED_FRAME_MAGICS = (0xFD2FB528, 0x184D2204)  # Zstandard, LZ4
@@ -40,7 +41,7 @@ def translate_arrow_errors(format_name: str, limits: Limits) -> Iterator[None]:
         raise BadInputError(f"The {format_name} file is truncated or damaged. {CURL_HINT}") from None
 
 
-def read_arrow(body: Buffer, limits: Limits, control: Control) -> Table:
+def read(body: Buffer, _options: Options, limits: Limits, control: Control) -> Table:
     check_decompressed(size := _sum_decompressed_sizes(body), limits)
     limits.memory.add(kept=size, scratch=min(size, _DECOMPRESSOR_BYTES))
     with translate_arrow_errors("Arrow", limits):
@@ -65,9 +66,8 @@ def read_arrow(body: Buffer, limits: Limits, control: Control) -> Table:
 
 def claim_decoded(cells: pa.Table, limits: Limits) -> None:
     """Claim the decoded size, since in a dictionary or a view one long text may stand for millions of cells."""
-    check_decompressed(
-        size := sum(_count_decoded_bytes(chunk) for column in cells.columns for chunk in column.chunks), limits
-    )
+    size = sum(_count_decoded_bytes(chunk) for column in cells.columns for chunk in column.chunks)
+    check_decompressed(size, limits)
     limits.memory.add(kept=size)
 
 

@@ -1,7 +1,4 @@
-"""Reads CSV and other delimited text.
-
-The first lines tell the delimiter and the header; the rest is parsed in blocks.
-"""
+"""Reads CSV and other delimited text. The first lines tell the dialect and header; the rest is parsed in blocks."""
 
 import csv
 import io
@@ -24,16 +21,8 @@ from kmeansd.inputs.body import (
 )
 from kmeansd.inputs.cells import build_grid, view_bytes
 from kmeansd.inputs.numbers import is_number
+from kmeansd.inputs.sniff import dialect
 from kmeansd.inputs.sniff.data_rows import build_table
-from kmeansd.inputs.sniff.dialect import (
-    ONE_COLUMN,
-    build_quote_error,
-    find_delimiter,
-    is_closed,
-    parse_delimiter_hint,
-    split_lines,
-)
-from kmeansd.inputs.sniff.encoding import decode_blocks, detect_encoding, has_bom
 from kmeansd.inputs.sniff.header import TOP_ROWS, Header, find_header
 from kmeansd.inputs.source import CHUNK_BYTES, COLUMN_BYTES, Table
 from kmeansd.schema.errors import BadInputError, counted
@@ -56,9 +45,13 @@ _COPIES_OF_A_BLOCK = 5
 _NOTED_LINE_BYTES = 40
 
 
-def read_delimited(body: Buffer, options: Options, limits: Limits, control: Control) -> Table:
-    encoding = options.encoding or detect_encoding(body, control)
-    blocks = decode_blocks(body, encoding, limits)
+def read(body: Buffer, options: Options, limits: Limits, control: Control) -> Table:
+    return split_single_column(_read_text(body, options, limits, control), options, limits, control)
+
+
+def _read_text(body: Buffer, options: Options, limits: Limits, control: Control) -> Table:
+    encoding = options.encoding or dialect.detect_encoding(body, control)
+    blocks = dialect.decode_blocks(body, encoding, limits)
     first = next(blocks, b"")
     if b"\n" not in first and b"\r" not in first and first.strip() and options.header is not False:
         raise BadInputError(f"The text is a single line. {CURL_HINT} If it is one row of data, set header=false.")
@@ -67,9 +60,9 @@ def read_delimited(body: Buffer, options: Options, limits: Limits, control: Cont
     check_columns(max((line.count(mark) + 1 for line in long_lines for mark in "\t;|, "), default=0), limits)
     top_text = "".join(lines).encode()
     limits.memory.add(scratch=_TOP_GROWTH * estimate_cell_bytes(top_text, b",;\t| "))
-    hint = parse_delimiter_hint(lines[0]) if lines else None
+    hint = dialect.parse_delimiter_hint(lines[0]) if lines else None
     skipped = int(hint is not None)
-    delimiter = options.delimiter or hint or find_delimiter(lines, control)
+    delimiter = options.delimiter or hint or dialect.find_delimiter(lines, control)
     header, header_lines = _parse_header(lines[skipped:], delimiter, options.header)
     skipped += header_lines
     limits.memory.add(kept=COLUMN_BYTES * header.n_columns)
@@ -79,10 +72,10 @@ def read_delimited(body: Buffer, options: Options, limits: Limits, control: Cont
     warnings = header.warnings + parser.list_warnings()
     if not options.encoding and not encoding.startswith("utf"):
         warnings.append(f"The file is not UTF-8, and was read as {encoding}. If its text looks wrong, set 'encoding'.")
-    table = build_table(grid, header, warnings, limits, control, None if delimiter == ONE_COLUMN else delimiter)
+    table = build_table(grid, header, warnings, limits, control, None if delimiter == dialect.ONE_COLUMN else delimiter)
     if len(body) > _MIN_BYTES_TO_RELEASE:
         pa.default_memory_pool().release_unused()
-    return replace(table, has_bom=has_bom(body))
+    return replace(table, has_bom=dialect.has_bom(body))
 
 
 def split_single_column(table: Table, options: Options, limits: Limits, control: Control) -> Table:
@@ -90,7 +83,7 @@ def split_single_column(table: Table, options: Options, limits: Limits, control:
     if len(table.names) > 1 or not table.headings:
         return table
     heading, cells = table.headings[0], table.cells[0].fill_null("")
-    delimiter = options.delimiter or find_delimiter([heading, *cells[:TOP_ROWS].to_pylist()], control)
+    delimiter = options.delimiter or dialect.find_delimiter([heading, *cells[:TOP_ROWS].to_pylist()], control)
     if delimiter == " " or delimiter not in heading:
         return table
     limits.memory.add(kept=2 * cells.nbytes)
@@ -98,7 +91,7 @@ def split_single_column(table: Table, options: Options, limits: Limits, control:
     for chunk in cells.chunks:
         control.check()
         text += view_bytes(pc.binary_join_element_wise(chunk, "", "\n"))[0].data
-    split = read_delimited(text, options.model_copy(update={"encoding": "utf-8"}), limits, control)
+    split = _read_text(text, options.model_copy(update={"encoding": "utf-8"}), limits, control)
     return replace(split, has_bom=table.has_bom)
 
 
@@ -116,15 +109,15 @@ def _parse_header(lines: list[str], delimiter: str, has_header: bool | None) -> 
     """Return the header, and the number of lines above the data."""
     rows, ends = [], [0]
     try:
-        for row, end in split_lines(lines, delimiter):
+        for row, end in dialect.split_lines(lines, delimiter):
             rows.append(row)
             ends.append(end)
     except csv.Error:
-        raise build_quote_error(ends[-1] + 1) from None
+        raise dialect.build_quote_error(ends[-1] + 1) from None
     header = find_header(rows, has_header)
     for start, end in pairwise(ends[: header.start + 1]):
-        if end - start > 1 and not is_closed(lines[start:end], delimiter):
-            raise build_quote_error(start + 1)
+        if end - start > 1 and not dialect.is_closed(lines[start:end], delimiter):
+            raise dialect.build_quote_error(start + 1)
     if delimiter == "," and has_header is None and header.start:
         _refuse_split_decimals(rows[header.start - 1], header, rows[header.start :])
     return header, ends[header.start]
@@ -168,7 +161,7 @@ class _BlockParser:
             grid, unfinished = self._parse_regular(block) or self._parse_irregular(block, size, control)
             yield grid
         if unfinished:
-            raise build_quote_error(self.lines_read + 1)
+            raise dialect.build_quote_error(self.lines_read + 1)
         if self.short_lines == [self.lines_read] and not block.endswith((b"\n", b"\r")):
             raise BadInputError(f"The file is truncated: it ends in the middle of line {self.lines_read}.")
 
@@ -233,12 +226,12 @@ class _BlockParser:
         rows: list[Sequence[str | None]] = []
         start, unfinished = 0, ""
         try:
-            for row, end in split_lines(lines, self.delimiter):
+            for row, end in dialect.split_lines(lines, self.delimiter):
                 control.check()
                 may_be_open = end - start > 1 or (end == len(lines) and lines[-1].count('"') % 2)
-                if may_be_open and not is_closed(lines[start:end], self.delimiter):
+                if may_be_open and not dialect.is_closed(lines[start:end], self.delimiter):
                     if end < len(lines):
-                        raise build_quote_error(self.lines_read + start + 1)
+                        raise dialect.build_quote_error(self.lines_read + start + 1)
                     unfinished = "".join(lines[start:])
                     break
                 if len(row) == self.n_columns:
@@ -247,7 +240,7 @@ class _BlockParser:
                     rows.append(self._pad_or_trim(row, self.lines_read + end))
                 start = end
         except csv.Error:
-            raise build_quote_error(self.lines_read + start + 1) from None
+            raise dialect.build_quote_error(self.lines_read + start + 1) from None
         self.lines_read += start
         return build_grid(rows, self.n_columns), unfinished.encode()
 

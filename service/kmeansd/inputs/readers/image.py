@@ -3,6 +3,7 @@
 import io
 import struct
 from contextlib import suppress
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,8 +11,10 @@ from PIL import Image, ImageOps, JpegImagePlugin, PngImagePlugin
 
 from kmeansd.inputs.body import CURL_HINT, Buffer
 from kmeansd.inputs.source import Picture
+from kmeansd.runtime.cancellation import cancellable_file
 from kmeansd.schema.errors import BadInputError, KmeansdError, TooLargeError
 from kmeansd.schema.limits import Limits
+from kmeansd.schema.options import Options
 from kmeansd_kernels.arrays import Floats, Numbers
 from kmeansd_kernels.control import Control
 
@@ -30,27 +33,14 @@ _MIN_PIXELS_FOR_LOOKUP = 2**18  # Sorting fewer is quicker than making a table o
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
-class _CancellableFile(io.BytesIO):
-    """Pillow decodes between reads, so this is where it can be stopped."""
-
-    def __init__(self, content: bytes, control: Control) -> None:
-        super().__init__(content)
-        self._control = control
-
-    def read(self, size: int | None = -1) -> bytes:
-        self._control.check()
-        return super().read(size)
-
-
-def read_image(body: Buffer, limits: Limits, control: Control) -> Picture:
+def read(body: Buffer, _options: Options, limits: Limits, control: Control) -> Picture:
     is_png = body[1:4] == b"PNG"
     limits.memory.add(kept=len(body) + (_bound_text_bytes(body) if is_png else 0))
     content = bytes(body)
     try:
         # Opening by plugin applies our pixel limit in place of Pillow's global one.
-        image = (PngImagePlugin.PngImageFile if is_png else JpegImagePlugin.JpegImageFile)(
-            _CancellableFile(content, control)
-        )
+        plugin = PngImagePlugin.PngImageFile if is_png else JpegImagePlugin.JpegImageFile
+        image = plugin(cancellable_file(io.BytesIO(content), control))
         if image.width * image.height > limits.pixels:
             raise TooLargeError(
                 f"The image is {image.width:,} by {image.height:,}; the limit is {limits.pixels:,} pixels."
@@ -61,7 +51,7 @@ def read_image(body: Buffer, limits: Limits, control: Control) -> Picture:
             image.info["transparency"] *= _GREY_STEPS[packing]
         elif packing == "RGB;16B" and "transparency" in image.info:
             limits.memory.add(kept=4 * image.width * image.height)
-            low_bytes = _decode_low_bytes(_CancellableFile(content, control))
+            low_bytes = _decode_low_bytes(cancellable_file(io.BytesIO(content), control))
         _turn_upright(image)
         pixels, alpha = _pack_pixels(image, low_bytes, control)
     except KmeansdError:
@@ -104,7 +94,7 @@ def _estimate_decoded_bytes(image: Image.Image) -> int:
     return pixels * (own + max(4 + image.has_transparency_data, coefficients)) + _BAND_BYTES * band + rows
 
 
-def _decode_low_bytes(file: io.BytesIO) -> Image.Image:
+def _decode_low_bytes(file: IO[bytes]) -> Image.Image:
     """Pillow keeps the first byte of each 16-bit channel. Told that they are little-endian, it keeps the second."""
     image = PngImagePlugin.PngImageFile(file)
     image.tile = [tile._replace(args="RGB;16L") for tile in image.tile]

@@ -128,11 +128,8 @@ class JsonReader:
     def _split_data_from_options(self, fields: dict[str, Any]) -> tuple[Source | None, dict[str, Any]]:
         data = fields.pop("data", None)
         if data is None or isinstance(data, Source):
-            is_columns = (
-                fields
-                and fields.keys().isdisjoint(NAMES)
-                and all(isinstance(each, list | dict) for each in fields.values())
-            )
+            are_containers = all(isinstance(each, list | dict) for each in fields.values())
+            is_columns = fields and fields.keys().isdisjoint(NAMES) and are_containers
             if data or not is_columns:
                 return data, fields
             data, fields = fields, {}
@@ -268,9 +265,8 @@ class _RecordReader:
     def __init__(self, body: Buffer, start: int, in_array: bool, limits: Limits, control: Control) -> None:
         # One letter beyond Latin-1 widens the whole string.
         highest = int(np.frombuffer(body, np.uint8)[start:].max(initial=0))
-        limits.memory.add(
-            kept=len(body) * (1 if highest < 0x80 else 2 if highest < 0xC4 else 3 if highest < 0xF0 else 5)
-        )
+        growth = 1 if highest < 0x80 else 2 if highest < 0xC4 else 3 if highest < 0xF0 else 5
+        limits.memory.add(kept=growth * len(body))
         try:
             self._text = str(memoryview(body)[start:], "utf-8")
         except UnicodeError:
@@ -313,9 +309,8 @@ class _RecordReader:
     def _claim_batch(self, text: bytes, records: int) -> None:
         """Claim memory for a batch of records like these, which are all Python objects at once."""
         times = min(RECORDS_PER_BATCH / records, (len(self._text) + 1) / len(text))
-        self._limits.memory.add(
-            scratch=int(_estimate_parsed_bytes(text) * times) if times > 1 else _PUNCTUATION_BYTES * len(text) // 2
-        )
+        size = int(_estimate_parsed_bytes(text) * times) if times > 1 else _PUNCTUATION_BYTES * len(text) // 2
+        self._limits.memory.add(scratch=size)
 
     def _decode_at(self, start: int) -> tuple[Any, int]:
         """Decode in a window that grows, since a record's length is not known until it has been parsed."""

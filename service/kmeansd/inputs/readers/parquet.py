@@ -19,6 +19,7 @@ from kmeansd.inputs.readers.arrow import build_typed_table, claim_decoded, simpl
 from kmeansd.inputs.source import CHUNK_BYTES, COLUMN_BYTES, Table
 from kmeansd.schema.errors import BadInputError, DiskFullError, quoted
 from kmeansd.schema.limits import Limits
+from kmeansd.schema.options import Options
 from kmeansd_kernels.arrays import Indices
 from kmeansd_kernels.control import Control
 
@@ -36,7 +37,7 @@ _BYTES_PER_VECTOR = 40  # its length and offset, and copies
 _MAX_LIST_VALUES = 2**31 - 1
 
 
-def read_parquet(body: Buffer, limits: Limits, control: Control) -> Table:
+def read(body: Buffer, _options: Options, limits: Limits, control: Control) -> Table:
     footer = int.from_bytes(body[-8:-4], "little")
     limits.memory.add(kept=_FOOTER_GROWTH * footer if footer < len(body) else 0)
     with translate_arrow_errors("Parquet", limits):
@@ -79,9 +80,7 @@ def _claim_columns(
         chunks = list(map(group.column, range(len(leaves))))
         expanded += sum(max(each.total_uncompressed_size, each.num_values * _MIN_BYTES_PER_VALUE) for each in chunks)
         sizes += [
-            _estimate_chunk_bytes(*pair)
-            for pair in zip(leaves, chunks, strict=True)
-            if not pair[0].path.startswith(spilled)
+            _estimate_bytes(*pair) for pair in zip(leaves, chunks, strict=True) if not pair[0].path.startswith(spilled)
         ]
     check_decompressed(expanded, limits)
     # Arrow's buffers double as they grow, and levels lie beside the values, so what is being read is held twice.
@@ -89,7 +88,7 @@ def _claim_columns(
     limits.memory.add(kept=sum(sizes) + (COLUMN_BYTES + _READER_BYTES) * len(leaves), scratch=reading)
 
 
-def _estimate_chunk_bytes(leaf: ColumnSchema, chunk: ColumnChunkMetaData) -> int:
+def _estimate_bytes(leaf: ColumnSchema, chunk: ColumnChunkMetaData) -> int:
     value_bytes = max(_VALUE_BYTES.get(leaf.physical_type, 8), leaf.length)
     value_bytes += _DECIMAL_BYTES * (leaf.logical_type.type == "DECIMAL") + 4 * leaf.max_repetition_level
     texts = 2 * chunk.total_uncompressed_size if leaf.physical_type == "BYTE_ARRAY" else 0
@@ -137,9 +136,8 @@ def _find_spilled_columns(file: ParquetFile) -> dict[str, list[ColumnChunkMetaDa
     vectors = [each.name for each in file.schema_arrow if is_vector(each.type) and len(set(names)) == len(names)]
     for name in vectors:
         indices = [index for index, leaf in enumerate(file.schema) if leaf.path.startswith(f"{name}.")]
-        chunks = [
-            metadata.row_group(group).column(index) for group in range(metadata.num_row_groups) for index in indices
-        ]
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        chunks = [group.column(index) for group in groups for index in indices]
         if sum(chunk.num_values for chunk in chunks) >= _MIN_SPILLED_VALUES:
             found[name] = chunks
     return found

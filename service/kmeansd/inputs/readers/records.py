@@ -57,8 +57,9 @@ def _refuse_unique_keys(key_counts: Counter[Any], rows: int) -> None:
         unique = [key for key, count in key_counts.items() if count == 1]
         if len(unique) > max(_MAX_UNIQUE_KEYS, 0.9 * len(key_counts)):
             raise BadInputError(
-                f"In the first {rows:,} records, {len(unique):,} keys occur only once, such as {quoted(str(unique[0]))}. "
-                "Each key is a column, so records must share their keys. Send an id as a value, not as a key."
+                f"In the first {rows:,} records, {len(unique):,} keys occur only once, such as "
+                f"{quoted(str(unique[0]))}. Each key is a column, so records must share their keys. "
+                "Send an id as a value, not as a key."
             )
 
 
@@ -141,9 +142,8 @@ def build_column(cells: Any) -> pa.Array:
             return pa.array(cells)
         except (pa.ArrowException, TypeError, OverflowError, UnicodeError):
             pass
-    return pa.array(
-        [None if cell is None else _format_cell(cell).encode(errors="replace") for cell in cells], pa.string()
-    )
+    texts = [None if cell is None else _format_cell(cell).encode(errors="replace") for cell in cells]
+    return pa.array(texts, pa.string())
 
 
 def _format_cell(cell: Any) -> str:

@@ -25,6 +25,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 from kmeansd.inputs.body import CURL_HINT, Buffer, check_decompressed
 from kmeansd.inputs.cells import NO_TEXT
 from kmeansd.inputs.numbers import is_number
+from kmeansd.inputs.readers.delimited import split_single_column
 from kmeansd.inputs.sniff.data_rows import build_table
 from kmeansd.inputs.sniff.header import TOP_ROWS, Header, find_header
 from kmeansd.inputs.source import CHUNK_BYTES, COLUMN_BYTES, Table
@@ -51,10 +52,8 @@ _DIGITS, _LETTERS = string.digits.encode(), string.ascii_uppercase.encode()
 _FILLED_REFERENCE = re.compile(rb"""r=(?<!\wr=)["']([A-Za-z]+\d{1,10})["'][^>/]*+>""")
 _ANY_REFERENCE = re.compile(rb"""r=(?<!\wr=)["']([A-Za-z]*\d{1,10})["']""")
 _NO_REFERENCE = rb"(?! r=)(?:>|\s(?![^>]*\br=)[^>]*[^/]>)"
-_UNREFERENCED_CELL, _UNREFERENCED_PREFIXED_CELL = (
-    re.compile(rb"<c" + _NO_REFERENCE),
-    re.compile(rb"<\w++:c" + _NO_REFERENCE),
-)
+_UNREFERENCED_CELL = re.compile(rb"<c" + _NO_REFERENCE)
+_UNREFERENCED_PREFIXED_CELL = re.compile(rb"<\w++:c" + _NO_REFERENCE)
 _ROW, _CELL = re.compile(rb"<(?:\w++:)?row\b"), re.compile(rb"<(?:\w++:)?c\b")
 _SHARED_TEXT = re.compile(rb"""t=["']s["'][^>]*>\s*<(?:\w+:)?v>(\d{1,10})""")
 
@@ -77,7 +76,7 @@ _FORMULA_ALONE = re.compile(
 )
 
 
-def read_xlsx(body: Buffer, options: Options, limits: Limits, control: Control) -> Table:
+def read(body: Buffer, options: Options, limits: Limits, control: Control) -> Table:
     limits.memory.add(kept=3 * len(body))  # our copy, and calamine's as it grows
     content = bytes(body)
     try:
@@ -112,7 +111,7 @@ def _read_sheet(content: bytes, archive: zipfile.ZipFile, options: Options, limi
     if not options.sheet and (others := [name for name in book.sheet_names if name != sheet.name]):
         skipped = ", ".join(map(quoted, others[:_SHEETS_SHOWN]))
         warnings.append(f"Read the sheet {quoted(sheet.name)} and skipped {skipped}. Choose another with 'sheet'.")
-    return build_table(grid, header, warnings, limits, control)
+    return split_single_column(build_table(grid, header, warnings, limits, control), options, limits, control)
 
 
 def _read_cells(sheet: CalamineSheet, options: Options, limits: Limits, control: Control) -> tuple[Header, pa.Table]:

@@ -107,17 +107,16 @@ def _find_repeated_headers(grid: pa.Table, headings: list[str], control: Control
         return np.empty(0, np.int64)
 
     def differs(index: int, cells: pa.Array) -> Numbers:
-        folded = pc.ascii_lower(pc.utf8_trim(cells, " \t\ufeff")).fill_null("")
-        return np.asarray(pc.not_equal(folded, pc.ascii_lower(headings[index].strip(" \t"))))
+        lowered = pc.ascii_lower(pc.utf8_trim(cells, " \t\ufeff")).fill_null("")
+        return np.asarray(pc.not_equal(lowered, pc.ascii_lower(headings[index].strip(" \t"))))
 
     return _find_matching_rows(grid, differs, min(words // 4, 2), control)[0]
 
 
 def _drop_notes(grid: pa.Table, kept: Numbers, limits: Limits, control: Control) -> list[str]:
     """Clear `kept` for notes and for the empty rows around them. A lone empty row amid the data stays."""
-    rows, filled = _find_matching_rows(
-        grid, lambda _, cells: _is_filled(cells), 1 if grid.num_columns > 1 else 0, control
-    )
+    max_filled = 1 if grid.num_columns > 1 else 0
+    rows, filled = _find_matching_rows(grid, lambda _, cells: _is_filled(cells), max_filled, control)
     if not len(rows):
         return []
     limits.memory.add(scratch=len(rows) * (_BYTES_PER_SPARSE_ROW + 3 * grid.nbytes // grid.num_rows))

@@ -15,7 +15,7 @@ _THREE_DIGITS = re.compile(r"\D*[1-9]\d\d\D*")
 
 class _Evidence(NamedTuple):
     mark: str | None  # by the cells that fit one decimal mark only
-    ambiguous_cell: str | None  # a cell that fits both, with two values
+    ambiguous: str | None  # a cell that fits both, with two values
     has_hundreds: bool  # with "987" beside "1.234", and never "1.23", the mark groups thousands
 
 
@@ -23,10 +23,8 @@ def choose_marks(samples: dict[str, list[str]], delimiter: str | None) -> tuple[
     """Return each column's decimal mark, and a warning if no cell decided it."""
     if marks := infer_marks(samples):
         return marks, []
-    ambiguous = {
-        name: evidence for name, cells in samples.items() if (evidence := _gather_evidence(cells)).ambiguous_cell
-    }
-    mark, warnings = _choose_by_convention(ambiguous, delimiter) if ambiguous else (".", [])
+    unclear = {name: evidence for name, cells in samples.items() if (evidence := _gather_evidence(cells)).ambiguous}
+    mark, warnings = _choose_by_convention(unclear, delimiter) if unclear else (".", [])
     return dict.fromkeys(samples, mark), warnings
 
 
@@ -37,9 +35,8 @@ def infer_marks(samples: dict[str, list[str]]) -> dict[str, str]:
 
     def choose(column: _Evidence) -> str:
         if not column.mark and len(overall) > 1 and column.has_hundreds:
-            return (
-                "." if "," in str(column.ambiguous_cell) else ","
-            )  # the table mixes both ways, so other columns are no guide
+            # The table mixes both ways, so its other columns are no guide.
+            return "." if "," in str(column.ambiguous) else ","
         return column.mark or _pick_majority(overall)
 
     return {name: choose(each) for name, each in evidence.items()} if overall else {}
@@ -50,7 +47,7 @@ def _pick_majority(votes: dict[str, int]) -> str:
 
 
 def _gather_evidence(cells: list[str]) -> _Evidence:
-    votes, ambiguous_cell = {".": 0, ",": 0}, None
+    votes, ambiguous = {".": 0, ",": 0}, None
     for cell in cells:
         if "." in cell or "," in cell:
             marks = find_fitting_marks(cell)
@@ -61,17 +58,17 @@ def _gather_evidence(cells: list[str]) -> _Evidence:
                 if abs(votes["."] - votes[","]) == _DECISIVE_MAJORITY:
                     break
             elif marks and _MARK.search(cell):
-                ambiguous_cell = cell
+                ambiguous = cell
     return _Evidence(
         _pick_majority(votes) if any(votes.values()) else None,
-        ambiguous_cell,
-        bool(ambiguous_cell) and any(map(_THREE_DIGITS.fullmatch, cells)),
+        ambiguous,
+        bool(ambiguous) and any(map(_THREE_DIGITS.fullmatch, cells)),
     )
 
 
-def _choose_by_convention(ambiguous: dict[str, _Evidence], delimiter: str | None) -> tuple[str, list[str]]:
-    name, evidence = max(ambiguous.items(), key=lambda item: item[1].has_hundreds)
-    cell = str(evidence.ambiguous_cell)
+def _choose_by_convention(unclear: dict[str, _Evidence], delimiter: str | None) -> tuple[str, list[str]]:
+    name, evidence = max(unclear.items(), key=lambda item: item[1].has_hundreds)
+    cell = str(evidence.ambiguous)
     seen = "," if "," in cell else "."
     ambiguity = f"In column {quoted(name)}, the {seen!r} of {quoted(cell)} could be a decimal mark or group thousands"
     if evidence.has_hundreds and (seen == "," or delimiter == ";"):

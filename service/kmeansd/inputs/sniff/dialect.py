@@ -1,5 +1,6 @@
-"""Guesses the delimiter of a text table, and splits lines into cells."""
+"""Guesses a text table's encoding and delimiter, and with them decodes the text and splits its lines into cells."""
 
+import codecs
 import csv
 import re
 from collections import Counter
@@ -7,15 +8,85 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
+import numpy as np
+
+from kmeansd.inputs.body import SUPPORTED_FORMATS, Buffer, align_to_lines, iter_slices
 from kmeansd.inputs.numbers import is_number
-from kmeansd.schema.errors import BadInputError
+from kmeansd.schema.errors import BadInputError, UnsupportedFormatError
+from kmeansd.schema.limits import Limits
 from kmeansd_kernels.control import Control
+
+# A table has too few words to tell more encodings apart: with cp1250 here, many a Western file is taken for it.
+_LIKELY_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp932", "gb18030", "cp949"]
+_LIKELY_ENCODINGS += ["cp1251", "cp1252", "cp1253", "cp1254"]
+_BLOCK_BYTES = 2**22
+_HEAD_BYTES = 1024
+_SAMPLE_BYTES = 2**14
+_CONTROL_CODE = re.compile(rb"[\x00-\x08\x0e-\x19]")
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 ONE_COLUMN = "\x1f"  # a delimiter that no text holds
 _CANDIDATES = ("\t", ";", "|", ",", " ")
 _ROWS_SCORED = 30
 _CELLS_SCORED = 40
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*$', re.IGNORECASE)
+
+
+def has_bom(body: Buffer) -> bool:
+    return bytes(body[:4]).startswith(_BYTE_ORDER_MARKS)
+
+
+def detect_encoding(body: Buffer, control: Control) -> str:
+    """Ask chardet about the first lines that are not ASCII. One line may hold too few letters to tell."""
+    for block in iter_slices(body, _BLOCK_BYTES):
+        control.check()
+        if not block.isascii():
+            import chardet
+
+            sample = block[:_HEAD_BYTES] if has_bom(body) else _sample_non_ascii_lines(block)
+            guess = chardet.detect(sample, include_encodings=_LIKELY_ENCODINGS, compat_names=False)
+            return guess["encoding"] or "utf-8"
+    return "utf-8"
+
+
+def _sample_non_ascii_lines(block: bytes) -> bytes:
+    is_ascii, sample, end = (np.frombuffer(block, np.uint8) < 128).tobytes(), b"", 0
+    while len(sample) < _SAMPLE_BYTES and (found := is_ascii.find(0, end)) >= 0:
+        start = max(end, found - _HEAD_BYTES, block.rfind(b"\n", end, found) + 1)
+        end = block.find(b"\n", found, found + _SAMPLE_BYTES) + 1 or found + _SAMPLE_BYTES
+        sample += block[start:end]
+    return sample
+
+
+def decode_blocks(body: Buffer, encoding: str, limits: Limits) -> Iterator[bytes]:
+    try:
+        for number, block in enumerate(align_to_lines(_recode_to_utf8(body, encoding), limits)):
+            if number == 0:
+                block = block.removeprefix(codecs.BOM_UTF8)
+                _refuse_binary(block[:_HEAD_BYTES])
+            yield block
+    except UnicodeError:
+        _refuse_binary(body[:_HEAD_BYTES])
+        raise BadInputError(f"The file is not valid {encoding} text. Name its encoding with 'encoding'.") from None
+
+
+def _recode_to_utf8(body: Buffer, encoding: str) -> Iterator[bytes]:
+    """Yield the body as UTF-8. Text that already is UTF-8 is decoded only to check it."""
+    decoder, is_utf8 = codecs.getincrementaldecoder(encoding)(), codecs.lookup(encoding).name.startswith("utf-8")
+    for block in iter_slices(body, _BLOCK_BYTES):
+        is_plain = is_utf8 and block.isascii() and not decoder.getstate()[0]
+        text = "" if is_plain else decoder.decode(block)
+        yield block if is_utf8 else text.encode()
+    if last := decoder.decode(b"", final=True):
+        yield last.encode()
+
+
+def _refuse_binary(head: bytes | bytearray) -> None:
+    if len(_CONTROL_CODE.findall(head)) > max(2, len(head) // 25):
+        raise UnsupportedFormatError(
+            f"The data is in no supported format: {SUPPORTED_FORMATS}. "
+            "If it is text, name its encoding with 'encoding'."
+        )
 
 
 def split_lines(lines: Iterable[str], delimiter: str, strict: bool = False) -> Iterator[tuple[list[str], int]]:
@@ -50,9 +121,7 @@ def find_delimiter(lines: list[str], control: Control) -> str:
     """Choose the one that gives rows of one length with the most text in numbers: "1,5;2,3" splits at ";"."""
     lines = [line for line in lines if line.strip()]
     scores = {
-        candidate: _score_delimiter(lines, candidate, control)
-        for candidate in _CANDIDATES
-        if any(candidate in line for line in lines)
+        mark: _score_delimiter(lines, mark, control) for mark in _CANDIDATES if any(mark in line for line in lines)
     }
     best = max(scores, key=scores.__getitem__, default=None)
     if best is None or not scores[best]:
@@ -60,11 +129,11 @@ def find_delimiter(lines: list[str], control: Control) -> str:
     return ONE_COLUMN if best in ", " and _is_one_column(lines, best) else best
 
 
-def _is_one_column(lines: list[str], candidate: str) -> bool:
-    """Tell whether the candidate lies within numbers: each line is one, and the heading or many lines lack it."""
+def _is_one_column(lines: list[str], mark: str) -> bool:
+    """Tell whether the mark lies within numbers: each line is one, and the heading or many lines lack it."""
     first, *rest = lines
-    is_everywhere = sum(candidate not in line for line in rest) <= 0.1 * len(rest)
-    if candidate in first and (is_everywhere or (candidate == "," and not is_number(first))):
+    is_everywhere = sum(mark not in line for line in rest) <= 0.1 * len(rest)
+    if mark in first and (is_everywhere or (mark == "," and not is_number(first))):
         return False
     return sum(map(is_number, rest)) >= 0.9 * len(rest)
 

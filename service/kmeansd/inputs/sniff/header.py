@@ -13,7 +13,7 @@ from kmeansd.schema.errors import BadInputError, counted
 
 TOP_ROWS = 200
 NO_ROWS = "The table has a header but no rows. If that row is data, set header=false."
-_SAMPLED_COLUMNS = 60
+_EDGE_COLUMNS = 30  # Only this many at each side of a wide table are looked at.
 _SAMPLED_ROWS = 30
 _TITLE_ROWS = 10
 _YEARS = frozenset(range(1800, 2101))
@@ -60,8 +60,8 @@ def find_header(rows: list[Row], header: bool | None) -> Header:
             n_columns = len(headings)
         if len(headings) < n_columns:
             warnings.append(
-                f"The header has {counted(len(headings), 'name')}, but the rows have {n_columns} cells, so the names may "
-                "be over the wrong columns. Put quotes around cells that hold the delimiter, or set 'delimiter'."
+                f"The header has {counted(len(headings), 'name')}, but the rows have {n_columns} cells, so the names "
+                "may be over the wrong columns. Put quotes around cells that hold the delimiter, or set 'delimiter'."
             )
         headings = headings + [""] * (n_columns - len(headings))
     is_under_header = header_index == start - 1  # There, an empty row is data.
@@ -107,11 +107,7 @@ class _RowClassifier:
         full = [row for row in rows if not self.is_narrow(row)]
         self.lower_rows = full[len(full) // 2 :][-_SAMPLED_ROWS:]
         n_columns = max(map(len, self.lower_rows))
-        sampled = [
-            index
-            for index in range(n_columns)
-            if not _SAMPLED_COLUMNS // 2 <= index < n_columns - _SAMPLED_COLUMNS // 2
-        ]
+        sampled = [index for index in range(n_columns) if not _EDGE_COLUMNS <= index < n_columns - _EDGE_COLUMNS]
         self.numeric = [index for index in sampled if _count_numbers_less_words(self.sample_column(index)) > 0]
         self.textual = [index for index in sampled if index not in self.numeric]
 
@@ -155,11 +151,8 @@ class _RowClassifier:
         first_data = next((index for index, row in enumerate(rows) if self.is_data(row)), first_row + 1)
         candidates = [index for index in range(first_row, first_data) if self._can_be_header(rows[index])]
         if candidates := candidates or self._find_header_under_numeric_titles():
-            header_index = (
-                max(candidates, key=lambda index: self._score_as_header(rows[index]))
-                if self.usual_filled > 1
-                else candidates[-1]
-            )
+            best = max(candidates, key=lambda index: self._score_as_header(rows[index]))
+            header_index = best if self.usual_filled > 1 else candidates[-1]
         elif header or not self.numeric or self._is_numeric_header(rows[first_row]):
             header_index = first_row
         else:
@@ -190,11 +183,9 @@ class _RowClassifier:
         indices = [index for index in self.numeric if index < len(row) and _PLAIN_NUMBER.fullmatch(row[index].strip())]
         if len(indices) < max(2, len(self.numeric) - 1) or len(self.rows) < 2:
             return False
-        below = [
-            float(cell) for index in indices for cell in self.sample_column(index) if _PLAIN_NUMBER.fullmatch(cell)
-        ]
-        cells = sum(not is_blank(cell) for index in indices for cell in self.sample_column(index))
-        return _are_names([float(row[index]) for index in indices], below, cells, len(self.rows))
+        cells = [cell for index in indices for cell in self.sample_column(index) if not is_blank(cell)]
+        below = [float(cell) for cell in cells if _PLAIN_NUMBER.fullmatch(cell)]
+        return _are_names([float(row[index]) for index in indices], below, len(cells), len(self.rows))
 
 
 def _are_names(names: list[float], below: list[float], cells: int, rows: int) -> bool:

@@ -155,10 +155,8 @@ def _is_code(words: list[str], numbers: ParsedNumbers) -> bool:
         return high >= 1000
     if words and words[-1] in _PHONE_WORDS:
         return low >= 1e6
-    digits, is_like_unix_time = len(f"{low:.0f}"), f"{high:.0f}".startswith("1")
-    return (
-        numbers.n_valid >= _MIN_RUNNING_COUNT and low >= 1e11 and digits == len(f"{high:.0f}") and not is_like_unix_time
-    )
+    digits, is_unix_time = len(f"{low:.0f}"), f"{high:.0f}".startswith("1")
+    return numbers.n_valid >= _MIN_RUNNING_COUNT and low >= 1e11 and digits == len(f"{high:.0f}") and not is_unix_time
 
 
 def _is_zero_padded(sample: list[str]) -> bool:
