@@ -32,7 +32,7 @@ def test_text_and_json_spell_the_same_options():
         ({"k": 2.5}, "'k' must be auto, or a whole number"),
         ({"k": True}, "'k' cannot be true or false"),
         ({"tol": "nan"}, "'tol' must be a finite number"),
-        ({"algorithm": "lloyd"}, "'algorithm' must be 'auto', 'batch'"),
+        ({"algorithm": "kmeans"}, "'algorithm' must be 'auto', 'batch'"),
         ({"algorithm": "batch", "sample_rate": 0.5}, "belongs to algorithm=sampled"),
         ({"algorithm": "batch", "metric": "manhattan"}, "belongs to algorithm=medians"),
         ({"algorithm": "medians", "metric": "cosine"}, "takes metric=manhattan"),

@@ -93,7 +93,7 @@ def test_bad_data_raises_a_value_error_that_names_the_place(data, options, cause
 
 
 def test_importing_the_light_names_loads_nothing_heavy():
-    script = "import sys, kmeansd.options; from kmeansd import Result; print(*sys.modules)"
+    script = "import sys, kmeansd.schema.options; from kmeansd import Result; print(*sys.modules)"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     loaded = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).split()
     assert "kmeansd.schema.result" in loaded

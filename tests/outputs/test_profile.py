@@ -9,9 +9,9 @@ from tests.answers import SEGMENTS, as_csv, customers, hostile_csv, rendered
 def test_segments_are_named_by_what_sets_them_apart():
     profile = kmeansd.fit(as_csv(customers()), k=4, include="profile").profile
     assert [each["share"] for each in profile] == [share for share, _ in SEGMENTS.values()]
-    for segment, config in zip(profile, SEGMENTS, strict=True):
-        assert f"mostly {config} (config)" in segment["name"]
-        assert f"config is {config} in 100%" in segment["summary"]
+    for segment, plan in zip(profile, SEGMENTS, strict=True):
+        assert f"mostly {plan} (plan)" in segment["name"]
+        assert f"plan is {plan} in 100%" in segment["summary"]
     assert "very high income" in profile[2]["name"].lower()
     assert profile[3]["name"].startswith("Very high age, very low visits")
 
@@ -31,7 +31,7 @@ def test_figures_match_pandas(options):
             figures = trait["mean"], trait["overall_mean"], trait["deviations"]
             assert figures == pytest.approx((mean, overall, (mean - overall) / spread))
         [common] = segment["common_values"]
-        shares = frame.config[inside].value_counts(normalize=True)
+        shares = frame.plan[inside].value_counts(normalize=True)
         assert common["share"] == pytest.approx(shares[common["value"]]) == shares.max()
         nearest = np.argsort(np.where(inside, result.distances, np.inf), kind="stable")[: min(3, inside.sum())]
         assert segment["typical_rows"] == nearest.tolist()
