@@ -29,7 +29,7 @@ def test_rows_that_are_searched_whole_need_no_further_iteration():
 
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(
-    count=st.integers(12, 700),
+    n_rows=st.integers(12, 700),
     n_features=st.integers(2, 14) | st.sampled_from([37, 70]),
     k=st.integers(1, 8),
     metric=st.sampled_from(list(SCIPY_NAMES)),

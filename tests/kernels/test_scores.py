@@ -36,7 +36,7 @@ def expected(values, labels, metric="euclidean"):
 
 
 @settings(max_examples=30, deadline=None, derandomize=True)
-@given(count=st.integers(3, 300), n_features=st.integers(1, 40), share=st.floats(0, 1), seed=st.integers(0, 99))
+@given(n_rows=st.integers(3, 300), n_features=st.integers(1, 40), share=st.floats(0, 1), seed=st.integers(0, 99))
 def test_scores_match_scikit_learn(n_rows, n_features, share, seed):
     values = blobs(n_rows, n_features, seed=seed)
     fit = scored(values, k=2 + int(share * (n_rows - 3)), seed=seed)
