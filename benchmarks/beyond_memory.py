@@ -30,7 +30,7 @@ DATASETS = [  # suffix, dtype, columns, the jobs' options
 
 
 def blocks(rows, width, dtype):
-    """Rows around 64 centres, with finer clusters inside each. Noise is drawn once, since drawing is slow."""
+    """Yield rows around 64 centres, with finer clusters inside each. Noise is drawn once, since drawing is slow."""
     rng, step = np.random.default_rng(0), BLOCK_VALUES // width
     centers = (rng.normal(0, 2, (64, 1, width)) + rng.normal(0, 1, (64, 64, width))).reshape(-1, width).astype("f4")
     noise = rng.standard_normal(2 * step * width, np.float32)
@@ -59,7 +59,7 @@ def write_parquet(path, rows, width, dtype):
 
 @contextmanager
 def measured(server, label):
-    """Prints the time, and the most that any one of the server's processes had counted against the cap."""
+    """Print the time, and the most that any one of the server's processes had counted against the cap."""
     peak, ended, began = 0, threading.Event(), time.perf_counter()
 
     def follow():

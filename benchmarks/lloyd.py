@@ -52,7 +52,7 @@ def pure_noise(_):
 
 
 def awkward(_):
-    """Fits of a few milliseconds, many centres in few columns, and data that low precision suits badly."""
+    """Yield fits of a few milliseconds, many centres in few columns, and data that low precision suits badly."""
     rng = np.random.default_rng(1)
     yield "small", mixture(500, 20, 1), 5
     yield "small", mixture(12_000, 10, 8, 1), 8

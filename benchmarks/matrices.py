@@ -18,7 +18,7 @@ SHAPES = {
 
 
 def mixture(rows, columns, clusters, spread=2.0, seed=0):
-    """Unit Gaussians, around centres that are themselves Gaussian with this spread."""
+    """Draw unit Gaussians, around centres that are themselves Gaussian with this spread."""
     rng = np.random.default_rng(seed)
     values = rng.standard_normal((rows, columns), np.float32)
     values += rng.normal(0, spread, (clusters, columns)).astype(np.float32)[rng.integers(clusters, size=rows)]
@@ -30,7 +30,7 @@ def noise(rows, columns):
 
 
 def real(name, folder):
-    """Returns the name to print, and `X` of FOLDER/NAME.npz as float32."""
+    """Return the name to print, and `X` of FOLDER/NAME.npz as float32."""
     if folder and (path := Path(folder, f"{name}.npz")).exists():
         return name, np.load(path)["X"].astype(np.float32)
     if name == "fashion-mnist" and DEBIAN_FASHION_MNIST.exists():
@@ -41,7 +41,7 @@ def real(name, folder):
 
 
 def best_time(run, seconds=1.5, most=7):
-    """The least time of up to `most` runs, stopping after about `seconds`, and the last answer."""
+    """Return the least time of up to `most` runs, stopping after about `seconds`, and the last answer."""
     time.sleep(0.25)  # OpenMP and BLAS threads of the previous contender spin for a while
     times = []
     while sum(times) < seconds and len(times) < most:

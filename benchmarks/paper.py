@@ -54,7 +54,7 @@ def config_for(setting, algorithm, init, seed):
 
 
 def errors_of(setting, algorithm, init, starts):
-    """One for each seed. A seed gives `batch` and `sampled` the same start."""
+    """Return an error for each seed. A seed gives `batch` and `sampled` the same start."""
     values = setting.values
     return np.array(
         [engine.cluster(values, config_for(setting, algorithm, init, seed)).error for seed in range(starts)]
@@ -62,7 +62,7 @@ def errors_of(setting, algorithm, init, starts):
 
 
 def chance_of_no_gain(batch, sampled):
-    """The p-value of a two-sided paired t-test."""
+    """Return the p-value of a two-sided paired t-test."""
     return stats.ttest_rel(batch, sampled).pvalue
 
 

@@ -52,7 +52,7 @@ def is_solved(found, true):
 
 
 def runs(fit, seeds, seconds):
-    """The centres from each seed, for as many as fit in the time, and the median time."""
+    """Return the centres from each seed, for as many as fit in the time, and the median time."""
     time.sleep(0.15)
     found, times = [], []
     while len(times) < seeds and sum(times) < seconds:

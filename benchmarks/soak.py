@@ -68,7 +68,7 @@ class Soak:
         self.jobs[eventually(accepted)] = seed
 
     def unfinished(self) -> list[str]:
-        """Oldest first."""
+        """List the jobs, oldest first."""
         return [job.id for job in itertools.islice(self.client.jobs(), 2 * BACKLOG) if not job.ended][::-1]
 
     def kill_something(self) -> None:
@@ -102,7 +102,7 @@ class Soak:
         return True
 
     def verify(self) -> int:
-        """Returns how many jobs ran more than once."""
+        """Return how many jobs ran more than once."""
         for job, seed in self.jobs.items():
             result, undisturbed = self.client.result(job), kmeansd.fit(rows(seed), **OPTIONS)
             assert np.array_equal(result.labels, undisturbed.labels), job

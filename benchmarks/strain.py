@@ -26,7 +26,7 @@ ENDLESS = {"k": 256, "algorithm": "batch", "n_init": 10_000}
 
 
 def post_npy(server: Server, path: str, size: int, **options: object) -> httpx.Response:
-    """Streams about `size` bytes of float32 rows in eight groups."""
+    """Stream about `size` bytes of float32 rows in eight groups."""
     rng = np.random.default_rng(0)
     block = (rng.normal(size=(8192, 32)) + 5 * rng.normal(size=(8, 32)).repeat(1024, 0)).astype("<f4").tobytes()
     blocks, header = size // len(block), io.BytesIO()

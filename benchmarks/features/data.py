@@ -8,7 +8,7 @@ _CLUSTERS = 14
 
 
 def _around_centers(noise, spread=1.3):
-    """Clusters of unequal sizes that overlap, so that no fit ends early."""
+    """Make clusters of unequal sizes that overlap, so that no fit ends early."""
     rng = np.random.default_rng(81)
     centers = rng.normal(0, spread * min(1, 8 / noise.shape[1] ** 0.5), (_CLUSTERS, noise.shape[1]))
     shares = rng.dirichlet(np.full(_CLUSTERS, 2))
@@ -48,7 +48,7 @@ def integer(rows, columns):
 
 
 def customers(rows, columns):
-    """Measures, one of them with blanks, between an id and a text column."""
+    """Make a table of measures, one of them with blanks, between an id and a text column."""
     frame = pd.DataFrame((float64(rows, columns) * 10 + 200).round(2)).add_prefix("measure_")
     frame.loc[49::50, "measure_1"] = np.nan
     cities = pd.Series(CITIES, name="city").take(np.random.default_rng(86).integers(len(CITIES), size=rows))
@@ -56,7 +56,7 @@ def customers(rows, columns):
 
 
 def photo(pixels, _):
-    """scikit-learn's china.jpg, resized, with grain."""
+    """Resize scikit-learn's china.jpg, and add grain."""
     from PIL import Image
     from sklearn.datasets import load_sample_image
 
@@ -66,7 +66,7 @@ def photo(pixels, _):
 
 
 def numbers_in(data, most=20_000):
-    """Evenly spaced rows of what is clustered, as float64."""
+    """Return evenly spaced rows of what is clustered, as float64."""
     if isinstance(data, pd.DataFrame):
         data = data.filter(like="measure").fillna(200).to_numpy()
     values = data.reshape(-1, data.shape[-1])

@@ -48,13 +48,13 @@ def gzipped_csv(frame):
 
 
 def european_csv(frame):
-    """As Excel saves it in Germany."""
+    """Write it as Excel does in Germany."""
     text = csv(frame).translate(bytes.maketrans(b",.", b";,")).replace(b"\n", b"\r\n")
     return text.replace(b"Nairobi", "Düsseldorf".encode("cp1252"))
 
 
 def quoted_csv(frame):
-    """With text that holds the delimiter and, in some rows, a line break."""
+    """Write it with text that holds the delimiter and, in some rows, a line break."""
     frame = frame.assign(city=frame["city"].replace({"Nairobi": "Nairobi, Kenya", "Amsterdam": "Dam 1\nAmsterdam"}))
     return written_by(lambda file: pyarrow.csv.write_csv(pa.table(frame), file))
 

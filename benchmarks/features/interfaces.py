@@ -21,7 +21,7 @@ def size_of(given):
 
 
 def _peer_here(case, options, given, ours):
-    """With no HTTP in its way, whichever interface ours goes through."""
+    """Measure the peer with no HTTP in its way, whichever interface ours goes through."""
 
     def call():
         if case.peer is None:
@@ -42,7 +42,7 @@ def python(case, options):
 
 @contextmanager
 def _served(case, options, connect, workers=0):
-    """A fresh server for each case. Its memory counts from after a small request, which loads what the case needs."""
+    """Start a fresh server. Its memory counts from after a small request, which loads what the case needs."""
     with serve(workers=workers) as server, connect(server.url) as send:
         small = case.make(200, case.shape[1])
         send(case.form(small) if case.form else small)
@@ -50,7 +50,7 @@ def _served(case, options, connect, workers=0):
         baseline = measure.resident(pids)
 
         def ours(given):
-            return measure.best_of(lambda: measure.cancellable(lambda: send(given), pids, baseline))
+            return measure.best_of(lambda: measure.measure_call(lambda: send(given), pids, baseline))
 
         yield ours, partial(_peer_here, case, options)
 
@@ -108,7 +108,7 @@ def job(case, options):
 
 @contextmanager
 def command(case, options):
-    """Whole processes, start-up included."""
+    """Measure whole processes, start-up included."""
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # both sides run from bytecode, however they were installed
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "input"), Path(folder, "output.json")

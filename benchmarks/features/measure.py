@@ -37,7 +37,7 @@ def resident(pids):
 
 
 def best_of(run):
-    """The quickest of a few runs, with the least peak among them."""
+    """Return the quickest of a few runs, with the least peak among them."""
     time.sleep(0.1)  # the other side's OpenMP threads spin for a while
     runs = [run()]
     while len(runs) < _MAX_RUNS and not _are_enough(runs):
@@ -50,7 +50,7 @@ def _are_enough(runs):
     return sum(each.seconds for each in runs) >= (_LONG_SECONDS if len(runs) == 1 else _ENOUGH_SECONDS)
 
 
-def cancellable(call, pids, baseline):
+def measure_call(call, pids, baseline):
     for pid in pids:
         Path(f"/proc/{pid}/clear_refs").write_text("5")  # resets the peak
     began = time.perf_counter()
@@ -62,7 +62,7 @@ def in_this_process(call, input_bytes):
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     baseline = resident(["self"]) - input_bytes
-    return best_of(lambda: cancellable(call, ["self"], baseline))
+    return best_of(lambda: measure_call(call, ["self"], baseline))
 
 
 def in_own_process(words, output):

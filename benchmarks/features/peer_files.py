@@ -13,7 +13,7 @@ import numpy as np
 
 
 def read(body, form):
-    """A frame or a matrix. `form` names a function in `forms`."""
+    """Return a frame or a matrix. `form` names a function in `forms`."""
     file = io.BytesIO(body)
     if form == "npy":
         return np.load(file)
@@ -39,7 +39,7 @@ def read(body, form):
 
 
 def _fit(data, k, init="k-means++", max_iter=300, tol=1e-4, **_):
-    """The model, the values that it was given, and its centres in the data's units. A table is standardised."""
+    """Return the model, the values that it was given, and its centres in the data's units. A table is standardised."""
     from sklearn.cluster import KMeans
 
     offset, scale = 0, 1
@@ -91,7 +91,7 @@ def labelled_parquet(frame, **options):
 
 
 def _scatter(values, rows, size):
-    """Axes, and the rows to draw, on the first two principal components."""
+    """Return axes, and the rows to draw, on the first two principal components."""
     from matplotlib.figure import Figure
     from sklearn.decomposition import PCA
 

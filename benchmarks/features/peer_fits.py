@@ -44,7 +44,7 @@ def minibatches(values, k, init, sample_rate, max_iter, **_):
 
 
 def unpruned_passes(values, init, max_iter, **_):
-    """Our own full pass. Rows that have just been loaded have no bounds to skip by."""
+    """Run our own full pass. Rows that have just been loaded have no bounds to skip by."""
     from kmeansd_kernels.backends.cpu import CpuBackend
     from kmeansd_kernels.control import Control
     from kmeansd_kernels.data.validate import validate_matrix
@@ -55,7 +55,7 @@ def unpruned_passes(values, init, max_iter, **_):
 
 
 def partial_fits(values, k, init, **_):
-    """One pass. It keeps the same running means as `online`, but moves them once for 1,024 rows."""
+    """Make one pass. It keeps the same running means as `online`, but moves them once for 1,024 rows."""
     model = MiniBatchKMeans(k, init=init, n_init=1, reassignment_ratio=0, compute_labels=False)
     with _THREAD_POOLS.limit(limits=1):  # on batches this small, threads only slow it down
         for first in range(0, len(values), 1024):
@@ -107,7 +107,7 @@ def from_farthest(values, k, **options):
 
 
 def scored(values, ours, **options):
-    """With a silhouette on as many rows as we sample."""
+    """Score with a silhouette on as many rows as we sample."""
     fields = kmeans(values, **options)
     size = ours["metrics"]["sample_size"]
     return fields | {

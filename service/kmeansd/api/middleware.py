@@ -139,7 +139,7 @@ def _needs_drain(scope: Scope, headers: dict[bytes, bytes]) -> bool:
 
 
 class _BodyDrain:
-    """Sends the whole reply at once, but ends it only when the body has ended too.
+    """A drain sends the whole reply at once, but ends it only when the body has ended too.
 
     With keep-alive off, uvicorn closes the connection as the reply ends. If the body is still arriving, the system
     resets it, and a caller that writes before it reads, as urllib does, gets a broken pipe in place of the reply.
@@ -170,9 +170,9 @@ class _BodyDrain:
 
 
 class FastRouting:
-    """Calls a router's endpoints directly, past FastAPI's routing and dependency solving.
+    """This calls a router's endpoints, which take the request alone, past FastAPI's routing and dependency solving.
 
-    The endpoints take the request alone. For one-row predictions, this answers 44% more requests per CPU second.
+    For one-row predictions on eight connections, it answers 44% more requests per CPU second.
     """
 
     def __init__(self, app: ASGIApp, router: APIRouter) -> None:

@@ -37,7 +37,7 @@ class DirectoryFile(NamedTuple):
     def path(self) -> Path:
         if self.folder is not None and _fingerprint(self.folder, self.name) == self.origin is not None:
             return self.folder / self.name
-        raise NotFoundError(f"The file {quoted(self.name)} has changed or gone. List the datasets for today's ids.")
+        raise NotFoundError(f"The file {quoted(self.name)} has changed or gone. List the datasets for the current ids.")
 
 
 Location = Path | DirectoryFile  # of a dataset

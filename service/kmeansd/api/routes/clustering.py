@@ -26,14 +26,15 @@ from kmeansd.schema.result import Prediction, Result
 from kmeansd_kernels.arrays import Numbers
 from kmeansd_kernels.control import Control
 
+# Within these bounds, a request takes about a millisecond.
 _INLINE_FIT_PRODUCTS = 20_000  # values × k
 _INLINE_FIT_CLUSTERS = 16
 _INLINE_FIT_OPTIONS = frozenset({"k", "algorithm", "init", "seed", "scale", "weights", "empty", "output"})
 _INLINE_PREDICTION_PRODUCTS = 1_000_000
-
-router = APIRouter(tags=["Clustering"])
 _MAX_BATCH_PRODUCTS = 100_000  # a batch then runs on the back end that a lone row would, and so rounds the same
 _NO_OPTIONS = Options.parse({})
+
+router = APIRouter(tags=["Clustering"])
 
 
 @router.post("/v1/cluster", summary="Cluster rows", openapi_extra=openapi.CLUSTER)
@@ -42,12 +43,7 @@ async def cluster(request: Request) -> Response:
     service = await get_service(request)
     body = await service.receive_body(request)
     parsed = read_if_trivial(service, body)
-    if (
-        parsed
-        and isinstance(parsed.source, Matrix)
-        and _is_inline_fit(parsed.source, parsed.options)
-        and service.ready.is_set()
-    ):
+    if parsed and not isinstance(parsed.source, str) and service.ready.is_set() and _is_inline_fit(*parsed):
         outcome = pipeline.run(parsed.source, parsed.options, control=Control(resources=service.resources))
         return _reply_with(outcome, parsed.options)
 
@@ -66,10 +62,8 @@ async def predict(request: Request) -> Response:
     model = await service.open_model(identifier)
     parsed = read_if_trivial(service, body)
     if parsed and not isinstance(parsed.source, str) and _is_inline_prediction(parsed.source, model, parsed.options):
-        control, batcher = Control(resources=service.resources), request.app.state.batcher
-        if isinstance(parsed.source, Matrix) and (
-            answer := await batcher.label(identifier, model, parsed.source, control)
-        ):
+        control = Control(resources=service.resources)
+        if answer := await request.app.state.batcher.label(identifier, model, parsed.source, control):
             return answer_reply(answer, parsed.options.output, outputs.write_result(answer, parsed.options.output))
         return _predict(service, identifier, model, parsed.source, parsed.options, control)
 
@@ -77,9 +71,8 @@ async def predict(request: Request) -> Response:
         loaded = parsed or read_into_memory(service, body, context)
         loaded.options.check_for_prediction()  # before its options go into the estimate
         source, held = open_rows(service, loaded, context)
-        context.claim.resize(
-            held + pipeline.memory_to_predict(source, model, loaded.options, service.limits, service.resources)
-        )
+        needed = pipeline.memory_to_predict(source, model, loaded.options, service.limits, service.resources)
+        context.claim.resize(held + needed)
         return _predict(service, identifier, model, source, loaded.options, context.control)
 
     return await service.run_on_thread(body, label)
@@ -106,11 +99,12 @@ def _reply_with(outcome: Outcome[Result | Prediction], options: Options) -> Resp
     return answer_reply(outcome.result, options.output, outputs.write(outcome, options.output))
 
 
-def _is_inline_fit(matrix: Matrix, options: Options) -> bool:
+def _is_inline_fit(source: Source | str, options: Options) -> bool:
     return (
-        isinstance(options.k, int)
+        isinstance(source, Matrix)
+        and isinstance(options.k, int)
         and options.k <= _INLINE_FIT_CLUSTERS
-        and options.k * matrix.values.size <= _INLINE_FIT_PRODUCTS
+        and options.k * source.values.size <= _INLINE_FIT_PRODUCTS
         and options.algorithm in ("auto", "batch")
         and options.output in ("json", "npz")
         and options.model_fields_set <= _INLINE_FIT_OPTIONS
@@ -133,16 +127,15 @@ class _Batch:
 
     @cached_property
     def prediction(self) -> Prediction | None:
+        matrix = Matrix(np.concatenate(self.rows))
         try:
-            return pipeline.predict(
-                Matrix(np.concatenate(self.rows)), self.model, _NO_OPTIONS, control=self.control
-            ).result
+            return pipeline.predict(matrix, self.model, _NO_OPTIONS, control=self.control).result
         except BadInputError:
             return None
 
 
 class Batcher:
-    """Labels together the single rows that reach a model in one turn of the event loop.
+    """A batcher labels together the single rows that reach a model in one turn of the event loop.
 
     With eight connections, this answers 49% more requests per CPU second.
     """
@@ -150,15 +143,15 @@ class Batcher:
     def __init__(self) -> None:
         self._open: dict[str, _Batch] = {}
 
-    async def label(self, identifier: str, model: Model, matrix: Matrix, control: Control) -> Prediction | None:
+    async def label(self, identifier: str, model: Model, source: Source, control: Control) -> Prediction | None:
         """Return None if the rows must be labelled by themselves, which is also how a bad one gets its own message."""
-        if matrix.values.shape != (1, model.preprocessor.width):
+        if not isinstance(source, Matrix) or source.values.shape != (1, model.preprocessor.width):
             return None
         batch = self._open.get(identifier)
         if batch is None or (len(batch.rows) + 1) * model.centers.size > _MAX_BATCH_PRODUCTS:
             batch = self._open[identifier] = _Batch(model, control)
         row = slice(len(batch.rows), len(batch.rows) + 1)
-        batch.rows.append(matrix.values)
+        batch.rows.append(source.values)
         await asyncio.sleep(0)
         self._open.pop(identifier, None)
         if (whole := batch.prediction) is None:
