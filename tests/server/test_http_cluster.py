@@ -142,7 +142,7 @@ def test_a_form_reads_the_same_however_it_is_cut(file, value, step):
     request = httpx.Request("POST", "http://localhost", files={"file": file}, data={"sheet": value})
     body, form = request.read(), FormReader.for_content_type(request.headers["Content-Type"].encode())
     pieces = (body[start : start + step] for start in range(0, len(body), step))
-    assert b"".join(form.file_of(pieces, lambda _: None)) == file
+    assert b"".join(form.stream_file(pieces, lambda _: None)) == file
     assert form.fields == [("sheet", value)]
 
 
