@@ -6,15 +6,15 @@ from functools import cache
 import pytest
 
 from kmeansd_kernels.backends.cpu import CpuBackend
-from kmeansd_kernels.backends.cpu.middle import MiddleFilter
-from kmeansd_kernels.backends.cpu.narrow import NarrowFilter
-from kmeansd_kernels.backends.cpu.wide import WideFilter
+from kmeansd_kernels.backends.cpu.hamerly_float32 import HamerlyFloat32
+from kmeansd_kernels.backends.cpu.hamerly_int16 import HamerlyInt16
+from kmeansd_kernels.backends.cpu.yinyang import Yinyang
 from kmeansd_kernels.backends.dask.backend import DaskBackend
 from kmeansd_kernels.backends.probe import has_driver
 from kmeansd_kernels.backends.reference import ArrayBackend
 from kmeansd_kernels.backends.small import SmallBackend
 from kmeansd_kernels.control import Control
-from kmeansd_kernels.metric import METRICS
+from kmeansd_kernels.metric import MANHATTAN, METRICS
 from tests.backends.reference import Referee, make_points
 
 
@@ -46,9 +46,9 @@ BACKENDS = {
     "numpy": ArrayBackend,
     "small": SmallBackend,
     "cpu": CpuBackend,
-    "cpu-middle": CpuBackend,
-    "cpu-wide": CpuBackend,
-    "cpu-wide-cramped": CpuBackend,
+    "cpu-int16": CpuBackend,
+    "cpu-yinyang": CpuBackend,
+    "cpu-yinyang-cramped": CpuBackend,
     "cupy": lambda: ArrayBackend(gpu_arrays()),
     "triton": lambda: tuned_gpu(streaming=False),
     "streamed": lambda: tuned_gpu(streaming=True),
@@ -80,13 +80,16 @@ def dask_address():
 def backend(request, monkeypatch):
     if request.param == "dask":
         return DaskBackend(request.getfixturevalue("dask_address"))
-    if request.param.startswith("cpu-"):  # at sizes that it would leave to the narrow filter
-        kinds = {1: NarrowFilter, 2: WideFilter if "wide" in request.param else MiddleFilter}
-        monkeypatch.setattr("kmeansd_kernels.backends.cpu.labeller.filter_for", lambda width, k, norm: kinds[norm])
-        monkeypatch.setattr("kmeansd_kernels.backends.cpu.labeller.WIDTH_TO_START_QUANTIZED", 0)
+    if request.param.startswith("cpu-"):  # at sizes that it would leave to the float32 filter
+        chosen = Yinyang if "yinyang" in request.param else HamerlyInt16
+        monkeypatch.setattr(
+            "kmeansd_kernels.backends.cpu.assigner.choose_filter",
+            lambda n_features, k, metric: HamerlyFloat32 if metric == MANHATTAN else chosen,
+        )
+        monkeypatch.setattr("kmeansd_kernels.tuning.cpu.MIN_FEATURES_TO_START_IN_INT16", 0)
     if "cramped" in request.param:
-        monkeypatch.setattr("kmeansd_kernels.backends.cpu.wide.BOUNDS_BUDGET", 2000)
-        monkeypatch.setattr("kmeansd_kernels.backends.cpu.kept.KEPT_BUDGET", 5000)
+        monkeypatch.setattr("kmeansd_kernels.tuning.cpu.MAX_BOUNDS_BYTES", 2000)
+        monkeypatch.setattr("kmeansd_kernels.tuning.cpu.MAX_CACHE_BYTES", 5000)
     return BACKENDS[request.param]()
 
 

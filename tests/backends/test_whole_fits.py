@@ -6,7 +6,7 @@ import pytest
 from kmeansd_kernels import engine
 from kmeansd_kernels.backends import dispatch
 from kmeansd_kernels.backends.cpu import CpuBackend
-from kmeansd_kernels.backends.cpu.narrow import NarrowFilter
+from kmeansd_kernels.backends.cpu.hamerly_float32 import HamerlyFloat32
 from kmeansd_kernels.backends.reference import ArrayBackend
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
@@ -71,7 +71,7 @@ def test_rounding_does_not_split_one_direction(backend, use):
     assert list(engine.cluster(values, Config(algorithm="batch", metric="cosine", init=start)).sizes) == [16]
 
 
-@pytest.mark.parametrize("backend", ["small", "cpu-middle", "cpu-wide", "triton"], indirect=True)
+@pytest.mark.parametrize("backend", ["small", "cpu-int16", "cpu-yinyang", "triton"], indirect=True)
 @pytest.mark.parametrize("case", ["tenths", "squares that underflow"])
 def test_tuned_back_ends_round_near_ties_alike(backend, case, monkeypatch):
     rng = np.random.default_rng(0)
@@ -79,7 +79,7 @@ def test_tuned_back_ends_round_near_ties_alike(backend, case, monkeypatch):
     points, exact = make_points(rng.integers(1, 6, (400, 12)) / 10 if case == "tenths" else tiny)
     found = backend.load(points, METRICS["euclidean"], Control())
     assert found.assign(exact[:8]).tied
-    monkeypatch.setattr("kmeansd_kernels.backends.cpu.labeller.filter_for", lambda *_: NarrowFilter)
+    monkeypatch.setattr("kmeansd_kernels.backends.cpu.assigner.choose_filter", lambda *_: HamerlyFloat32)
     expected = CpuBackend().load(points, METRICS["euclidean"], Control())
     expected.assign(exact[:8])
     np.testing.assert_array_equal(found.labels(), expected.labels())

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.backends.cpu import labeller
+from kmeansd_kernels.backends.cpu import assigner
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.errors import FitCancelledError
 from kmeansd_kernels.resources import Resources
@@ -47,11 +47,11 @@ def test_a_weight_equals_a_repeat(rows, columns):
 
 
 def test_the_shapes_reach_every_filter(monkeypatch):
-    used, choose = set(), labeller.filter_for
-    monkeypatch.setattr(labeller, "filter_for", lambda *given: used.add(choose(*given).__name__) or choose(*given))
+    used, choose = set(), assigner.choose_filter
+    monkeypatch.setattr(assigner, "choose_filter", lambda *given: used.add(choose(*given).__name__) or choose(*given))
     for rows, columns, k in SHAPES_WITH_K:
         fit(blobs(rows, columns, 4)[0], k=k, algorithm="batch", init="rows", max_iter=1)
-    assert used == {"NarrowFilter", "MiddleFilter", "WideFilter"}
+    assert used == {"HamerlyFloat32", "HamerlyInt16", "Yinyang"}
 
 
 @pytest.mark.parametrize(("rows", "columns", "k"), SHAPES_WITH_K)

@@ -10,11 +10,16 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.backends.cpu import CpuBackend, kept, labeller, middle, narrow, wide
+from kmeansd_kernels.backends.cpu import CpuBackend, assigner
+from kmeansd_kernels.backends.cpu.hamerly_float32 import HamerlyFloat32
+from kmeansd_kernels.backends.cpu.hamerly_int16 import HamerlyInt16
+from kmeansd_kernels.backends.cpu.yinyang import Yinyang
+from kmeansd_kernels.backends.small import SmallBackend
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.validate import validate_matrix
 from kmeansd_kernels.metric import METRICS
+from kmeansd_kernels.tuning import cpu as tuning
 
 DRAWS = {
     "noise": lambda rng, shape: rng.normal(size=shape),
@@ -27,8 +32,8 @@ DRAWS = {
 }
 
 
-def load(values, norm):
-    return CpuBackend().load(
+def load(values, norm, backend=CpuBackend):
+    return backend().load(
         validate_matrix(values, None, "none", False, Control())[0],
         METRICS["manhattan" if norm == 1 else "euclidean"],
         Control(),
@@ -39,9 +44,9 @@ def check_passes(values, k, norm, rng):
     loaded = load(values, norm)
     centers = values[:k].astype(float)
     for step in range(9):
-        totals, gaps = loaded.assign(centers), cdist(values, centers, "sqeuclidean" if norm == 2 else "cityblock")
+        totals, sq_dists = loaded.assign(centers), cdist(values, centers, "sqeuclidean" if norm == 2 else "cityblock")
         labels = loaded.labels()
-        np.testing.assert_allclose(gaps[np.arange(len(values)), labels], gaps.min(1), rtol=1e-14)
+        np.testing.assert_allclose(sq_dists[np.arange(len(values)), labels], sq_dists.min(1), rtol=1e-14)
         members = (labels == np.arange(k)[:, None]).astype(float)
         mass = members @ np.abs(values).sum(1, dtype=float)
         assert (np.abs(totals.sums - members @ values) <= 1e-10 * mass[:, None]).all()
@@ -54,63 +59,63 @@ def check_passes(values, k, norm, rng):
 @given(
     draw=st.sampled_from(list(DRAWS)),
     dtype=st.sampled_from([np.float32, np.float64]),
-    width=st.integers(1, 70),
+    n_features=st.integers(1, 70),
     k=st.integers(1, 150),
-    kind=st.sampled_from([narrow.NarrowFilter, middle.MiddleFilter, wide.WideFilter]),
+    filter_type=st.sampled_from([HamerlyFloat32, HamerlyInt16, Yinyang]),
     budget=st.sampled_from([1 << 16, 1 << 28]),
     seed=st.integers(0, 999),
 )
-def test_every_pass_is_exact(draw, dtype, width, k, kind, budget, seed):
+def test_every_pass_is_exact(draw, dtype, n_features, k, filter_type, budget, seed):
     rng = np.random.default_rng(seed)
-    values = DRAWS[draw](rng, (5003, width)).astype(dtype)
+    values = DRAWS[draw](rng, (5003, n_features)).astype(dtype)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(labeller, "filter_for", lambda *_: kind)
-        patch.setattr(labeller, "WIDTH_TO_START_QUANTIZED", 0)
-        patch.setattr(wide, "BOUNDS_BUDGET", budget)
-        patch.setattr(kept, "KEPT_BUDGET", budget)
+        patch.setattr(assigner, "choose_filter", lambda *_: filter_type)
+        patch.setattr(tuning, "MIN_FEATURES_TO_START_IN_INT16", 0)
+        patch.setattr(tuning, "MAX_BOUNDS_BYTES", budget)
+        patch.setattr(tuning, "MAX_CACHE_BYTES", budget)
         check_passes(values, k, 2, rng)
 
 
 @pytest.mark.parametrize("draw", DRAWS)
-@pytest.mark.parametrize(("width", "k", "norm"), [(1, 100, 2), (2, 300, 2), (3, 97, 1), (6, 200, 2)])
-def test_passes_by_neighbour_lists_are_exact(draw, width, k, norm):
-    rng = np.random.default_rng(width)
-    check_passes(DRAWS[draw](rng, (5003, width)), k, norm, rng)
+@pytest.mark.parametrize(("n_features", "k", "norm"), [(1, 100, 2), (2, 300, 2), (3, 97, 1), (6, 200, 2)])
+def test_passes_by_neighbour_lists_are_exact(draw, n_features, k, norm):
+    rng = np.random.default_rng(n_features)
+    check_passes(DRAWS[draw](rng, (5003, n_features)), k, norm, rng)
 
 
 @pytest.mark.parametrize("draw", DRAWS)
-@pytest.mark.parametrize(("width", "dtype"), [(2, np.float64), (45, np.float32)])
-def test_candidates_are_priced_exactly(draw, width, dtype):
-    rng = np.random.default_rng(width)
-    values = DRAWS[draw](rng, (5003, width)).astype(dtype)
-    loaded, gaps = load(values, 2), np.full(len(values), np.inf)
+@pytest.mark.parametrize(("n_features", "dtype"), [(2, np.float64), (45, np.float32)])
+def test_candidates_are_priced_exactly(draw, n_features, dtype):
+    rng = np.random.default_rng(n_features)
+    values = DRAWS[draw](rng, (5003, n_features)).astype(dtype)
+    loaded, sq_dists = load(values, 2), np.full(len(values), np.inf)
     loaded.reset_sq_dists(assigned=False)
     for _ in range(40):
         candidates = values[rng.integers(len(values), size=5)].astype(float)
-        lowered = np.minimum(gaps, cdist(candidates, values, "sqeuclidean"))
+        lowered = np.minimum(sq_dists, cdist(candidates, values, "sqeuclidean"))
         np.testing.assert_allclose(loaded.candidate_costs(candidates), lowered.sum(1), rtol=1e-12)
-        gaps = lowered[3]
-        assert loaded.add_center(candidates[3]) == pytest.approx(gaps.sum(), rel=1e-12)
-        np.testing.assert_allclose(loaded.sq_dists_at(np.arange(len(values))), gaps, rtol=1e-13)
+        sq_dists = lowered[3]
+        assert loaded.add_center(candidates[3]) == pytest.approx(sq_dists.sum(), rel=1e-12)
+        np.testing.assert_allclose(loaded.sq_dists_at(np.arange(len(values))), sq_dists, rtol=1e-13)
 
 
-@pytest.mark.parametrize(("rows", "width", "k"), [(300, 2, 4), (9000, 3, 12), (3000, 40, 9), (1500, 200, 60)])
+@pytest.mark.parametrize(("rows", "n_features", "k"), [(300, 2, 4), (9000, 3, 12), (3000, 40, 9), (1500, 200, 60)])
 @pytest.mark.parametrize(("tol", "max_iter"), [(0, 300), (0, 9), (1e-4, 300)])
 @pytest.mark.parametrize("draw", ["noise", "heavy tails", "lattice"])
-def test_steps_taken_in_a_kernel_equal_those_taken_singly(draw, rows, width, k, tol, max_iter):
-    values = DRAWS[draw](np.random.default_rng(1), (rows, width))
+def test_steps_taken_in_a_kernel_equal_those_taken_singly(draw, rows, n_features, k, tol, max_iter):
+    values = DRAWS[draw](np.random.default_rng(1), (rows, n_features))
     config = Config(init=values[:k], algorithm="batch", tol=tol, max_iter=max_iter, device="cpu")
-    hurried, single = (engine.cluster(values, replace(config, history=history)) for history in (False, True))
-    assert (hurried.iterations, hurried.stopped) == (single.iterations, single.stopped)
-    np.testing.assert_array_equal(hurried.centers, single.centers)
-    np.testing.assert_array_equal(hurried.labels, single.labels)
+    in_kernel, single = (engine.cluster(values, replace(config, history=history)) for history in (False, True))
+    assert (in_kernel.iterations, in_kernel.stopped) == (single.iterations, single.stopped)
+    np.testing.assert_array_equal(in_kernel.centers, single.centers)
+    np.testing.assert_array_equal(in_kernel.labels, single.labels)
 
 
-@pytest.mark.parametrize(("width", "k"), [(30, 12), (120, 70), (900, 8), (900, 30)])
+@pytest.mark.parametrize(("n_features", "k"), [(30, 12), (120, 70), (900, 8), (900, 30)])
 @pytest.mark.parametrize("draw", ["noise", "tight and far"])
-def test_the_filters_that_a_shape_gets_are_exact_until_it_settles(draw, width, k):
-    """Late passes lean on the finest margins, and tight clusters make the labeller change its filter."""
-    values = DRAWS[draw](np.random.default_rng(2), (1500, width)).astype(np.float32)
+def test_the_filters_that_a_shape_gets_are_exact_in_late_passes_too(draw, n_features, k):
+    """Late passes lean on the finest margins, and tight clusters make the assigner change its filter."""
+    values = DRAWS[draw](np.random.default_rng(2), (1500, n_features)).astype(np.float32)
     loaded, centers = load(values, 2), values[:k].astype(float)
     for _ in range(20):
         totals = loaded.assign(centers)
@@ -150,3 +155,23 @@ def test_the_memory_estimate_covers_each_thread_s_scores_of_many_centres():
     finally:
         tracemalloc.stop()
     assert peak <= engine.memory_to_predict(*values.shape, len(centers), "euclidean")
+
+
+@pytest.mark.parametrize("backend", [SmallBackend, CpuBackend])
+@pytest.mark.parametrize(("n_features", "k"), [(3, 5), (70, 8), (200, 60)])
+@pytest.mark.parametrize(
+    ("min_shift", "max_seconds", "n_steps"), [(0.0, np.inf, 3), (np.inf, np.inf, 0), (0.0, 0.0, 0)]
+)
+def test_lloyd_steps_end_on_the_assignment_that_they_return(backend, n_features, k, min_shift, max_seconds, n_steps):
+    values = np.random.default_rng(5).normal(size=(900, n_features))
+    centers = values[:k].copy()
+    labels = previous = cdist(values, centers).argmin(1)
+    for _ in range(n_steps):
+        centers = np.array([values[labels == cluster].mean(0) for cluster in range(k)])
+        previous, labels = labels, cdist(values, centers).argmin(1)
+    rows = load(values, 2, backend)
+    rows.assign(values[:k])
+    steps = rows.lloyd_steps(values[:k], 3, min_shift, max_seconds)
+    assert (steps.n_steps, steps.totals.moved) == (n_steps, np.count_nonzero(labels != previous))
+    np.testing.assert_allclose(steps.centers, centers, atol=1e-12)
+    np.testing.assert_array_equal(rows.labels(), labels)

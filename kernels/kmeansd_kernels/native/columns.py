@@ -14,11 +14,11 @@ from kmeansd_kernels.native.reader import Reader, locate, make_reader, padded, r
 from kmeansd_kernels.native.simd import load, maximum, minimum, multiply_add, splat, store, total
 
 _LOW, _HIGH, _SUM, _SQUARES = range(4)
-_MAX_SHIFT = 1000
+_MAX_SHIFT = 1000  # A mean whose square passes this many variances cancels three digits of the variance.
 
 
 class Moments(NamedTuple):
-    """Over the rows of positive weight."""
+    """These cover the rows of positive weight."""
 
     low: Floats
     high: Floats
@@ -27,7 +27,7 @@ class Moments(NamedTuple):
 
 
 def column_ranges(points: DenseMatrix, control: Control) -> tuple[Floats, Floats]:
-    """Over all rows. A column that holds NaN or infinity has a `high` that is not finite."""
+    """Return each column's low and high over all rows. A column with NaN or infinity has a high that is not finite."""
     low, high, zeros, _ = _summarize(points, control, False)
     return low, high + zeros
 
@@ -37,7 +37,7 @@ def column_moments(points: DenseMatrix, control: Control, refine: bool = True) -
     weight = points.n_rows if points.weights is None else points.weights.sum()
     shift = sums / weight
     mean, variance = points.origin + shift, np.maximum(squares / weight - shift * shift, 0)
-    if refine and (shift * shift > _MAX_SHIFT * variance).any():  # the origin was far out, which costs digits
+    if refine and (shift * shift > _MAX_SHIFT * variance).any():  # The origin was far out, which costs digits.
         return column_moments(replace(points, origin=mean), control, refine=False)
     return Moments(low, high, mean, variance)
 
@@ -92,7 +92,7 @@ def _summarize_block(reader: Reader, start: int, stop: int, origin: Floats, mome
                 sums += shifted * weight
                 squares += shifted * shifted * weight
             else:
-                sums = multiply_add(values, 0.0, sums)  # stays 0 while every value is finite
+                sums = multiply_add(values, 0.0, sums)  # This stays 0 while every value is finite.
             low, high = minimum(low, values), maximum(high, values)
         store(summary, _LOW * stride + column, low)
         store(summary, _HIGH * stride + column, high)

@@ -13,7 +13,7 @@ from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.native.jit import inline
 
-# A mean errs by up to about 1e-13 of its rows' distance from the origin, so within this many steps of the data's
+# A mean typically errs by under 1e-13 of its rows' distance from the origin, so within this many steps of the data's
 # resolution the error stays below a hundred-thousandth of a step.
 _STEPS_BETWEEN_ORIGINS = 2.0**26
 _MIN_RESOLUTION = 1e-150  # Any value divided by it is still finite.

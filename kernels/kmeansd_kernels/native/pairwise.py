@@ -4,130 +4,119 @@ With few columns they are direct float64 differences. With many, float32 dot pro
 good to about six digits; a pair too close together for that is measured directly.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
 
 from kmeansd_kernels.arrays import Floats, Indices, Numbers, Singles
 from kmeansd_kernels.control import Control
-from kmeansd_kernels.metric import EUCLIDEAN, MANHATTAN, MetricName
-from kmeansd_kernels.native.distances import KINDS, add_difference, distance_from, distances_from, zero_padded
+from kmeansd_kernels.metric import EUCLIDEAN, MANHATTAN, METRICS, MetricName
+from kmeansd_kernels.native.distances import add_difference, sq_dist_between, to_distance, to_distances, zero_padded
 from kmeansd_kernels.native.jit import allocating, inline, kernel, routine
 from kmeansd_kernels.native.parallel import Parts, first_part, next_part, run_parts
 from kmeansd_kernels.native.simd import (
-    Call,
     Vector,
-    VectorType,
     bits,
     convert,
     load,
     lowest_bit,
     multiply_add,
-    operation,
     pointer,
     splat,
     square_root,
     store,
     total,
 )
+from kmeansd_kernels.tuning.cpu import MAX_TABLE_ROWS, MIN_FEATURES_FOR_PAIRWISE_PRODUCTS, MIN_TABLE_WORK
 
-# A block of points meets a group of others, one tile at a time: eight accumulators on AVX2.
+# A block of points is measured against a group of others, a tile at a time. That takes eight registers on AVX2.
 BLOCK, GROUP = 64, 4
 _DOUBLES, _SINGLES = 8, 16  # in a tile
-_MANY_COLUMNS = 32
-_CLOSE = np.float32(1 / 64)  # a squared distance, against the squares of the two lengths
-_WIDEST_RANGE = 1e12  # from the point nearest the middle to the farthest, for float32 to hold the squares of both
-_TABLE_ROWS, _TABLE_WORK = 6400, 256  # columns × uses
+_CLOSE = np.float32(1 / 64)  # Products are not trusted for a squared distance below this share of the squared norms.
+_MAX_RANGE = 1e12  # from the point nearest the middle to the farthest, for float32 to hold the squares of both
 _NONE = np.empty((0, 0), np.float32)
 
 
 class Pairwise(NamedTuple):
-    points: Floats  # (rows, width rounded up to 4)
+    points: Floats  # (rows, n_features rounded up to 4)
     n_features: int
-    kind: int
+    metric: int
     unit: float  # what 1 stands for in float32
     singles: Singles  # the points, about their middle; or empty
-    squares: Singles  # (rows,): of their lengths
+    sq_norms: Singles  # (rows,)
     table: Singles  # (rows, rows): every distance; or empty
 
 
 class Block(NamedTuple):
-    """Some points, laid out so that one load takes the same column of several."""
+    """A block holds some points, laid out so that one load takes the same column of several."""
 
     rows: Indices  # (BLOCK,)
     doubles: Floats  # (tiles, columns, lanes)
-    singles: Singles  # the same, of the cloud's table or else of its singles
-    squares: Singles
+    singles: Singles  # the same, of `Pairwise.table` or else of `Pairwise.singles`
+    sq_norms: Singles
     distances: Floats  # (GROUP, BLOCK): what `measure_group` found
 
 
 def prepare_pairwise(points: Floats, metric: MetricName) -> Pairwise:
-    count, n_features = points.shape
-    pairwise = Pairwise(zero_padded(points, columns=4), n_features, KINDS[metric], 0.0, _NONE, _NONE.ravel(), _NONE)
-    if n_features < _MANY_COLUMNS:
+    n_rows, n_features = points.shape
+    pairwise = Pairwise(
+        zero_padded(points, columns=4), n_features, METRICS[metric].code, 0.0, _NONE, _NONE.ravel(), _NONE
+    )
+    if n_features < MIN_FEATURES_FOR_PAIRWISE_PRODUCTS:
         return pairwise
-    middle = np.median(pairwise.points[:: count // 16 + 1], axis=0)
-    reaches = _reaches(pairwise.points, middle)
-    unit = float(reaches.max())
-    if not unit or unit > _WIDEST_RANGE * reaches[reaches > 0].min():
+    middle = np.median(pairwise.points[:: n_rows // 16 + 1], axis=0)
+    from_middle = _measure_from_middle(pairwise.points, middle)
+    unit = float(from_middle.max())
+    if not unit or unit > _MAX_RANGE * from_middle[from_middle > 0].min():
         return pairwise
     if metric == "manhattan":
         return pairwise._replace(unit=unit)
-    singles, squares = _narrowed(pairwise.points, middle, unit)
-    return pairwise._replace(unit=unit, singles=singles, squares=squares)
+    singles, sq_norms = _to_float32(pairwise.points, middle, unit)
+    return pairwise._replace(unit=unit, singles=singles, sq_norms=sq_norms)
 
 
-def table_bytes(count: int, n_features: int, uses: int) -> int:
-    """At most, for any number of points up to `count`."""
-    return 4 * min(count, _TABLE_ROWS) ** 2 if n_features * uses >= _TABLE_WORK else 0
+def table_bytes(n_rows: int, n_features: int, uses: int) -> int:
+    """Return the most that a table takes, for any number of points up to `n_rows`."""
+    return 4 * min(n_rows, MAX_TABLE_ROWS) ** 2 if n_features * uses >= MIN_TABLE_WORK else 0
 
 
 def tabulated(pairwise: Pairwise, uses: int, control: Control) -> Pairwise:
-    """Keep the distances, if they are dear and not too many. Each is found once, for both its ends and every use."""
-    count = len(pairwise.points)
-    if not pairwise.unit or pairwise.n_features * uses < _TABLE_WORK or count > _TABLE_ROWS:
+    """Store the distances if they are costly and not too many. Each is computed once, for both ends and every use."""
+    n_rows = len(pairwise.points)
+    if not pairwise.unit or pairwise.n_features * uses < MIN_TABLE_WORK or n_rows > MAX_TABLE_ROWS:
         return pairwise
-    table = np.empty((count, count), np.float32)
-    run_parts(_tabulate, count, block_count(count), count**2 * pairwise.n_features / 16, control, pairwise, table)
+    table = np.empty((n_rows, n_rows), np.float32)
+    run_parts(_fill_table, n_rows, block_count(n_rows), n_rows**2 * pairwise.n_features / 16, control, pairwise, table)
     return pairwise._replace(table=table)
 
 
-def block_count(count: int) -> int:
-    return -(-count // BLOCK)
-
-
-@operation(lambda vector: VectorType(types.float64, vector.lanes))
-def _widened(call: Call) -> Any:
-    return call.builder.fpext(call.values[0], call.llvm(call.result))
+def block_count(n_rows: int) -> int:
+    return -(-n_rows // BLOCK)
 
 
 @kernel
-def _reaches(points: Floats, middle: Floats) -> Floats:
-    reaches = np.empty(len(points))
+def _measure_from_middle(points: Floats, middle: Floats) -> Floats:
+    distances, size = np.empty(len(points)), len(middle)
     for row in range(len(points)):
-        sq_dists = splat(0.0, 4)
-        for column in range(0, len(middle), 4):
-            sq_dists += abs(load(points[row], column, 4) - load(middle, column, 4))
-        reaches[row] = total(sq_dists)
-    return reaches
+        distances[row] = sq_dist_between(points, row * size, middle, 0, size, 4, MANHATTAN)
+    return distances
 
 
 @kernel
-def _narrowed(points: Floats, middle: Floats, unit: float) -> tuple[Singles, Singles]:
-    singles, squares = np.empty((len(points), len(middle)), np.float32), np.empty(len(points), np.float32)
+def _to_float32(points: Floats, middle: Floats, unit: float) -> tuple[Singles, Singles]:
+    singles, sq_norms = np.empty((len(points), len(middle)), np.float32), np.empty(len(points), np.float32)
     for row in range(len(points)):
         squared = splat(0.0, 4)
         for column in range(0, len(middle), 4):
             values = (load(points[row], column, 4) - load(middle, column, 4)) * (1 / unit)
             store(singles[row], column, convert(values, np.float32))
             squared = multiply_add(values, values, squared)
-        squares[row] = total(squared)
-    return singles, squares
+        sq_norms[row] = total(squared)
+    return singles, sq_norms
 
 
 @kernel
-def _tabulate(parts: Parts, pairwise: Pairwise, table: Singles) -> None:
+def _fill_table(parts: Parts, pairwise: Pairwise, table: Singles) -> None:
     block, rows = new_block(pairwise), np.arange(len(table))
     part = first_part(parts)
     while part >= 0:
@@ -145,16 +134,13 @@ def _tabulate(parts: Parts, pairwise: Pairwise, table: Singles) -> None:
 
 @inline
 def distance(pairwise: Pairwise, row: int, other: int) -> float:
-    """It is quickest with `row` fixed."""
+    """Return one distance. A run of calls is quickest with `row` fixed."""
     if len(pairwise.table):
         return float(pairwise.table[row, other] * pairwise.unit)
-    sq_dists, n_features = splat(0.0, 4), pairwise.points.shape[1]
-    for column in range(0, n_features, 4):
-        step = load(pairwise.points, row * n_features + column, 4) - load(
-            pairwise.points, other * n_features + column, 4
-        )
-        sq_dists = add_difference(sq_dists, step, pairwise.kind)
-    return distance_from(total(sq_dists), pairwise.kind)
+    points, size = pairwise.points, pairwise.points.shape[1]
+    return to_distance(
+        sq_dist_between(points, row * size, points, other * size, size, 4, pairwise.metric), pairwise.metric
+    )
 
 
 @allocating
@@ -167,14 +153,14 @@ def new_block(pairwise: Pairwise) -> Block:
 
 @routine
 def fill_block(pairwise: Pairwise, block: Block, rows: Indices) -> None:
-    """With the first of these rows. The last one fills a short block."""
+    """Fill the block with the first of these rows. The last one fills a short block."""
     for lane in range(BLOCK):
         block.rows[lane] = row = rows[min(lane, len(rows) - 1)]
         if len(pairwise.table):
             _fill_lane(block.singles, lane, pairwise.table[row])
         elif len(pairwise.singles):
             _fill_lane(block.singles, lane, pairwise.singles[row])
-            block.squares[lane] = pairwise.squares[row]
+            block.sq_norms[lane] = pairwise.sq_norms[row]
         else:
             _fill_lane(block.doubles, lane, pairwise.points[row])
 
@@ -195,33 +181,33 @@ def measure_group(pairwise: Pairwise, block: Block, first: int) -> None:
     if len(pairwise.table):
         for member, row in enumerate(group):
             for lane in range(0, BLOCK, _SINGLES):
-                kept = load(block.singles, lane * len(pairwise.table) + row * _SINGLES, _SINGLES)
-                store(block.distances, member * BLOCK + lane, _widened(kept) * pairwise.unit)
+                stored = load(block.singles, lane * len(pairwise.table) + row * _SINGLES, _SINGLES)
+                store(block.distances, member * BLOCK + lane, convert(stored, np.float64) * pairwise.unit)
     elif len(pairwise.singles):
-        _by_products(pairwise, block, group)
-    elif pairwise.kind == MANHATTAN:
-        _by_differences(pairwise, block, group, MANHATTAN)
+        _measure_by_products(pairwise, block, group)
+    elif pairwise.metric == MANHATTAN:
+        _measure_by_differences(pairwise, block, group, MANHATTAN)
     else:
-        _by_differences(pairwise, block, group, EUCLIDEAN)
+        _measure_by_differences(pairwise, block, group, EUCLIDEAN)
 
 
 @inline
-def _by_differences(pairwise: Pairwise, block: Block, group: tuple[int, int, int, int], norm: int) -> None:
+def _measure_by_differences(pairwise: Pairwise, block: Block, group: tuple[int, int, int, int], metric: int) -> None:
     one, two, three, four = _rows_of(pairwise.points, group)
     for lane in range(0, BLOCK, _DOUBLES):
         a = b = c = d = splat(0.0, _DOUBLES)
         for column in range(pairwise.n_features):
             values = load(block.doubles, lane * pairwise.n_features + column * _DOUBLES, _DOUBLES)
-            a, b = add_difference(a, values - one[column], norm), add_difference(b, values - two[column], norm)
-            c, d = add_difference(c, values - three[column], norm), add_difference(d, values - four[column], norm)
-        store(block.distances, lane, distances_from(a, pairwise.kind))
-        store(block.distances, lane + BLOCK, distances_from(b, pairwise.kind))
-        store(block.distances, lane + 2 * BLOCK, distances_from(c, pairwise.kind))
-        store(block.distances, lane + 3 * BLOCK, distances_from(d, pairwise.kind))
+            a, b = add_difference(a, values - one[column], metric), add_difference(b, values - two[column], metric)
+            c, d = add_difference(c, values - three[column], metric), add_difference(d, values - four[column], metric)
+        store(block.distances, lane, to_distances(a, pairwise.metric))
+        store(block.distances, lane + BLOCK, to_distances(b, pairwise.metric))
+        store(block.distances, lane + 2 * BLOCK, to_distances(c, pairwise.metric))
+        store(block.distances, lane + 3 * BLOCK, to_distances(d, pairwise.metric))
 
 
 @inline
-def _by_products(pairwise: Pairwise, block: Block, group: tuple[int, int, int, int]) -> None:
+def _measure_by_products(pairwise: Pairwise, block: Block, group: tuple[int, int, int, int]) -> None:
     one, two, three, four = _rows_of(pairwise.singles, group)
     n_features = pairwise.singles.shape[1]
     for lane in range(0, BLOCK, _SINGLES):
@@ -230,25 +216,26 @@ def _by_products(pairwise: Pairwise, block: Block, group: tuple[int, int, int, i
             values = load(block.singles, lane * n_features + column * _SINGLES, _SINGLES)
             a, b = multiply_add(values, one[column], a), multiply_add(values, two[column], b)
             c, d = multiply_add(values, three[column], c), multiply_add(values, four[column], d)
-        _from_products(pairwise, block, 0, group[0], lane, a)
-        _from_products(pairwise, block, 1, group[1], lane, b)
-        _from_products(pairwise, block, 2, group[2], lane, c)
-        _from_products(pairwise, block, 3, group[3], lane, d)
+        _store_from_products(pairwise, block, 0, group[0], lane, a)
+        _store_from_products(pairwise, block, 1, group[1], lane, b)
+        _store_from_products(pairwise, block, 2, group[2], lane, c)
+        _store_from_products(pairwise, block, 3, group[3], lane, d)
 
 
 @inline
-def _from_products(pairwise: Pairwise, block: Block, member: int, row: int, lane: int, products: Vector) -> None:
-    squares = load(block.squares, lane, _SINGLES) + pairwise.squares[row]
-    sq_dists = multiply_add(products, -2, squares)
-    if pairwise.kind == EUCLIDEAN:
-        found = _widened(square_root(sq_dists)) * pairwise.unit
+def _store_from_products(pairwise: Pairwise, block: Block, member: int, row: int, lane: int, products: Vector) -> None:
+    sq_norms = load(block.sq_norms, lane, _SINGLES) + pairwise.sq_norms[row]
+    sq_dists = multiply_add(products, -2, sq_norms)
+    if pairwise.metric == EUCLIDEAN:
+        found = convert(square_root(sq_dists), np.float64) * pairwise.unit
     else:
-        found = distances_from(_widened(sq_dists) * (pairwise.unit * pairwise.unit), pairwise.kind)
+        found = to_distances(convert(sq_dists, np.float64) * (pairwise.unit * pairwise.unit), pairwise.metric)
     store(block.distances, member * BLOCK + lane, found)
-    close = bits(sq_dists < squares * _CLOSE)
+    close = bits(sq_dists < sq_norms * _CLOSE)
     while close:
         at = lane + lowest_bit(close)
-        block.distances[member, at], close = distance(pairwise, row, block.rows[at]), close & close - 1
+        block.distances[member, at] = distance(pairwise, row, block.rows[at])
+        close &= close - 1
 
 
 @inline

@@ -1,4 +1,4 @@
-"""The directions in which points spread most, by subspace iteration.
+"""Principal components (PCA), by subspace iteration.
 
 Halko, Martinsson and Tropp, "Finding structure with randomness", 2011. BLAS would need a float64 copy of the points,
 and would round differently on more threads.
@@ -23,20 +23,20 @@ _NOTHING = np.empty(0)
 
 
 class Subspace(NamedTuple):
-    basis: Floats  # (directions, width): orthonormal, or zero where the points have no more directions
+    basis: Floats  # (directions, n_features): orthonormal, or zero where the points have no more directions
     coordinates: Floats  # (rows, directions)
     leftovers: Floats  # (rows,): squared distances from the subspace, if they were asked for
 
 
 class _Sweep(NamedTuple):
-    """It finds the coordinates, and whatever else it is given room for."""
+    """A sweep over the rows finds their coordinates, and whatever else it is given room for."""
 
     reader: Reader
     origin: Floats
     basis: Floats  # (directions, stride)
     transposed: Floats
     coordinates: Floats
-    pulls: Floats  # (rows,): their weights in the images
+    row_weights: Floats  # (rows,)
     images: Floats  # (parts, directions, stride): the scatter matrix times the basis
     leftovers: Floats
 
@@ -44,62 +44,62 @@ class _Sweep(NamedTuple):
 def find_principal_components(
     points: DenseMatrix, origin: Floats, guess: Floats, control: Control, with_leftovers: bool
 ) -> Subspace:
-    """Through `origin`, with a direction for each row of `guess`, which has a multiple of 8."""
-    reader, count, directions = make_reader(points), points.n_rows, len(guess)
-    parts = part_count(count, points.n_features, min(count // (8 * directions), 16))
-    coordinates, leftovers = np.empty((count, directions)), np.empty(count * with_leftovers)
+    """Find a subspace through `origin`. It has a direction for each row of `guess`, which has a multiple of 8."""
+    reader, n_rows, directions = make_reader(points), points.n_rows, len(guess)
+    parts = part_count(n_rows, points.n_features, min(n_rows // (8 * directions), 16))
+    coordinates, leftovers = np.empty((n_rows, directions)), np.empty(n_rows * with_leftovers)
 
-    def sweep(basis: Floats, pulls: Floats, leftovers: Floats) -> Floats:
+    def sweep(basis: Floats, row_weights: Floats, leftovers: Floats) -> Floats:
         images = np.zeros((parts, *basis.shape))
-        work = _Sweep(reader, padded(origin), basis, basis.T.copy(), coordinates, pulls, images, leftovers)
-        run_parts(_sweep_parts, count, parts, count * basis.size / 4, control, work)
+        work = _Sweep(reader, padded(origin), basis, basis.T.copy(), coordinates, row_weights, images, leftovers)
+        run_parts(_sweep_parts, n_rows, parts, n_rows * basis.size / 4, control, work)
         return np.asarray(images.sum(axis=0))
 
-    weights = np.ones(count) if points.weights is None else points.weights / points.weights.max()
-    reach = np.maximum(points.high - origin, origin - points.low).max() or 1  # keeps the images in range
-    stride = reader.padded + 8  # the spare columns keep a block's rows out of each other's cache sets
-    basis = _orthonormal(np.pad(guess, ((0, 0), (0, stride - points.n_features))))
+    weights = np.ones(n_rows) if points.weights is None else points.weights / points.weights.max()
+    radius = np.maximum(points.high - origin, origin - points.low).max() or 1  # It keeps the images in range.
+    stride = reader.padded + 8  # The spare columns keep a block's rows out of each other's cache sets.
+    basis = _orthonormalize(np.pad(guess, ((0, 0), (0, stride - points.n_features))))
     for _ in range(_ITERATIONS):
-        basis = _orthonormal(sweep(basis, weights / reach, _NOTHING))
+        basis = _orthonormalize(sweep(basis, weights / radius, _NOTHING))
     sweep(basis, _NOTHING, leftovers)
     return Subspace(basis[:, : points.n_features], coordinates, leftovers)
 
 
 @kernel
 def _sweep_parts(parts: Parts, work: _Sweep) -> None:
-    block, along = np.zeros((_BLOCK, work.basis.shape[1])), np.empty((_BLOCK, len(work.basis)))
+    block, projected = np.zeros((_BLOCK, work.basis.shape[1])), np.empty((_BLOCK, len(work.basis)))
     part = first_part(parts)
     while part >= 0:
         start, stop = rows_of_part(parts, part)
         for first in range(start, stop, _BLOCK):
-            _sweep_block(work, first, min(_BLOCK, stop - first), block, along, work.images[part])
+            _sweep_block(work, first, min(_BLOCK, stop - first), block, projected, work.images[part])
         part = next_part(parts)
 
 
 @routine
-def _sweep_block(work: _Sweep, first: int, count: int, block: Floats, along: Floats, image: Floats) -> None:
+def _sweep_block(work: _Sweep, first: int, count: int, block: Floats, projected: Floats, image: Floats) -> None:
     for row in range(count):
         located = locate(work.reader, first + row)
         for column in range(0, work.reader.padded, 8):
             store(block[row], column, read(work.reader, located, column) - load(work.origin, column, 8))
-    for at in range(0, along.size, 8):
-        store(along, at, splat(0.0, 8))
-    _add_product(block, work.transposed, along)
+    for at in range(0, projected.size, 8):
+        store(projected, at, splat(0.0, 8))
+    _add_product(block, work.transposed, projected)
     for row in range(count):
-        for direction in range(along.shape[1]):
-            work.coordinates[first + row, direction] = along[row, direction]
-        _scale(along[row], work.pulls[first + row] if len(work.pulls) else -1.0)
-    if len(work.pulls):
-        _add_product(along.T, block[:count], image)
-    elif len(work.leftovers):  # a difference of two squared lengths would lose them, far from the origin
-        _add_product(along, work.basis, block)
+        for direction in range(projected.shape[1]):
+            work.coordinates[first + row, direction] = projected[row, direction]
+        _scale(projected[row], work.row_weights[first + row] if len(work.row_weights) else -1.0)
+    if len(work.row_weights):
+        _add_product(projected.T, block[:count], image)
+    elif len(work.leftovers):  # Far from the origin, a difference of two squared norms would lose them.
+        _add_product(projected, work.basis, block)
         for row in range(count):
             work.leftovers[first + row] = _dot(block[row], block[row])
 
 
 @routine
 def _add_product(left: Floats, right: Floats, out: Floats) -> None:
-    """out += left @ right, over the rows of `right`, four rows by eight columns at a time."""
+    """Add `left @ right` to `out`, over the rows of `right`, four rows by eight columns at a time."""
     for column in range(0, out.shape[1], 8):
         for row in range(0, len(out), 4):
             a = b = c = d = splat(0.0, 8)
@@ -114,20 +114,20 @@ def _add_product(left: Floats, right: Floats, out: Floats) -> None:
 
 
 @kernel
-def _orthonormal(vectors: Floats) -> Floats:
-    """Gram-Schmidt, in place. A second round removes what the first one's rounding left."""
+def _orthonormalize(vectors: Floats) -> Floats:
+    """Run Gram-Schmidt in place. A second round removes what the first one's rounding left."""
     for index, vector in enumerate(vectors):
         peak = 0.0
         for value in vector:
             peak = max(peak, abs(value))
         _scale(vector, 1 / peak if peak > 1e-300 else 0.0)
-        for least in (1e-100, 0.5):
+        for min_norm in (1e-100, 0.5):
             for earlier in vectors[:index]:
                 overlap = _dot(vector, earlier)
                 for column in range(0, len(vector), 8):
                     store(vector, column, load(vector, column, 8) - load(earlier, column, 8) * overlap)
-            length = math.sqrt(_dot(vector, vector))
-            _scale(vector, 1 / length if length > least else 0.0)
+            norm = math.sqrt(_dot(vector, vector))
+            _scale(vector, 1 / norm if norm > min_norm else 0.0)
     return vectors
 
 

@@ -18,19 +18,20 @@ from kmeansd_kernels.native.simd import load as load_vector
 
 DTYPES = [np.dtype(code) for code in ("f4", "f8", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8")]
 DTYPES += [np.dtype("f2")] * HAS_HALF_FLOATS
-FLOAT32 = 0
+FLOAT32 = 0  # its index in DTYPES
+CACHE_LINE = 64  # bytes
 _NO_FLOATS, _NO_INDICES = np.empty(0), np.empty(0, np.int64)
 
 
 class Reader(NamedTuple):
-    """It does not keep the values alive: its maker must hold the `DenseMatrix`."""
+    """A reader does not keep the values alive: its maker must hold the `DenseMatrix`."""
 
     address: int
-    kind: int  # a position in DTYPES
+    dtype_index: int  # in DTYPES
     itemsize: int
     rows: int
     n_features: int
-    padded: int  # the width, rounded up to whole reads
+    padded: int  # n_features, rounded up to whole reads
     tail_start: int  # reads of the rows from this one on would pass the end, so they go to a padded copy
     tail_address: int
     scaled: bool
@@ -46,8 +47,8 @@ def round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
 
 
-def padded(vector: Floats, dtype: Any = np.float64) -> Numbers:
-    longer = np.zeros(round_up(len(vector), 8), dtype)
+def padded(vector: Floats) -> Floats:
+    longer = np.zeros(round_up(len(vector), 8))
     longer[: len(vector)] = vector
     return longer
 
@@ -87,7 +88,7 @@ def singles_at(call: Call) -> Any:
     return _load_eight(call, DTYPES[FLOAT32])
 
 
-@operation(lambda address, kind: VectorType(types.float64, 8))
+@operation(lambda address, dtype_index: VectorType(types.float64, 8))
 def _doubles_at(call: Call) -> Any:
     builder, result = call.builder, call.llvm(call.result)
     widen = {"f": builder.fpext, "u": builder.uitofp, "i": builder.sitofp}
@@ -96,12 +97,13 @@ def _doubles_at(call: Call) -> Any:
     switch = builder.switch(call.values[1], cases[FLOAT32])
     builder.position_at_end(done)
     doubles = builder.phi(result)
-    for kind, case in enumerate(cases):
-        switch.add_case(kind, case)
+    for index, case in enumerate(cases):
+        switch.add_case(index, case)
         builder.position_at_end(case)
-        doubles.add_incoming(widen[DTYPES[kind].kind](_load_eight(call, DTYPES[kind]), result), case)
+        doubles.add_incoming(widen[DTYPES[index].kind](_load_eight(call, DTYPES[index]), result), case)
         builder.branch(done)
-    switch.set_weights([1, 1000, 300, 30] + [1] * (len(DTYPES) - 3))  # test for the usual dtypes before a jump table
+    # These weights make LLVM test for the usual dtypes before it uses a jump table.
+    switch.set_weights([1, 1000, 300, 30] + [1] * (len(DTYPES) - 3))
     builder.position_at_end(done)
     return doubles
 
@@ -137,9 +139,17 @@ def locate(reader: Reader, row: int) -> Row:
 
 
 @inline
+def prefetch_row(reader: Reader, row: int) -> None:
+    """Prefetch the start of a row, from which the CPU reads on by itself."""
+    address = locate(reader, row).address
+    for byte in range(0, min(reader.n_features * reader.itemsize + CACHE_LINE - 1, 8 * CACHE_LINE), CACHE_LINE):
+        prefetch(address + byte)
+
+
+@inline
 def read_unmasked(reader: Reader, row: Row, column: int) -> Vector:
-    """Eight columns of a point; lanes past its width hold other rows' values."""
-    values = _doubles_at(row.address + column * reader.itemsize, reader.kind)
+    """Return eight columns of a point; lanes past the last hold other rows' values."""
+    values = _doubles_at(row.address + column * reader.itemsize, reader.dtype_index)
     if not reader.scaled:
         return values
     return (values - load_vector(reader.offset, column, 8)) * load_vector(reader.gain, column, 8) * row.gain
@@ -147,7 +157,7 @@ def read_unmasked(reader: Reader, row: Row, column: int) -> Vector:
 
 @inline
 def read(reader: Reader, row: Row, column: int) -> Vector:
-    """Eight columns of a point; lanes past its width are 0."""
+    """Return eight columns of a point; lanes past the last are 0."""
     values = read_unmasked(reader, row, column)
     return values if reader.scaled else values * load_vector(reader.gain, column, 8)
 

@@ -1,4 +1,4 @@
-"""Choosing by weight: a place in a running total, and the weighted median."""
+"""Selection by weight: a position in a running total, and the weighted median."""
 
 import math
 
@@ -15,22 +15,23 @@ _DRAWS = 16
 
 @routine
 def weighted_median(values: Floats, weights: Floats, spare: Floats, count: int, whole: float, guess: float) -> float:
-    """Of `count` values whose positive weights add up to `whole`. It overwrites `values` and `spare`.
+    """Return the median of `count` values whose positive weights add up to `whole`. It overwrites `values` and `spare`.
 
-    Where exactly half the weight lies on each side of a gap, it is the gap's middle, so a weight equals a repeat.
+    Where exactly half the weight lies on each side of two values, it is their midpoint, so a weight equals a repeat.
     This is a quickselect that weighs in vectors, and moves values only once few are left.
     """
-    wanted, slack, pivot = whole / 2, whole * 1e-13, guess
-    low, high, to_low, to_high = -math.inf, math.inf, 0.0, whole  # it lies between these; the weight up to each
+    wanted, tolerance, pivot = whole / 2, whole * 1e-13, guess
+    low, high = -math.inf, math.inf  # The median lies between these.
+    to_low, to_high = 0.0, whole  # the weight up to each
     ceiling = math.inf  # the least value from `high` on
     store(values, count, splat(math.inf, PADDING))
     while True:
         below, equal, above = _split(values, weights, count, pivot)
-        if below >= wanted - slack:
+        if below >= wanted - tolerance:
             high, to_high, ceiling = pivot, below, min(ceiling, pivot if equal else above)
-        elif below + equal > wanted + slack:
+        elif below + equal > wanted + tolerance:
             return pivot
-        elif below + equal >= wanted - slack:
+        elif below + equal >= wanted - tolerance:
             return (pivot + min(ceiling, above)) / 2
         else:
             low, to_low = pivot, below + equal
@@ -39,7 +40,7 @@ def weighted_median(values: Floats, weights: Floats, spare: Floats, count: int, 
         if between <= _DRAWS // 4:
             count, weights = _keep_between(values, weights, spare, count, low, high), spare
             wanted, to_low, to_high = wanted - to_low, 0.0, to_high - to_low
-            if count == 0:  # rounding of the weights
+            if count == 0:  # Only the rounding of the weights can cause this.
                 return pivot
             between, drawn = _pivot_between(values, count, low, high, share)
         pivot = drawn
@@ -47,7 +48,7 @@ def weighted_median(values: Floats, weights: Floats, spare: Floats, count: int, 
 
 @inline
 def _split(values: Floats, weights: Floats, count: int, pivot: float) -> tuple[float, float, float]:
-    """The weight below the pivot, the weight equal to it, and the least value above it."""
+    """Return the weight below the pivot, the weight equal to it, and the least value above it."""
     below, equal, above = splat(0.0, _LANES), splat(0.0, _LANES), splat(math.inf, _LANES)
     for at in range(0, count, _LANES):
         some, shares = load(values, at, _LANES), load(weights, at, _LANES)
@@ -73,7 +74,7 @@ def _keep_between(values: Floats, weights: Floats, kept_weights: Floats, count: 
 
 @inline
 def _pivot_between(values: Floats, count: int, low: float, high: float, share: float) -> tuple[int, float]:
-    """How many of a few scattered values lie between the bounds, and a pivot about this share of the way along them.
+    """Count how many of a few scattered values lie between the bounds, and pick a pivot this share of the way along.
 
     The last median is a good guess, which leaves the new one near a bound: then an extreme cuts off the most.
     """
@@ -91,7 +92,7 @@ def _pivot_between(values: Floats, count: int, low: float, high: float, share: f
 
 @inline
 def first_above(running: Floats, target: float) -> int:
-    """The first place where a running total passes the target, or else where it reaches its end."""
+    """Return the first position where a running total passes the target, or else where it reaches its end."""
     low, high = 0, len(running) - 1
     while low < high:
         middle = (low + high) // 2

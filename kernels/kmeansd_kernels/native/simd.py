@@ -1,4 +1,10 @@
-"""How an operation that is written in LLVM's terms becomes a function that compiled code can call."""
+"""Explicit SIMD vectors for compiled code.
+
+A vector has any number of lanes, and LLVM splits it over the host's registers. Operators work lane by lane, and a
+scalar operand is repeated in every lane. Memory is an array or a pointer, indexed as if flat, with no checks.
+
+Each operation is a function that emits LLVM code. Its docstring shows how compiled code calls it.
+"""
 
 import operator
 import platform
@@ -11,8 +17,17 @@ from numba.core import cgutils, codegen
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import lower_builtin, models, register_model
 
+from kmeansd_kernels.native.jit import inline
+
+Vector = Any
+Single = Any  # a float32 scalar, which a Python float beside it would widen
+Memory = Any
 Operation = Callable[..., Any]
 INT32 = ir.IntType(32)
+
+_FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+LANES = 16 if "+avx512bw" in _FEATURES else 8  # of 32 bits; NEON and SSE use a pair of registers
+HAS_HALF_FLOATS = "+f16c" in _FEATURES or platform.machine() in ("aarch64", "arm64")
 
 
 class VectorType(types.Type):  # type: ignore[misc]
@@ -46,14 +61,14 @@ class Call:
         return self.context.cast(self.builder, self.values[position], self.types[position], kind)
 
     def operands(self, first: int = 0) -> list[Any]:
-        """The arguments from `first` on, each as a vector."""
+        """Return the arguments from `first` on, each as a vector."""
         return [
-            self.values[at] if isinstance(self.types[at], VectorType) else self._repeated(at)
+            self.values[at] if isinstance(self.types[at], VectorType) else self._repeat(at)
             for at in range(first, len(self.values))
         ]
 
     def pointer(self, position: int, pointee: Any, skip: Any = None) -> Any:
-        """The memory at `position`, advanced by the index that follows it."""
+        """Return the memory at `position`, advanced by the index that follows it."""
         memory, base = self.types[position], self.values[position]
         if isinstance(memory, types.Array):
             base = self.context.make_array(memory)(self.context, self.builder, base).data
@@ -78,7 +93,7 @@ class Call:
     def lesser(self, first: Any, second: Any) -> Any:
         return self.builder.select(self.compare("<", first, second), first, second)
 
-    def _repeated(self, position: int) -> Any:
+    def _repeat(self, position: int) -> Any:
         empty = ir.Constant(self.llvm(self.kind), ir.Undefined)
         first = self.builder.insert_element(empty, self.scalar(position, self.kind.element), INT32(0))
         return self.shuffle(first, empty, [0] * self.kind.lanes)
@@ -116,20 +131,6 @@ def operation(result: Operation) -> Callable[[Callable[[Call], Any]], Operation]
     return decorate
 
 
-# Explicit SIMD vectors for compiled code.
-#
-# A vector has any number of lanes, and LLVM splits it over the host's registers. Operators work lane by lane, and a
-# scalar operand is repeated in every lane. Memory is an array or a `stack` pointer, indexed as if flat, with no checks.
-
-Vector = Any
-Single = Any  # a float32 scalar, which a Python float beside it would widen
-Memory = Any
-
-_FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
-LANES = 16 if "+avx512bw" in _FEATURES else 8  # of 32 bits; NEON and SSE use a pair of registers
-HAS_HALF_FLOATS = "+f16c" in _FEATURES or platform.machine() in ("aarch64", "arm64")
-
-
 def _mask_like(*kinds: Any) -> Any:
     vector = first_vector(*kinds)
     return vector and VectorType(types.boolean, vector.lanes)
@@ -163,6 +164,12 @@ def splat(call: Call) -> Any:
     return call.operands()[0]
 
 
+@operation(lambda memory, lanes: VectorType(memory.dtype, lanes.literal_value))
+def zeros(call: Call) -> Any:
+    """zeros(memory, lanes): of the memory's dtype."""
+    return ir.Constant(call.llvm(call.kind), None)
+
+
 @operation(lambda memory, at, lanes: VectorType(memory.dtype, lanes.literal_value))
 def load(call: Call) -> Any:
     """load(memory, at, lanes)"""
@@ -175,13 +182,13 @@ def store(call: Call) -> None:
     call.builder.store(call.values[2], call.pointer(0, call.llvm(call.kind)), align=1)
 
 
-@operation(lambda memory, places: VectorType(memory.dtype, places.lanes))
+@operation(lambda memory, indices: VectorType(memory.dtype, indices.lanes))
 def gather(call: Call) -> Any:
-    """gather(pointer, places). It loads lane by lane, which on many CPUs beats their gather instruction."""
+    """gather(pointer, indices). It loads lane by lane, which on many CPUs beats their gather instruction."""
     builder, gathered = call.builder, ir.Constant(call.llvm(call.result), ir.Undefined)
     for lane in map(INT32, range(call.result.lanes)):
-        place = builder.extract_element(call.values[1], lane)
-        gathered = builder.insert_element(gathered, builder.load(builder.gep(call.values[0], [place])), lane)
+        index = builder.extract_element(call.values[1], lane)
+        gathered = builder.insert_element(gathered, builder.load(builder.gep(call.values[0], [index])), lane)
     return gathered
 
 
@@ -229,7 +236,7 @@ def maximum(call: Call) -> Any:
 
 @operation(first_vector)
 def multiply_add(call: Call) -> Any:
-    """a * b + c, fused where the host can."""
+    """multiply_add(a, b, c): a * b + c, fused where the host can."""
     return call.lanewise("fmuladd", *call.operands())
 
 
@@ -240,12 +247,13 @@ def square_root(call: Call) -> Any:
 
 @operation(lambda vector, element: VectorType(element.dtype, vector.lanes))
 def convert(call: Call) -> Any:
-    """convert(vector, dtype): a float to a narrower one or to the nearest integer, or an integer to a float."""
+    """convert(vector, dtype): a float to another width or to the nearest integer, or an integer to a float."""
     value, target = call.values[0], call.llvm(call.result)
     if not call.floating:
         return call.builder.sitofp(value, target)
     if isinstance(call.result.element, types.Float):
-        return call.builder.fptrunc(value, target)
+        wider = call.result.element.bitwidth > call.kind.element.bitwidth
+        return (call.builder.fpext if wider else call.builder.fptrunc)(value, target)
     return call.builder.fptosi(call.lanewise("rint", value), target)
 
 
@@ -274,7 +282,7 @@ def least(call: Call) -> Any:
 
 @operation(lambda mask: types.int64)
 def bits(call: Call) -> Any:
-    """A mask as an integer, with lane 0 in the lowest bit."""
+    """bits(mask): an integer, with lane 0 in the lowest bit."""
     return call.builder.zext(call.builder.bitcast(call.values[0], ir.IntType(call.types[0].lanes)), ir.IntType(64))
 
 
@@ -283,9 +291,27 @@ def lowest_bit(call: Call) -> Any:
     return call.builder.cttz(call.scalar(0, types.int64), cgutils.true_bit)
 
 
+@inline
+def first_bits(count: int) -> int:
+    return (1 << count) - 1 if count < 64 else -1
+
+
+@inline
+def list_bits(mask: int, first: int, listed: Memory, n_listed: int) -> int:
+    """Append `first` plus the position of each set bit, and return the list's new length.
+
+    Testing 64 rows and then listing them beats doing both in one loop, where each load waits for the last store.
+    """
+    while mask:
+        listed[n_listed] = first + lowest_bit(mask)
+        n_listed += 1
+        mask &= mask - 1
+    return n_listed
+
+
 @operation(lambda first, second: VectorType(types.int32, LANES))
 def pair_products(call: Call) -> Any:
-    """Of two vectors of int16 pairs, each pair's dot product: twice the work of a float32 multiply."""
+    """pair_products(first, second): each lane's dot product of two int16s, in one instruction."""
     shorts, result = ir.VectorType(ir.IntType(16), 2 * LANES), call.llvm(call.result)
     first, second = (call.builder.bitcast(value, shorts) for value in call.operands())
     if "+avx2" in _FEATURES:
@@ -298,7 +324,7 @@ def pair_products(call: Call) -> Any:
 
 @operation(lambda vector: VectorType(types.int32, vector.lanes // 2))
 def as_pairs(call: Call) -> Any:
-    """int32 lanes that fit 16 bits, packed two to a lane."""
+    """as_pairs(vector): int32 lanes that fit 16 bits, packed two to a lane."""
     value, lanes = call.values[0], call.kind.lanes
     # Clamping changes nothing, but lets LLVM use the saturating pack instruction.
     for name, limit in (("smin", 32767), ("smax", -32768)):
@@ -320,7 +346,7 @@ def _load_rows(call: Call, lanes: int) -> list[Any]:
     return [call.builder.load(call.pointer(0, row, _INDEX(lanes * index)), align=1) for index in range(8)]
 
 
-@operation(lambda reader, at, target, start, stride: types.void)
+@operation(lambda source, at, target, start, stride: types.void)
 def transpose(call: Call) -> None:
     """transpose(source, at, target, start, stride): column j of an 8 × 8 square goes to target[start + j * stride]."""
     rows = _load_rows(call, 8)
@@ -332,7 +358,7 @@ def transpose(call: Call) -> None:
         call.builder.store(column, call.pointer(2, column.type, skip), align=1)
 
 
-@operation(lambda reader, at, lanes: VectorType(reader.dtype, 8))
+@operation(lambda source, at, lanes: VectorType(source.dtype, 8))
 def row_minima(call: Call) -> Any:
     """row_minima(source, at, lanes): the least of each of eight rows of 8 or 16 lanes."""
     rows = _load_rows(call, call.types[2].literal_value)

@@ -1,7 +1,9 @@
 """The tuned CPU back end.
 
-Distances are first found in low precision, with a known error. Rows that this cannot decide are settled in float64,
-and rows whose bounds show that they cannot have moved are skipped.
+A *filter* labels rows from low-precision distances whose error is bounded, and skips rows that cannot have moved.
+A row that the error leaves *ambiguous* is rechecked in float64. docs/exactness.md derives the bounds.
+
+There are three filters: `hamerly_float32`, `hamerly_int16` and `yinyang`. `assigner` chooses one, and `driver` runs it.
 """
 
 from kmeansd_kernels.backends.cpu.rows import CpuRows

@@ -2,155 +2,156 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels, plain
-from kmeansd_kernels.backends.cpu.gaps import (
-    BLOCK,
-    SqDists,
-    draw_rows,
-    look_up_sq_dists,
-    lower_sq_dists,
-    measure_parts,
-)
-from kmeansd_kernels.backends.cpu.labeller import Labeller, filter_bytes
-from kmeansd_kernels.backends.cpu.trials import Trials
+from kmeansd_kernels.backends.cpu import seeding
+from kmeansd_kernels.backends.cpu.assigner import Assigner, choose_filter
 from kmeansd_kernels.backends.interface import Costs, Rows, Steps, Totals
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
-from kmeansd_kernels.metric import Metric
+from kmeansd_kernels.metric import MANHATTAN, Metric
+from kmeansd_kernels.native.distances import sum_costs
 from kmeansd_kernels.native.parallel import part_count, run_parts
 from kmeansd_kernels.native.reader import Reader, make_reader, padded
-from kmeansd_kernels.native.sums import ledger_budget
+from kmeansd_kernels.native.sums import max_changes_bytes
 from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
+from kmeansd_kernels.tuning import cpu as tuning
 
 _NO_LABELS = np.empty(0, np.int32)
-_MAX_KEPT_SQ_DISTS = 1 << 22
-_SPACER = 8  # values between the totals of two parts, so that threads do not share a cache line
+_SPACER = 8  # Unused entries between the costs of two parts keep threads from sharing a cache line.
 
 
-def cpu_memory(count: int, n_features: int, k: int, norm: int, resources: Resources = DEFAULT_RESOURCES) -> int:
-    """Bytes of state: a label and a bound for each row, the sums and centres, and what the filter keeps."""
-    state = 8 * count + 8 * min(count, _MAX_KEPT_SQ_DISTS)
-    state += min(ledger_budget(count, n_features), 2 * min(count, 1024 * k) * (n_features + 16))
-    return state + 96 * k * (n_features + 16) + filter_bytes(count, n_features, k, norm)
+def cpu_memory(n_rows: int, n_features: int, k: int, metric: int, resources: Resources = DEFAULT_RESOURCES) -> int:
+    """Estimate the bytes that `CpuRows` holds. `metric` is a `Metric.code`."""
+    per_row = 8 * n_rows + 8 * min(n_rows, tuning.MAX_STORED_SQ_DISTS)  # a label, a bound and a squared distance
+    sums = min(max_changes_bytes(n_rows, n_features), 2 * min(n_rows, 1024 * k) * (n_features + 16))
+    centers = 96 * k * (n_features + 16)
+    return (
+        per_row + sums + centers + choose_filter(n_features, k, metric).estimate_bytes(n_rows, n_features, k, resources)
+    )
 
 
 class CpuRows(Rows):
     def __init__(self, points: DenseMatrix, metric: Metric, control: Control) -> None:
         super().__init__(points, metric, control)
         self._reader = make_reader(points)
-        self._parts = part_count(points.n_rows, points.n_features, 64)
-        self._labellers: dict[str, Labeller] = {}
+        self._n_parts = part_count(points.n_rows, points.n_features, 64)
+        self._assigners: dict[str, Assigner] = {}
         self._costs: Costs | None = None
-        self._trials: Trials | None = None
-        self._tried: Trials | None = None  # the same, while the gaps are as its last candidates met them
+        self._pricer: seeding.CandidatePricer | None = None
+        self._prices_hold = False  # The squared distances are still those that the pricer last saw.
         self._sq_dists = self._running_costs = np.empty(0)
 
     def assign(self, centers: Floats) -> Totals:
-        self._costs, self._sq_dists, self._tried = None, np.empty(0), None
-        return self._labeller("all", self._reader, centers).assign(self._reader, centers)
+        return self._assign_all(centers, 0, 0.0).totals
 
     def lloyd_steps(self, centers: Floats, max_steps: int, min_shift: float, max_seconds: float) -> Steps:
-        affordable = max_seconds * 2e10 / (self.matrix.n_rows * (len(centers) + 4) * (centers.shape[1] + 2))
-        max_steps = 0 if self.metric.spherical else int(min(max_steps, affordable))
-        labeller = self._labeller("all", self._reader, centers)
-        centers, n_steps = labeller.hurry(self._reader, centers, max_steps, float(min_shift))
-        return Steps(centers, self.assign(centers), n_steps)
+        """Under cosine it takes no step, since only the caller looks for duplicate centres."""
+        work = tuning.pass_work(self.matrix.n_rows, self.matrix.n_features, len(centers))
+        max_steps = 0 if self.metric.spherical else tuning.limit_steps(max_steps, max_seconds, work)
+        return self._assign_all(centers, max_steps, float(min_shift))
 
     def renumber(self, order: Indices) -> None:
-        self._labellers["all"].renumber(order)
+        self._assigners["all"].renumber(order)
 
     def sample_totals(self, indices: Indices, centers: Floats) -> Totals:
         reader = self._reader._replace(rows=len(indices), picks=plain(indices, np.int64))
-        labeller = self._labeller("sample", reader, centers)
-        labeller.forget()
-        return labeller.assign(reader, centers)
+        assigner = self._get_assigner("sample", reader, centers)
+        assigner.reset()
+        return assigner.assign(reader, centers).totals
 
     def measure(self) -> Costs:
         if self._costs is None:
-            centers = self._centers()
-            costs = np.zeros((self._parts, len(centers) + _SPACER, 2))
-            self._run(measure_parts, centers, self.labels(), self.metric.norm, costs)
-            self._costs = Costs(*costs[:, : len(centers)].sum(0).T.copy())
+            k = len(self._centers)
+            costs = np.zeros((self._n_parts, k + _SPACER, len(Costs._fields)))
+            self._run(sum_costs, self._centers, self.labels(), self.metric.code, costs)
+            self._costs = Costs(*costs[:, :k].sum(0).T.copy())
         return self._costs
 
     def labels(self) -> Labels:
-        return self._labellers["all"].labels
+        return self._assigners["all"].labels
 
     def distances(self) -> Floats:
-        sq_dists = self._assigned_sq_dists()
-        return sq_dists if self.metric.norm == 1 else np.sqrt(sq_dists, out=sq_dists)
+        sq_dists = self._compute_assigned_sq_dists()
+        return sq_dists if self.metric.code == MANHATTAN else np.sqrt(sq_dists, out=sq_dists)
 
     def reset_sq_dists(self, assigned: bool) -> float:
-        self._tried = None
+        self._prices_hold = False
         if not assigned:
             self._sq_dists = np.full(self.matrix.n_rows, math.inf)
             return math.inf
-        # Many rows' gaps could rival the data in size, and a draw needs few of them.
-        self._sq_dists = np.empty(0 if self.matrix.n_rows > _MAX_KEPT_SQ_DISTS else self.matrix.n_rows)
-        self._running_costs = self._lower(self._centers(), self.labels(), self._sq_dists)
+        self._sq_dists = np.empty(0 if self.matrix.n_rows > tuning.MAX_STORED_SQ_DISTS else self.matrix.n_rows)
+        self._running_costs = self._update_sq_dists(self._centers, self.labels(), self._sq_dists).cumsum()
         return float(self._running_costs[-1])
 
     def candidate_costs(self, candidates: Floats) -> Floats:
-        if self._trials is None or self._trials.count != len(candidates):
-            self._trials = Trials(self.matrix, self._reader, candidates, self.metric.norm, self.control)
-        self._tried = self._trials
-        return self._trials.costs(plain(candidates), self._kept_sq_dists())
+        if self._pricer is None or self._pricer.n_candidates != len(candidates):
+            self._pricer = seeding.CandidatePricer(
+                self.matrix, self._reader, candidates, self.metric.code, self.control
+            )
+        self._prices_hold = True
+        return self._pricer.price(plain(candidates), self._store_sq_dists())
 
     def add_center(self, center: Floats) -> float:
-        sq_dists, tried, self._tried = self._kept_sq_dists(), self._tried, None
-        costs = tried.accept(plain(center), sq_dists) if tried else None
-        self._running_costs = (
-            self._lower(padded(center)[None], _NO_LABELS, sq_dists) if costs is None else costs.cumsum()
-        )
+        sq_dists = self._store_sq_dists()
+        block_costs = self._pricer.accept(plain(center), sq_dists) if self._pricer and self._prices_hold else None
+        if block_costs is None:
+            block_costs = self._update_sq_dists(padded(center)[None], _NO_LABELS, sq_dists)
+        self._running_costs, self._prices_hold = block_costs.cumsum(), False
         return float(self._running_costs[-1])
 
     def draw(self, fractions: Floats) -> Indices:
-        return draw_rows(self._reader, self._any_sq_dists(), self._running_costs, np.array(fractions))
+        return seeding.draw_rows(self._reader, self._view_sq_dists(), self._running_costs, np.array(fractions))
 
     def sq_dists_at(self, indices: Indices) -> Floats:
-        return look_up_sq_dists(self._reader, self._any_sq_dists(), np.array(indices, np.int64))
+        return seeding.look_up_sq_dists(self._reader, self._view_sq_dists(), np.array(indices, np.int64))
 
     def farthest(self) -> tuple[int, float]:
-        sq_dists, weights = self._kept_sq_dists(), self.matrix.weights
+        sq_dists, weights = self._store_sq_dists(), self.matrix.weights
         row = int(sq_dists.argmax())
         if weights is not None and weights[row] == 0:
             row = int(np.where(weights > 0, sq_dists, -1).argmax())
         return row, float(sq_dists[row])
 
+    @property
     def _centers(self) -> Floats:
-        return self._labellers["all"].centers.exact
+        return self._assigners["all"].centers.exact
 
-    def _assigned_sq_dists(self) -> Floats:
+    def _assign_all(self, centers: Floats, max_steps: int, min_shift: float) -> Steps:
+        self._costs, self._sq_dists, self._prices_hold = None, np.empty(0), False
+        return self._get_assigner("all", self._reader, centers).assign(self._reader, centers, max_steps, min_shift)
+
+    def _get_assigner(self, role: Literal["all", "sample"], reader: Reader, centers: Floats) -> Assigner:
+        if role in self._assigners and not self._assigners[role].suits(reader, centers):
+            del self._assigners[role]  # This frees its memory before the next one's is taken.
+        if role not in self._assigners:
+            self._assigners[role] = Assigner(self.matrix, reader, centers, self.metric.code, self.control)
+        return self._assigners[role]
+
+    def _compute_assigned_sq_dists(self) -> Floats:
         sq_dists = np.empty(self.matrix.n_rows)
-        self._lower(self._centers(), self.labels(), sq_dists)
+        self._update_sq_dists(self._centers, self.labels(), sq_dists)
         return sq_dists
 
-    def _kept_sq_dists(self) -> Floats:
+    def _store_sq_dists(self) -> Floats:
         if not len(self._sq_dists):
-            self._sq_dists = self._assigned_sq_dists()
+            self._sq_dists = self._compute_assigned_sq_dists()
         return self._sq_dists
 
-    def _any_sq_dists(self) -> SqDists:
+    def _view_sq_dists(self) -> seeding.SqDists:
         if len(self._sq_dists):
-            return SqDists(self._sq_dists, np.empty((0, 0)), _NO_LABELS, self.metric.norm)
-        return SqDists(self._sq_dists, self._centers(), self.labels(), self.metric.norm)
+            return seeding.SqDists(self._sq_dists, np.empty((0, 0)), _NO_LABELS, self.metric.code)
+        return seeding.SqDists(self._sq_dists, self._centers, self.labels(), self.metric.code)
 
-    def _labeller(self, role: str, reader: Reader, centers: Floats) -> Labeller:
-        if role in self._labellers and not self._labellers[role].suits(reader, centers):
-            del self._labellers[role]  # frees its memory before the next one's is taken
-        if role not in self._labellers:
-            self._labellers[role] = Labeller(self.matrix, reader, centers, self.metric.norm, self.control)
-        return self._labellers[role]
-
-    def _lower(self, centers: Floats, labels: Labels, sq_dists: Floats) -> Floats:
-        block_costs = np.empty(-(-self.matrix.n_rows // BLOCK))
-        self._run(lower_sq_dists, centers, labels, self.metric.norm, sq_dists, block_costs)
-        return block_costs.cumsum()
+    def _update_sq_dists(self, centers: Floats, labels: Labels, sq_dists: Floats) -> Floats:
+        """Return the cost of each block of rows."""
+        block_costs = np.empty(-(-self.matrix.n_rows // seeding.BLOCK))
+        self._run(seeding.update_sq_dists, centers, labels, self.metric.code, sq_dists, block_costs)
+        return block_costs
 
     def _run(self, work: Callable[..., None], *arguments: Any) -> None:
         cycles = self.matrix.n_rows * (20 + self.matrix.n_features)
-        run_parts(work, self.matrix.n_rows, self._parts, cycles, self.control, self._reader, *arguments)
+        run_parts(work, self.matrix.n_rows, self._n_parts, cycles, self.control, self._reader, *arguments)
