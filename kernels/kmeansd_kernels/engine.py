@@ -1,4 +1,4 @@
-"""The entry matrix: each validates the matrix, chooses a back end, and runs on it."""
+"""The entry points: each validates the matrix, chooses a back end, and runs on it."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
