@@ -74,3 +74,8 @@ def test_rows_that_arrive_together_get_the_answers_they_would_alone(server, clie
             for reply, expected in zip(replies, alone, strict=True):
                 reply.begin()
                 assert json.load(reply) == expected
+
+
+def test_steps_runs_batch_from_a_model_too(client):
+    model = client.cluster(noise(300, 2), k=3, save=True)
+    assert client.result(client.submit(noise(300, 2), start_from=model, output="steps")).algorithm == "batch"
