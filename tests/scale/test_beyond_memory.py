@@ -14,8 +14,8 @@ from kmeansd.inputs.preprocess.prepare import prepare
 from kmeansd.inputs.source import Matrix
 from kmeansd.inputs.store import open_source, store_file
 from kmeansd.schema.options import Options
-from kmeansd_kernels.backends.cpu import room
 from kmeansd_kernels.backends.dask.span import span_of
+from kmeansd_kernels.resources import Resources
 from tests.servers import serve
 
 VECTORS = np.random.default_rng(0).normal(size=(300, 5)).astype(np.float32)
@@ -65,12 +65,15 @@ def cap_growth(server, allowed):
     ("rows", "width", "dtype"), [(12_000_000, 128, "f4"), (4_000_000, 768, "f2"), (2_000_000, 768, "f4")]
 )
 @pytest.mark.parametrize("options", [{}, {"k": 64, "metric": "cosine"}, {"k": 4096}])
-def test_six_gigabytes_are_admitted_under_a_small_budget(tmp_path, monkeypatch, rows, width, dtype, options):
+def test_six_gigabytes_are_admitted_under_a_small_budget(tmp_path, rows, width, dtype, options):
     budget = 810_000_000  # the default under a cap of 1.5 GB
-    monkeypatch.setattr(room, "_fit_bytes", budget)
+    resources = Resources(memory_bytes=budget)
     sparse = np.lib.format.open_memmap(tmp_path / "sparse.npy", "w+", dtype, (rows, width))
-    assert pipeline.memory_needed(Matrix(sparse), Options.parse(options)) < budget
-    assert pipeline.memory_needed(Matrix(sparse.reshape(width, rows).T), Options.parse(options)) > sparse.nbytes
+    assert pipeline.memory_needed(Matrix(sparse), Options.parse(options), resources=resources) < budget
+    assert (
+        pipeline.memory_needed(Matrix(sparse.reshape(width, rows).T), Options.parse(options), resources=resources)
+        > sparse.nbytes
+    )
 
 
 @pytest.mark.parametrize("value", [pa.float32(), pa.float16(), pa.int8()], ids=str)
