@@ -28,7 +28,7 @@ from kmeansd.schema.options import Options
 from kmeansd_kernels import engine
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
-from kmeansd_kernels.native.parallel import thread_count
+from kmeansd_kernels.resources import Resources
 from tests.answers import as_png, customers, rendered
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
@@ -42,7 +42,7 @@ class CountingControl(Control):
     """Notes the time of each check, and may be cancelled at one of them."""
 
     def __init__(self, cancelled_at=None):
-        super().__init__()
+        super().__init__(resources=Resources(threads=1))
         self.times, self._cancelled_at = [time.process_time()], cancelled_at
 
     def check(self):
@@ -57,15 +57,13 @@ class CountingControl(Control):
 
 @pytest.fixture(scope="module", autouse=True)
 def warm_on_one_thread():
-    threads, pool = thread_count(), pa.default_memory_pool()
+    pool = pa.default_memory_pool()
     engine.warm_up(lambda _: None)
     for output in ("csv", "parquet", "plot", "steps"):
         rendered(customers(), output, k=2, max_iter=1)
-    engine.set_threads(1)
     pa.set_memory_pool(pa.system_memory_pool())  # as a server has it
     with threadpool_limits(1):
         yield
-    engine.set_threads(threads)
     pa.set_memory_pool(pool)
 
 
@@ -177,7 +175,7 @@ def test_any_request_keeps_to_its_deadline(seed):
     source, options = random_request(seed)
     options = options.model_copy(update={"time_limit": 0.1, "max_iter": 10**5, "n_init": 10**5, "tol": 0})
     began = time.process_time()
-    outcome = answer(source, options, Control())
+    outcome = answer(source, options, Control(resources=Resources(threads=1)))
     seconds = time.process_time() - began
     assert seconds < 0.1 + 1 + seconds_to_label(outcome)
 
@@ -239,7 +237,7 @@ def test_the_claim_covers_centres_that_rival_the_rows(algorithm):
         normal(200, 5000), k=100, algorithm=algorithm, max_iter=3, sample_rate=0.3 if algorithm == "sampled" else None
     )
     with within(pipeline.memory_needed(source, options)):
-        answer(source, options, Control())
+        answer(source, options, Control(resources=Resources(threads=1)))
 
 
 def test_a_plot_needs_no_more_memory_for_a_huge_max_iter():
