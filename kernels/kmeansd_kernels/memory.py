@@ -11,7 +11,7 @@ from kmeansd_kernels.tuning import algorithms as tuning
 _BYTES_PER_ROW = {"online": 32, "medians": 40, "medoids": 64}
 # A sample has an assigner of its own, and `online` has sums of its own. Up to 70 and 6 were measured.
 _BYTES_PER_CENTER_VALUE = {"sampled": 96, "online": 24}
-_SEARCH_BYTES_PER_CENTER_VALUE = 48  # Up to 36 was measured.
+_SEARCH_BYTES_PER_CENTER_VALUE = 80  # Up to 74 was measured, with what the allocator holds back.
 _BYTES_PER_PAIRWISE_VALUE = 24  # three float64 copies at the peak
 _SMALL_BACKEND_BYTES = 6 * 2**20  # It copies a small input or a sample. Up to 4.5 MB was measured.
 _SNAPSHOT_BYTES = 400  # its Python objects
