@@ -24,12 +24,13 @@ from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.validate import validate_matrix
 from kmeansd_kernels.metric import METRICS
+from kmeansd_kernels.resources import Resources
 from tests.clusters import DaskCluster
 
 ITERATIONS = 4
 
 
-def timed(label, values, config, after_first=lambda: None):
+def timed(label, values, config, resources, after_first=lambda: None):
     """The fit, its time, and its median iteration's."""
     marks = []
 
@@ -40,15 +41,15 @@ def timed(label, values, config, after_first=lambda: None):
                 after_first()
 
     began = time.perf_counter()
-    fit = engine.cluster(values, config, control=Control(on_progress=mark))
+    fit = engine.cluster(values, config, control=Control(on_progress=mark, resources=resources))
     seconds, iteration = time.perf_counter() - began, statistics.median(np.diff(marks))
     print(f"{label:<34}{seconds:6.2f} s for the fit, {iteration:.3f} s an iteration", flush=True)
     return fit, seconds, iteration
 
 
-def exchange(cluster, width, k=64):
+def exchange(cluster, n_features, k=64):
     """An assignment of so few rows that it is nearly all traffic: the centres out, and their sums back."""
-    centers = np.random.default_rng(0).random((k, width))
+    centers = np.random.default_rng(0).random((k, n_features))
     points, _ = validate_matrix(centers, None, "none", False, Control())
     with closing(DaskBackend(cluster.address).load(points, METRICS["euclidean"], Control())) as rows:
         seconds = min(timeit.repeat(lambda: rows.assign(centers), number=1, repeat=4))
@@ -58,20 +59,20 @@ def exchange(cluster, width, k=64):
 def compare(values, k, workers):
     config = Config(algorithm="batch", init=values[:k].astype(float), max_iter=ITERATIONS, tol=0, device="dask")
     brief = replace(config, init=config.init[:64])
-    engine.set_threads(1)
     engine.cluster(values[:20_000], replace(brief, device="cpu"))
-    expected, *_ = timed("No Dask, one thread", values, replace(config, device="cpu"))
+    expected, *_ = timed("No Dask, one thread", values, replace(config, device="cpu"), Resources(threads=1))
     with DaskCluster(workers=0) as cluster:
         os.environ[VARIABLE] = cluster.address
+        resources = Resources(threads=1, scheduler=cluster.address)
         runs = []
         for count in (1, workers):
             cluster.grow_to(count)
-            engine.cluster(values[:20_000], brief)  # loads the workers' kernels
-            runs.append(timed(f"Dask workers: {count}", values, config))
-        for width in (8, 50_000):
-            exchange(cluster, width)
+            engine.cluster(values[:20_000], brief, control=Control(resources=resources))  # Workers load their kernels.
+            runs.append(timed(f"Dask workers: {count}", values, config, resources))
+        for n_features in (8, 50_000):
+            exchange(cluster, n_features)
         killer = threading.Timer(runs[1][2] / 2, cluster.kill_worker)
-        runs.append(timed("One killed in iteration 2", values, config, killer.start))
+        runs.append(timed("One killed in iteration 2", values, config, resources, killer.start))
     print(f"Speed-up: {runs[0][1] / runs[1][1]:.2f} for the fit, {runs[0][2] / runs[1][2]:.2f} for an iteration")
     differing = sum(np.count_nonzero(fit.labels != expected.labels) for fit, *_ in runs)
     apart = max(np.abs(fit.centroids - expected.centroids).max() for fit, *_ in runs)

@@ -20,9 +20,8 @@ from unittest import mock
 import numpy as np
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.backends import gpu_state
-from kmeansd_kernels.backends.gpu import tiles
-from kmeansd_kernels.backends.gpu.card import Tile
+from kmeansd_kernels.backends.gpu import selfcheck, state, tiles
+from kmeansd_kernels.backends.gpu.tiles import Tile
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.validate import validate_matrix
@@ -35,11 +34,11 @@ ITERATIONS = 25
 STAGES = ["tests", "peers", "fits", "tiles"]
 
 
-def generate(count, width, k, data):
+def generate(n_rows, n_features, k, data):
     """A mixture has k separate groups. Overlapping ones differ much in size, and their columns fall in variance."""
-    values, rng = np.empty((count, width), np.float32), np.random.default_rng(0)
-    middles = rng.normal(0, {"mixture": 2, "overlapping": 0.7, "noise": 0}[data], (k, width)).astype(np.float32)
-    skew, falling = (3, np.arange(1, width + 1, dtype=np.float32) ** -0.4) if data == "overlapping" else (1, 1)
+    values, rng = np.empty((n_rows, n_features), np.float32), np.random.default_rng(0)
+    middles = rng.normal(0, {"mixture": 2, "overlapping": 0.7, "noise": 0}[data], (k, n_features)).astype(np.float32)
+    skew, falling = (3, np.arange(1, n_features + 1, dtype=np.float32) ** -0.4) if data == "overlapping" else (1, 1)
 
     def fill(part, rng):
         rng.standard_normal(dtype=np.float32, out=part)
@@ -79,26 +78,18 @@ def measure_ceilings(xp, side=8192):
     return rate(2 * singles.nbytes, lambda: singles + singles), *products
 
 
-def least_seconds(ceilings, count, width, k):
-    """For one pass over every row, if only the card's memory or arithmetic limited it."""
+def least_seconds(ceilings, n_rows, n_features, k):
+    """For one pass over every row, if only the GPU's memory or arithmetic limited it."""
     bandwidth, singles, halves = ceilings
-    if width <= tiles.MAX_DIRECT_COLUMNS:
-        return max(count * width * 4 / bandwidth, 4 * count * width * k / singles)  # a subtraction costs as an FMA does
-    return max(count * width * 2 / bandwidth, 2 * count * width * k / halves)
-
-
-def iterate(rows, centers):
-    """With no stop rule, so that every side makes all its iterations."""
-    rows.assign(centers)
-    walk = rows.walk(spherical=False)
-    for _ in range(ITERATIONS):
-        walk.aim()
-        walk.move()
-    return walk.position()[0]
+    if n_features <= tiles.MAX_FLOAT32_FEATURES:
+        return max(
+            n_rows * n_features * 4 / bandwidth, 4 * n_rows * n_features * k / singles
+        )  # a subtraction costs as an FMA does
+    return max(n_rows * n_features * 2 / bandwidth, 2 * n_rows * n_features * k / halves)
 
 
 def full_pass_seconds(rows, centers):
-    """A far centre swings from side to side, which moves no row but leaves none settled."""
+    """A far centre swings from side to side, which moves no row but uses up every row's slack."""
     swings = [np.vstack([centers[:-1], np.full_like(centers[:1], side)]) for side in (-30, 30)]
     return best_of(lambda _: [rows.assign(each) for each in swings])[0] / 2
 
@@ -148,10 +139,10 @@ def compare(backend, ceilings, shape, data):
 
     def fresh_rows():
         fresh = rows.subset(np.arange(shape[0]), None)
-        fresh.sq_dists_to(start[0])[:1].get()  # wait for the copy
+        fresh.measure_to(start[0])[:1].get()  # wait for the copy
         return fresh
 
-    seconds, centers = best_of(lambda fresh: iterate(fresh, start), fresh_rows)
+    seconds, centers = best_of(lambda fresh: selfcheck.run_lloyd(fresh, start, ITERATIONS), fresh_rows)
     inertia, share = inertia_of(centers), least_seconds(ceilings, *shape) / full_pass_seconds(rows, centers)
     cells = [describe(shape), data, f"{seconds * 1e3:.1f} ms", f"{share:.0%}"]
     for name, peer in PEERS.items():
@@ -175,18 +166,18 @@ def time_fits(shape):
     print("|", " | ".join(cells), "|")
 
 
-def other_tiles(shipped, width):
-    if width <= tiles.MAX_DIRECT_COLUMNS:
+def other_tiles(shipped, n_features):
+    if n_features <= tiles.MAX_FLOAT32_FEATURES:
         return [shipped._replace(rows=rows, warps=warps) for rows, warps in [(256, 4), (1024, 4), (1024, 8)]]
     sizes = [(64, 64, 4), (64, 128, 4), (128, 64, 4), (128, 128, 4), (128, 128, 8), (128, 256, 8), (256, 128, 8)]
-    depths = [2, 3] if width <= shipped.columns else [3, 4]
+    depths = [2, 3] if n_features <= shipped.columns else [3, 4]
     found = [Tile(rows, shipped.columns, centers, warps, depth) for rows, centers, warps in sizes for depth in depths]
     return [tile for tile in found if tile != shipped]
 
 
 def sweep(backend, shape, has_time):
     points = generate(*shape, "mixture")
-    centers, shipped = points.take(slice(shape[2])), tiles.for_filter(backend.card, points.n_features)
+    centers, shipped = points.take(slice(shape[2])), tiles.choose_for_filter(backend.gpu.capability, points.n_features)
     whole, everything = (
         backend.load(points, METRICS["euclidean"], Control()),
         np.arange(min(points.n_rows, (1 << 27) // points.n_features)),
@@ -196,7 +187,7 @@ def sweep(backend, shape, has_time):
     for tile in [shipped, *other_tiles(shipped, points.n_features)]:
         if not has_time(tile):
             continue
-        with mock.patch.object(tiles, "for_filter", return_value=tile):
+        with mock.patch.object(tiles, "choose_for_filter", return_value=tile):
             try:
                 rows = whole.subset(everything, None)
                 rows.assign(centers)
@@ -233,7 +224,7 @@ def main():
         parser.error(f"no stage is called {unknown.pop()}")
     has_time = functools.partial(before, time.monotonic() + 60 * arguments.minutes)
     sys.stdout.reconfigure(line_buffering=True)
-    found = gpu_state.finding()
+    found = state.get_status()
     print(found.reason)
     status = run_suite() if found.backend and "tests" in arguments.stages else 0
     if found.name != "triton":

@@ -7,15 +7,15 @@ import numpy as np
 from kmeansd_kernels.data.dense import DenseMatrix
 
 
-def blobs(count, width, groups, seed=0, spread=1.0):
+def blobs(n_rows, n_features, groups, seed=0, spread=1.0):
     rng = np.random.default_rng(seed)
-    return rng.normal(scale=3, size=(groups, width))[rng.integers(groups, size=count)] + rng.normal(
-        scale=spread, size=(count, width)
+    return rng.normal(scale=3, size=(groups, n_features))[rng.integers(groups, size=n_rows)] + rng.normal(
+        scale=spread, size=(n_rows, n_features)
     )
 
 
 def make_points(values, weights=None, offset=0.0, gain=1.0, unit_length=False):
-    """The `DenseMatrix` that a back end is given, and the float64 matrix that they stand for."""
+    """Return the `DenseMatrix` that a back end is given, and the float64 matrix that it stands for."""
     values = np.ascontiguousarray(values)
     values.flags.writeable = False
     offset, gain = (np.full(values.shape[1], each, np.float64) for each in (offset, gain))
@@ -27,7 +27,7 @@ def make_points(values, weights=None, offset=0.0, gain=1.0, unit_length=False):
     return points, exact
 
 
-def gaps_between(exact, centers, norm):
+def sq_dists_between(exact, centers, norm):
     return np.stack([(np.abs(exact - center) ** norm).sum(axis=1) for center in centers], axis=1)
 
 
@@ -35,8 +35,8 @@ def exact_sums(terms, labels, k):
     return np.array([[math.fsum(column) for column in terms[labels == label].T] for label in range(k)])
 
 
-class Referee:
-    """Stands beside some rows, and checks each assignment that they make."""
+class CheckedRows:
+    """Wraps some rows, and checks each assignment that they make."""
 
     def __init__(self, rows, exact):
         self.rows, self.exact = rows, exact
@@ -47,13 +47,16 @@ class Referee:
         given = centers.copy()
         totals = self.rows.assign(given)
         np.testing.assert_array_equal(given, centers)
-        given[:] = np.nan  # the caller's array is the caller's to reuse
-        gaps = gaps_between(self.exact, centers, self.rows.metric.norm)
-        labels, self.gaps = gaps.argmin(axis=1), gaps.min(axis=1)
+        given[:] = np.nan  # The caller may reuse its array.
+        return self.check_assignment(centers, totals)
+
+    def check_assignment(self, centers, totals, check_moved=True):
+        sq_dists = sq_dists_between(self.exact, centers, self.rows.metric.norm)
+        labels, self.sq_dists = sq_dists.argmin(axis=1), sq_dists.min(axis=1)
         np.testing.assert_array_equal(self.rows.labels(), labels)
         changed = labels != self.labels if len(centers) == self.k else True
-        assert totals.moved == np.count_nonzero(changed & (self.weights > 0))
-        assert totals.tied > 0 or ((gaps == self.gaps[:, None]).sum(axis=1) == 1).all()
+        assert not check_moved or totals.moved == np.count_nonzero(changed & (self.weights > 0))
+        assert totals.tied > 0 or ((sq_dists == self.sq_dists[:, None]).sum(axis=1) == 1).all()
         self.labels, self.k = labels, len(centers)
         self.check_sums(totals.sums, self.exact * self.weights[:, None])
         self.check_sums(totals.weights[:, None], self.weights[:, None])
@@ -67,7 +70,7 @@ class Referee:
         np.testing.assert_array_less(np.abs(found - exact_sums(terms, self.labels, self.k)), allowed + 1e-300)
 
     def check_costs(self):
-        distances = self.gaps ** (1 / self.rows.metric.norm)
+        distances = self.sq_dists ** (1 / self.rows.metric.norm)
         np.testing.assert_allclose(self.rows.distances(), distances, rtol=1e-12)
         costs = self.rows.measure()
         for found, power in [(costs.distance, 1), (costs.squared, 2)]:
@@ -80,3 +83,6 @@ class Referee:
             centers = centers.copy()
             centers[filled] = totals.sums[filled] / totals.weights[filled, None]
         return centers
+
+
+Referee = CheckedRows

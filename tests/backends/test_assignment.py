@@ -1,4 +1,4 @@
-"""Labels and sums, on every back end. The referee checks each assignment against direct float64 arithmetic."""
+"""Labels and sums, on every back end. `CheckedRows` checks each assignment against direct float64 arithmetic."""
 
 import numpy as np
 import pytest
@@ -6,11 +6,11 @@ import pytest
 from kmeansd_kernels.errors import FitCancelledError
 from tests.backends.reference import blobs
 
-either_width = pytest.mark.parametrize("width", [3, 40])
+few_or_many_features = pytest.mark.parametrize("width", [3, 40])
 
 
 @pytest.mark.parametrize(
-    ("count", "width", "k"),
+    ("n_rows", "width", "k"),
     [
         (1, 1, 1),
         (1100, 1, 7),
@@ -25,79 +25,79 @@ either_width = pytest.mark.parametrize("width", [3, 40])
         (4, 300, 4),
     ],
 )
-def test_lloyd_on_any_shape(load, count, width, k):
-    referee = load(blobs(count, width, 5).astype(np.float32))
-    referee.lloyd(referee.exact[:k], 3)
-    referee.check_costs()
+def test_lloyd_on_any_shape(load, n_rows, width, k):
+    checked = load(blobs(n_rows, width, 5).astype(np.float32))
+    checked.lloyd(checked.exact[:k], 3)
+    checked.check_costs()
 
 
-@either_width
+@few_or_many_features
 @pytest.mark.parametrize("norm", [1, 2])
-def test_rows_that_settle_and_centres_that_creep(load, width, norm):
-    referee = load(blobs(400 if norm == 2 else 100, width, 4), norm)
-    centers = referee.lloyd(referee.exact[:6], 5)
+def test_centres_that_drift_a_little_at_a_time(load, width, norm):
+    checked = load(blobs(400 if norm == 2 else 100, width, 4), norm)
+    centers = checked.lloyd(checked.exact[:6], 5)
     for _ in range(6):
         centers[0] += (centers[3] - centers[0]) * 0.3
-        referee.assign(centers)
-    assert referee.assign(centers).moved == 0
-    referee.check_costs()
+        checked.assign(centers)
+    assert checked.assign(centers).moved == 0
+    checked.check_costs()
 
 
-@either_width
+@few_or_many_features
 def test_any_centres_may_follow_any_others(load, width):
-    referee = load(blobs(300, width, 4))
-    settled = referee.lloyd(referee.exact[:5], 2)
+    checked = load(blobs(300, width, 4))
+    settled = checked.lloyd(checked.exact[:5], 2)
     far = settled.copy()
     far[1], far[3] = 1e6, -1e60
-    for centers in [settled[::-1], far, settled, settled[:3], settled[:1], referee.exact[:9], settled + 1e5, settled]:
-        referee.assign(centers)
-    referee.check_costs()
+    for centers in [settled[::-1], far, settled, settled[:3], settled[:1], checked.exact[:9], settled + 1e5, settled]:
+        checked.assign(centers)
+    checked.check_costs()
 
 
-@either_width
+@few_or_many_features
 @pytest.mark.parametrize("dtype", ["float16", "float64", "uint8", "int16", "int32", "uint64"])
 def test_every_kind_of_number_with_scaling(load, width, dtype):
     rng = np.random.default_rng(1)
     values = (np.abs(blobs(150, width, 3)) * 15).astype(dtype)
-    referee = load(values, offset=rng.normal(30, 5, width), gain=rng.uniform(0.1, 3, width))
-    referee.lloyd(referee.exact[:4], 2)
-    referee.check_costs()
+    checked = load(values, offset=rng.normal(30, 5, width), gain=rng.uniform(0.1, 3, width))
+    checked.lloyd(checked.exact[:4], 2)
+    checked.check_costs()
 
 
-@either_width
+@few_or_many_features
 def test_weights_and_unit_length(load, width):
     rng = np.random.default_rng(2)
     weights = rng.uniform(0, 3, 300) * (rng.random(300) < 0.7)
-    referee = load(blobs(300, width, 4).astype(np.float32), weights=weights, unit_length=True)
-    referee.lloyd(referee.exact[:7], 4)
-    referee.check_costs()
+    checked = load(blobs(300, width, 4).astype(np.float32), weights=weights, unit_length=True)
+    checked.lloyd(checked.exact[:7], 4)
+    checked.check_costs()
 
 
-@either_width
+@few_or_many_features
 def test_a_cluster_left_with_weightless_rows_weighs_exactly_nothing(load, width):
     values = np.array([0, 0.1, 4, 4.1, 900])[:, None] * np.ones(width)
-    referee = load(values, weights=np.array([0.1, 0.7, 0.3, 1e-3, 0]))
-    referee.assign(values[[0, 2]])
-    assert referee.assign(values[[0, 4]]).weights[1] == 0
+    checked = load(values, weights=np.array([0.1, 0.7, 0.3, 1e-3, 0]))
+    checked.assign(values[[0, 2]])
+    assert checked.assign(values[[0, 4]]).weights[1] == 0
 
 
-@either_width
+@few_or_many_features
 @pytest.mark.parametrize("norm", [1, 2])
 def test_exact_ties_go_to_the_lowest_index(load, width, norm):
     values = np.random.default_rng(3).integers(0, 3, (200, width))
-    referee = load(values, norm)
-    centers = referee.exact[[0, 1, 2, 1, 3, 4, 0]]
+    checked = load(values, norm)
+    centers = checked.exact[[0, 1, 2, 1, 3, 4, 0]]
     for each in [centers, centers, centers[::-1]]:
-        assert referee.assign(each).tied > 0
+        assert checked.assign(each).tied > 0
 
 
-@either_width
+@few_or_many_features
 def test_a_tie_among_many_centres_far_apart_in_the_list(load, width):
-    referee = load(blobs(80, width, 3))
+    checked = load(blobs(80, width, 3))
     centers = blobs(140, width, 3, seed=1) + 100
-    centers[5::11] = referee.exact[0]
-    centers[[1, 139]] = referee.exact[1]
-    referee.assign(centers)
+    centers[5::11] = checked.exact[0]
+    centers[[1, 139]] = checked.exact[1]
+    checked.assign(centers)
 
 
 @pytest.mark.parametrize("width", [2, 8, 24, 150])
@@ -109,9 +109,9 @@ def test_near_ties_are_decided_in_float64(load, width):
     along = rng.normal(size=(250, width))
     along -= np.outer(along @ across / (across @ across), across)
     hairs = rng.choice([-1, 1], 250) * 10 ** rng.uniform(-11, -2, 250)
-    referee = load(centers.mean(axis=0) + along + np.outer(hairs, across))
+    checked = load(centers.mean(axis=0) + along + np.outer(hairs, across))
     for nudge in [0, 1e-9, -1e-7, 1e-5]:
-        referee.assign(centers + nudge * across)
+        checked.assign(centers + nudge * across)
 
 
 @pytest.mark.parametrize(("width", "k"), [(3, 30), (24, 200), (130, 300)])
@@ -128,10 +128,10 @@ def test_near_ties_where_every_column_rounds_the_same_way(load, width, apart):
     rng = np.random.default_rng(9)
     middles = rng.uniform(1, 1.1, 8) * 1.5 ** np.arange(8) * (-1) ** np.arange(8)
     line = np.repeat(middles, 40) * (1 + apart * rng.choice([-1, 1], 320) * 10 ** rng.uniform(-6, -2, 320))
-    referee = load(np.append(line, np.zeros(20))[:, None] * np.ones(width))
+    checked = load(np.append(line, np.zeros(20))[:, None] * np.ones(width))
     for _ in range(3):
         halves = middles * apart * rng.uniform(0.5, 1, 8)
-        referee.assign(np.append(middles - halves, middles + halves)[:, None] * np.ones(width))
+        checked.assign(np.append(middles - halves, middles + halves)[:, None] * np.ones(width))
 
 
 HARD = {
@@ -149,48 +149,48 @@ HARD = {
 }
 
 
-@either_width
+@few_or_many_features
 @pytest.mark.parametrize("case", HARD)
 def test_hard_inputs(load, width, case):
-    referee = load(HARD[case](blobs(150, width, 3)))
-    referee.lloyd(referee.exact[:5], 3)
-    referee.check_costs()
+    checked = load(HARD[case](blobs(150, width, 3)))
+    checked.lloyd(checked.exact[:5], 3)
+    checked.check_costs()
 
 
-@either_width
+@few_or_many_features
 def test_an_outlier_leaves_no_trace_in_a_cluster_it_passes_through(load, width):
     values = blobs(200, width, 2)
     values[7] = 1e37
-    referee = load(values)
+    checked = load(values)
     centers = np.vstack([values[:2], np.full(width, -1e38)])
-    referee.assign(centers)
+    checked.assign(centers)
     centers[2] = 1e37
-    referee.assign(centers)
+    checked.assign(centers)
 
 
-@either_width
+@few_or_many_features
 def test_a_row_alone_is_its_own_sum(load, width):
-    referee = load(blobs(12, width, 3))
-    np.testing.assert_allclose(referee.assign(referee.exact).sums, referee.exact, rtol=1e-13, atol=1e-14)
-    assert not referee.rows.measure().squared.any()
+    checked = load(blobs(12, width, 3))
+    np.testing.assert_allclose(checked.assign(checked.exact).sums, checked.exact, rtol=1e-13, atol=1e-14)
+    assert not checked.rows.measure().squared.any()
 
 
-@either_width
+@few_or_many_features
 def test_results_repeat_to_the_last_bit(load, width):
     first, second = (load(blobs(300, width, 4)) for _ in range(2))
     np.testing.assert_array_equal(first.lloyd(first.exact[:6], 3), second.lloyd(second.exact[:6], 3))
 
 
 def test_totals_are_the_callers_to_keep(load):
-    referee = load(blobs(100, 3, 4))
-    totals = referee.assign(referee.exact[:4])
+    checked = load(blobs(100, 3, 4))
+    totals = checked.assign(checked.exact[:4])
     kept = totals.sums.copy(), totals.weights.copy()
-    referee.assign(referee.exact[4:8])
+    checked.assign(checked.exact[4:8])
     np.testing.assert_equal((totals.sums, totals.weights), kept)
 
 
 def test_cancelling_stops_an_assignment(load):
-    referee = load(blobs(100, 3, 4))
-    referee.rows.control.cancel()
+    checked = load(blobs(100, 3, 4))
+    checked.rows.control.cancel()
     with pytest.raises(FitCancelledError):
-        referee.rows.assign(referee.exact[:4])
+        checked.rows.assign(checked.exact[:4])

@@ -15,9 +15,9 @@ resident_or_streamed = pytest.mark.parametrize("backend", ["triton", "streamed"]
 
 
 @resident_or_streamed
-@pytest.mark.parametrize(("count", "width", "k"), [(3_000_000, 3, 200), (300_000, 100, 500), (40_000, 500, 1100)])
-def test_many_rows_agree_with_the_cpu(backend, count, width, k):
-    points, exact = make_points(blobs(count, width, 20).astype(np.float32))
+@pytest.mark.parametrize(("n_rows", "width", "k"), [(3_000_000, 3, 200), (300_000, 100, 500), (40_000, 500, 1100)])
+def test_many_rows_agree_with_the_cpu(backend, n_rows, width, k):
+    points, exact = make_points(blobs(n_rows, width, 20).astype(np.float32))
     ours, theirs = (each.load(points, METRICS["euclidean"], Control()) for each in (backend, CpuBackend()))
     centers = exact[:k]
     for _ in range(6):
@@ -30,7 +30,7 @@ def test_many_rows_agree_with_the_cpu(backend, count, width, k):
 
 @pytest.mark.parametrize("backend", ["triton"], indirect=True)
 @pytest.mark.parametrize("seed", range(16))
-def test_a_walk_agrees_with_the_cpu_on_any_data(backend, seed):
+def test_lloyd_steps_agree_with_the_cpu_on_any_data(backend, seed):
     rng = np.random.default_rng(seed)
     width, k = [2, 5, 8, 17, 64, 100, 200, 700][seed % 8], int(rng.integers(2, 600))
     values = blobs(4_000_000 // (width + 20), width, k // 3 + 1, seed, 10 ** rng.uniform(-2, 1))
@@ -38,14 +38,12 @@ def test_a_walk_agrees_with_the_cpu_on_any_data(backend, seed):
     weights = rng.integers(3, size=len(values)).astype(float) if seed % 3 == 0 else None
     points, exact = make_points(values.astype([np.float32, np.float64][seed % 2]), weights)
     ours, theirs = (each.load(points, METRICS["euclidean"], Control()) for each in (backend, CpuBackend()))
-    ours.assign(exact[:k])
-    walk = ours.walk(spherical=False)
-    for _ in range(12):
-        walk.aim()
-        walk.move()
-        centers, totals = walk.position()
+    centers = exact[:k]
+    for _ in range(6):
+        centers, totals, _ = ours.lloyd_steps(centers, 2, 0.0, np.inf)
         np.testing.assert_array_equal(totals.weights, theirs.assign(centers).weights)
         np.testing.assert_array_equal(ours.labels(), theirs.labels())
+        centers = totals.sums / np.maximum(totals.weights, 1)[:, None]
 
 
 @resident_or_streamed

@@ -11,7 +11,7 @@ from kmeansd_kernels.backends.reference import ArrayBackend
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.metric import METRICS
-from tests.backends.reference import blobs, gaps_between, make_points
+from tests.backends.reference import blobs, make_points, sq_dists_between
 
 CONFIGS = {
     "medians": Config(k=3, algorithm="medians", metric="manhattan", max_iter=2),
@@ -26,11 +26,11 @@ CONFIGS = {
 
 @pytest.fixture
 def use(monkeypatch):
-    return lambda backend: monkeypatch.setattr(dispatch, "run", lambda device, load, job: job(backend))
+    return lambda backend: monkeypatch.setattr(dispatch, "run", lambda device, workload, job, *_: job(backend))
 
 
 @pytest.mark.parametrize("name", CONFIGS)
-def test_a_fit_is_the_same_as_on_the_plain_back_end(backend, use, name):
+def test_a_fit_is_the_same_as_on_the_reference_back_end(backend, use, name):
     values, weights = blobs(120, 10, 3).astype(np.float32), np.linspace(0, 2, 120)
     use(ArrayBackend())
     expected = engine.cluster(values, CONFIGS[name], weights)
@@ -50,7 +50,7 @@ def test_a_cluster_that_empties_midway(backend, use, empty, sizes):
     use(backend)
     fit = engine.cluster(values, Config(algorithm="batch", init=np.array([[-2.2], [0], [2.2]]), empty=empty))
     assert sorted(fit.sizes) == sizes
-    np.testing.assert_array_equal(fit.labels, gaps_between(values, fit.centers, 2).argmin(axis=1))
+    np.testing.assert_array_equal(fit.labels, sq_dists_between(values, fit.centers, 2).argmin(axis=1))
 
 
 @pytest.mark.parametrize("algorithm", ["batch", "sampled"])
@@ -97,6 +97,6 @@ def test_predict(backend, use):
     values, centers = blobs(120, 10, 3), blobs(4, 10, 3)
     use(backend)
     labels, distances = engine.predict(values, centers, "euclidean", None)
-    gaps = gaps_between(values, centers, 2)
-    np.testing.assert_array_equal(labels, gaps.argmin(axis=1))
-    np.testing.assert_allclose(distances**2, gaps.min(axis=1), rtol=1e-11)
+    sq_dists = sq_dists_between(values, centers, 2)
+    np.testing.assert_array_equal(labels, sq_dists.argmin(axis=1))
+    np.testing.assert_allclose(distances**2, sq_dists.min(axis=1), rtol=1e-11)

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.backends import dispatch, gpu_state, probe, selfcheck
+from kmeansd_kernels.backends.gpu import probe, selfcheck, state
 
 collect_ignore_glob = [] if sys.platform == "linux" else ["test_*.py"]  # Triton is built for Linux alone
 
@@ -11,17 +11,15 @@ collect_ignore_glob = [] if sys.platform == "linux" else ["test_*.py"]  # Triton
 @pytest.fixture
 def machine(monkeypatch):
     """Gives this process a driver and the CuPy passed, and returns the device report. The check is cut to `cases`."""
-    from kmeansd_kernels.backends.gpu import check
 
     def equip(module, driver=True, cases=(), whole_check=False):
-        monkeypatch.setattr(gpu_state, "_finding", None)
+        monkeypatch.setattr(state, "_status", None)
         monkeypatch.setattr(probe, "has_driver", lambda: driver)
         if not whole_check:
             monkeypatch.setattr(selfcheck, "CASES", [selfcheck.Case(*case) for case in cases])
-            monkeypatch.setattr(check, "STREAMED_CASES", [])
-            monkeypatch.setattr(check, "CONTENDED_CASES", [])
+            monkeypatch.setattr(selfcheck, "STREAMED_CASES", [])
+            monkeypatch.setattr(selfcheck, "CONTENDED_CASES", [])
         monkeypatch.setitem(sys.modules, "cupy", module)
-        monkeypatch.setattr(dispatch, "thread_count", lambda: 8)
         return engine.device_report()
 
     return equip

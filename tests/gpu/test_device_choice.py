@@ -13,17 +13,20 @@ import numpy as np
 import pytest
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.backends import dispatch, gpu_state
+from kmeansd_kernels.backends import dispatch
 from kmeansd_kernels.backends.gpu import filters
 from kmeansd_kernels.backends.gpu.backend import GpuBackend
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.errors import BadDataError, DeviceUnavailableError, FitCancelledError
 from kmeansd_kernels.metric import METRICS
+from kmeansd_kernels.resources import Resources
+from kmeansd_kernels.tuning import gpu as tuning
 from tests.backends.reference import blobs, make_points
 from tests.gpu.strict_cupy import StrictCupy
 
 VALUES = blobs(200, 3, 3)
+EIGHT_THREADS = Resources(threads=8)
 ILLEGAL_ADDRESS = partial(cupy.cuda.runtime.CUDARuntimeError, 700)
 NO_MEMORY_FOR_A_CONTEXT = partial(cupy.cuda.runtime.CUDARuntimeError, 2)
 
@@ -33,10 +36,10 @@ def fit_on(device):
 
 
 def device_for(*workload, **how):
-    return dispatch.run("auto", dispatch.Workload(*workload, **how), lambda backend: backend.device)
+    return dispatch.run("auto", dispatch.Workload(*workload, **how), lambda backend: backend.device, EIGHT_THREADS)
 
 
-def test_a_card_that_passes_its_check_runs_the_tuned_kernels(machine):
+def test_a_gpu_that_passes_its_check_runs_the_tuned_kernels(machine):
     report = machine(StrictCupy(), cases=[(2, "float16", 5)])
     assert (report["device"], report["backend"]) == ("gpu", "triton")
     assert "Emulated GPU" in report["reason"]
@@ -67,7 +70,7 @@ def test_without_a_usable_gpu_the_cpu_runs_and_says_why(machine, module, driver,
     assert report["reason"] in str(refusal.value)
 
 
-def test_an_old_card_runs_plain_cupy_when_asked(machine):
+def test_an_old_gpu_runs_plain_cupy_when_asked(machine):
     report = machine(StrictCupy(75), cases=[(2, "float16", 5)])
     assert report["backend"] == "cupy"
     assert "compute capability 7.5" in report["reason"]
@@ -76,8 +79,10 @@ def test_an_old_card_runs_plain_cupy_when_asked(machine):
 
 
 def test_kernels_that_give_wrong_answers_are_not_used(machine, monkeypatch):
-    steps = filters.TensorFilter._steps
-    monkeypatch.setattr(filters.TensorFilter, "_steps", lambda *given: steps(*given)[:-1])  # near ties go unsettled
+    steps = filters.Float16Filter._bind_search
+    monkeypatch.setattr(
+        filters.Float16Filter, "_bind_search", lambda *given: steps(*given)[:-1]
+    )  # Near ties are not rechecked.
     report = machine(StrictCupy(), cases=[(20, "float16", 70)])
     assert report["backend"] == "cupy"
     assert "wrong labels on 20 columns" in report["reason"]
@@ -86,7 +91,7 @@ def test_kernels_that_give_wrong_answers_are_not_used(machine, monkeypatch):
 def test_running_out_of_device_memory(machine, monkeypatch):
     device = StrictCupy()
     machine(device)
-    monkeypatch.setattr(dispatch, "CORE_WORK_PER_SECOND", 1)
+    monkeypatch.setattr(tuning, "CORE_WORK_PER_SECOND", 1)
     monkeypatch.setattr(device.cuda.runtime, "memGetInfo", lambda: (1 << 30, 1 << 30))
     device.memory = VALUES.nbytes + 2000  # another process took the rest, after the rows were found to fit
     assert fit_on("auto").device == "cpu"
@@ -99,7 +104,7 @@ def test_running_out_of_device_memory(machine, monkeypatch):
 def test_a_cancelled_job_gives_its_memory_back(machine, monkeypatch):
     device = StrictCupy()
     machine(device)
-    monkeypatch.setattr(gpu_state, "KEPT_GPU_BYTES", 0)
+    monkeypatch.setattr(tuning, "KEPT_GPU_BYTES", 0)
     control = Control(on_progress=lambda progress: progress.done == 1 and control.cancel())
     with pytest.raises(FitCancelledError):
         engine.cluster(VALUES, Config(algorithm="batch", init=VALUES[:3], tol=0, device="gpu"), control=control)
@@ -116,7 +121,7 @@ def test_auto_counts_an_upload_for_each_pass_over_rows_that_do_not_fit(machine):
 
 
 @pytest.mark.parametrize("trouble", [{"memory": 1000}, {"lasting_error": NO_MEMORY_FOR_A_CONTEXT}])
-def test_a_card_that_was_full_at_the_start_is_tried_again(machine, monkeypatch, trouble):
+def test_a_gpu_that_was_full_at_the_start_is_tried_again(machine, monkeypatch, trouble):
     device, clock = StrictCupy(), time.monotonic
     vars(device).update(trouble)
     assert machine(device)["device"] == "cpu"
@@ -139,21 +144,21 @@ def test_a_lasting_cuda_error_sends_this_job_and_later_ones_to_the_cpu(machine):
             device.wait()
 
     for _ in range(2):
-        dispatch.run("auto", dispatch.Workload(1_000_000, 128, 1024), job)
+        dispatch.run("auto", dispatch.Workload(1_000_000, 128, 1024), job, EIGHT_THREADS)
     assert tried == ["gpu", "cpu", "cpu"]
     assert engine.device_report()["device"] == "cpu"
     with pytest.raises(DeviceUnavailableError, match=r"restarted.*IllegalAddress"):
         fit_on("gpu")
 
 
-def test_the_card_is_checked_again_after_a_passing_cuda_error(machine):
+def test_the_gpu_is_checked_again_after_a_passing_cuda_error(machine):
     def job(backend):
         raise cupy.cuda.runtime.CUDARuntimeError(1)
 
     device = StrictCupy()
     machine(device)
     with pytest.raises(DeviceUnavailableError, match="The GPU failed"):
-        dispatch.run("gpu", dispatch.Workload(10, 2, 2), job)
+        dispatch.run("gpu", dispatch.Workload(10, 2, 2), job, EIGHT_THREADS)
     uploaded = device.uploaded
     assert engine.device_report()["backend"] == "triton"
     assert device.uploaded > uploaded
@@ -169,14 +174,14 @@ def test_a_forked_process_does_not_use_its_parents_context(machine):
 
 
 def test_a_failed_compile_prints_nothing(machine, capfd):
-    report = machine(StrictCupy(110), cases=[(2, "float16", 5)])  # Triton's assembler does not know this card
+    report = machine(StrictCupy(110), cases=[(2, "float16", 5)])  # Triton's assembler does not know this GPU
     assert report["backend"] == "cupy"
     assert "PTXAS" in report["reason"]
     assert capfd.readouterr().out == ""
 
 
 @pytest.mark.parametrize("capability", [100, 120])
-def test_cards_whose_products_can_race_run_plain_cupy(machine, capability):
+def test_gpus_whose_products_can_race_run_plain_cupy(machine, capability):
     device = StrictCupy(capability, dry=True)
     with closing(GpuBackend(device).load(make_points(blobs(50, 20, 3))[0], METRICS["euclidean"], Control())) as rows:
         rows.assign(np.eye(3, 20))
@@ -191,16 +196,17 @@ def test_a_fault_in_the_data_is_not_blamed_on_the_gpu(machine):
 
     machine(StrictCupy())
     with pytest.raises(BadDataError, match="gpu"):
-        dispatch.run("auto", dispatch.Workload(1_000_000, 128, 1024), job)
+        dispatch.run("auto", dispatch.Workload(1_000_000, 128, 1024), job, EIGHT_THREADS)
 
 
 def test_gpu_libraries_are_not_imported_without_a_driver_or_for_small_jobs():
     script = """
 import sys
-from kmeansd_kernels.backends import probe
+from kmeansd_kernels.backends.gpu import probe
 from kmeansd_kernels.backends import dispatch
+from kmeansd_kernels.resources import Resources
 probe.has_driver = lambda: True
-dispatch.run("auto", dispatch.Workload(100_000, 16, 10), repr)
+dispatch.run("auto", dispatch.Workload(100_000, 16, 10), repr, Resources(threads=8))
 probe.has_driver = lambda: False
 dispatch.report()
 sys.exit("cupy" in sys.modules or "triton" in sys.modules)

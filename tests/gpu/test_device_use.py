@@ -1,4 +1,4 @@
-"""How the tuned back end uses a device, as the stand-in counts it: waits, copies, memory and work."""
+"""How the tuned back end uses a device, as the emulator counts it: waits, copies, memory and work."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -6,28 +6,26 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from kmeansd_kernels.backends import copying
-from kmeansd_kernels.backends.gpu import tiles
+from kmeansd_kernels.backends.gpu import tiles, transfer
 from kmeansd_kernels.backends.gpu.backend import GpuBackend
-from kmeansd_kernels.backends.gpu.card import Card
-from kmeansd_kernels.backends.gpu.kernels.access import Labelling, RowList
-from kmeansd_kernels.backends.gpu.kernels.differences import label_by_differences
+from kmeansd_kernels.backends.gpu.device import GpuDevice
+from kmeansd_kernels.backends.gpu.kernels.access import Labelling, RowList, wrap_matrix
 from kmeansd_kernels.backends.gpu.kernels.exact import scan_centers
-from kmeansd_kernels.backends.gpu.kernels.products import find_leaders
-from kmeansd_kernels.backends.gpu.kernels.ranking import SCORE_BITS, Leaders
-from kmeansd_kernels.backends.gpu.kernels.sketch import Precision, Sketch
-from kmeansd_kernels.backends.gpu.transfer import unscaled_points
+from kmeansd_kernels.backends.gpu.kernels.float16_filter import SCORE_BITS, TopTwo, find_top_two
+from kmeansd_kernels.backends.gpu.kernels.float32_filter import label_by_differences
+from kmeansd_kernels.backends.gpu.kernels.low_precision import LowPrecisionCopy, Precision
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.metric import METRICS
-from tests.backends.reference import Referee, blobs, make_points
+from kmeansd_kernels.tuning import gpu as tuning
+from tests.backends.reference import CheckedRows, blobs, make_points
 from tests.gpu.strict_cupy import DeviceArray, StrictCupy
 
-either_width = pytest.mark.parametrize("width", [3, 40])
+few_or_many_features = pytest.mark.parametrize("n_features", [3, 40])
 
 
 def load(device, values):
     points, exact = make_points(values)
-    return Referee(GpuBackend(device).load(points, METRICS["euclidean"], Control()), exact)
+    return CheckedRows(GpuBackend(device).load(points, METRICS["euclidean"], Control()), exact)
 
 
 def counted(device, action):
@@ -37,11 +35,11 @@ def counted(device, action):
     return np.array([device.waits, device.uploaded, device.accesses]) - before
 
 
-@either_width
-def test_an_iteration_waits_once_and_uploads_only_its_centres(width):
+@few_or_many_features
+def test_an_iteration_waits_once_and_uploads_only_its_centres(n_features):
     device = StrictCupy()
-    referee = load(device, blobs(300, width, 4))
-    rows, centers, sample = referee.rows, referee.exact[:4], np.arange(50)
+    checked = load(device, blobs(300, n_features, 4))
+    rows, centers, sample = checked.rows, checked.exact[:4], np.arange(50)
     for each in [centers, centers + 0.1]:
         assert list(counted(device, lambda each=each: rows.assign(each))[:2]) == [1, centers.nbytes]
     sampling = counted(device, lambda: rows.sample_totals(sample, centers))
@@ -49,28 +47,38 @@ def test_an_iteration_waits_once_and_uploads_only_its_centres(width):
     assert counted(device, lambda: rows.subset(sample, None))[1] == sample.nbytes
 
 
-@either_width
-def test_a_step_of_a_walk_waits_once_and_uploads_nothing(width):
+@few_or_many_features
+def test_a_lloyd_step_waits_once_and_uploads_nothing(n_features, monkeypatch):
+    graphs, record = [], GpuDevice.record
+    monkeypatch.setattr(GpuDevice, "record", lambda *given: graphs.append(1) or record(*given))
     device = StrictCupy()
-    referee = load(device, blobs(300, width, 4))
-    referee.assign(referee.exact[:4])
-    assert list(counted(device, referee.rows.walk(spherical=False).move)[:2]) == [1, 0]
+    checked = load(device, blobs(300, n_features, 4))
+    centers = checked.exact[:4]
+    checked.assign(centers)
+
+    def take(n_steps):
+        assert checked.rows.lloyd_steps(centers, n_steps, -1.0, np.inf).n_steps == n_steps
+
+    # Each of the n + 1 assignments has one wait, and the centres that they end at are downloaded once.
+    for n_steps, n_waits in [(0, 1), (1, 3), (4, 6)]:
+        assert list(counted(device, lambda n_steps=n_steps: take(n_steps))[:2]) == [n_waits, centers.nbytes]
+    assert len(graphs) == 1
 
 
 def test_a_large_upload_arrives_whole(monkeypatch):
-    monkeypatch.setattr(copying, "PIECE_VALUES", 50)
+    monkeypatch.setattr(tuning, "STAGED_VALUES", 50)
     values = np.arange(1001 * 3, dtype=np.int16).reshape(-1, 3)
-    np.testing.assert_array_equal(copying.upload(StrictCupy(), values, Control(), np.float32).get(), values)
+    np.testing.assert_array_equal(transfer.upload(StrictCupy(), values, Control(), np.float32).get(), values)
 
 
-@either_width
-def test_settled_rows_are_not_read(width):
+@few_or_many_features
+def test_rows_with_slack_are_not_read(n_features):
     device = StrictCupy()
-    referee = load(device, blobs(1000, width, 3, spread=0.01))
-    centers = np.random.default_rng(0).normal(scale=3, size=(3, width))
-    referee.assign(centers)
-    creeping, swapped = (counted(device, lambda at=at: referee.assign(at))[2] for at in [centers + 1e-3, centers[::-1]])
-    assert creeping < swapped - 2 * referee.exact.size
+    checked = load(device, blobs(1000, n_features, 3, spread=0.01))
+    centers = np.random.default_rng(0).normal(scale=3, size=(3, n_features))
+    checked.assign(centers)
+    creeping, swapped = (counted(device, lambda at=at: checked.assign(at))[2] for at in [centers + 1e-3, centers[::-1]])
+    assert creeping < swapped - 2 * checked.exact.size
 
 
 def test_near_ties_are_rechecked_against_a_shortlist_and_not_every_centre():
@@ -82,21 +90,21 @@ def test_near_ties_are_rechecked_against_a_shortlist_and_not_every_centre():
 
 
 def test_programs_stride_when_there_are_more_tiles_than_programs():
-    referee = load(StrictCupy(), blobs(34_000, 2, 3).astype(np.float32))
-    referee.lloyd(referee.exact[:3], 2)
+    checked = load(StrictCupy(), blobs(34_000, 2, 3).astype(np.float32))
+    checked.lloyd(checked.exact[:3], 2)
 
 
-def test_the_tiles_for_cards_before_hopper():
-    referee = load(StrictCupy(89), blobs(200, 130, 5))
-    referee.lloyd(referee.exact[:140], 2)
+def test_the_tiles_for_gpus_before_hopper():
+    checked = load(StrictCupy(89), blobs(200, 130, 5))
+    checked.lloyd(checked.exact[:140], 2)
 
 
 def test_rows_beyond_the_devices_memory_are_streamed():
     values = blobs(1000, 120, 3)
     device = StrictCupy(memory=values.nbytes * 9 // 10)
-    referee = load(device, values)
-    referee.assign(referee.exact[:3])
-    uploaded = counted(device, lambda: referee.assign(referee.exact[3:6]))[1]
+    checked = load(device, values)
+    checked.assign(checked.exact[:3])
+    uploaded = counted(device, lambda: checked.assign(checked.exact[3:6]))[1]
     assert values.nbytes / 2 < uploaded < values.nbytes  # what fits stays
 
 
@@ -139,9 +147,9 @@ def test_two_threads_that_want_one_kernel_load_it_once():
 
 def test_memory_is_given_back_without_the_garbage_collector():
     device = StrictCupy()
-    referee = load(device, blobs(100, 40, 3))
-    referee.assign(referee.exact[:3])
-    del referee
+    checked = load(device, blobs(100, 40, 3))
+    checked.rows.lloyd_steps(checked.exact[:3], 1, 0.0, np.inf)
+    del checked
     assert device.used == 0
 
 
@@ -149,40 +157,40 @@ class TestOffsetsPast32Bits:
     """One listed row at the far end of more than 2^31 values. The pages before it are never touched."""
 
     @staticmethod
-    def far_row(width, dtype):
+    def far_row(n_features, dtype):
         device = StrictCupy(memory=1 << 40)
-        count = (1 << 31) // width + 2
-        matrix = np.zeros((count, width), dtype)
+        n_rows = (1 << 31) // n_features + 2
+        matrix = np.zeros((n_rows, n_features), dtype)
         matrix[-1] = 1
-        listed = RowList(*(device.asarray(np.array([each], np.int32)) for each in (count - 1, 1)))
-        labels, former, moved = (device.zeros(count, np.int32) for _ in range(3))
+        listed = RowList(*(device.asarray(np.array([each], np.int32)) for each in (n_rows - 1, 1)))
+        labels, previous, moved = (device.zeros(n_rows, np.int32) for _ in range(3))
         counters = [device.zeros(1, np.int32) for _ in range(3)]
         labelling = Labelling(
-            labels, device.zeros(count, np.float32), former, RowList(moved, counters[0]), *counters[1:]
+            labels, device.zeros(n_rows, np.float32), previous, RowList(moved, counters[0]), *counters[1:]
         )
         return device, DeviceArray(device, matrix), listed, labelling
 
     def test_in_the_points(self):
         device, matrix, listed, labelling = self.far_row(16, np.float16)
-        card, by_column = Card(device), device.asarray(np.tile([0.0, 1.0], (16, 1)))
-        card.launch(scan_centers, tiles.SCAN, 1, unscaled_points(card, matrix), listed, by_column, 2, 2, 1.0, labelling)
+        gpu, by_column = GpuDevice(device), device.asarray(np.tile([0.0, 1.0], (16, 1)))
+        gpu.launch(scan_centers, tiles.SCAN, 1, wrap_matrix(device, matrix), listed, by_column, 2, 2, 1.0, labelling)
         assert int(labelling.labels[-1]) == 1
 
-    @pytest.mark.parametrize(("width", "dtype"), [(8, np.float32), (64, np.float16)])
-    def test_in_the_sketch(self, width, dtype):
-        device, matrix, listed, labelling = self.far_row(width, dtype)
-        card, zeros = Card(device), device.zeros(len(matrix), np.float32)
-        cells = np.arange(256, dtype=dtype)[:, None] / 4 * np.ones(width, dtype)
+    @pytest.mark.parametrize(("n_features", "dtype"), [(8, np.float32), (64, np.float16)])
+    def test_in_the_low_precision_copy(self, n_features, dtype):
+        device, matrix, listed, labelling = self.far_row(n_features, dtype)
+        gpu, zeros = GpuDevice(device), device.zeros(len(matrix), np.float32)
+        cells = np.arange(256, dtype=dtype)[:, None] / 4 * np.ones(n_features, dtype)
         squares = (cells.astype(np.float32) ** 2).sum(axis=1)
-        rows = Sketch(matrix, device.zeros(len(matrix), np.float32), zeros, zeros, len(matrix))
-        rows.squares[-1] = width
-        centers = Sketch(device.asarray(cells), device.asarray(squares), zeros, zeros, len(cells))
-        tile, given = tiles.for_filter(card, width), (listed, rows, centers, 8)
+        rows = LowPrecisionCopy(matrix, device.zeros(len(matrix), np.float32), zeros, zeros, len(matrix))
+        rows.sq_norms[-1] = n_features
+        centers = LowPrecisionCopy(device.asarray(cells), device.asarray(squares), zeros, zeros, len(cells))
+        tile, given = tiles.choose_for_filter(gpu.capability, n_features), (listed, rows, centers, 8)
         if dtype is np.float32:
             exact = Precision(*np.zeros(len(Precision._fields), np.float32))
-            card.launch(label_by_differences, tile, 1, *given, exact, labelling, listed, STRIDE=width)
+            gpu.launch(label_by_differences, tile, 1, *given, exact, labelling, listed, STRIDE=n_features)
             assert int(labelling.labels[-1]) == 4
         else:
-            leaders = Leaders(labelling.labels, labelling.former, zeros, zeros, zeros)
-            card.launch(find_leaders, tile, 1, *given, 1, SCORE_BITS.value, leaders, ONE_STEP=True)
-            assert int(leaders.label[0]) == 4
+            top_two = TopTwo(labelling.labels, labelling.previous, zeros, zeros, zeros)
+            gpu.launch(find_top_two, tile, 1, *given, 1, SCORE_BITS.value, top_two, ONE_STEP=True)
+            assert int(top_two.label[0]) == 4

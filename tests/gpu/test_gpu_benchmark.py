@@ -1,10 +1,10 @@
-"""Time on a GPU is scarce, so the command that measures one is first run on the stand-in."""
+"""Time on a GPU is scarce, so the command that measures one is first run on the emulator."""
 
 import re
 
 from benchmarks import gpu
 from kmeansd_kernels.backends.gpu.backend import GpuBackend
-from kmeansd_kernels.backends.gpu.card import Tile
+from kmeansd_kernels.backends.gpu.tiles import Tile
 from tests.gpu.strict_cupy import StrictCupy
 
 SHAPE = (64, 20, 4)

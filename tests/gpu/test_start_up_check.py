@@ -1,4 +1,4 @@
-"""What the whole start-up check makes a card do. It is run once, and watched."""
+"""What the whole start-up check makes a GPU do. It is run once, and watched."""
 
 import inspect
 import threading
@@ -7,16 +7,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from kmeansd_kernels.backends import copying, probe
-from kmeansd_kernels.backends.gpu.card import PROGRAMS_PER_PROCESSOR, Card
+from kmeansd_kernels.backends.gpu import probe, selfcheck, transfer
+from kmeansd_kernels.backends.gpu.device import GpuDevice
 from kmeansd_kernels.backends.gpu.rows import GpuRows
+from kmeansd_kernels.tuning import gpu as tuning
 from tests.gpu import interpreter, strict_cupy
 
 
 @pytest.fixture(scope="module")
 def seen():
     seen = SimpleNamespace(strided=set(), programs=Counter(), graphs=Counter(), cosine=set(), threads=set())
-    run, record, walk = interpreter.Function._run, Card.record, GpuRows.walk
+    run, record, lloyd_steps = interpreter.Function._run, GpuDevice.record, GpuRows.lloyd_steps
     running = []
 
     def watched_run(function, grid, *launch):
@@ -32,41 +33,41 @@ def seen():
             seen.strided.add(running[0])  # a kernel's first loop is its strided one
         return steps
 
-    def watched_record(card, launches):
-        launch = record(card, launches)
+    def watched_record(gpu, launches):
+        launch = record(gpu, launches)
         return lambda: (seen.graphs.update([launch]), launch())
 
-    def watched_walk(rows, spherical):
-        seen.cosine.add((spherical, rows.matrix.row_gain is not None))
-        return walk(rows, spherical)
+    def watched_lloyd_steps(rows, *given):
+        seen.cosine.add((rows.metric.spherical, rows.matrix.row_gain is not None))
+        return lloyd_steps(rows, *given)
 
-    def watched_page_locked(*given, page_locked=copying.page_locked):
+    def watched_page_locked(*given, allocate_pinned=transfer.allocate_pinned):
         seen.threads.add("staging")
-        return page_locked(*given)
+        return allocate_pinned(*given)
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in ["differences", "exact", "ledger", "margins", "means", "products", "sketch"]:
+        for name in ["exact", "float16_filter", "float32_filter", "hamerly", "low_precision", "sums"]:
             patch.setattr(f"kmeansd_kernels.backends.gpu.kernels.{name}.range", watched_range, raising=False)
         patch.setattr(interpreter.Function, "_run", watched_run)
-        patch.setattr(Card, "record", watched_record)
-        patch.setattr(GpuRows, "walk", watched_walk)
-        patch.setattr(copying, "page_locked", watched_page_locked)
+        patch.setattr(GpuDevice, "record", watched_record)
+        patch.setattr(GpuRows, "lloyd_steps", watched_lloyd_steps)
+        patch.setattr(transfer, "allocate_pinned", watched_page_locked)
         seen.device = strict_cupy.StrictCupy()
-        seen.finding = probe._best_on(seen.device)
+        seen.status = probe._choose_backend(seen.device)
     return seen
 
 
 def test_the_tuned_kernels_pass(seen):
-    assert seen.finding.name == "triton"
+    assert seen.status.name == "triton"
 
 
 def test_every_kernel_variant_goes_twice_round_its_strided_loop(seen):
     assert [(each.name, each.compiled.src.constants) for each in seen.device.kernels if each not in seen.strided] == []
 
 
-def test_a_case_keeps_every_program_of_the_card_busy(seen):
-    for kernel in ["find_leaders", "settle_shortlists", "transfer_rows"]:
-        assert seen.programs[kernel] == strict_cupy.PROCESSORS * PROGRAMS_PER_PROCESSOR
+def test_a_case_keeps_every_program_of_the_gpu_busy(seen):
+    for kernel in ["find_top_two", "recheck_shortlists", "move_rows"]:
+        assert seen.programs[kernel] == strict_cupy.PROCESSORS * tuning.PROGRAMS_PER_PROCESSOR
 
 
 def test_cosine_is_reached(seen):
@@ -74,12 +75,13 @@ def test_cosine_is_reached(seen):
 
 
 def test_streaming_is_reached(seen):
-    assert any(name.startswith("gpu-lane") for name in seen.threads)
+    assert any(name.startswith("gpu-stream") for name in seen.threads)
 
 
 def test_the_threaded_upload_is_reached(seen):
     assert "staging" in seen.threads
 
 
-def test_every_graph_is_launched_again(seen):
+def test_every_resident_case_launches_its_graph_again(seen):
+    assert len(seen.graphs) == len(selfcheck.CASES + selfcheck.CONTENDED_CASES)
     assert min(seen.graphs.values()) > 1

@@ -1,3 +1,4 @@
+import mmap
 import os
 import signal
 import socket
@@ -13,16 +14,18 @@ import pytest
 import kmeansd
 from kmeansd_kernels import engine
 from kmeansd_kernels.backends import dispatch
-from kmeansd_kernels.backends.dask import Member
+from kmeansd_kernels.backends.dask import WorkerInfo
 from kmeansd_kernels.backends.dask import backend as dask_backend
 from kmeansd_kernels.backends.dask import cluster as dask_cluster
 from kmeansd_kernels.backends.dask.backend import VARIABLE, DaskBackend
-from kmeansd_kernels.backends.dask.span import span_of
+from kmeansd_kernels.backends.dask.span import register_mapping, span_of
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.errors import DeviceUnavailableError, FitCancelledError
 from kmeansd_kernels.metric import METRICS
-from tests.backends.reference import Referee, blobs, gaps_between, make_points
+from kmeansd_kernels.resources import Resources
+from kmeansd_kernels.tuning import gpu as tuning
+from tests.backends.reference import CheckedRows, blobs, make_points, sq_dists_between
 from tests.clusters import DaskCluster, closed_address
 from tests.servers import ROOT, eventually, serve
 
@@ -59,9 +62,9 @@ def files_only(monkeypatch):
 @pytest.fixture
 def slow_machine(monkeypatch):
     """Every job looks long, and the cluster twice as fast."""
-    monkeypatch.setattr(dispatch, "CORE_WORK_PER_SECOND", 1e3)
-    monkeypatch.setattr(dispatch, "thread_count", lambda: 1)
-    monkeypatch.setattr(dispatch, "_seconds_on_gpu", lambda load: np.inf)
+    monkeypatch.setattr(tuning, "CORE_WORK_PER_SECOND", 1e3)
+    monkeypatch.setattr(dispatch.Workload, "estimate_cpu_seconds", lambda workload, threads: workload.work / 1e3)
+    monkeypatch.setattr(dispatch, "_estimate_on_this_gpu", lambda *_: np.inf)
 
 
 def assert_same(found, expected):
@@ -115,7 +118,7 @@ def test_another_file_at_the_same_path_is_never_read(cluster, file, monkeypatch)
             np.save(file.with_name("other.npy"), -VALUES)
             os.utime(file.with_name("other.npy"), (0, 0))
             file.with_name("other.npy").replace(file)
-            Referee(sending, exact).assign(exact[:3])
+            CheckedRows(sending, exact).assign(exact[:3])
             with pytest.raises(DeviceUnavailableError, match="same folder at the same path"):
                 reading.assign(exact[:3])
 
@@ -123,12 +126,18 @@ def test_another_file_at_the_same_path_is_never_read(cluster, file, monkeypatch)
 def test_only_a_read_only_mapping_stands_for_its_file(file):
     mapped = np.load(file, "r")
     np.testing.assert_array_equal(span_of(mapped[1000:]).rows(slice(7, 90)).open(), VALUES[1007:1090])
-    by_arrow = np.frombuffer(pa.memory_map(str(file)).read_buffer(), np.float32, offset=mapped.offset)
-    np.testing.assert_array_equal(span_of(by_arrow.reshape(VALUES.shape)).open(), VALUES)
+    with file.open("rb") as opened:
+        mapping = mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ)
+    register_mapping(mapping, file, file.stat())
+    by_arrow = np.frombuffer(pa.py_buffer(mapping), np.float32, offset=mapped.offset).reshape(VALUES.shape)
+    np.testing.assert_array_equal(span_of(by_arrow).open(), VALUES)
     assert span_of(VALUES) is None
     assert span_of(np.load(file, "c")) is None
     file.unlink()
-    assert span_of(mapped) is None
+    assert span_of(mapped) is span_of(by_arrow) is None
+    np.save(file, np.vstack([VALUES[:-1], -VALUES[-1:]]))
+    os.utime(file, (0, 0))
+    assert span_of(mapped) is span_of(by_arrow) is None
 
 
 def test_a_fit_survives_the_death_of_a_worker(cluster, file, files_only):
@@ -137,7 +146,8 @@ def test_a_fit_survives_the_death_of_a_worker(cluster, file, files_only):
             cluster.kill_worker()
 
     values, config = np.load(file, "r"), {"k": 20, "algorithm": "batch", "max_iter": 8}
-    found = engine.cluster(values, Config(device="dask", **config), control=Control(on_progress=kill_midway))
+    control = Control(on_progress=kill_midway, resources=Resources(scheduler=cluster.address))
+    found = engine.cluster(values, Config(device="dask", **config), control=control)
     assert len(cluster.workers) == 1
     assert_same(found, engine.cluster(values, Config(device="cpu", **config)))
 
@@ -149,7 +159,7 @@ def test_a_scheduler_that_stalls_is_waited_for_but_not_for_ever(cluster, monkeyp
         try:
             cluster.scheduler.send_signal(signal.SIGSTOP)
             threading.Timer(1.5, cluster.scheduler.send_signal, [signal.SIGCONT]).start()
-            Referee(rows, exact).assign(exact[:3])
+            CheckedRows(rows, exact).assign(exact[:3])
 
             monkeypatch.setattr(dask_cluster, "SILENT_SECONDS", 0.2)
             cluster.scheduler.send_signal(signal.SIGSTOP)
@@ -159,28 +169,31 @@ def test_a_scheduler_that_stalls_is_waited_for_but_not_for_ever(cluster, monkeyp
             cluster.scheduler.send_signal(signal.SIGCONT)
 
 
-def test_a_lost_shard_comes_back_with_its_labels_and_gaps(cluster):
+def test_a_lost_shard_comes_back_with_its_labels_and_sq_dists(cluster):
     points, exact = make_points(VALUES)
     with closing(DaskBackend(cluster.address).load(points, METRICS["euclidean"], Control())) as rows:
-        referee = Referee(rows, exact)
-        referee.assign(exact[:4])
+        checked = CheckedRows(rows, exact)
+        checked.assign(exact[:4])
         rows.reset_sq_dists(True)
         rows.add_center(exact[4])
         cluster.kill_worker()
-        gaps = gaps_between(exact, exact[:5], 2).min(axis=1)
-        np.testing.assert_allclose(rows.sq_dists_at(np.arange(len(exact))), gaps, rtol=1e-12)
-        referee.check_costs()
-        referee.assign(exact[1:5])
+        sq_dists = sq_dists_between(exact, exact[:5], 2).min(axis=1)
+        np.testing.assert_allclose(rows.sq_dists_at(np.arange(len(exact))), sq_dists, rtol=1e-12)
+        checked.check_costs()
+        checked.assign(exact[1:5])
 
         cluster.grow_to(2)
-        eventually(lambda: referee.assign(exact[2:6]) and all(cluster.client.has_what().values()))
-        referee.check_costs()
+        eventually(lambda: checked.assign(exact[2:6]) and all(cluster.client.has_what().values()))
+        checked.check_costs()
 
 
 @pytest.mark.filterwarnings("ignore:Sending large graph")
 def test_cancelling_stops_a_pass_that_is_under_way(cluster):
     """The pass would take the workers many minutes, far longer than the fixture waits for them to be idle."""
-    values, control = np.random.default_rng(0).random((4_000_000, 2), np.float32), Control()
+    values, control = (
+        np.random.default_rng(0).random((4_000_000, 2), np.float32),
+        Control(resources=Resources(scheduler=cluster.address)),
+    )
 
     def cancel_once_running():
         eventually(lambda: sorted(cluster.tasks()) == ["executing"] * 2 + ["memory"] * 2)
@@ -198,11 +211,16 @@ def test_auto_takes_the_cluster_only_for_a_long_job_on_a_file(cluster, file, req
     assert kmeansd.fit(VALUES, k=3, max_iter=2).device == "cpu"
 
 
-def test_a_cluster_pays_only_if_it_is_stronger_than_this_machine(monkeypatch):
-    monkeypatch.setattr(dispatch, "thread_count", lambda: 8)
+def test_a_cluster_pays_only_if_it_is_stronger_than_this_machine():
     load = dispatch.Workload(10_000_000, 768, 1000)
-    assert load.dask_seconds([Member(8, False)] * 4) < load.cpu_seconds() < load.dask_seconds([Member(4, False)] * 2)
-    assert load.dask_seconds([Member(1, True)] * 2) < load.dask_seconds([Member(8, False)] * 4)
+    assert (
+        load.estimate_dask_seconds([WorkerInfo(8, False)] * 4)
+        < load.estimate_cpu_seconds(8)
+        < load.estimate_dask_seconds([WorkerInfo(4, False)] * 2)
+    )
+    assert load.estimate_dask_seconds([WorkerInfo(1, True)] * 2) < load.estimate_dask_seconds(
+        [WorkerInfo(8, False)] * 4
+    )
 
 
 @pytest.mark.parametrize("trouble", ["is not set", "not installed", "cannot be reached", "no answer"])

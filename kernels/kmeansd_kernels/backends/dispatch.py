@@ -1,37 +1,28 @@
-"""Which back end takes a job, and what happens when a GPU or a cluster fails under it."""
+"""Chooses the back end for a job, and falls back to another when a GPU or a cluster fails under it."""
 
 import math
+import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple, TypeVar
 
-from kmeansd_kernels.backends import gpu_state, probe
 from kmeansd_kernels.backends.cpu import CpuBackend
-from kmeansd_kernels.backends.dask import Member
-from kmeansd_kernels.backends.dask.backend import DaskBackend, NotWorthwhileError, scheduler_address
+from kmeansd_kernels.backends.dask import WorkerInfo
+from kmeansd_kernels.backends.dask.backend import VARIABLE, DaskBackend, NotWorthwhileError
+from kmeansd_kernels.backends.gpu import probe, state
 from kmeansd_kernels.backends.interface import Backend
 from kmeansd_kernels.backends.small import SmallBackend, is_small
 from kmeansd_kernels.config import Device
 from kmeansd_kernels.errors import DeviceFullError, DeviceUnavailableError
-from kmeansd_kernels.native.parallel import thread_count
+from kmeansd_kernels.resources import Resources
+from kmeansd_kernels.tuning import gpu as tuning
 
-Result = TypeVar("Result")
-
-# Estimates, which need only place the break-even point within a few times. Work is rows × centres × columns.
-CORE_WORK_PER_SECOND = 3e10
-GPU_WORK_PER_SECOND = {"triton": 5e12, "cupy": 1e10}
-UPLOADED_VALUES_PER_SECOND = 2e9
-ROUND_TRIP_SECONDS = 5e-4
-PROBE_SECONDS = 5.0
-DASK_START_SECONDS = 2.0
-DASK_ROUND_TRIP_SECONDS = 0.05
-DASK_BYTES_PER_SECOND = 2e8  # through the scheduler, on a real network
-FULL_PASSES_IN_A_FIT = 10  # bounds make the other passes cheap
-ITERATIONS_IN_A_FIT = 50
+Outcome = TypeVar("Result")
 
 
 class Workload(NamedTuple):
-    rows: int
+    n_rows: int
     n_features: int
     k: int
     fitting: bool = True  # or else one assignment
@@ -40,7 +31,7 @@ class Workload(NamedTuple):
 
     @property
     def full_passes(self) -> int:
-        return FULL_PASSES_IN_A_FIT if self.fitting else 1
+        return tuning.FULL_PASSES_IN_A_FIT if self.fitting else 1
 
     @property
     def row_work(self) -> int:
@@ -48,47 +39,50 @@ class Workload(NamedTuple):
 
     @property
     def work(self) -> float:
-        return self.rows * self.row_work * self.full_passes
+        return self.n_rows * self.row_work * self.full_passes
 
-    def cpu_seconds(self) -> float:
-        return self.work / (CORE_WORK_PER_SECOND * thread_count())
+    def estimate_cpu_seconds(self, threads: int) -> float:
+        return self.work / (tuning.CORE_WORK_PER_SECOND * threads)
 
-    def gpu_seconds(self, backend_name: str, streamed_rows: int = 0) -> float:
+    def estimate_gpu_seconds(self, backend_name: str, streamed_rows: int = 0) -> float:
         """Streamed rows keep no bounds, so every pass uploads them and compares them in full."""
-        round_trips = 4 + (self.k + ITERATIONS_IN_A_FIT if self.fitting else 0)
-        resident_rows = self.rows - streamed_rows
-        visits = streamed_rows * (ITERATIONS_IN_A_FIT if self.fitting else 2)  # 2: labels, then distances
-        copying = (resident_rows + visits) * (self.n_features + 3) / UPLOADED_VALUES_PER_SECOND
-        comparing = (resident_rows * self.full_passes + visits) * self.row_work / GPU_WORK_PER_SECOND[backend_name]
-        return round_trips * ROUND_TRIP_SECONDS + copying + comparing
+        round_trips = 4 + (self.k + tuning.ITERATIONS_IN_A_FIT if self.fitting else 0)
+        resident_rows = self.n_rows - streamed_rows
+        n_passes = tuning.ITERATIONS_IN_A_FIT if self.fitting else 2  # One finds labels, and one distances.
+        uploaded_rows = resident_rows + streamed_rows * n_passes
+        compared_rows = resident_rows * self.full_passes + streamed_rows * n_passes
+        copying = uploaded_rows * (self.n_features + 3) / tuning.UPLOADED_VALUES_PER_SECOND
+        comparing = compared_rows * self.row_work / tuning.GPU_WORK_PER_SECOND[backend_name]
+        return round_trips * tuning.GPU_ROUND_TRIP_SECONDS + copying + comparing
 
-    def dask_seconds(self, members: Collection[Member]) -> float:
+    def estimate_dask_seconds(self, workers: Collection[WorkerInfo]) -> float:
         speed = sum(
-            GPU_WORK_PER_SECOND["triton"] if member.has_gpu else CORE_WORK_PER_SECOND * member.threads
-            for member in members
+            tuning.GPU_WORK_PER_SECOND["triton"] if worker.has_gpu else tuning.CORE_WORK_PER_SECOND * worker.threads
+            for worker in workers
         )
-        round_trips = 4 + (ITERATIONS_IN_A_FIT if self.fitting else 0)
-        traffic = 12 * self.rows + self.full_passes * len(members) * self.k * self.n_features * 16
-        waiting = DASK_START_SECONDS + round_trips * DASK_ROUND_TRIP_SECONDS + traffic / DASK_BYTES_PER_SECOND
-        return waiting + self.work / speed
+        round_trips = 4 + (tuning.ITERATIONS_IN_A_FIT if self.fitting else 0)
+        # Each row sends back a label and a distance. In each pass, every worker gets centres and returns sums.
+        traffic = 12 * self.n_rows + self.full_passes * len(workers) * self.k * self.n_features * 16
+        waiting = tuning.DASK_START_SECONDS + round_trips * tuning.DASK_ROUND_TRIP_SECONDS
+        return waiting + traffic / tuning.DASK_BYTES_PER_SECOND + self.work / speed
 
 
-def run(device: Device, load: Workload, job: Callable[[Backend], Result]) -> Result:
+def run(
+    device: Device, workload: Workload, job: Callable[[Backend], Outcome], resources: Resources | None = None
+) -> Outcome:
     """Do a job where it was asked for or, under `auto`, where it should finish first. It may be started twice."""
+    resources = resources or Resources(scheduler=os.environ.get(VARIABLE, "").strip() or None)
     if device == "dask":
-        return job(DaskBackend(scheduler_address()))
-    if device == "auto" and load.cpu_seconds() > 2 * DASK_START_SECONDS and (address := scheduler_address()):
+        return job(DaskBackend(resources.scheduler))
+    cpu_seconds = workload.estimate_cpu_seconds(resources.threads)
+    if device == "auto" and resources.scheduler and cpu_seconds > 2 * tuning.DASK_START_SECONDS:
         try:
-            return job(DaskBackend(address, lambda members: _dask_pays(load, members)))
+            return job(DaskBackend(resources.scheduler, partial(_is_dask_faster, workload, cpu_seconds)))
         except NotWorthwhileError:
             pass
         except DeviceUnavailableError as error:
             probe.log.warning("%s The job runs on this machine instead.", error)
-    return _run_here(device, load, job)
-
-
-def _run_here(device: Device, load: Workload, job: Callable[[Backend], Result]) -> Result:
-    if device == "gpu" or (device == "auto" and _seconds_on_gpu(load) < load.cpu_seconds()):
+    if device == "gpu" or (device == "auto" and _estimate_on_this_gpu(workload, cpu_seconds) < cpu_seconds):
         try:
             return _run_on_gpu(job)
         except DeviceUnavailableError as error:
@@ -96,45 +90,45 @@ def _run_here(device: Device, load: Workload, job: Callable[[Backend], Result]) 
                 advice = "Try again later, or leave" if isinstance(error, DeviceFullError) else "Leave"
                 raise type(error)(f"{error} {advice} out device to let the CPU take the job.") from None
             probe.log.warning("%s The job runs on the CPU instead.", error)
-    return job(
-        SmallBackend() if is_small(load.rows, load.n_features, load.k, not load.only_iterating) else CpuBackend()
-    )
+    small = is_small(workload.n_rows, workload.n_features, workload.k, not workload.only_iterating)
+    return job(SmallBackend() if small else CpuBackend())
 
 
-def _run_on_gpu(job: Callable[[Backend], Result]) -> Result:
-    found = gpu_state.finding()
-    if found.backend is None:
-        refusal = DeviceFullError if found.card_full else DeviceUnavailableError
-        raise refusal(f"device=gpu cannot be used. {found.reason}")
+def _run_on_gpu(job: Callable[[Backend], Outcome]) -> Outcome:
+    status = state.get_status()
+    if status.backend is None:
+        refusal = DeviceFullError if status.is_full else DeviceUnavailableError
+        raise refusal(f"device=gpu cannot be used. {status.reason}")
     try:
-        with gpu_state.failures_explained(found):
-            return job(found.backend)
+        with state.translate_errors(status):
+            return job(status.backend)
     finally:
-        gpu_state.release_spare_memory(found)
+        state.release_spare_memory(status)
 
 
 def report() -> dict[str, str]:
-    return gpu_state.finding().summary
+    return state.get_status().summary
 
 
 def warm_up(announce: Callable[[str], None]) -> None:
-    if not gpu_state.known() and probe.has_driver():
+    if not state.get_cached_status() and probe.has_driver():
         announce("Checking the GPU. The first start compiles its kernels, which takes about a minute.")
     announce("Device: {device}. {reason}".format_map(report()))
 
 
-def _seconds_on_gpu(load: Workload) -> float:
-    """Infinite where the GPU cannot beat the CPU. The card is checked, or asked for its memory, only if it might."""
-    on_cpu, found = load.cpu_seconds(), gpu_state.known()
-    if not found and on_cpu < load.gpu_seconds("triton") + PROBE_SECONDS:
+def _estimate_on_this_gpu(workload: Workload, cpu_seconds: float) -> float:
+    """Return seconds, or infinity if the GPU cannot beat the CPU. The device is consulted only if it might."""
+    status = state.get_cached_status()
+    if not status and cpu_seconds < workload.estimate_gpu_seconds("triton") + tuning.PROBE_SECONDS:
         return math.inf
-    found = found or gpu_state.finding()
-    if found.backend and load.gpu_seconds(found.name) < on_cpu:
-        with suppress(DeviceUnavailableError), gpu_state.failures_explained(found):
-            room = found.rows_that_fit(load.n_features, load.itemsize) if found.rows_that_fit else load.rows
-            return load.gpu_seconds(found.name, max(load.rows - room, 0))
+    status = status or state.get_status()
+    if status.backend and workload.estimate_gpu_seconds(status.name) < cpu_seconds:
+        with suppress(DeviceUnavailableError), state.translate_errors(status):
+            count_fitting = status.count_rows_that_fit
+            n_fitting = count_fitting(workload.n_features, workload.itemsize) if count_fitting else workload.n_rows
+            return workload.estimate_gpu_seconds(status.name, max(workload.n_rows - n_fitting, 0))
     return math.inf
 
 
-def _dask_pays(load: Workload, members: Collection[Member]) -> bool:
-    return load.dask_seconds(members) < min(_seconds_on_gpu(load), load.cpu_seconds())
+def _is_dask_faster(workload: Workload, cpu_seconds: float, workers: Collection[WorkerInfo]) -> bool:
+    return workload.estimate_dask_seconds(workers) < min(_estimate_on_this_gpu(workload, cpu_seconds), cpu_seconds)

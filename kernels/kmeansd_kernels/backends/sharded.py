@@ -1,4 +1,4 @@
-"""Several sets of rows that answer as one, by adding up their summaries in a fixed order."""
+"""Several shards of rows that act as one, by adding up their results in a fixed order."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol, TypeVar
@@ -9,53 +9,53 @@ from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
 from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Totals
 from kmeansd_kernels.data.dense import DenseMatrix
 
-Answer = TypeVar("Answer")
+Reply = TypeVar("Answer")
 BELOW_ONE = np.nextafter(1.0, 0.0)
 
 
-class Dispatch(Protocol):
-    """Like `map`, but free to call `task` on several shards at once."""
+class ShardMap(Protocol):
+    """Works like `map`, but may call `task` on several shards at once."""
 
-    def __call__(self, task: Callable[[Rows], Answer], shards: Sequence[Rows], /) -> Iterable[Answer]: ...
+    def __call__(self, task: Callable[[Rows], Reply], shards: Sequence[Rows], /) -> Iterable[Reply]: ...
 
 
 class ShardedRows(Rows):
-    """`shards` hold consecutive runs of `points`. Subsets, being small, are loaded afresh by `for_subsets`."""
+    """`shards` hold consecutive runs of `points`. Subsets are small, so `for_subsets` loads each as one piece."""
 
-    def __init__(self, points: DenseMatrix, shards: Sequence[Rows], dispatch: Dispatch, for_subsets: Backend) -> None:
+    def __init__(self, points: DenseMatrix, shards: Sequence[Rows], shard_map: ShardMap, for_subsets: Backend) -> None:
         super().__init__(points, shards[0].metric, shards[0].control)
-        self._shards, self._dispatch, self._for_subsets = shards, dispatch, for_subsets
+        self._shards, self._shard_map, self._for_subsets = shards, shard_map, for_subsets
         self._starts = np.cumsum([0] + [shard.matrix.n_rows for shard in shards[:-1]])
         self._costs = np.full(len(shards), np.inf)
 
     def assign(self, centers: Floats) -> Totals:
-        return _added_up(self._ask(lambda shard: shard.assign(centers)), centers)
+        return _add_totals(self._map(lambda shard: shard.assign(centers)), centers)
 
     def measure(self) -> Costs:
-        return Costs(*np.sum(list(self._ask(lambda shard: shard.measure())), axis=0))
+        return Costs(*np.sum(list(self._map(lambda shard: shard.measure())), axis=0))
 
     def labels(self) -> Labels:
-        return np.concatenate(list(self._ask(lambda shard: shard.labels())))
+        return np.concatenate(list(self._map(lambda shard: shard.labels())))
 
     def distances(self) -> Floats:
-        return np.concatenate(list(self._ask(lambda shard: shard.distances())))
+        return np.concatenate(list(self._map(lambda shard: shard.distances())))
 
     def reset_sq_dists(self, assigned: bool) -> float:
-        return self._note_costs(lambda shard: shard.reset_sq_dists(assigned))
+        return self._update_costs(lambda shard: shard.reset_sq_dists(assigned))
 
     def candidate_costs(self, candidates: Floats) -> Floats:
-        return sum(self._ask(lambda shard: shard.candidate_costs(candidates)), np.zeros(len(candidates)))
+        return sum(self._map(lambda shard: shard.candidate_costs(candidates)), np.zeros(len(candidates)))
 
     def add_center(self, center: Floats) -> float:
-        return self._note_costs(lambda shard: shard.add_center(center))
+        return self._update_costs(lambda shard: shard.add_center(center))
 
     def draw(self, fractions: Floats) -> Indices:
         costly = np.flatnonzero(self._costs)
         ends = np.cumsum(self._costs[costly])
         targets = fractions * ends[-1]
-        places = np.minimum(np.searchsorted(ends, targets, side="right"), len(costly) - 1)
-        owners = costly[places]
-        within = np.clip((targets - np.append(0, ends)[places]) / self._costs[owners], 0, BELOW_ONE)
+        positions = np.minimum(np.searchsorted(ends, targets, side="right"), len(costly) - 1)
+        owners = costly[positions]
+        within = np.clip((targets - np.append(0, ends)[positions]) / self._costs[owners], 0, BELOW_ONE)
         drawn: Indices = self._starts[owners] + self._route(owners, lambda shard, own: shard.draw(within[own]))
         return drawn
 
@@ -66,8 +66,8 @@ class ShardedRows(Rows):
 
     def farthest(self) -> tuple[int, float]:
         weights = self.matrix.weights
-        answers = zip(self._starts, self._ask(lambda shard: shard.farthest()), strict=True)
-        found = [(int(start) + row, sq_dist) for start, (row, sq_dist) in answers]
+        replies = zip(self._starts, self._map(lambda shard: shard.farthest()), strict=True)
+        found = [(int(start) + row, sq_dist) for start, (row, sq_dist) in replies]
         return max(found, key=lambda each: each[1] if weights is None or weights[each[0]] > 0 else -1)
 
     def subset(self, indices: Indices, weights: Floats | None) -> Rows:
@@ -77,39 +77,39 @@ class ShardedRows(Rows):
         for shard in self._shards:
             shard.close()
 
-    def _ask(self, task: Callable[[Rows], Answer]) -> Iterable[Answer]:
-        return self._dispatch(task, self._shards)
+    def _map(self, task: Callable[[Rows], Reply]) -> Iterable[Reply]:
+        return self._shard_map(task, self._shards)
 
     def _locate(self, indices: Indices) -> tuple[Indices, Indices]:
         owners = np.searchsorted(self._starts, indices, side="right") - 1
         return owners, indices - self._starts[owners]
 
     def _sample_totals_by_shard(self, indices: Indices, centers: Floats) -> Totals:
-        """`sample_totals` with no copy of the sample, for shards that can take their own part of it."""
+        """Do `sample_totals` with no copy of the sample, for shards that can take their own part of it."""
         owners, within = self._locate(indices)
-        own = self._positions_by_shard(owners)
-        answers = self._dispatch(lambda shard: shard.sample_totals(within[own[shard]], centers), list(own))
-        return _added_up(answers, centers)
+        own = self._group_by_shard(owners)
+        replies = self._shard_map(lambda shard: shard.sample_totals(within[own[shard]], centers), list(own))
+        return _add_totals(replies, centers)
 
-    def _positions_by_shard(self, owners: Indices) -> dict[Rows, Indices]:
+    def _group_by_shard(self, owners: Indices) -> dict[Rows, Indices]:
         return {self._shards[owner]: np.flatnonzero(owners == owner) for owner in np.unique(owners)}
 
-    def _note_costs(self, task: Callable[[Rows], float]) -> float:
-        self._costs = np.array(list(self._ask(task)))
+    def _update_costs(self, task: Callable[[Rows], float]) -> float:
+        self._costs = np.array(list(self._map(task)))
         return float(self._costs.sum())
 
     def _route(self, owners: Indices, task: Callable[[Rows, Indices], Numbers]) -> Numbers:
-        """Gives each shard the positions of the questions that it owns, and puts the answers back in order."""
+        """Call `task` on each shard with the positions in `owners` that name it, and put the results back in order."""
         if not len(owners):
             return np.empty(0, np.int64)
-        own = self._positions_by_shard(owners)
-        answers = np.concatenate(list(self._dispatch(lambda shard: task(shard, own[shard]), list(own))))
-        return answers[np.argsort(np.concatenate(list(own.values())))]
+        own = self._group_by_shard(owners)
+        replies = np.concatenate(list(self._shard_map(lambda shard: task(shard, own[shard]), list(own))))
+        return replies[np.argsort(np.concatenate(list(own.values())))]
 
 
-def _added_up(answers: Iterable[Totals], centers: Floats) -> Totals:
+def _add_totals(replies: Iterable[Totals], centers: Floats) -> Totals:
     sums, weights, moved, tied = np.zeros(centers.shape), np.zeros(len(centers)), 0, 0
-    for totals in answers:
+    for totals in replies:
         sums += totals.sums
         weights += totals.weights
         moved, tied = moved + totals.moved, tied + totals.tied

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 
-class Member(NamedTuple):
+class WorkerInfo(NamedTuple):
     """One of a cluster's workers."""
 
     threads: int
-    has_gpu: bool  # it was started with --resources GPU=1
+    has_gpu: bool  # It was started with --resources GPU=1.
 
 
 def declares_gpu(resources: Mapping[str, float]) -> bool:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Collection
 from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING
 
-from kmeansd_kernels.backends.dask import Member
+from kmeansd_kernels.backends.dask import WorkerInfo
 from kmeansd_kernels.backends.dask.span import span_of
 from kmeansd_kernels.backends.interface import Backend, Rows
 from kmeansd_kernels.control import Control
@@ -27,16 +26,17 @@ class NotWorthwhileError(Exception):
 
 
 class DaskBackend(Backend):
-    """With `pays`, it takes only rows that the workers can read for themselves, on a cluster that passes that test."""
+    """With `is_faster`, it takes only rows that workers can read from a file, and only if they pass that test."""
 
     device = "dask"
 
-    def __init__(self, address: str | None, pays: Callable[[Collection[Member]], bool] | None = None) -> None:
-        self._address, self._pays = address, pays
+    def __init__(self, address: str | None, is_faster: Callable[[Collection[WorkerInfo]], bool] | None = None) -> None:
+        self._address, self._is_faster = address, is_faster
 
     def load(self, points: DenseMatrix, metric: Metric, control: Control) -> Rows:
-        span, may_send = span_of(points.values), not self._pays and points.values.nbytes <= MAX_SENT_BYTES
-        if not span and self._pays:
+        span = span_of(points.values, control)
+        may_send = not self._is_faster and points.values.nbytes <= MAX_SENT_BYTES
+        if not span and self._is_faster:
             raise NotWorthwhileError
         if not span and not may_send:
             raise DeviceUnavailableError(
@@ -45,24 +45,20 @@ class DaskBackend(Backend):
             )
         with ExitStack() as on_failure:
             cluster = on_failure.enter_context(closing(_connect(self._address)))
-            if self._pays and not self._pays(cluster.members.values()):
+            if self._is_faster and not self._is_faster(cluster.workers.values()):
                 raise NotWorthwhileError
-            from kmeansd_kernels.backends.dask.rows import DaskRows
+            from kmeansd_kernels.backends.dask.cluster import DaskRows
 
             rows = DaskRows(cluster, points, span, may_send, metric, control)
             on_failure.pop_all()
             return rows
 
 
-def scheduler_address() -> str | None:
-    return os.environ.get(VARIABLE, "").strip() or None
-
-
-def report(address: str | None) -> tuple[Collection[Member], str]:
-    """The workers that a fit would get now, and a sentence about them."""
+def report(address: str | None) -> tuple[Collection[WorkerInfo], str]:
+    """Return the workers that a fit would get now, and a sentence about them."""
     try:
         with closing(_connect(address)) as cluster:
-            return cluster.members.values(), "The Dask cluster is ready."
+            return cluster.workers.values(), "The Dask cluster is ready."
     except DeviceUnavailableError as error:
         return (), str(error)
 
@@ -77,7 +73,7 @@ def _connect(address: str | None) -> Cluster:
             "Dask is not installed. Run `pip install '.[dask]'` in kmeansd's folder."
         ) from None
     cluster = Cluster(address)
-    if not cluster.members:
+    if not cluster.workers:
         cluster.close()
         raise DeviceUnavailableError("The Dask cluster has no workers.")
     return cluster

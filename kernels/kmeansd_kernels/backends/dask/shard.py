@@ -1,8 +1,9 @@
-"""What runs on a Dask worker."""
+"""The Dask worker's side of a fit: it loads a shard, and runs calls on it."""
 
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -17,9 +18,10 @@ from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.errors import DeviceUnavailableError
 from kmeansd_kernels.metric import Metric
+from kmeansd_kernels.resources import Resources
 
 if TYPE_CHECKING:
-    from kmeansd_kernels.backends.probe import Finding
+    from kmeansd_kernels.backends.gpu.probe import GpuStatus
 
 Call = Callable[[Rows], Any]
 
@@ -32,8 +34,8 @@ class ShardLostError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Recipe:
-    matrix: DenseMatrix  # whose values need not travel, if there is a span
+class ShardSpec:
+    matrix: DenseMatrix  # Its values are left out if there is a span.
     span: FileSpan | None
     metric: Metric
 
@@ -44,72 +46,69 @@ class Shard:
     It may load them again or copy them to another worker, so each task says how many calls came before it.
     """
 
-    def __init__(self, gpu: Finding | None = None) -> None:
+    def __init__(self, gpu: GpuStatus | None = None) -> None:
         self.rows: Rows | None = None
-        self.calls = 0
+        self.n_calls = 0
         self._gpu = gpu
 
-    def failures_explained(self) -> AbstractContextManager[None]:
-        from kmeansd_kernels.backends import gpu_state
+    def translate_errors(self) -> AbstractContextManager[None]:
+        from kmeansd_kernels.backends.gpu import state
 
-        return gpu_state.failures_explained(self._gpu) if self._gpu else nullcontext()
+        return state.translate_errors(self._gpu) if self._gpu else nullcontext()
 
     def __del__(self) -> None:
         if self.rows:
             self.rows.close()
-            self.rows = None  # first, so that their memory is spare
+            self.rows = None  # Their memory must be free before it can be given back.
         if self._gpu:
-            from kmeansd_kernels.backends import gpu_state
+            from kmeansd_kernels.backends.gpu import state
 
-            gpu_state.release_spare_memory(self._gpu)
+            state.release_spare_memory(self._gpu)
 
     def __reduce__(self) -> tuple[type[Shard], tuple[()]]:
         return Shard, ()
 
 
-def load(recipe: Recipe) -> Shard:
-    from kmeansd_kernels.backends import gpu_state  # these import Numba, which the scheduler can do without
+def load(spec: ShardSpec) -> Shard:
+    # These import Numba, which the scheduler can do without.
     from kmeansd_kernels.backends.cpu import CpuBackend
-    from kmeansd_kernels.backends.cpu.room import set_memory
-    from kmeansd_kernels.native.parallel import set_threads
+    from kmeansd_kernels.backends.gpu import state
 
     worker = get_worker()
-    points = replace(recipe.matrix, values=recipe.span.open()) if recipe.span else recipe.matrix
+    points = replace(spec.matrix, values=spec.span.open()) if spec.span else spec.matrix
     if (limit := worker.memory_manager.memory_limit) and points.values.nbytes > _USABLE_SHARE * limit:
         raise DeviceUnavailableError(
             "A Dask worker's share of the rows would pass its memory limit, which counts mapped files too. "
             "Start the workers with --memory-limit 0."
         )
-    if limit:
-        set_memory(limit)
-    set_threads(worker.state.nthreads)
-    found = gpu_state.finding() if declares_gpu(worker.state.total_resources) else None
-    tuned = found.backend if found and found.name == "triton" else None  # plain CuPy is slower than the CPU
-    shard = Shard(found if tuned else None)
-    with shard.failures_explained():
-        shard.rows = (tuned or CpuBackend()).load(points, recipe.metric, Control())
+    resources = Resources(threads=worker.state.nthreads, memory_bytes=limit or sys.maxsize)
+    status = state.get_status() if declares_gpu(worker.state.total_resources) else None
+    tuned = status.backend if status and status.name == "triton" else None  # Plain CuPy is slower than the CPU.
+    shard = Shard(status if tuned else None)
+    with shard.translate_errors():
+        shard.rows = (tuned or CpuBackend()).load(points, spec.metric, Control(resources=resources))
     return shard
 
 
-def answer(shard: Shard, earlier_calls: int, calls: Sequence[Call]) -> Any:
-    """Make the calls in turn, and return the last one's answer."""
-    if shard.rows is None or shard.calls != earlier_calls:
+def run_calls(shard: Shard, n_earlier_calls: int, calls: Sequence[Call]) -> Any:
+    """Make the calls in turn, and return the last one's result."""
+    if shard.rows is None or shard.n_calls != n_earlier_calls:
         raise ShardLostError
-    shard.calls += len(calls)
+    shard.n_calls += len(calls)
     worker = get_worker()
-    guard = _cancel_if_abandoned(worker, worker.get_current_task(), shard.rows.control)
-    guarding = asyncio.run_coroutine_threadsafe(guard, worker.loop.asyncio_loop)  # type: ignore[attr-defined]
+    watcher = _cancel_if_abandoned(worker, worker.get_current_task(), shard.rows.control)
+    watching = asyncio.run_coroutine_threadsafe(watcher, worker.loop.asyncio_loop)  # type: ignore[attr-defined]
     try:
-        with shard.failures_explained():
+        with shard.translate_errors():
             for call in calls[:-1]:
                 call(shard.rows)
             return calls[-1](shard.rows)
     finally:
-        guarding.cancel()
+        watching.cancel()
 
 
 async def _cancel_if_abandoned(worker: Worker, key: Any, control: Control) -> None:
-    """Dask lets a task run to its end, even when its client has cancelled it or died."""
+    """Stop the pass if its client cancels it or dies. Dask itself would let the task run to its end."""
     while task := worker.state.tasks.get(key):
         if task.state == "cancelled":
             return control.cancel()

@@ -1,21 +1,25 @@
 """Names the part of a file that a memory-mapped array shows, so that another machine can map the same rows."""
 
+import mmap
 import os
+import threading
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from kmeansd_kernels.arrays import Numbers
+from kmeansd_kernels.control import Control
 
-_MAPPINGS = Path("/proc/self/maps")
+_COMPARED_VALUES = 1 << 22
 
 
 @dataclass(frozen=True, slots=True)
 class FileSpan:
     path: Path
-    stamp: tuple[int, int]  # tells the file from another at the same path
+    stamp: tuple[int, int]  # Its size and modification time tell the file from another at the same path.
     offset: int
     shape: tuple[int, ...]
     dtype: str
@@ -25,28 +29,71 @@ class FileSpan:
         return replace(self, offset=self.offset + run.start * row_bytes, shape=(run.stop - run.start, self.shape[1]))
 
     def is_here(self) -> bool:
-        return os.access(self.path, os.R_OK) and _stamp_of(self.path) == self.stamp
+        return os.access(self.path, os.R_OK) and _make_stamp(self.path.stat()) == self.stamp
 
     def open(self) -> Numbers:
         return np.asarray(np.memmap(self.path, self.dtype, "r", self.offset, self.shape))
 
 
-def span_of(values: Numbers) -> FileSpan | None:
-    """None unless these C-ordered values lie in a read-only mapping of a file that still exists.
+# For each live mapping: the address of its first byte, and its file's path and stamp when it was mapped.
+_registered: WeakKeyDictionary[mmap.mmap, tuple[int, Path, tuple[int, int]]] = WeakKeyDictionary()
+_registering = threading.Lock()
 
-    It asks Linux, and so finds the file whether NumPy, Arrow or `mmap` mapped it.
-    """
+
+def register_mapping(mapping: mmap.mmap, path: Path, status: os.stat_result) -> None:
+    """Record the file behind a read-only mapping of all of it, so that `span_of` finds any array that lies within."""
+    with _registering:
+        _registered[mapping] = np.frombuffer(mapping, np.uint8).ctypes.data, path.resolve(), _make_stamp(status)
+
+
+def span_of(values: Numbers, control: Control | None = None) -> FileSpan | None:
+    """Return None unless these C-ordered values lie in a read-only mapping of a file that is still at its path."""
+    with suppress(OSError, ValueError):  # The file is gone, or has shrunk.
+        return _find_registered(values) or _find_memmap(values, control or Control()) or _find_in_proc(values)
+    return None
+
+
+def _find_registered(values: Numbers) -> FileSpan | None:
+    """Search by address, since an array that came through Arrow has no `base` that leads back to its mapping."""
+    with _registering:
+        mappings = list(_registered.values())
+    for address, path, stamp in mappings:
+        offset = values.ctypes.data - address
+        if 0 <= offset <= stamp[0] - values.nbytes:
+            span = FileSpan(path, stamp, offset, values.shape, values.dtype.str)
+            return span if span.is_here() else None
+    return None
+
+
+def _find_memmap(values: Numbers, control: Control) -> FileSpan | None:
+    whole = values
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    if not isinstance(whole, np.memmap) or whole.mode != "r" or not whole.filename:
+        return None
+    path, offset = Path(whole.filename), whole.offset + values.ctypes.data - whole.ctypes.data
+    span = FileSpan(path, _make_stamp(path.stat()), offset, values.shape, values.dtype.str)
+    # NumPy knows only the path, and another file may have taken that since it was mapped.
+    reopened, step = span.open(), max(_COMPARED_VALUES // values.shape[1], 1)
+    for start in range(0, len(values), step):
+        control.check()
+        if not np.array_equal(reopened[start : start + step], values[start : start + step]):
+            return None
+    return span
+
+
+def _find_in_proc(values: Numbers) -> FileSpan | None:
     first = values.ctypes.data
     with suppress(OSError):
-        for line in _MAPPINGS.read_text(errors="surrogateescape").split("\n")[:-1]:
+        for line in Path("/proc/self/maps").read_text(errors="surrogateescape").split("\n")[:-1]:
             addresses, permissions, offset, _device, _inode, *name = line.split(maxsplit=5)
             start, end = (int(address, 16) for address in addresses.split("-"))
             if start <= first <= end - values.nbytes and name and "w" not in permissions:
                 path = Path(name[0])
-                return FileSpan(path, _stamp_of(path), int(offset, 16) + first - start, values.shape, values.dtype.str)
+                stamp = _make_stamp(path.stat())
+                return FileSpan(path, stamp, int(offset, 16) + first - start, values.shape, values.dtype.str)
     return None
 
 
-def _stamp_of(path: Path) -> tuple[int, int]:
-    status = path.stat()
+def _make_stamp(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns

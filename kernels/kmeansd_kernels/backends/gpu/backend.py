@@ -2,36 +2,35 @@
 
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from itertools import pairwise
+from itertools import chain, pairwise
 from types import ModuleType
 
 import numpy as np
 
-from kmeansd_kernels.backends.gpu.card import Card
-from kmeansd_kernels.backends.gpu.rows import GpuRows
-from kmeansd_kernels.backends.gpu.streamed import LANES, Lanes, VisitingRows
+from kmeansd_kernels.backends.gpu.device import GpuDevice
+from kmeansd_kernels.backends.gpu.rows import GpuRows, StreamedRows
+from kmeansd_kernels.backends.gpu.transfer import N_COPY_STREAMS
 from kmeansd_kernels.backends.interface import Backend, Rows
-from kmeansd_kernels.backends.reference import stored_type
-from kmeansd_kernels.backends.sharded import ShardedRows
+from kmeansd_kernels.backends.reference import choose_stored_type
+from kmeansd_kernels.backends.sharded import Reply, ShardedRows
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.metric import Metric
+from kmeansd_kernels.tuning import gpu as tuning
 
-USABLE_SHARE = 0.75  # the rest is for centres, sums and samples
-STATE_BYTES = 350  # at most, for a row's label, lists, gaps, temporary arrays and the padding of its sketch
-CHUNK_BYTES = 1 << 30
-MAX_RESIDENT_ROWS = 1 << 30  # kernels count rows in 32 bits
-MIN_RESERVED_SHARE = 0.05  # of the free memory: a smaller job fits in what another leaves unused
+STATE_BYTES = 350  # at most, for a row's label, lists, distances, temporary arrays and low-precision padding
+MAX_RESIDENT_ROWS = 1 << 30  # Kernels count rows in 32 bits.
 
 
 class GpuBackend(Backend):
     device = "gpu"
 
     def __init__(self, cupy: ModuleType) -> None:
-        self.card = Card(cupy)
-        self._lanes = Lanes(self.card)
+        self.gpu = GpuDevice(cupy)
+        self._streams = CopyStreams(self.gpu)
         self._claims: dict[object, int] = {}  # the bytes that each set of loaded rows may come to take
         self._claiming = threading.Lock()
 
@@ -47,44 +46,67 @@ class GpuBackend(Backend):
             return rows
 
     def load_split(self, points: DenseMatrix, cuts: Sequence[int], metric: Metric, control: Control) -> Rows:
-        """The rows before the first cut stay on the card, and each later run is streamed."""
+        """Keep the rows before the first cut on the device, and stream each later run."""
         if not cuts:
-            return GpuRows.upload(self.card, points, metric, control)
+            return GpuRows.upload(self.gpu, points, metric, control)
         runs = (slice(start, stop) for start, stop in pairwise([0, *cuts, points.n_rows]))
-        resident, *visiting = (points.subset(run, points.weights_of(run)) for run in runs)
-        shards: list[Rows] = [GpuRows.upload(self.card, resident, metric, control)]
-        shards += [VisitingRows(self.card, each, metric, control) for each in visiting]
-        return ShardedRows(points, shards, self._lanes, self)
+        resident, *streamed = (points.subset(run, points.weights_of(run)) for run in runs)
+        shards: list[Rows] = [GpuRows.upload(self.gpu, resident, metric, control)]
+        shards += [StreamedRows(self.gpu, each, metric, control) for each in streamed]
+        return ShardedRows(points, shards, self._streams, self)
 
     def cuts_for(self, points: DenseMatrix) -> Sequence[int]:
-        """The first row of each streamed chunk."""
-        row_bytes = _row_bytes(points.n_features, stored_type(points).itemsize)
-        room = self.rows_that_fit(points.n_features, stored_type(points).itemsize)
-        if points.n_rows <= room:
+        """Return the first row of each chunk that must be streamed."""
+        row_bytes = _estimate_row_bytes(points.n_features, choose_stored_type(points).itemsize)
+        n_fitting = self.count_rows_that_fit(points.n_features, choose_stored_type(points).itemsize)
+        if points.n_rows <= n_fitting:
             return []
-        chunk = min(room // (2 * LANES), CHUNK_BYTES // row_bytes)
+        chunk = min(n_fitting // (2 * N_COPY_STREAMS), tuning.STREAMED_CHUNK_BYTES // row_bytes)
         if not chunk:
             raise MemoryError("The GPU has no room for any rows.")
-        return range(room - LANES * chunk, points.n_rows, chunk)
+        return range(n_fitting - N_COPY_STREAMS * chunk, points.n_rows, chunk)
 
-    def rows_that_fit(self, n_features: int, itemsize: int) -> int:
-        return min(int(self._unclaimed_bytes() * USABLE_SHARE) // _row_bytes(n_features, itemsize), MAX_RESIDENT_ROWS)
+    def count_rows_that_fit(self, n_features: int, itemsize: int) -> int:
+        usable_bytes = int(self._count_unclaimed_bytes() * tuning.USABLE_MEMORY_SHARE)
+        return min(usable_bytes // _estimate_row_bytes(n_features, itemsize), MAX_RESIDENT_ROWS)
 
-    def _unclaimed_bytes(self) -> int:
+    def _count_unclaimed_bytes(self) -> int:
         """Rows allocate their state only as they need it, so some memory that looks free is another job's."""
-        pool = self.card.xp.get_default_memory_pool()
+        pool = self.gpu.xp.get_default_memory_pool()
         still_to_come = max(sum(self._claims.copy().values()) - pool.used_bytes(), 0)
-        return max(int(self.card.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes() - still_to_come), 0)
+        return max(int(self.gpu.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes() - still_to_come), 0)
 
     def _reserve(self, points: DenseMatrix, cuts: Sequence[int]) -> int:
-        """The bytes that these rows may take. Other processes see no claims, so a large one is taken at once."""
-        row_bytes = _row_bytes(points.n_features, stored_type(points).itemsize)
+        """Return the bytes that these rows may take. Other processes see no claims, so allocate a large one now."""
+        row_bytes = _estimate_row_bytes(points.n_features, choose_stored_type(points).itemsize)
         resident, *chunks = (stop - start for start, stop in pairwise([0, *cuts, points.n_rows]))
-        if resident * row_bytes > MIN_RESERVED_SHARE * self._unclaimed_bytes():
-            with suppress(MemoryError):  # the arrays may still fit in separate blocks
-                self.card.xp.empty(resident * row_bytes, np.uint8)  # CuPy's pool keeps it, and cuts the arrays from it
-        return (resident + sum(chunks[:LANES])) * row_bytes
+        if resident * row_bytes > tuning.MIN_RESERVED_SHARE * self._count_unclaimed_bytes():
+            with suppress(MemoryError):  # The arrays may still fit in separate blocks.
+                self.gpu.xp.empty(resident * row_bytes, np.uint8)  # CuPy's pool keeps it for the arrays to come.
+        return (resident + sum(chunks[:N_COPY_STREAMS])) * row_bytes
 
 
-def _row_bytes(n_features: int, itemsize: int) -> int:
+def _estimate_row_bytes(n_features: int, itemsize: int) -> int:
     return n_features * (max(itemsize, 2) + 2) + STATE_BYTES
+
+
+class CopyStreams:
+    """Runs streamed shards on threads with a CUDA stream each, so that one is copied while another is computed on.
+
+    Resident rows stay with the caller and its stream. CuPy hands a freed array straight to the stream that made it, so
+    rows that keep arrays from one task to the next must never change streams.
+    """
+
+    def __init__(self, device: GpuDevice) -> None:
+        self._cuda = device.xp.cuda
+        self._local = threading.local()
+        self._threads = ThreadPoolExecutor(N_COPY_STREAMS, "gpu-stream", self._open_stream)
+
+    def __call__(self, task: Callable[[Rows], Reply], shards: Sequence[Rows]) -> Iterable[Reply]:
+        """Map `task` over the shards, of which the resident ones must come first."""
+        streamed = self._threads.map(task, [shard for shard in shards if isinstance(shard, StreamedRows)])
+        return chain([task(shard) for shard in shards if not isinstance(shard, StreamedRows)], streamed)
+
+    def _open_stream(self) -> None:
+        self._local.stream = self._cuda.Stream(non_blocking=True)  # Otherwise it would wait for the resident rows.
+        self._local.stream.use()

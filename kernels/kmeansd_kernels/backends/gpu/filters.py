@@ -1,4 +1,7 @@
-"""The two low-precision filters. Each proves most labels, and passes on the rows that it cannot."""
+"""The two low-precision filters. Each proves most labels, and passes on the rows that it cannot.
+
+docs/gpu.md derives their error bounds.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -7,91 +10,101 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd_kernels.backends.gpu import tiles
-from kmeansd_kernels.backends.gpu.card import Card, Launch
-from kmeansd_kernels.backends.gpu.kernels.access import PLACES, DevicePoints, Labelling, RowList, Shortlists
-from kmeansd_kernels.backends.gpu.kernels.differences import label_by_differences
-from kmeansd_kernels.backends.gpu.kernels.exact import settle_shortlists
-from kmeansd_kernels.backends.gpu.kernels.products import draw_up_shortlists, find_leaders, judge_leaders
-from kmeansd_kernels.backends.gpu.kernels.ranking import SCORE_BITS, Leaders
-from kmeansd_kernels.backends.gpu.kernels.sketch import Precision, Sketch, draw_sketch
+from kmeansd_kernels.backends.gpu.device import GpuDevice, Launch
+from kmeansd_kernels.backends.gpu.kernels.access import SHORTLIST_SIZE, DeviceMatrix, Labelling, RowList, Shortlists
+from kmeansd_kernels.backends.gpu.kernels.exact import recheck_shortlists
+from kmeansd_kernels.backends.gpu.kernels.float16_filter import (
+    SCORE_BITS,
+    TopTwo,
+    build_shortlists,
+    find_top_two,
+    prove_top_two,
+)
+from kmeansd_kernels.backends.gpu.kernels.float32_filter import label_by_differences
+from kmeansd_kernels.backends.gpu.kernels.low_precision import LowPrecisionCopy, Precision, write_copy
 from kmeansd_kernels.backends.reference import DeviceArray
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.native.reader import round_up
+from kmeansd_kernels.tuning import gpu as tuning
 
-FRAME_SAMPLE = 64
-MAX_MAGNIFICATION = 400  # bits: beyond it, a filter would tell apart what float64 squares to 0
+MAX_SCALE_EXPONENT = 400  # Beyond it, a filter would tell apart what float64 squares to 0.
 
 
-class Frame(NamedTuple):
-    """The filter's units: (point - origin) * scale. They affect speed, and never a label."""
+class FilterTransform(NamedTuple):
+    """A filter works on (point - origin) * scale. The choice affects speed, and never a label."""
 
     origin: DeviceArray
     scale: float
 
 
-def choose_frame(card: Card, points: DenseMatrix) -> Frame:
-    """Brings a typical row's largest value near 32, amid the range of float16."""
-    sample = points.take(np.linspace(0, points.n_rows - 1, min(points.n_rows, FRAME_SAMPLE), dtype=np.int64))
+def choose_transform(device: GpuDevice, points: DenseMatrix) -> FilterTransform:
+    """Bring a typical row's largest value near 32, amid the range of float16."""
+    n_sampled = min(points.n_rows, tuning.TRANSFORM_SAMPLE_ROWS)
+    sample = points.take(np.linspace(0, points.n_rows - 1, n_sampled, dtype=np.int64))
     sizes = np.abs(sample - points.origin).max(axis=1)
     typical = np.median(sizes[sizes > 0]) if sizes.any() else (points.high - points.low).max()
-    return Frame(card.xp.asarray(points.origin), 2.0 ** min(5 - math.frexp(typical)[1], MAX_MAGNIFICATION))
+    return FilterTransform(device.xp.asarray(points.origin), 2.0 ** min(5 - math.frexp(typical)[1], MAX_SCALE_EXPONENT))
 
 
-class Worksheet(NamedTuple):
-    """What one assignment reads and writes. Each list starts it empty."""
+class Workspace(NamedTuple):
+    """The arrays that one assignment reads and writes. Each list is empty when it starts."""
 
     labelling: Labelling
-    unsettled: RowList  # their margins have run out
-    doubtful: RowList  # the filter could not prove their labels
-    crowded: RowList  # the doubtful rows that may have more than two centres to choose from
-    undecided: RowList  # they must be compared with every centre in float64
-    center_extremes: DeviceArray
+    stale: RowList  # rows whose slack has run out
+    ambiguous: RowList  # rows whose labels the filter could not prove
+    multiway: RowList  # the ambiguous rows that may have more than two centres to choose from
+    to_scan: RowList  # rows that must be compared with every centre in float64
+    center_maxima: DeviceArray
 
 
 class Filter(ABC):
-    def __init__(self, card: Card, points: DevicePoints, frame: Frame, cell_type: type, precision: Precision) -> None:
-        self._card, self._points, self._frame = card, points, frame
-        self._cell_type, self._precision = cell_type, precision
-        self._tile = tiles.for_filter(card, points.n_features)
-        self._stride = round_up(points.n_features, max(self._tile.columns, tiles.NARROW.columns))
-        self._rows, draw = self._sketch(points, points.length, card.xp.zeros(2, np.float32))
-        draw()
+    def __init__(
+        self, device: GpuDevice, points: DeviceMatrix, transform: FilterTransform, dtype: type, precision: Precision
+    ) -> None:
+        self._device, self._points, self._transform = device, points, transform
+        self._dtype, self._precision = dtype, precision
+        self._tile = tiles.choose_for_filter(device.capability, points.n_features)
+        self._stride = round_up(points.n_features, max(self._tile.columns, tiles.FEW_FEATURES.columns))
+        self._rows, write = self._bind_copy(points, points.n_rows, device.xp.zeros(2, np.float32))
+        write()
 
-    def steps(self, centers: DevicePoints, sheet: Worksheet) -> list[Launch]:
-        """They give each unsettled row its label and margin, or else list it as undecided."""
-        sketch, draw = self._sketch(centers, round_up(centers.length, self._tile.centers), sheet.center_extremes)
-        return [draw, *self._steps(centers, sketch, sheet)]
+    def bind(self, centers: DeviceMatrix, work: Workspace) -> list[Launch]:
+        """Return launches that give each stale row its label and slack, or else list it for the float64 scan."""
+        copy, write = self._bind_copy(centers, round_up(centers.n_rows, self._tile.centers), work.center_maxima)
+        return [write, *self._bind_search(centers, copy, work)]
 
     @abstractmethod
-    def _steps(self, centers: DevicePoints, sketch: Sketch, sheet: Worksheet) -> list[Launch]: ...
+    def _bind_search(self, centers: DeviceMatrix, copy: LowPrecisionCopy, work: Workspace) -> list[Launch]: ...
 
-    def _sketch(self, points: DevicePoints, length: int, extremes: DeviceArray) -> tuple[Sketch, Launch]:
-        xp, tile = self._card.xp, tiles.for_matrix(points.n_features)
-        cells = xp.empty((length, self._stride), self._cell_type)
-        sketch = Sketch(cells, xp.empty(length, np.float32), xp.empty(length, np.float32), extremes, length)
-        steps = self._stride // tile.columns
-        return sketch, self._card.bind(draw_sketch, tile, length, points, *self._frame, self._precision, steps, sketch)
+    def _bind_copy(self, points: DeviceMatrix, n_rows: int, maxima: DeviceArray) -> tuple[LowPrecisionCopy, Launch]:
+        xp, tile = self._device.xp, tiles.choose_for_matrix(points.n_features)
+        values = xp.empty((n_rows, self._stride), self._dtype)
+        sq_norms, errors = xp.empty(n_rows, np.float32), xp.empty(n_rows, np.float32)
+        copy = LowPrecisionCopy(values, sq_norms, errors, maxima, n_rows)
+        n_steps = self._stride // tile.columns
+        arguments = points, *self._transform, self._precision, n_steps, copy
+        return copy, self._device.bind(write_copy, tile, n_rows, *arguments)
 
 
-class DirectFilter(Filter):
-    """Float32 differences. Few rows are left in doubt, so those go straight to the full comparison."""
+class Float32Filter(Filter):
+    """Compares by float32 differences. Few rows are left ambiguous, so those go straight to the float64 scan."""
 
-    def __init__(self, card: Card, points: DevicePoints, frame: Frame) -> None:
-        precision = _precision(
-            ceiling=2**50, smallest=2**-60, rounding=1.01 * 2**-24, floor=2**-55, product=0, summing=0, slack=2**-18
+    def __init__(self, device: GpuDevice, points: DeviceMatrix, transform: FilterTransform) -> None:
+        precision = _make_precision(
+            ceiling=2**50, smallest=2**-60, rounding=1.01 * 2**-24, floor=2**-55, product=0, summing=0, relative=2**-18
         )
-        super().__init__(card, points, frame, np.float32, precision)
+        super().__init__(device, points, transform, np.float32, precision)
 
-    def _steps(self, centers: DevicePoints, sketch: Sketch, sheet: Worksheet) -> list[Launch]:
-        search = sheet.unsettled, self._rows, sketch, centers.length, self._precision, sheet.labelling, sheet.undecided
-        return [self._card.bind(label_by_differences, self._tile, self._points.length, *search, STRIDE=self._stride)]
+    def _bind_search(self, centers: DeviceMatrix, copy: LowPrecisionCopy, work: Workspace) -> list[Launch]:
+        search = work.stale, self._rows, copy, centers.n_rows, self._precision, work.labelling, work.to_scan
+        return [self._device.bind(label_by_differences, self._tile, self._points.n_rows, *search, STRIDE=self._stride)]
 
 
-class TensorFilter(Filter):
-    """Float16 products on tensor cores. A doubtful row gets a shortlist of centres, to be compared in float64."""
+class Float16Filter(Filter):
+    """Compares by float16 products on tensor cores. An ambiguous row gets a shortlist, to be rechecked in float64."""
 
-    def __init__(self, card: Card, points: DevicePoints, frame: Frame) -> None:
-        precision = _precision(
+    def __init__(self, device: GpuDevice, points: DeviceMatrix, transform: FilterTransform) -> None:
+        precision = _make_precision(
             ceiling=65504,
             smallest=2**-14,
             rounding=1.01 * 2**-11,
@@ -100,35 +113,35 @@ class TensorFilter(Filter):
             # because the score doubles the product.
             product=2**-21 * (points.n_features + 16),
             summing=2**-21,
-            slack=2**-15,  # half of this covers the bits that a key takes from its score
+            relative=2**-15,  # Half of this covers the bits that a key takes from its score.
         )
-        super().__init__(card, points, frame, np.float16, precision)
-        xp, count = card.xp, points.length
-        self._leaders = Leaders(*(xp.empty(count, kind) for kind in 2 * [np.int32] + 3 * [np.float32]))
-        self._shortlists = Shortlists(xp.empty((count, PLACES.value), np.int32), xp.empty(count, np.int32))
-        self._cutoffs = xp.empty(count, np.float32)
+        super().__init__(device, points, transform, np.float16, precision)
+        xp, n_rows = device.xp, points.n_rows
+        self._top_two = TopTwo(*(xp.empty(n_rows, dtype) for dtype in 2 * [np.int32] + 3 * [np.float32]))
+        self._shortlists = Shortlists(xp.empty((n_rows, SHORTLIST_SIZE.value), np.int32), xp.empty(n_rows, np.int32))
+        self._cutoffs = xp.empty(n_rows, np.float32)
 
-    def _steps(self, centers: DevicePoints, sketch: Sketch, sheet: Worksheet) -> list[Launch]:
-        bind, count, k = self._card.bind, self._points.length, centers.length
-        steps = self._stride // self._tile.columns
-        search = sheet.unsettled, self._rows, sketch, k, steps, SCORE_BITS.value, self._leaders
-        evidence = sheet.unsettled, self._leaders, self._rows, sketch, self._precision, sheet.labelling
-        doubts = sheet.doubtful, self._shortlists, sheet.crowded, self._cutoffs
-        tile = tiles.for_shortlists(self._tile)
-        second_search = sheet.crowded, self._rows, sketch, k, self._stride // tile.columns, self._cutoffs
-        choice = self._points, sheet.doubtful, self._shortlists, centers.raw, sheet.labelling, sheet.undecided
+    def _bind_search(self, centers: DeviceMatrix, copy: LowPrecisionCopy, work: Workspace) -> list[Launch]:
+        bind, n_rows, k = self._device.bind, self._points.n_rows, centers.n_rows
+        n_steps = self._stride // self._tile.columns
+        search = work.stale, self._rows, copy, k, n_steps, SCORE_BITS.value, self._top_two
+        scores = work.stale, self._top_two, self._rows, copy, self._precision, work.labelling
+        ambiguities = work.ambiguous, self._shortlists, work.multiway, self._cutoffs
+        tile = tiles.choose_for_shortlists(self._tile)
+        second_search = work.multiway, self._rows, copy, k, self._stride // tile.columns, self._cutoffs
+        recheck = self._points, work.ambiguous, self._shortlists, centers.values, work.labelling, work.to_scan
         return [
-            bind(find_leaders, self._tile, count, *search, ONE_STEP=steps == 1),
-            bind(judge_leaders, tiles.JUDGE, count, *evidence, *doubts),
-            bind(draw_up_shortlists, tile, count * -(-k // tile.centers), *second_search, self._shortlists),
-            bind(settle_shortlists, tiles.WIDE, count, *choice),
+            bind(find_top_two, self._tile, n_rows, *search, ONE_STEP=n_steps == 1),
+            bind(prove_top_two, tiles.PROOF, n_rows, *scores, *ambiguities),
+            bind(build_shortlists, tile, n_rows * -(-k // tile.centers), *second_search, self._shortlists),
+            bind(recheck_shortlists, tiles.MANY_FEATURES, n_rows, *recheck),
         ]
 
 
-def make_filter(card: Card, points: DevicePoints, frame: Frame) -> Filter:
-    kind = DirectFilter if points.n_features <= tiles.MAX_DIRECT_COLUMNS else TensorFilter
-    return kind(card, points, frame)
+def make_filter(device: GpuDevice, points: DeviceMatrix, transform: FilterTransform) -> Filter:
+    filter_type = Float32Filter if points.n_features <= tiles.MAX_FLOAT32_FEATURES else Float16Filter
+    return filter_type(device, points, transform)
 
 
-def _precision(**limits: float) -> Precision:
+def _make_precision(**limits: float) -> Precision:
     return Precision(**{name: np.float32(limit) for name, limit in limits.items()})

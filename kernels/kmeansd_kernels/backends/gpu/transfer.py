@@ -1,39 +1,59 @@
-"""Putting points on the device, and taking rows from those already there."""
+"""Copies between the host and a CuPy device."""
 
-from kmeansd_kernels.backends.copying import upload
-from kmeansd_kernels.backends.gpu.card import Card
-from kmeansd_kernels.backends.gpu.kernels.access import DevicePoints
-from kmeansd_kernels.backends.reference import DeviceArray, stored_type
+import math
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from kmeansd_kernels.arrays import Numbers
 from kmeansd_kernels.control import Control
-from kmeansd_kernels.data.dense import DenseMatrix
+from kmeansd_kernels.tuning import gpu as tuning
+
+N_COPY_STREAMS = 2  # One streamed chunk is copied while another is computed on.
 
 
-def upload_points(card: Card, points: DenseMatrix, control: Control) -> DevicePoints:
-    xp = card.xp
-    raw = upload(xp, points.values, control, stored_type(points))
-    offset, gain = xp.asarray(points.offset), xp.asarray(points.gain)
-    placed = DevicePoints(raw, offset, gain, gain, gain, points.n_rows, points.n_features, 0, 0)
-    if points.row_gain is not None:
-        placed = placed._replace(row_gain=upload(xp, points.row_gain, control), has_row_gain=1)
-    return placed if points.weights is None else weighted(placed, upload(xp, points.weights, control))
+def allocate_pinned(xp: ModuleType, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+    """Return page-locked host memory, which the device reads and writes several times as fast as any other."""
+    size = math.prod(shape)
+    return np.frombuffer(xp.cuda.alloc_pinned_memory(size * np.dtype(dtype).itemsize), dtype, size).reshape(shape)
 
 
-def unscaled_points(card: Card, matrix: DeviceArray) -> DevicePoints:
-    length, n_features = matrix.shape
-    ones = card.xp.ones(n_features)
-    return DevicePoints(matrix, card.xp.zeros(n_features), ones, ones, ones, length, n_features, 0, 0)
+def count_staging_threads(control: Control) -> int:
+    return min(control.resources.threads, tuning.MAX_STAGING_THREADS)
 
 
-def weighted(points: DevicePoints, weights: DeviceArray | None) -> DevicePoints:
-    if weights is None:
-        return points._replace(has_weights=0)
-    return points._replace(weights=weights, has_weights=1)
+def upload(xp: ModuleType, array: Numbers, control: Control, dtype: DTypeLike = np.float64) -> Any:
+    """Copy an array to the device. Threads fill a few page-locked buffers while others are being sent.
 
+    `cupy.asarray` would page-lock a copy of the whole array, and keep that memory.
+    """
+    on_device, values = xp.empty(array.size, dtype), array.reshape(-1)
 
-def take_points(points: DevicePoints, indices: DeviceArray) -> DevicePoints:
-    return points._replace(
-        raw=points.raw.take(indices, axis=0),
-        row_gain=points.row_gain.take(indices) if points.has_row_gain else points.row_gain,
-        weights=points.weights.take(indices) if points.has_weights else points.weights,
-        length=len(indices),
-    )
+    def stage(piece: slice) -> Numbers:
+        staged: Numbers = allocate_pinned(xp, values[piece].shape, dtype)
+        staged[:] = values[piece]
+        return staged
+
+    def send(piece: slice, staging: Future[Numbers]) -> None:
+        control.check()
+        on_device[piece].set(staging.result())
+        xp.cuda.get_current_stream().synchronize()  # The piece's buffer is about to be used again.
+
+    if array.size <= tuning.STAGED_VALUES:
+        on_device.set(np.asarray(values, dtype))
+        return on_device.reshape(array.shape)
+    threads = count_staging_threads(control)
+    waiting = deque[tuple[slice, Future[Numbers]]]()
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(0, array.size, tuning.STAGED_VALUES):
+            piece = slice(start, start + tuning.STAGED_VALUES)
+            waiting.append((piece, pool.submit(stage, piece)))
+            if len(waiting) > threads:
+                send(*waiting.popleft())
+        while waiting:
+            send(*waiting.popleft())
+    return on_device.reshape(array.shape)

@@ -1,5 +1,6 @@
-"""What the host passes to kernels, and how kernels read it."""
+"""The structures that the host passes to kernels, and the functions that read and write them."""
 
+from types import ModuleType
 from typing import NamedTuple
 
 import triton
@@ -7,21 +8,39 @@ import triton.language as tl
 
 from kmeansd_kernels.backends.reference import DeviceArray
 
-PLACES = tl.constexpr(16)
+SHORTLIST_SIZE = tl.constexpr(16)
 
 
-class DevicePoints(NamedTuple):
-    """`DenseMatrix` on the device. An array whose flag is 0 is a placeholder, and is never read."""
+class DeviceMatrix(NamedTuple):
+    """A `DenseMatrix` on the device. An array whose flag is 0 is a placeholder, and is never read."""
 
-    raw: DeviceArray  # (length, width): float16, 32 or 64
+    values: DeviceArray  # (n_rows, n_features): float16, 32 or 64
     offset: DeviceArray
     gain: DeviceArray
     row_gain: DeviceArray
     weights: DeviceArray
-    length: int
+    n_rows: int
     n_features: int
     has_row_gain: int
     has_weights: int
+
+    def with_weights(self, weights: DeviceArray | None) -> "DeviceMatrix":
+        return self._replace(has_weights=0) if weights is None else self._replace(weights=weights, has_weights=1)
+
+    def take(self, indices: DeviceArray) -> "DeviceMatrix":
+        return self._replace(
+            values=self.values.take(indices, axis=0),
+            row_gain=self.row_gain.take(indices) if self.has_row_gain else self.row_gain,
+            weights=self.weights.take(indices) if self.has_weights else self.weights,
+            n_rows=len(indices),
+        )
+
+
+def wrap_matrix(xp: ModuleType, values: DeviceArray) -> DeviceMatrix:
+    """Describe an array that is already on the device, with no scaling and no weights."""
+    n_rows, n_features = values.shape
+    ones = xp.ones(n_features)
+    return DeviceMatrix(values, xp.zeros(n_features), ones, ones, ones, n_rows, n_features, 0, 0)
 
 
 class RowList(NamedTuple):
@@ -32,59 +51,59 @@ class RowList(NamedTuple):
 
 
 class Shortlists(NamedTuple):
-    """For a doubtful row, every centre that may be its nearest."""
+    """For each ambiguous row, every centre that may be its nearest."""
 
-    centers: DeviceArray  # (rows, PLACES)
-    lengths: DeviceArray  # above PLACES where they did not fit
+    centers: DeviceArray  # (n_rows, SHORTLIST_SIZE)
+    lengths: DeviceArray  # above SHORTLIST_SIZE where the centres did not fit
 
 
 class Labelling(NamedTuple):
-    """Each row's label, and what an assignment notes as it changes them."""
+    """Each row's label, and what an assignment records as it changes them."""
 
     labels: DeviceArray  # -1 before the first assignment
-    margins: DeviceArray  # see margins.py
-    former: DeviceArray  # of the moved rows
+    slacks: DeviceArray  # of Hamerly's bound: see hamerly.py
+    previous: DeviceArray  # the labels that the moved rows had before
     moved: RowList
-    weighty_moves: DeviceArray  # a counter: how many of those have a weight above 0
-    tied: DeviceArray  # a counter
+    n_moved: DeviceArray  # a counter: the moved rows that have a weight above 0
+    tied: DeviceArray  # a flag: some row has two centres at exactly its least distance
 
 
 @triton.jit
-def load_points(points: DevicePoints, row: tl.tensor, column: tl.tensor, live: tl.tensor) -> tl.tensor:
-    """Float64 points, and 0 outside the matrix. `row` and `live` broadcast against `column`."""
+def load_points(points: DeviceMatrix, row: tl.tensor, column: tl.tensor, valid: tl.tensor) -> tl.tensor:
+    """Return float64 points, and 0 outside the matrix. `row` and `valid` broadcast against `column`."""
     inside = column < points.n_features
-    raw = tl.load(points.raw + row.to(tl.int64) * points.n_features + column, live & inside, 0.0).to(tl.float64)
-    scaled = (raw - tl.load(points.offset + column, inside, 0.0)) * tl.load(points.gain + column, inside, 0.0)
-    return tl.where(live, scaled * tl.load(points.row_gain + row, live & (points.has_row_gain != 0), 1.0), 0.0)
+    values = tl.load(points.values + row.to(tl.int64) * points.n_features + column, valid & inside, 0.0).to(tl.float64)
+    scaled = (values - tl.load(points.offset + column, inside, 0.0)) * tl.load(points.gain + column, inside, 0.0)
+    return tl.where(valid, scaled * tl.load(points.row_gain + row, valid & (points.has_row_gain != 0), 1.0), 0.0)
 
 
 @triton.jit
-def load_weights(points: DevicePoints, row: tl.tensor, live: tl.tensor) -> tl.tensor:
-    return tl.where(live, tl.load(points.weights + row, live & (points.has_weights != 0), 1.0), 0.0)
+def load_weights(points: DeviceMatrix, row: tl.tensor, valid: tl.tensor) -> tl.tensor:
+    return tl.where(valid, tl.load(points.weights + row, valid & (points.has_weights != 0), 1.0), 0.0)
 
 
 @triton.jit
-def listed_rows(listed: RowList, slot: tl.tensor, length: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """The rows at these slots, with row 0 past the end, and which of them are real."""
-    live = slot < length
-    return tl.load(listed.rows + slot, live, 0), live
+def load_listed_rows(listed: RowList, slot: tl.tensor, length: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """Return the rows at these slots, with row 0 past the end of the list, and which of them are valid."""
+    valid = slot < length
+    return tl.load(listed.rows + slot, valid, 0), valid
 
 
 @triton.jit
 def append_rows(listed: RowList, row: tl.tensor, chosen: tl.tensor) -> None:
     taken = chosen.to(tl.int32)
-    count = tl.sum(taken)
-    if count > 0:
-        start = tl.atomic_add(listed.length, count, sem="relaxed")
+    n_rows = tl.sum(taken)
+    if n_rows > 0:
+        start = tl.atomic_add(listed.length, n_rows, sem="relaxed")
         tl.store(listed.rows + start + tl.cumsum(taken) - 1, row, chosen)
 
 
 @triton.jit
 def relabel(labelling: Labelling, row: tl.tensor, label: tl.tensor, chosen: tl.tensor) -> None:
-    """For a row's final label: each row may come here once in an assignment."""
-    former = tl.load(labelling.labels + row, chosen, 0)
-    changed = chosen & (label != former)
-    tl.debug_barrier()  # several threads may hold one row, and all must read before any writes
+    """Give the chosen rows their final labels. Each row may come here only once in an assignment."""
+    previous = tl.load(labelling.labels + row, chosen, 0)
+    changed = chosen & (label != previous)
+    tl.debug_barrier()  # Several threads may hold one row, and all must read before any writes.
     tl.store(labelling.labels + row, label, changed)
-    tl.store(labelling.former + row, former, changed)
+    tl.store(labelling.previous + row, previous, changed)
     append_rows(labelling.moved, row, changed)

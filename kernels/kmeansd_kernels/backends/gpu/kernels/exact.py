@@ -1,147 +1,156 @@
-"""Gaps by direct float64 differences: the last word on every label that a filter leaves in doubt."""
+"""Distances by direct float64 differences. They decide every label that a filter leaves ambiguous.
+
+`metric` is a `Metric.code`. Under Manhattan distance, a `sq_dist` is the sum of absolute differences.
+"""
 
 import triton
 import triton.language as tl
 
+from kmeansd_kernels import metric as metrics
 from kmeansd_kernels.backends.gpu.kernels.access import (
-    PLACES,
-    DevicePoints,
+    SHORTLIST_SIZE,
+    DeviceMatrix,
     Labelling,
     RowList,
     Shortlists,
     append_rows,
-    listed_rows,
+    load_listed_rows,
     load_points,
     load_weights,
     relabel,
 )
 from kmeansd_kernels.native import distances
 
+MANHATTAN, EUCLIDEAN = tl.constexpr(metrics.MANHATTAN), tl.constexpr(metrics.EUCLIDEAN)
 MIN_FUSED_WIDTH = tl.constexpr(distances.MIN_FUSED_WIDTH)
 ORDER_MATTERS = tl.constexpr(distances.ORDER_MATTERS)
 
 
 @triton.jit
-def powered(difference: tl.tensor, norm: tl.tensor) -> tl.tensor:
-    return tl.where(norm == 2, difference * difference, tl.abs(difference))
+def raise_to_norm(difference: tl.tensor, metric: tl.tensor) -> tl.tensor:
+    return tl.where(metric != MANHATTAN, difference * difference, tl.abs(difference))
 
 
 @triton.jit
-def distance_of(sq_dist: tl.tensor, norm: tl.tensor) -> tl.tensor:
-    return tl.where(norm == 2, tl.sqrt(sq_dist), sq_dist)
+def take_root(sq_dist: tl.tensor, metric: tl.tensor) -> tl.tensor:
+    return tl.where(metric != MANHATTAN, tl.sqrt(sq_dist), sq_dist)
 
 
 @triton.jit
-def paired_sq_dists(
-    points: DevicePoints, row: tl.tensor, live: tl.tensor, centers: tl.tensor, center: tl.tensor, norm: tl.tensor,
+def measure_pairs(
+    points: DeviceMatrix, row: tl.tensor, valid: tl.tensor, centers: tl.tensor, center: tl.tensor, metric: tl.tensor,
     COLUMNS: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """From each row to a centre of its own."""
+    """Return the squared distance from each row to the one centre that is given for it."""
     sq_dists = tl.zeros((row.shape[0], COLUMNS), tl.float64)
     starts = centers + center[:, None].to(tl.int64) * points.n_features
     for first in range(0, points.n_features, COLUMNS):
         column = first + tl.arange(0, COLUMNS)[None, :]
-        theirs = tl.load(starts + column, live[:, None] & (column < points.n_features), 0.0)
-        sq_dists += powered(load_points(points, row[:, None], column, live[:, None]) - theirs, norm)
+        c = tl.load(starts + column, valid[:, None] & (column < points.n_features), 0.0)
+        sq_dists += raise_to_norm(load_points(points, row[:, None], column, valid[:, None]) - c, metric)
     return tl.sum(sq_dists, 1)
 
 
 @triton.jit
-def crossed_sq_dists(
-    points: DevicePoints, row: tl.tensor, live: tl.tensor, by_column: tl.tensor, center: tl.tensor, k: tl.tensor,
-    norm: tl.tensor,
+def measure_all_pairs(
+    points: DeviceMatrix, row: tl.tensor, valid: tl.tensor, by_column: tl.tensor, center: tl.tensor, k: tl.tensor,
+    metric: tl.tensor,
 ) -> tl.tensor:  # fmt: skip
-    """From every row to every centre, rounded as `add_deciding_step` rounds. `by_column` is (width, k)."""
+    """Return the squared distance from every row to every centre, rounded as on the CPU.
+
+    `by_column` holds the centres as (n_features, k).
+    """
     sq_dists = tl.zeros((row.shape[0], center.shape[0]), tl.float64)
-    theirs = by_column + center
+    c = by_column + center
     for column in range(points.n_features):
-        ours = load_points(points, row, column, live)
-        difference = ours[:, None] - tl.load(theirs, center < k, 0.0)[None, :]
-        if (norm == 2) & (points.n_features >= MIN_FUSED_WIDTH):
+        x = load_points(points, row, column, valid)
+        difference = x[:, None] - tl.load(c, center < k, 0.0)[None, :]
+        if (metric != MANHATTAN) & (points.n_features >= MIN_FUSED_WIDTH):
             sq_dists = tl.fma(difference, difference, sq_dists)
         else:
-            sq_dists += powered(difference, norm)
-        theirs += k
+            sq_dists += raise_to_norm(difference, metric)
+        c += k
     return tl.where(center[None, :] < k, sq_dists, float("inf"))
 
 
 @triton.jit
-def own_sq_dists(
-    points: DevicePoints, centers: tl.tensor, labels: tl.tensor, labelled: tl.tensor, norm: tl.tensor,
+def measure_assigned(
+    points: DeviceMatrix, centers: tl.tensor, labels: tl.tensor, labelled: tl.tensor, metric: tl.tensor,
     sq_dists: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Each row's gap to the centre that it is labelled with, or else to the first."""
-    for start in range(tl.program_id(0) * ROWS, points.length, tl.num_programs(0) * ROWS):
+    """Write each row's squared distance to its centre or, unless `labelled`, to the first centre."""
+    for start in range(tl.program_id(0) * ROWS, points.n_rows, tl.num_programs(0) * ROWS):
         row = start + tl.arange(0, ROWS)
-        live = row < points.length
-        center = tl.load(labels + row, live & (labelled != 0), 0)
-        tl.store(sq_dists + row, paired_sq_dists(points, row, live, centers, center, norm, COLUMNS), live)
+        valid = row < points.n_rows
+        center = tl.load(labels + row, valid & (labelled != 0), 0)
+        tl.store(sq_dists + row, measure_pairs(points, row, valid, centers, center, metric, COLUMNS), valid)
 
 
 @triton.jit
-def candidate_costs(
-    points: DevicePoints, by_column: tl.tensor, k: tl.tensor, sq_dists: tl.tensor, norm: tl.tensor, costs: tl.tensor,
+def sum_candidate_costs(
+    points: DeviceMatrix, by_column: tl.tensor, k: tl.tensor, sq_dists: tl.tensor, metric: tl.tensor, costs: tl.tensor,
     ROWS: tl.constexpr, CENTERS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Each program's share of the cost with each candidate added, into `costs`: (programs, CENTERS)."""
+    """Write each program's share of the cost with each candidate added, into `costs`: (programs, CENTERS)."""
     center = tl.arange(0, CENTERS)
     total = tl.zeros((CENTERS,), tl.float64)
-    for start in range(tl.program_id(0) * ROWS, points.length, tl.num_programs(0) * ROWS):
+    for start in range(tl.program_id(0) * ROWS, points.n_rows, tl.num_programs(0) * ROWS):
         row = start + tl.arange(0, ROWS)
-        live = row < points.length
-        trials = crossed_sq_dists(points, row, live, by_column, center, k, norm)
-        lowered = tl.where(center[None, :] < k, tl.minimum(trials, tl.load(sq_dists + row, live, 0.0)[:, None]), 0.0)
-        total += tl.sum(lowered * load_weights(points, row, live)[:, None], 0)
+        valid = row < points.n_rows
+        trials = measure_all_pairs(points, row, valid, by_column, center, k, metric)
+        lowered = tl.where(center[None, :] < k, tl.minimum(trials, tl.load(sq_dists + row, valid, 0.0)[:, None]), 0.0)
+        total += tl.sum(lowered * load_weights(points, row, valid)[:, None], 0)
     tl.store(costs + tl.program_id(0) * CENTERS + center, total)
 
 
 @triton.jit
-def settle_shortlists(
-    points: DevicePoints, doubtful: RowList, shortlists: Shortlists, centers: tl.tensor, labelling: Labelling,
-    undecided: RowList, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+def recheck_shortlists(
+    points: DeviceMatrix, ambiguous: RowList, shortlists: Shortlists, centers: tl.tensor, labelling: Labelling,
+    to_scan: RowList, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Label each doubtful row with the nearest centre on its shortlist, unless that overflowed or all but ties."""
-    count = tl.load(doubtful.length)
-    for start in range(tl.program_id(0) * ROWS, count, tl.num_programs(0) * ROWS):
-        row, live = listed_rows(doubtful, start + tl.arange(0, ROWS), count)
-        length = tl.load(shortlists.lengths + row, live, 0)
-        length = tl.where(length > PLACES, 0, length)
+    """Label each ambiguous row with the nearest centre on its shortlist. Overflows and near ties go to the scan."""
+    n_rows = tl.load(ambiguous.length)
+    for start in range(tl.program_id(0) * ROWS, n_rows, tl.num_programs(0) * ROWS):
+        row, valid = load_listed_rows(ambiguous, start + tl.arange(0, ROWS), n_rows)
+        length = tl.load(shortlists.lengths + row, valid, 0)
+        length = tl.where(length > SHORTLIST_SIZE, 0, length)
         best = tl.full((ROWS,), float("inf"), tl.float64)
         second = best
         label = tl.zeros((ROWS,), tl.int32)
-        for place in range(tl.max(length)):
-            named = place < length
-            center = tl.load(shortlists.centers + row.to(tl.int64) * PLACES + place, named, 0)
-            sq_dist = tl.where(named, paired_sq_dists(points, row, named, centers, center, 2, COLUMNS), float("inf"))
+        for index in range(tl.max(length)):
+            listed = index < length
+            center = tl.load(shortlists.centers + row.to(tl.int64) * SHORTLIST_SIZE + index, listed, 0)
+            sq_dist = measure_pairs(points, row, listed, centers, center, EUCLIDEAN, COLUMNS)
+            sq_dist = tl.where(listed, sq_dist, float("inf"))
             label = tl.where(sq_dist < best, center, label)
             second = tl.minimum(second, tl.maximum(best, sq_dist))
             best = tl.minimum(best, sq_dist)
         clear = second > best * tl.full((), ORDER_MATTERS, tl.float64)
         relabel(labelling, row, label, clear)
-        append_rows(undecided, row, live & ~clear)
+        append_rows(to_scan, row, valid & ~clear)
 
 
 @triton.jit
 def scan_centers(
-    points: DevicePoints, undecided: RowList, by_column: tl.tensor, k: tl.tensor, norm: tl.tensor, scale: tl.tensor,
+    points: DeviceMatrix, to_scan: RowList, by_column: tl.tensor, k: tl.tensor, metric: tl.tensor, scale: tl.tensor,
     labelling: Labelling, ROWS: tl.constexpr, CENTERS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Label each undecided row by its gap to every centre, and set its margin."""
-    count = tl.load(undecided.length)
+    """Label each listed row by its distance to every centre, and set its slack."""
+    n_rows = tl.load(to_scan.length)
     lane = tl.arange(0, CENTERS)
-    for start in range(tl.program_id(0) * ROWS, count, tl.num_programs(0) * ROWS):
-        row, live = listed_rows(undecided, start + tl.arange(0, ROWS), count)
+    for start in range(tl.program_id(0) * ROWS, n_rows, tl.num_programs(0) * ROWS):
+        row, valid = load_listed_rows(to_scan, start + tl.arange(0, ROWS), n_rows)
         best = tl.full((ROWS,), float("inf"), tl.float64)
         second = best
         label = tl.zeros((ROWS,), tl.int32)
         for first in range(0, k, CENTERS):
-            sq_dists = crossed_sq_dists(points, row, live, by_column, first + lane, k, norm)
+            sq_dists = measure_all_pairs(points, row, valid, by_column, first + lane, k, metric)
             least, nearest = tl.min(sq_dists, 1, return_indices=True)
             runner_up = tl.min(tl.where(lane[None, :] == nearest[:, None], float("inf"), sq_dists), 1)
             label = tl.where(least < best, first + nearest, label)
             second = tl.minimum(tl.minimum(second, runner_up), tl.maximum(best, least))
             best = tl.minimum(best, least)
-        margin = (distance_of(second, norm) * (1 - 2**-20) - distance_of(best, norm)) * scale
-        relabel(labelling, row, label, live)
-        tl.store(labelling.margins + row, tl.minimum(margin, 1e30).to(tl.float32), live)
-        tl.store(labelling.tied + tl.zeros((ROWS,), tl.int32), 1, live & (second == best))
+        slack = (take_root(second, metric) * (1 - 2**-20) - take_root(best, metric)) * scale
+        relabel(labelling, row, label, valid)
+        tl.store(labelling.slacks + row, tl.minimum(slack, 1e30).to(tl.float32), valid)
+        tl.store(labelling.tied + tl.zeros((ROWS,), tl.int32), 1, valid & (second == best))

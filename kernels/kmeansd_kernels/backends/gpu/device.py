@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from types import ModuleType
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 import triton
@@ -19,10 +19,11 @@ from triton.backends.nvidia import compiler as nvidia_compiler
 from triton.compiler import ASTSource
 
 from kmeansd_kernels.arrays import Floats
-from kmeansd_kernels.backends.copying import page_locked
+from kmeansd_kernels.backends.gpu.tiles import Tile
+from kmeansd_kernels.backends.gpu.transfer import allocate_pinned
 from kmeansd_kernels.backends.reference import DeviceArray
+from kmeansd_kernels.tuning.gpu import PROGRAMS_PER_PROCESSOR
 
-PROGRAMS_PER_PROCESSOR = 16
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8  # the driver's name and number for this attribute of a function
 # Triton adds two pointers to every kernel's parameters. CuPy would turn None into a stray address, not a null one.
 SCRATCH_POINTERS = (np.uint64(0), np.uint64(0))
@@ -33,61 +34,51 @@ Launch = Callable[[], object]  # queues work on the current stream
 _compiling = threading.Lock()
 
 
-class Tile(NamedTuple):
-    """What one program takes at a time. A kernel gets those of ROWS, COLUMNS and CENTERS that it asks for."""
-
-    rows: int
-    columns: int = 0
-    centers: int = 0
-    warps: int = 4
-    stages: int = 1
-
-
-class Card:
+class GpuDevice:
     def __init__(self, cupy: ModuleType) -> None:
         self.xp = cupy
         properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
         self.capability: int = 10 * properties["major"] + properties["minor"]
-        self.most_programs: int = properties["multiProcessorCount"] * PROGRAMS_PER_PROCESSOR
+        self.max_programs: int = properties["multiProcessorCount"] * PROGRAMS_PER_PROCESSOR
         self._loaded: dict[tuple[Any, ...], tuple[Any, Any]] = {}
 
     @contextmanager
-    def limited_to(self, programs: int) -> Iterator[None]:
-        """For the start-up check, which has the card to itself."""
-        usual, self.most_programs = self.most_programs, programs
+    def limit_programs(self, programs: int) -> Iterator[None]:
+        """Launch at most this many programs. Only the start-up check may, since it has the device to itself."""
+        usual, self.max_programs = self.max_programs, programs
         try:
             yield
         finally:
-            self.most_programs = usual
+            self.max_programs = usual
 
     def download(self, array: DeviceArray) -> Floats:
-        pinned: Floats = page_locked(self.xp, array.shape, np.float64)
+        pinned: Floats = allocate_pinned(self.xp, array.shape, np.float64)
         array.get(out=pinned)
         return pinned
 
-    def programs_for(self, rows: int, tile: Tile) -> int:
-        return min(-(-rows // tile.rows), self.most_programs)
+    def count_programs(self, n_rows: int, tile: Tile) -> int:
+        return min(-(-n_rows // tile.rows), self.max_programs)
 
-    def bind(self, kernel: Any, tile: Tile, rows: int, *arguments: Any, **constants: int) -> Launch:
-        """For up to `rows` rows. Arguments are 16-byte aligned arrays, scalars, or tuples of those.
+    def bind(self, kernel: Any, tile: Tile, n_rows: int, *arguments: Any, **constants: int) -> Launch:
+        """Prepare a launch for up to `n_rows` rows. Arguments are 16-byte aligned arrays, scalars, or tuples of those.
 
         Binding takes several times as long as launching, so what runs on every iteration is bound once.
         """
-        leaves = _leaves(arguments)
+        leaves = _flatten(arguments)
         key = (kernel.fn, tile, *constants.values(), *[leaf.dtype for leaf in leaves])
         if key not in self._loaded:
-            with _compiling, _printing_to_log():
-                if key not in self._loaded:  # replacing a kernel would unload it under the thread that runs it
+            with _compiling, _print_to_log():
+                if key not in self._loaded:  # Replacing a kernel would unload it under the thread that runs it.
                     self._loaded[key] = self._load(self._compile(kernel, tile, arguments, constants))
         function, metadata = self._loaded[key]
-        grid, block = (self.programs_for(rows, tile),), (32 * metadata.num_warps,)
+        grid, block = (self.count_programs(n_rows, tile),), (32 * metadata.num_warps,)
         return partial(function, grid, block, (*leaves, *SCRATCH_POINTERS), metadata.shared)
 
-    def launch(self, kernel: Any, tile: Tile, rows: int, *arguments: Any, **constants: int) -> None:
-        self.bind(kernel, tile, rows, *arguments, **constants)()
+    def launch(self, kernel: Any, tile: Tile, n_rows: int, *arguments: Any, **constants: int) -> None:
+        self.bind(kernel, tile, n_rows, *arguments, **constants)()
 
     def record(self, launches: Iterable[Launch]) -> Launch:
-        """As one CUDA graph, which leaves no gaps between short kernels."""
+        """Record the launches as one CUDA graph, which leaves no idle time between short kernels."""
         with self.xp.cuda.Stream(non_blocking=True) as stream:
             stream.begin_capture()
             try:
@@ -101,12 +92,14 @@ class Card:
         sizes = {"ROWS": tile.rows, "COLUMNS": tile.columns, "CENTERS": tile.centers}
         constants = constants | {name: size for name, size in sizes.items() if name in kernel.arg_names}
         variables = [name for name in kernel.arg_names if name not in constants]
-        signature = dict(zip(variables, map(_type_of, arguments), strict=True)) | dict.fromkeys(constants, "constexpr")
-        aligned = {path: [["tt.divisibility", 16]] for path in _paths_to_arrays(arguments)}
+        signature = dict(zip(variables, map(_describe_type, arguments), strict=True)) | dict.fromkeys(
+            constants, "constexpr"
+        )
+        aligned = {path: [["tt.divisibility", 16]] for path in _find_arrays(arguments)}
         return triton.compile(
             ASTSource(kernel, signature, constants, aligned),
             target=GPUTarget("cuda", self.capability, 32),
-            # DenseMatrix must round as they do on the host, so kernels fuse a product with a sum only by asking.
+            # Values must round as they do on the host, so kernels fuse a product with a sum only by asking.
             options={"num_warps": tile.warps, "num_stages": tile.stages, "enable_fp_fusion": False},
         )
 
@@ -119,8 +112,8 @@ class Card:
 
 
 @contextmanager
-def _printing_to_log() -> Iterator[None]:
-    """Triton prints all of a kernel's PTX if it fails to assemble. Redirecting stdout would catch other threads too."""
+def _print_to_log() -> Iterator[None]:
+    """Log the PTX that Triton prints when assembly fails. Redirecting stdout would catch other threads too."""
     nvidia_compiler.print = logging.getLogger("kmeansd.devices").debug
     try:
         yield
@@ -128,31 +121,31 @@ def _printing_to_log() -> Iterator[None]:
         del nvidia_compiler.print
 
 
-def _leaves(arguments: tuple[Any, ...]) -> list[Any]:
+def _flatten(arguments: tuple[Any, ...]) -> list[Any]:
     leaves = []
     for argument in arguments:
         if isinstance(argument, tuple):
-            leaves += _leaves(argument)
+            leaves += _flatten(argument)
         else:
-            leaves.append(_sized(argument))
+            leaves.append(_to_numpy(argument))
     return leaves
 
 
-def _paths_to_arrays(arguments: tuple[Any, ...]) -> Iterator[tuple[int, ...]]:
+def _find_arrays(arguments: tuple[Any, ...]) -> Iterator[tuple[int, ...]]:
     for position, argument in enumerate(arguments):
         if isinstance(argument, tuple):
-            yield from ((position, *path) for path in _paths_to_arrays(argument))
-        elif _sized(argument).ndim:
+            yield from ((position, *path) for path in _find_arrays(argument))
+        elif _to_numpy(argument).ndim:
             yield (position,)
 
 
-def _sized(argument: Any) -> Any:
+def _to_numpy(argument: Any) -> Any:
     scalar_type = SCALAR_TYPES.get(type(argument))
     return argument if scalar_type is None else scalar_type(argument)
 
 
-def _type_of(argument: Any) -> Any:
+def _describe_type(argument: Any) -> Any:
     if isinstance(argument, tuple):
-        return type(argument)(*map(_type_of, argument))
-    sized = _sized(argument)
+        return type(argument)(*map(_describe_type, argument))
+    sized = _to_numpy(argument)
     return ("*" if sized.ndim else "") + sized.dtype.name.replace("float", "fp").replace("int", "i")
