@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from kmeansd_kernels.backends.gpu import probe, selfcheck, transfer
+from kmeansd_kernels.backends.gpu.backend import GpuBackend
 from kmeansd_kernels.backends.gpu.device import GpuDevice
 from kmeansd_kernels.backends.gpu.rows import GpuRows
 from kmeansd_kernels.tuning import gpu as tuning
@@ -44,6 +45,11 @@ def seen():
     def watched_page_locked(*given, allocate_pinned=transfer.allocate_pinned):
         seen.threads.add("staging")
         return allocate_pinned(*given)
+
+    # Triton cannot compile a kernel whose `range` is replaced, so its cache is filled first.
+    compiling = GpuBackend(strict_cupy.StrictCupy(dry=True))
+    for case in selfcheck.CASES:
+        list(selfcheck.collect_results(compiling.load, case))
 
     with pytest.MonkeyPatch.context() as patch:
         for name in ["exact", "float16_filter", "float32_filter", "hamerly", "low_precision", "sums"]:

@@ -18,7 +18,7 @@ from kmeansd_kernels.errors import DeviceFullError, DeviceUnavailableError
 from kmeansd_kernels.resources import Resources
 from kmeansd_kernels.tuning import gpu as tuning
 
-Outcome = TypeVar("Result")
+Outcome = TypeVar("Outcome")
 
 
 class Workload(NamedTuple):

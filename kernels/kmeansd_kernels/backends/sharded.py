@@ -9,7 +9,7 @@ from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
 from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Totals
 from kmeansd_kernels.data.dense import DenseMatrix
 
-Reply = TypeVar("Answer")
+Reply = TypeVar("Reply")
 BELOW_ONE = np.nextafter(1.0, 0.0)
 
 

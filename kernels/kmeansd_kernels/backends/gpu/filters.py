@@ -129,7 +129,7 @@ class Float16Filter(Filter):
         ambiguities = work.ambiguous, self._shortlists, work.multiway, self._cutoffs
         tile = tiles.choose_for_shortlists(self._tile)
         second_search = work.multiway, self._rows, copy, k, self._stride // tile.columns, self._cutoffs
-        recheck = self._points, work.ambiguous, self._shortlists, centers.values, work.labelling, work.to_scan
+        recheck = self._points, work.ambiguous, self._shortlists, centers.data, work.labelling, work.to_scan
         return [
             bind(find_top_two, self._tile, n_rows, *search, ONE_STEP=n_steps == 1),
             bind(prove_top_two, tiles.PROOF, n_rows, *scores, *ambiguities),

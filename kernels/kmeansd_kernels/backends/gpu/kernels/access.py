@@ -14,7 +14,7 @@ SHORTLIST_SIZE = tl.constexpr(16)
 class DeviceMatrix(NamedTuple):
     """A `DenseMatrix` on the device. An array whose flag is 0 is a placeholder, and is never read."""
 
-    values: DeviceArray  # (n_rows, n_features): float16, 32 or 64
+    data: DeviceArray  # (n_rows, n_features): float16, 32 or 64
     offset: DeviceArray
     gain: DeviceArray
     row_gain: DeviceArray
@@ -29,7 +29,7 @@ class DeviceMatrix(NamedTuple):
 
     def take(self, indices: DeviceArray) -> "DeviceMatrix":
         return self._replace(
-            values=self.values.take(indices, axis=0),
+            data=self.data.take(indices, axis=0),
             row_gain=self.row_gain.take(indices) if self.has_row_gain else self.row_gain,
             weights=self.weights.take(indices) if self.has_weights else self.weights,
             n_rows=len(indices),
@@ -72,7 +72,7 @@ class Labelling(NamedTuple):
 def load_points(points: DeviceMatrix, row: tl.tensor, column: tl.tensor, valid: tl.tensor) -> tl.tensor:
     """Return float64 points, and 0 outside the matrix. `row` and `valid` broadcast against `column`."""
     inside = column < points.n_features
-    values = tl.load(points.values + row.to(tl.int64) * points.n_features + column, valid & inside, 0.0).to(tl.float64)
+    values = tl.load(points.data + row.to(tl.int64) * points.n_features + column, valid & inside, 0.0).to(tl.float64)
     scaled = (values - tl.load(points.offset + column, inside, 0.0)) * tl.load(points.gain + column, inside, 0.0)
     return tl.where(valid, scaled * tl.load(points.row_gain + row, valid & (points.has_row_gain != 0), 1.0), 0.0)
 

@@ -111,7 +111,7 @@ def store_top_two(ranking: tl.tuple, top_two: TopTwo, slot: tl.tensor, valid: tl
 
 @triton.jit
 def point_to_rows(copy: LowPrecisionCopy, row: tl.tensor, n_steps: tl.tensor, COLUMNS: tl.constexpr) -> tl.tensor:
-    return copy.values + row[:, None].to(tl.int64) * (n_steps * COLUMNS) + tl.arange(0, COLUMNS)[None, :]
+    return copy.data + row[:, None].to(tl.int64) * (n_steps * COLUMNS) + tl.arange(0, COLUMNS)[None, :]
 
 
 @triton.jit
@@ -146,7 +146,7 @@ def find_top_two(
         stride = COLUMNS if ONE_STEP else n_steps * COLUMNS
         offsets = tl.arange(0, CENTERS)[:, None] * stride + tl.arange(0, COLUMNS)[None, :]
         for first in range(0, k, CENTERS):
-            c = centers.values + tl.cast(first, tl.int64) * stride + offsets
+            c = centers.data + tl.cast(first, tl.int64) * stride + offsets
             if ONE_STEP:  # noqa: SIM108
                 products = tl.dot(resident, tl.trans(tl.load(c)))
             else:

@@ -17,7 +17,7 @@ def compute_scores(
     """Return scores as their bits, which keep their order: one instruction finds the least of three integers."""
     score = tl.zeros(x[0].shape, tl.float32) + tl.where(center < k, 0.0, 1e38)
     for column in tl.static_range(len(x)):
-        difference = x[column] - tl.load(centers.values + center * STRIDE + column)
+        difference = x[column] - tl.load(centers.data + center * STRIDE + column)
         score = tl.fma(difference, difference, score)
     return score.to(tl.int32, bitcast=True)
 
@@ -46,7 +46,7 @@ def label_by_differences(
         row, valid = load_listed_rows(stale, start + tl.arange(0, ROWS), n_rows)
         x: tl.tuple = ()
         for column in tl.static_range(COLUMNS):
-            x += (tl.load(rows.values + row.to(tl.int64) * STRIDE + column),)
+            x += (tl.load(rows.data + row.to(tl.int64) * STRIDE + column),)
         last = tl.full((ROWS,), GREATEST_SCORE, tl.int32)
         top_two = last, last, tl.zeros((ROWS,), tl.int32)
         for first in tl.range(0, k, GROUP, loop_unroll_factor=2):

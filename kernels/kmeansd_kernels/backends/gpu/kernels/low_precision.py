@@ -18,7 +18,7 @@ PADDING_SQ_NORM = tl.constexpr(1e30)  # puts a padding centre beyond every real 
 
 
 class LowPrecisionCopy(NamedTuple):
-    values: DeviceArray  # (n_rows, n_steps * COLUMNS), padded with 0
+    data: DeviceArray  # (n_rows, n_steps * COLUMNS), padded with 0
     sq_norms: DeviceArray  # (n_rows,)
     errors: DeviceArray  # (n_rows,): at least the distance from each row to the point that it stands for
     maxima: DeviceArray  # (2,): the greatest norm of a row, and the greatest error
@@ -57,8 +57,8 @@ def write_copy(
                 valid[:, None], (load_points(points, row[:, None], column, valid[:, None]) - shift) * scale, 0.0
             )
             clamped = tl.minimum(tl.maximum(true.to(tl.float32), -precision.ceiling), precision.ceiling)
-            cell = tl.where(tl.abs(clamped) < precision.smallest, 0.0, clamped).to(copy.values.dtype.element_ty)
-            tl.store(copy.values + row[:, None].to(tl.int64) * (n_steps * COLUMNS) + column, cell, stored[:, None])
+            cell = tl.where(tl.abs(clamped) < precision.smallest, 0.0, clamped).to(copy.data.dtype.element_ty)
+            tl.store(copy.data + row[:, None].to(tl.int64) * (n_steps * COLUMNS) + column, cell, stored[:, None])
             kept = cell.to(tl.float64)
             squares += kept * kept
             sq_errors += (true - kept) * (true - kept)
