@@ -106,8 +106,9 @@ def test_a_cancelled_job_gives_its_memory_back(machine, monkeypatch):
     machine(device)
     monkeypatch.setattr(tuning, "KEPT_GPU_BYTES", 0)
     control = Control(on_progress=lambda progress: progress.done == 1 and control.cancel())
+    config = Config(algorithm="batch", init=VALUES[:3], tol=0, device="gpu", history=True)  # Each step is reported.
     with pytest.raises(FitCancelledError):
-        engine.cluster(VALUES, Config(algorithm="batch", init=VALUES[:3], tol=0, device="gpu"), control=control)
+        engine.cluster(VALUES, config, control=control)
     assert device.held == 0
 
 
