@@ -25,11 +25,6 @@ from kmeansd_kernels.control import Control
 from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
 from kmeansd_kernels.result import Fit
 
-# These go into the kernels' `Config` under their own names.
-_KERNEL_OPTIONS = (
-    *("k_min", "k_max", "algorithm", "metric", "scale", "init", "init_range", "seed", "n_init"),
-    *("max_iter", "tol", "sample_rate", "empty", "device"),
-)
 _MAX_SNAPSHOTS = 2 * MAX_FRAMES  # a path that is thinned keeps at least half
 # A job that did not ask to be drawn keeps a path only if its data and the path are both this small.
 _MAX_DATA_VALUES_FOR_A_PATH = 1_000_000
@@ -179,11 +174,24 @@ def _build_config(options: Options, is_table: bool, start: Model | None) -> Conf
         raise BadOptionError(f"k is {options.k}, but the model in 'start_from' has {len(start.centers)} centres.")
     if start and options.scale != "auto":
         raise BadOptionError("Option 'scale' cannot go with 'start_from': the model sets it.")
-    options = options.fill_defaults(is_table, start.metric if start else None)
+    algorithm, metric, scale = options.resolve_defaults(is_table, start.metric if start else None)
     include = options.include
     config = Config(
-        **{name: getattr(options, name) for name in _KERNEL_OPTIONS},
         k=None if options.k == "auto" else options.k,
+        k_min=options.k_min,
+        k_max=options.k_max,
+        algorithm=algorithm,
+        metric=metric,
+        scale=scale,
+        init=options.init,
+        init_range=options.init_range,
+        seed=options.seed,
+        n_init=options.n_init,
+        max_iter=options.max_iter,
+        tol=options.tol,
+        sample_rate=options.sample_rate,
+        empty=options.empty,
+        device=options.device,
         distances="distances" in include or "profile" in include or options.output in ("csv", "parquet"),
         metrics="metrics" in include,
         history="history" in include,

@@ -249,7 +249,7 @@ class Options(BaseModel):
             options = cls.model_validate(given)
         except ValidationError as error:
             raise BadOptionError(_explain(error)) from None
-        if conflict := options._find_method_conflict() or options._find_start_conflict():
+        if conflict := options._find_method_conflict(options.metric) or options._find_start_conflict():
             raise BadOptionError(conflict)
         return options
 
@@ -270,8 +270,8 @@ class Options(BaseModel):
         if extras := [each for each in self.include if each != "distances"]:
             raise BadOptionError(f"include={extras[0]} {reason}.")
 
-    def fill_defaults(self, is_table: bool, model_metric: MetricName | None = None) -> Self:
-        """Return a copy with the metric, algorithm and scale chosen, since their defaults depend on the rest.
+    def resolve_defaults(self, is_table: bool, model_metric: MetricName | None) -> tuple[Algorithm, MetricName, Scale]:
+        """Return the algorithm, metric and scale, whose defaults depend on the other options.
 
         `model_metric` is that of the model in `start_from`.
         """
@@ -283,18 +283,17 @@ class Options(BaseModel):
             algorithm = "batch"  # auto has all but placed its centres before its first iteration.
         if scale == "auto":
             scale = "standard" if is_table and metric != "cosine" else "none"
-        filled = self.model_copy(update={"metric": metric, "algorithm": algorithm, "scale": scale})
-        if model_metric and (conflict := filled._find_method_conflict()):
+        if model_metric and (conflict := self._find_method_conflict(metric)):
             raise BadOptionError(conflict)
-        return filled
+        return algorithm, metric, scale
 
-    def _find_method_conflict(self) -> str | None:
+    def _find_method_conflict(self, metric: MetricName | None) -> str | None:
         if self.sample_rate is not None and self.algorithm != "sampled":
             return f"Option 'sample_rate' belongs to algorithm=sampled, not to {self.algorithm}."
-        if self.metric == "manhattan" and self.algorithm not in ("auto", "medians", "medoids"):
+        if metric == "manhattan" and self.algorithm not in ("auto", "medians", "medoids"):
             return f"metric=manhattan belongs to algorithm=medians or medoids, not to {self.algorithm}."
-        if self.algorithm == "medians" and self.metric not in (None, "manhattan"):
-            return f"algorithm=medians takes metric=manhattan, not {self.metric}."
+        if self.algorithm == "medians" and metric not in (None, "manhattan"):
+            return f"algorithm=medians takes metric=manhattan, not {metric}."
         return None
 
     def _find_start_conflict(self) -> str | None:
