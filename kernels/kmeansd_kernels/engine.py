@@ -20,7 +20,6 @@ from kmeansd_kernels.memory import count_centers_at_once, memory_needed, memory_
 from kmeansd_kernels.metric import METRICS, MetricName
 from kmeansd_kernels.native.jit import on_first_compile
 from kmeansd_kernels.native.origins import choose_origin_spacing
-from kmeansd_kernels.native.parallel import set_threads
 from kmeansd_kernels.result import Fit
 
 __all__ = [
@@ -30,7 +29,6 @@ __all__ = [
     "memory_to_predict",
     "path_memory",
     "predict",
-    "set_threads",
     "warm_up",
     "waypoint_count",
 ]

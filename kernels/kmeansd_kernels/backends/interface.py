@@ -34,26 +34,6 @@ class Steps(NamedTuple):
     n_steps: int  # how often the centres were moved to their means
 
 
-class Walk(ABC):
-    """Lloyd's steps over some rows, which stay assigned to the walk's centres."""
-
-    @abstractmethod
-    def aim(self) -> float:
-        """Work out the next centres, and return how far they are from these, in the units of the cost."""
-
-    def hurry(self, most_steps: int, least_movement: float) -> int:
-        """Aim some steps farther, if that is quicker than taking them one by one. See `Rows.hurry`."""
-        return 0
-
-    @abstractmethod
-    def move(self) -> bool:
-        """Assign the rows to the centres aimed at. False if one is left empty, or may have a twin on the sphere."""
-
-    @abstractmethod
-    def position(self) -> tuple[Floats, Totals]:
-        """The centres and their assignment."""
-
-
 class Rows(ABC):
     """A matrix that a back end has loaded, with the state of its last assignment.
 
@@ -140,17 +120,6 @@ class Rows(ABC):
         takes none that may duplicate a centre. It may stop sooner for any reason, and by default takes no step at all.
         """
         return Steps(centers, self.assign(centers), 0)
-
-    def walk(self, spherical: bool) -> Walk | None:
-        """From the last assignment to its means and on, where the rows can do that without sending the centres back."""
-        return None
-
-    def hurry(self, centers: Floats, most_steps: int, least_movement: float) -> tuple[Floats, int]:
-        """Any number of Lloyd's steps from these centres: where they lead, and how many. An assignment must follow.
-
-        Each has rows in every cluster, and a movement above the least.
-        """
-        return centers, 0
 
     def renumber(self, order: Indices) -> None:  # noqa: B027
         """Expect the last centres again, as `centers[order]`. Rows that keep bounds need then recheck only ties."""
