@@ -50,14 +50,14 @@ def http(tmp_path_factory):
 
 
 def run_job(http, rows):
-    path = "/v1/jobs/" + http.add_terms("/v1/jobs?k=2&device=gpu", json=rows).json()["id"]
+    path = "/v1/jobs/" + http.post("/v1/jobs?k=2&device=gpu", json=rows).json()["id"]
     return eventually(lambda: (job := http.get(path).json())["finished_at"] and job)
 
 
 def test_a_full_gpu_is_a_reason_to_try_again(http):
-    reply = http.add_terms("/v1/cluster?k=2&device=gpu", json=FILLING)
+    reply = http.post("/v1/cluster?k=2&device=gpu", json=FILLING)
     assert (reply.status_code, reply.headers.get("Retry-After")) == (503, "1")
-    assert http.add_terms("/v1/cluster?k=2&device=gpu", json=ORDINARY).json()["device"] == "gpu"
+    assert http.post("/v1/cluster?k=2&device=gpu", json=ORDINARY).json()["device"] == "gpu"
     assert run_job(http, FILLING)["problem"]["status"] == 503
 
 
@@ -69,7 +69,7 @@ def test_a_worker_that_has_lost_its_gpu_is_replaced(http):
 def test_info_shows_a_worker_whose_device_differs(http):
     """It comes last, since it leaves the server without its GPU."""
     assert http.get("/v1/info").json()["worker_devices"] == []
-    assert http.add_terms("/v1/cluster?k=2&device=gpu", json=RUINING).status_code == 422
+    assert http.post("/v1/cluster?k=2&device=gpu", json=RUINING).status_code == 422
     (worker,) = eventually(lambda: http.get("/v1/info").json()["worker_devices"])
     assert (http.get("/v1/info").json()["backend"], worker["backend"]) == ("cpu", "cupy")
 
