@@ -6,7 +6,6 @@ Each worker has one thread. The rows are noise, on which bounds skip little, so 
 """
 
 import argparse
-import os
 import statistics
 import tempfile
 import threading
@@ -19,7 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.backends.dask.backend import VARIABLE, DaskBackend
+from kmeansd_kernels.backends.dask.backend import DaskBackend
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.validate import validate_matrix
@@ -62,7 +61,6 @@ def compare(values, k, workers):
     engine.cluster(values[:20_000], replace(brief, device="cpu"))
     expected, *_ = timed("No Dask, one thread", values, replace(config, device="cpu"), Resources(threads=1))
     with DaskCluster(workers=0) as cluster:
-        os.environ[VARIABLE] = cluster.address
         resources = Resources(threads=1, scheduler=cluster.address)
         runs = []
         for count in (1, workers):

@@ -52,7 +52,7 @@ def cluster(values: Numbers, config: Config, weights: Numbers | None = None, con
     skips_seeding = config.algorithm == "batch" and cheap_start
     n_rows, n_features = values.shape
     workload = dispatch.Workload(n_rows, n_features, config.likely_k, True, skips_seeding, matrix.values.itemsize)
-    return dispatch.run(config.device, workload, fit)
+    return dispatch.run(config.device, workload, fit, control.resources)
 
 
 def predict(
@@ -75,7 +75,7 @@ def predict(
 
     n_rows, n_features = values.shape
     workload = dispatch.Workload(n_rows, n_features, len(centers), fitting=False, itemsize=matrix.values.itemsize)
-    return dispatch.run(device, workload, label)
+    return dispatch.run(device, workload, label, control.resources)
 
 
 def warm_up(announce: Callable[[str], None]) -> None:

@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from kmeansd.inputs.preprocess.prepare import Footprint, footprint_of, prepare
+from kmeansd.inputs.preprocess.prepare import Footprint, estimate_footprint, prepare
 from kmeansd.inputs.preprocess.preprocessor import Prepared
 from kmeansd.inputs.source import Picture, Source, Table
 from kmeansd.model import Model
@@ -89,7 +89,7 @@ def predict(
         labels=_expand_to_rows(labels, source),
         distances=row_distances,
     )
-    return Outcome(prediction, prepared, model, labels, distances, control)
+    return Outcome(prediction, prepared, model, labels, distances, control, predict=engine.predict)
 
 
 def memory_needed(
@@ -102,7 +102,7 @@ def memory_needed(
     any_output: bool = False,
 ) -> int:
     """Return the most bytes that `run` and writing its output take, beyond the source itself."""
-    n_rows, n_features, itemsize, _ = footprint = footprint_of(
+    n_rows, n_features, itemsize, _ = footprint = estimate_footprint(
         source, options, start.preprocessor if start else None, limits
     )
     n_features = max(n_features, 1)  # preparing refuses empty vectors, and says why
@@ -128,9 +128,9 @@ def memory_to_predict(
     resources: Resources = DEFAULT_RESOURCES,
 ) -> int:
     """Return the most bytes that `predict` and writing its output take, beyond the source itself."""
-    footprint = footprint_of(source, options, model.preprocessor, limits)
-    shape = Shape(source, footprint.rows, footprint.width, len(model.centers), model.metric)
-    labelling = engine.memory_to_predict(shape.rows, shape.width, shape.k, model.metric, resources)
+    footprint = estimate_footprint(source, options, model.preprocessor, limits)
+    shape = Shape(source, footprint.rows, footprint.n_features, len(model.centers), model.metric)
+    labelling = engine.memory_to_predict(shape.rows, shape.n_features, shape.k, model.metric, resources)
     if options.output in ("json", "npz"):
         shape = shape._replace(k=0)  # the reply holds no centres
     return _add_answer_memory(labelling, shape, footprint, options.including("distances"))
@@ -138,8 +138,8 @@ def memory_to_predict(
 
 def memory_to_write(source: Source, model: Model, options: Options) -> int:
     """Return the most bytes that writing a stored outcome takes, beyond what is read of it."""
-    footprint = footprint_of(source, options, model.preprocessor, DEFAULT_LIMITS)
-    shape = Shape(source, footprint.rows, footprint.width, len(model.centers), model.metric, MAX_FRAMES)
+    footprint = estimate_footprint(source, options, model.preprocessor, DEFAULT_LIMITS)
+    shape = Shape(source, footprint.rows, footprint.n_features, len(model.centers), model.metric, MAX_FRAMES)
     return _add_answer_memory(0, shape, footprint, options.model_copy(update={"include": ()}))
 
 
@@ -258,6 +258,8 @@ def _describe(fitted: Fit, prepared: Prepared, config: Config, options: Options,
     model = Model(
         fitted.centroids, fitted.centers, fitted.cluster_weights, config.metric, scaling, prepared.preprocessor
     )
-    outcome = Outcome(result, prepared, model, fitted.labels, fitted.distances, control, fitted.path)
+    outcome = Outcome(
+        result, prepared, model, fitted.labels, fitted.distances, control, fitted.path, predict=engine.predict
+    )
     add_views(outcome, options.include)
     return outcome

@@ -10,12 +10,13 @@ from kmeansd_kernels.backends.cpu.hamerly_float32 import HamerlyFloat32
 from kmeansd_kernels.backends.cpu.hamerly_int16 import HamerlyInt16
 from kmeansd_kernels.backends.cpu.yinyang import Yinyang
 from kmeansd_kernels.backends.dask.backend import DaskBackend
-from kmeansd_kernels.backends.probe import has_driver
+from kmeansd_kernels.backends.gpu.probe import has_driver
+from kmeansd_kernels.backends.gpu.transfer import upload
 from kmeansd_kernels.backends.reference import ArrayBackend
 from kmeansd_kernels.backends.small import SmallBackend
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.metric import MANHATTAN, METRICS
-from tests.backends.reference import Referee, make_points
+from tests.backends.reference import CheckedRows, make_points
 
 
 @cache
@@ -49,7 +50,7 @@ BACKENDS = {
     "cpu-int16": CpuBackend,
     "cpu-yinyang": CpuBackend,
     "cpu-yinyang-cramped": CpuBackend,
-    "cupy": lambda: ArrayBackend(gpu_arrays()),
+    "cupy": lambda: ArrayBackend(gpu_arrays(), upload),
     "triton": lambda: tuned_gpu(streaming=False),
     "streamed": lambda: tuned_gpu(streaming=True),
 }
@@ -61,7 +62,9 @@ def pytest_collection_modifyitems(items):
     def is_spared(item):
         given = item.callspec.params if hasattr(item, "callspec") else {}
         searching = given.get("backend") in ("triton", "streamed") and "auto" in given.get("name", "")
-        return (searching or (given.get("backend") == "streamed" and given.get("width", 0) > 3)) and not has_driver()
+        return (
+            searching or (given.get("backend") == "streamed" and given.get("n_features", 0) > 3)
+        ) and not has_driver()
 
     for item in filter(is_spared, items):
         item.add_marker(pytest.mark.skip(reason="too slow in emulation: it runs on a real GPU"))
@@ -95,13 +98,13 @@ def backend(request, monkeypatch):
 
 @pytest.fixture
 def load(backend):
-    """Puts values on the back end, and returns a referee for them."""
+    """Puts values on the back end, and returns a checker for them."""
     loaded = []
 
     def load(values, norm=2, **how):
         points, exact = make_points(values, **how)
         loaded.append(backend.load(points, METRICS["manhattan" if norm == 1 else "euclidean"], Control()))
-        return Referee(loaded[-1], exact)
+        return CheckedRows(loaded[-1], exact)
 
     yield load
     for rows in loaded:

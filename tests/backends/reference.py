@@ -83,6 +83,3 @@ class CheckedRows:
             centers = centers.copy()
             centers[filled] = totals.sums[filled] / totals.weights[filled, None]
         return centers
-
-
-Referee = CheckedRows

@@ -15,9 +15,9 @@ resident_or_streamed = pytest.mark.parametrize("backend", ["triton", "streamed"]
 
 
 @resident_or_streamed
-@pytest.mark.parametrize(("n_rows", "width", "k"), [(3_000_000, 3, 200), (300_000, 100, 500), (40_000, 500, 1100)])
-def test_many_rows_agree_with_the_cpu(backend, n_rows, width, k):
-    points, exact = make_points(blobs(n_rows, width, 20).astype(np.float32))
+@pytest.mark.parametrize(("n_rows", "n_features", "k"), [(3_000_000, 3, 200), (300_000, 100, 500), (40_000, 500, 1100)])
+def test_many_rows_agree_with_the_cpu(backend, n_rows, n_features, k):
+    points, exact = make_points(blobs(n_rows, n_features, 20).astype(np.float32))
     ours, theirs = (each.load(points, METRICS["euclidean"], Control()) for each in (backend, CpuBackend()))
     centers = exact[:k]
     for _ in range(6):
@@ -32,8 +32,8 @@ def test_many_rows_agree_with_the_cpu(backend, n_rows, width, k):
 @pytest.mark.parametrize("seed", range(16))
 def test_lloyd_steps_agree_with_the_cpu_on_any_data(backend, seed):
     rng = np.random.default_rng(seed)
-    width, k = [2, 5, 8, 17, 64, 100, 200, 700][seed % 8], int(rng.integers(2, 600))
-    values = blobs(4_000_000 // (width + 20), width, k // 3 + 1, seed, 10 ** rng.uniform(-2, 1))
+    n_features, k = [2, 5, 8, 17, 64, 100, 200, 700][seed % 8], int(rng.integers(2, 600))
+    values = blobs(4_000_000 // (n_features + 20), n_features, k // 3 + 1, seed, 10 ** rng.uniform(-2, 1))
     values = [values, values * rng.pareto(1.5, (len(values), 1)), (values * 3).round(), np.exp(values / 4)][seed // 4]
     weights = rng.integers(3, size=len(values)).astype(float) if seed % 3 == 0 else None
     points, exact = make_points(values.astype([np.float32, np.float64][seed % 2]), weights)

@@ -10,7 +10,7 @@ from kmeansd_kernels.errors import FitCancelledError
 from kmeansd_kernels.metric import METRICS
 from tests.backends.reference import CheckedRows, blobs, make_points, sq_dists_between
 
-few_or_many_features = pytest.mark.parametrize("width", [3, 40])
+few_or_many_features = pytest.mark.parametrize("n_features", [3, 40])
 
 
 def take_step(checked, centers):
@@ -40,8 +40,8 @@ def check_steps(checked, start, max_steps, min_shift=0.0):
 
 
 @few_or_many_features
-def test_steps_are_lloyds_and_any_call_may_follow_them(load, width):
-    checked = load(blobs(200, width, 3, spread=3), weights=np.linspace(0.5, 2, 200))
+def test_steps_are_lloyds_and_any_call_may_follow_them(load, n_features):
+    checked = load(blobs(200, n_features, 3, spread=3), weights=np.linspace(0.5, 2, 200))
     assert check_steps(checked, checked.exact[:5], 0).n_steps == 0
     first = check_steps(checked, checked.exact[:5], 2)
     kept = first.centers.copy()
@@ -91,8 +91,8 @@ def test_cancelling_stops_the_steps(load):
 
 
 @few_or_many_features
-def test_after_renumbering_ties_go_to_the_lowest_new_index(load, width):
-    checked = load(np.random.default_rng(3).integers(0, 3, (200, width)))
+def test_after_renumbering_ties_go_to_the_lowest_new_index(load, n_features):
+    checked = load(np.random.default_rng(3).integers(0, 3, (200, n_features)))
     centers, order = checked.exact[[0, 1, 2, 1, 3, 4]], np.array([3, 5, 0, 4, 1, 2])
     assert checked.assign(centers).tied
     checked.rows.renumber(order)

@@ -7,7 +7,7 @@ import pytest
 
 from tests.backends.reference import CheckedRows, blobs, sq_dists_between
 
-few_or_many_features = pytest.mark.parametrize("width", [3, 40])
+few_or_many_features = pytest.mark.parametrize("n_features", [3, 40])
 
 
 def some_weights(n_rows):
@@ -17,9 +17,9 @@ def some_weights(n_rows):
 
 @few_or_many_features
 @pytest.mark.parametrize("norm", [1, 2])
-def test_sq_dists_follow_the_centres_added(load, width, norm):
+def test_sq_dists_follow_the_centres_added(load, n_features, norm):
     weights = some_weights(300)
-    checked = load(blobs(300, width, 4).astype(np.float32), norm, weights=weights, offset=1.5, gain=0.3)
+    checked = load(blobs(300, n_features, 4).astype(np.float32), norm, weights=weights, offset=1.5, gain=0.3)
     rows, exact = checked.rows, checked.exact
     assert rows.reset_sq_dists(assigned=False) == math.inf
     sq_dists = np.full(300, math.inf)
@@ -36,8 +36,8 @@ def test_sq_dists_follow_the_centres_added(load, width, norm):
 
 
 @few_or_many_features
-def test_sq_dists_from_an_assignment_leave_it_intact(load, width):
-    checked = load(blobs(300, width, 4), weights=some_weights(300), unit_length=True)
+def test_sq_dists_from_an_assignment_leave_it_intact(load, n_features):
+    checked = load(blobs(300, n_features, 4), weights=some_weights(300), unit_length=True)
     centers = checked.lloyd(checked.exact[:5], 2)
     assert checked.rows.reset_sq_dists(assigned=True) == pytest.approx(checked.weights @ checked.sq_dists, rel=1e-11)
     np.testing.assert_allclose(checked.rows.sq_dists_at(np.arange(300)), checked.sq_dists, rtol=1e-12)
@@ -71,8 +71,8 @@ def test_the_farthest_row_is_the_first_that_has_weight(load):
 
 @few_or_many_features
 @pytest.mark.parametrize("weighted", [False, True])
-def test_a_subset_has_its_own_rows_weights_and_state(load, width, weighted):
-    whole = load(blobs(300, width, 4).astype(np.float32), weights=some_weights(300), unit_length=True)
+def test_a_subset_has_its_own_rows_weights_and_state(load, n_features, weighted):
+    whole = load(blobs(300, n_features, 4).astype(np.float32), weights=some_weights(300), unit_length=True)
     centers = whole.lloyd(whole.exact[:4], 1)
     indices = np.random.default_rng(7).integers(300, size=130)
     part = CheckedRows(whole.rows.subset(indices, some_weights(130) * 1e9 if weighted else None), whole.exact[indices])
@@ -86,8 +86,8 @@ def test_a_subset_has_its_own_rows_weights_and_state(load, width, weighted):
 
 @few_or_many_features
 @pytest.mark.parametrize("size", [1, 500])
-def test_totals_of_a_sample(load, width, size):
-    checked = load(blobs(300, width, 4), weights=some_weights(300))
+def test_totals_of_a_sample(load, n_features, size):
+    checked = load(blobs(300, n_features, 4), weights=some_weights(300))
     centers = checked.lloyd(checked.exact[:4], 1)
     indices = np.random.default_rng(8).integers(300, size=size)
     totals = checked.rows.sample_totals(indices, centers)

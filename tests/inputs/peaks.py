@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as parquet
 from PIL import Image
 
-from kmeansd.inputs.preprocess.prepare import footprint_of, prepare
+from kmeansd.inputs.preprocess.prepare import estimate_footprint, prepare
 from kmeansd.inputs.read import read_request
 from kmeansd.inputs.store import store_file
 from kmeansd.runtime.process import keep_lean
@@ -107,7 +107,7 @@ def measure(path):
     source, options = store_file(path, folder, {}, reserve=claims.append)
     reading = status("VmHWM") - before
     before = start_peak()
-    rows, n_features, itemsize, copies = footprint_of(source, options, None, DEFAULT_LIMITS)
+    rows, n_features, itemsize, copies = estimate_footprint(source, options, None, DEFAULT_LIMITS)
     prepare(source, options)
     return {
         "read": [reading, max(claims)],

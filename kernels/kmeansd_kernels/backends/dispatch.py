@@ -1,7 +1,6 @@
 """Chooses the back end for a job, and falls back to another when a GPU or a cluster fails under it."""
 
 import math
-import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
@@ -9,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from kmeansd_kernels.backends.cpu import CpuBackend
 from kmeansd_kernels.backends.dask import WorkerInfo
-from kmeansd_kernels.backends.dask.backend import VARIABLE, DaskBackend, NotWorthwhileError
+from kmeansd_kernels.backends.dask.backend import DaskBackend, NotWorthwhileError
 from kmeansd_kernels.backends.gpu import probe, state
 from kmeansd_kernels.backends.interface import Backend
 from kmeansd_kernels.backends.small import SmallBackend, is_small
@@ -67,11 +66,8 @@ class Workload(NamedTuple):
         return waiting + traffic / tuning.DASK_BYTES_PER_SECOND + self.work / speed
 
 
-def run(
-    device: Device, workload: Workload, job: Callable[[Backend], Outcome], resources: Resources | None = None
-) -> Outcome:
+def run(device: Device, workload: Workload, job: Callable[[Backend], Outcome], resources: Resources) -> Outcome:
     """Do a job where it was asked for or, under `auto`, where it should finish first. It may be started twice."""
-    resources = resources or Resources(scheduler=os.environ.get(VARIABLE, "").strip() or None)
     if device == "dask":
         return job(DaskBackend(resources.scheduler))
     cpu_seconds = workload.estimate_cpu_seconds(resources.threads)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kmeansd.api.body import Body
 from kmeansd.api.service import RequestContext, Service
-from kmeansd.inputs.read import Request, format_of, least_memory_to_read, read_request
+from kmeansd.inputs.read import Request, detect_format, estimate_text_memory, read_request
 from kmeansd.inputs.source import Source
 from kmeansd.inputs.store import store_file
 from kmeansd.schema.errors import kernel_errors_translated
@@ -35,7 +35,7 @@ def read_into_memory(service: Service, body: Body, context: RequestContext) -> R
         head += chunk[: _SNIFF_BYTES - len(head)]
         if (end := size + len(chunk)) > claimed:
             claimed = max(end, body.declared_size)
-            service.budget.require(claimed + least_memory_to_read(head, claimed))
+            service.budget.require(claimed + estimate_text_memory(head, claimed))
             context.claim.resize(claimed)
             content = content or _allocate(body.declared_size)
         content[size:end], size = chunk, end
@@ -56,7 +56,7 @@ def read_into_folder(service: Service, body: Body, folder: Path, context: Reques
             file.write(chunk)
             if file.tell() >= next_check:  # the size may be unknown, and others are writing too
                 require_disk_space(data_dir)
-                service.budget.require(least_memory_to_read(head, max(file.tell(), body.declared_size)))
+                service.budget.require(estimate_text_memory(head, max(file.tell(), body.declared_size)))
                 next_check += _BYTES_BETWEEN_CHECKS
     request = store_file(upload, folder, body.fields(), limits, context.claim.resize, context.control)
     upload.unlink(missing_ok=True)
@@ -86,7 +86,7 @@ def _allocate(size: int) -> bytearray | mmap.mmap:
 
 def _is_cheap_to_parse(content: bytes) -> bool:
     """JSON records make a table of all their rows by all their names, which can be vast though the text is short."""
-    kind = format_of(content)[0]
+    kind = detect_format(content)[0]
     few_cells = content.count(b"{") <= _MAX_TRIVIAL_RECORDS and content.count(b'"') <= 2 * _MAX_TRIVIAL_STRINGS
     return kind == "npy" or (kind == "json" and few_cells)
 

@@ -8,7 +8,7 @@ import numpy as np
 from kmeansd.cli.console import deliver, run_command, wants_summary
 from kmeansd.cli.execute import fit_locally, fit_remotely, predict_locally, predict_remotely
 from kmeansd.cli.invocation import add_shared_arguments, check_writable, collect_fields, input_of, parse_invocation
-from kmeansd.inputs.read import format_of
+from kmeansd.inputs.read import detect_format
 from kmeansd.model.file import check_model_name
 from kmeansd.outputs.wording import percent, printable, rounded, shortened
 from kmeansd.schema.errors import BadOptionError, counted
@@ -78,7 +78,7 @@ def run_predict(arguments: argparse.Namespace) -> int:
             answer = predict_remotely(invocation, arguments.model, arguments.server, progress)
         else:
             answer = predict_locally(invocation, Path(arguments.model), progress)
-        is_picture = format_of(invocation.body)[0] == "image"
+        is_picture = detect_format(invocation.body)[0] == "image"
         summary = _describe_prediction(answer.result, is_picture) if wants_summary(arguments) else None
         deliver(answer, summary, invocation, arguments.json, progress)
     return 0

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from kmeansd.inputs.body import Buffer, map_file
-from kmeansd.inputs.read import format_of
+from kmeansd.inputs.read import detect_format
 from kmeansd.outputs import FORMATS
 from kmeansd.runtime.atomic import Writer, replace_file
 from kmeansd.schema.errors import BadInputError, BadOptionError, quoted
@@ -147,7 +147,7 @@ def parse_invocation(arguments: argparse.Namespace, fields: dict[str, Any], mode
     if "output" in fields:
         output = options.output
     elif path:
-        output = fields["output"] = output_for(path, is_image=format_of(body)[0] == "image")
+        output = fields["output"] = output_for(path, is_image=detect_format(body)[0] == "image")
     else:
         return Invocation(source, body, fields, None)
     destination = Destination(path, output, [input_of(arguments), *([Path(model)] if model else [])])

@@ -17,7 +17,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from kmeansd.inputs.objects import read_object
-from kmeansd.inputs.readers.npy import npy_header
+from kmeansd.inputs.readers.npy import build_npy_header
 from kmeansd.inputs.source import Matrix, Table
 from kmeansd.runtime.archive import to_json
 from kmeansd.schema.errors import KmeansdError, UnavailableError
@@ -73,7 +73,7 @@ def _encode_data(data: Any, options: Options) -> tuple[Callable[[], Iterator[byt
     if not isinstance(data, bytes):
         source = read_object(data, options)
         if isinstance(source, Matrix):
-            header = npy_header(source.values.dtype, source.values.shape)
+            header = build_npy_header(source.values.dtype, source.values.shape)
             return partial(_stream_npy, header, source), len(header) + source.values.nbytes
         assert isinstance(source, Table)  # only files are pictures
         data = _to_arrow(source)

@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from kmeansd.inputs.readers.npy import npy_header
+from kmeansd.inputs.readers.npy import build_npy_header
 from kmeansd.schema.limits import DEFAULT_LIMITS
 from kmeansd_kernels.arrays import Floats
 
@@ -54,7 +54,7 @@ class Blobs(BaseModel):
         centers = rng.uniform(-10, 10, shape) if isinstance(self.centers, int) else np.array(self.centers)
         n_rows, step = n_centers * self.rows_per_center, max(_BLOCK_VALUES // n_features, 1)
         with path.open("wb") as file:
-            file.write(npy_header(np.dtype(np.float64), (n_rows, n_features)))
+            file.write(build_npy_header(np.dtype(np.float64), (n_rows, n_features)))
             for first in range(0, n_rows, step):
                 check()
                 block = centers[np.arange(first, min(first + step, n_rows)) % n_centers]

@@ -2,6 +2,7 @@
 
 import io
 import mmap
+import os
 import tempfile
 from collections import deque
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from isal import igzip, isal_zlib
 
 from kmeansd.schema.errors import BadInputError, TooLargeError
 from kmeansd.schema.limits import Limits
+from kmeansd_kernels.backends.dask.span import register_mapping
 from kmeansd_kernels.control import Control
 
 Buffer = bytes | bytearray | mmap.mmap
@@ -34,8 +36,12 @@ class MappedFile(mmap.mmap):
 
 def map_file(path: Path) -> Buffer:
     with path.open("rb") as file:
-        is_mappable = path.is_file() and path.stat().st_size  # A pipe cannot be mapped.
-        return MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ) if is_mappable else file.read()
+        status = os.fstat(file.fileno())
+        if not (path.is_file() and status.st_size):  # A pipe cannot be mapped.
+            return file.read()
+        mapping = MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)
+        register_mapping(mapping, path, status)
+        return mapping
 
 
 def iter_slices(body: Buffer, size: int) -> Iterator[bytes]:

@@ -88,7 +88,7 @@ def read_request(
     with kernel_errors_translated():
         if body[:2] == GZIP_MAGIC:
             body = inflate(body, limits, control)
-        format_name, start = format_of(body)
+        format_name, start = detect_format(body)
         if isinstance(body, MappedFile) and format_name in ("json", "image", "xlsx"):
             limits.memory.add(kept=len(body))  # Their readers touch all its pages, and drop none.
         if format_name == "json":
@@ -112,15 +112,15 @@ def preload_readers() -> None:
     import_module("kmeansd.inputs.preprocess.table")
 
 
-def format_of(head: Buffer) -> tuple[str, int]:
+def detect_format(head: Buffer) -> tuple[str, int]:
     """Return the format's name and the length of its signature, which for JSON is the space before the bracket."""
     signature = _SIGNATURE.match(head)
     return (_FORMATS[signature.lastindex - 1], signature.end()) if signature and signature.lastindex else ("text", 0)
 
 
-def least_memory_to_read(head: bytes, size: int) -> int:
+def estimate_text_memory(head: bytes, size: int) -> int:
     """Estimate a text's memory from its first bytes, so that a long one is refused before it is parsed."""
-    if format_of(head)[0] != "text" or not head:
+    if detect_format(head)[0] != "text" or not head:
         return 0
     return add_fragmentation(estimate_cell_bytes(head)) * size // len(head)
 
@@ -142,7 +142,7 @@ def _read_file(format_name: str, body: Buffer, options: Options, limits: Limits,
     if format_name == "text" and not options.encoding:
         format_name = _detect_vector_format(body) or format_name
     if format_name == "text" and len(body) > _SAMPLE_BYTES:
-        limits.memory.expect(least_memory_to_read(bytes(body[:_SAMPLE_BYTES]), len(body)))
+        limits.memory.expect(estimate_text_memory(bytes(body[:_SAMPLE_BYTES]), len(body)))
     if format_name == "npy":
         return read_npy(body, limits)
     if format_name == "gzip":

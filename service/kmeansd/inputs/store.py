@@ -8,8 +8,8 @@ import numpy as np
 import orjson
 
 from kmeansd.inputs.body import GZIP_MAGIC, inflate_into, map_file
-from kmeansd.inputs.read import Request, format_of, read_request
-from kmeansd.inputs.readers.npy import npy_header, read_npy
+from kmeansd.inputs.read import Request, detect_format, read_request
+from kmeansd.inputs.readers.npy import build_npy_header, read_npy
 from kmeansd.inputs.source import Matrix, Picture, Source, Table
 from kmeansd.runtime.archive import check_version
 from kmeansd.schema.errors import kernel_errors_translated
@@ -47,7 +47,7 @@ def store_file(
     body = map_file(upload)
     request = read_request(body, fields, limits, control)
     if (
-        format_of(body)[0] == "npy"
+        detect_format(body)[0] == "npy"
         and isinstance(request.source, Matrix)
         and _is_mapped_in_row_order(request.source.values)
     ):
@@ -92,7 +92,7 @@ def open_source(folder: Path) -> Source:
         return Picture(**{name: np.asarray(np.load(file, "r")) for name, file in files.items() if file.exists()})
     import pyarrow as pa
 
-    cells = pa.ipc.open_file(pa.memory_map(str(folder / _CELLS))).read_all()
+    cells = pa.ipc.open_file(pa.py_buffer(map_file(folder / _CELLS))).read_all()
     details = manifest["headings"], manifest["delimiter"], manifest["decimal"], tuple(manifest["warnings"])
     return Table(cells, *details, has_bom=manifest.get("has_bom", False))
 
@@ -106,7 +106,7 @@ def _save_by_rows(values: Numbers, path: Path, control: Control) -> None:
     """Save in row order, since a matrix in column order, as pandas gives, would be copied by every fit."""
     step = max(1, _BLOCK_BYTES // values[0].nbytes)
     with path.open("wb") as file:
-        file.write(npy_header(values.dtype, values.shape))
+        file.write(build_npy_header(values.dtype, values.shape))
         for start in range(0, len(values), step):
             control.check()
             file.write(np.ascontiguousarray(values[start : start + step]).data)

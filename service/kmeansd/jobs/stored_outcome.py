@@ -16,6 +16,7 @@ from kmeansd.runtime.cancellation import cancellable, cancellable_file
 from kmeansd.schema.errors import kernel_errors_translated
 from kmeansd.schema.options import Options
 from kmeansd.schema.result import Result
+from kmeansd_kernels import engine
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.result import Snapshot
 
@@ -65,7 +66,9 @@ def load_outcome(
     result, stored, snapshots = _load(path, control)
     prepared = prepare(source, options, model.preprocessor, control=control)
     labels = stored.get("drawn_labels", result.labels)
-    return Outcome(result, prepared, model, labels, stored["drawn_distances"], control, snapshots)
+    return Outcome(
+        result, prepared, model, labels, stored["drawn_distances"], control, snapshots, predict=engine.predict
+    )
 
 
 def _load(path: Path, control: Control, *skipped: str) -> tuple[Result, dict[str, Any], list[Snapshot]]:

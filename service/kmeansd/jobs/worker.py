@@ -81,9 +81,9 @@ class Worker:
 
     def _report_device(self, renew: bool) -> None:
         """Renewing may check the GPU, which no job should wait for."""
-        from kmeansd_kernels.backends import gpu_state
+        from kmeansd_kernels.backends.gpu import state
 
-        found = gpu_state.finding() if renew else gpu_state.known()
+        found = state.get_status() if renew else state.get_cached_status()
         if found and (report := DeviceReport(found.summary, found.needs_new_process)) != self._device:
             self._device = report
             self._supervisor.send(report)

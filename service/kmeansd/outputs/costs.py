@@ -24,7 +24,7 @@ _FRAME_BYTES = 2**21  # a picture of a GIF, and Pillow's copy of it
 class Shape(NamedTuple):
     source: Source
     rows: int  # as they are clustered: for a picture, its distinct colours
-    width: int
+    n_features: int
     k: int
     metric: MetricName
     n_snapshots: int = 0
@@ -46,8 +46,8 @@ def memory_to_answer(shape: Shape, include: Collection[str], output: Output) -> 
 
 def seconds_to_answer(shape: Shape, include: Collection[str], output: Output) -> float:
     """Estimate the work that grows with the rows, and that no deadline can shorten."""
-    values, rows = shape.rows * shape.width, shape.source.rows
-    cells = rows * (len(shape.source.names) if isinstance(shape.source, Table) else shape.width)
+    values, rows = shape.rows * shape.n_features, shape.source.rows
+    cells = rows * (len(shape.source.names) if isinstance(shape.source, Table) else shape.n_features)
     seconds = rows * (6e-8 if "distances" in include else 1e-8)
     if "profile" in include or output == "plot":
         seconds += 1e-8 * values + 3e-8 * shape.rows
@@ -56,14 +56,14 @@ def seconds_to_answer(shape: Shape, include: Collection[str], output: Output) ->
 
 def _bound_json(shape: Shape, include: Collection[str]) -> int:
     """This also covers an NPZ file, whose smaller arrays leave room for the piece that is being copied."""
-    floats = (shape.k + 2) * shape.width * (1 + shape.n_snapshots * ("history" in include))
+    floats = (shape.k + 2) * shape.n_features * (1 + shape.n_snapshots * ("history" in include))
     floats += shape.source.rows * ("distances" in include)
     scratch = min(64 * (floats + shape.source.rows), 2**23)
     return _FLOAT_TEXT_BYTES * floats + 12 * shape.source.rows + 64 * shape.k + scratch
 
 
 def _bound_npz(shape: Shape, include: Collection[str]) -> int:
-    history = shape.n_snapshots * shape.k * shape.width * ("history" in include)
+    history = shape.n_snapshots * shape.k * shape.n_features * ("history" in include)
     return _bound_json(shape, include) + _FLOAT_TEXT_BYTES * history  # Its text is made whole, and then copied in.
 
 
@@ -80,7 +80,7 @@ def _bound_parquet(shape: Shape, _: Collection[str]) -> int:
 
     source = shape.source
     size = 12 * source.rows
-    size += source.cells.nbytes if isinstance(source, Table) else source.rows * shape.width * 8
+    size += source.cells.nbytes if isinstance(source, Table) else source.rows * shape.n_features * 8
     return size * 3 // 2 + 3 * min(size, ROW_GROUP_BYTES) + _COLUMN_BYTES * len(source.names) + 2**22
 
 
@@ -98,15 +98,15 @@ def _bound_image(shape: Shape, _: Collection[str]) -> int:
 
 def _bound_profile(shape: Shape) -> int:
     rows = 56 * shape.rows + 25 * shape.source.rows * isinstance(shape.source, Picture)
-    return rows + shape.k * (_SEGMENT_BYTES + 48 * shape.width) + min(32 * shape.rows * shape.width, 2**22)
+    return rows + shape.k * (_SEGMENT_BYTES + 48 * shape.n_features) + min(32 * shape.rows * shape.n_features, 2**22)
 
 
 def _bound_projection(shape: Shape, max_rows: int) -> int:
-    rows = min(2 * limit_sample_size(max_rows, shape.width), 2 * shape.source.rows)
-    sample = rows * (32 * shape.width + 200)
-    sample += engine.memory_to_predict(rows, shape.width, shape.k, shape.metric)
+    rows = min(2 * limit_sample_size(max_rows, shape.n_features), 2 * shape.source.rows)
+    sample = rows * (32 * shape.n_features + 200)
+    sample += engine.memory_to_predict(rows, shape.n_features, shape.k, shape.metric)
     sampling = 32 * shape.rows if isinstance(shape.source, Picture) else min(48 * shape.rows, 2**24)
-    return sample + sampling + shape.k * (32 * shape.width + 64 * min(shape.n_snapshots, MAX_FRAMES) + 200)
+    return sample + sampling + shape.k * (32 * shape.n_features + 64 * min(shape.n_snapshots, MAX_FRAMES) + 200)
 
 
 _BOUNDS = {

@@ -7,7 +7,6 @@ from typing import Generic, TypeVar
 from kmeansd.inputs.preprocess.preprocessor import Prepared
 from kmeansd.model import Model
 from kmeansd.schema.result import Prediction, Result
-from kmeansd_kernels import engine
 from kmeansd_kernels.arrays import Floats, Labels, Numbers
 from kmeansd_kernels.config import Device, Scaling
 from kmeansd_kernels.control import Control
@@ -28,7 +27,7 @@ class Outcome(Generic[AnswerT]):
     distances: Floats | None  # likewise; there whenever the output or the profile needs them
     control: Control  # the request's, under which describing and writing go on
     path: list[Snapshot] = field(default_factory=list)  # of a fit that may be drawn, or that has a history
-    predict: Predict = field(default=engine.predict, kw_only=True)  # labels the sampled rows of each drawn frame
+    predict: Predict = field(kw_only=True)  # labels the sampled rows of each drawn frame
 
 
 AnyOutcome = Outcome[Result | Prediction]

@@ -49,7 +49,7 @@ def register_mapping(mapping: mmap.mmap, path: Path, status: os.stat_result) -> 
 def span_of(values: Numbers, control: Control | None = None) -> FileSpan | None:
     """Return None unless these C-ordered values lie in a read-only mapping of a file that is still at its path."""
     with suppress(OSError, ValueError):  # The file is gone, or has shrunk.
-        return _find_registered(values) or _find_memmap(values, control or Control()) or _find_in_proc(values)
+        return _find_registered(values) or _find_memmap(values, control or Control())
     return None
 
 
@@ -80,19 +80,6 @@ def _find_memmap(values: Numbers, control: Control) -> FileSpan | None:
         if not np.array_equal(reopened[start : start + step], values[start : start + step]):
             return None
     return span
-
-
-def _find_in_proc(values: Numbers) -> FileSpan | None:
-    first = values.ctypes.data
-    with suppress(OSError):
-        for line in Path("/proc/self/maps").read_text(errors="surrogateescape").split("\n")[:-1]:
-            addresses, permissions, offset, _device, _inode, *name = line.split(maxsplit=5)
-            start, end = (int(address, 16) for address in addresses.split("-"))
-            if start <= first <= end - values.nbytes and name and "w" not in permissions:
-                path = Path(name[0])
-                stamp = _make_stamp(path.stat())
-                return FileSpan(path, stamp, int(offset, 16) + first - start, values.shape, values.dtype.str)
-    return None
 
 
 def _make_stamp(status: os.stat_result) -> tuple[int, int]:

@@ -46,12 +46,14 @@ class Footprint(NamedTuple):
     """The size of the matrix that `prepare` will return."""
 
     rows: int
-    width: int  # at most
+    n_features: int  # at most
     itemsize: int
     copies: int  # made of them on the way to the engine
 
 
-def footprint_of(source: Source, options: Options, preprocessor: Preprocessor | None, limits: Limits) -> Footprint:
+def estimate_footprint(
+    source: Source, options: Options, preprocessor: Preprocessor | None, limits: Limits
+) -> Footprint:
     if isinstance(source, Table):
         from kmeansd.inputs.preprocess.table import estimate_table_footprint
 

@@ -16,7 +16,7 @@ from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
 _LONGEST_HEADER = 16_384
 
 
-def npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+def build_npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
     """Return the bytes that precede the values, for a file that is written a block of rows at a time."""
     header = io.BytesIO()
     npy_format.write_array_header_1_0(header, {"descr": dtype.str, "fortran_order": False, "shape": shape})
