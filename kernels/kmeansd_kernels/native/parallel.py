@@ -18,14 +18,12 @@ from kmeansd_kernels.arrays import Indices, Numbers
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.native.simd import Call, operation
-from kmeansd_kernels.resources import usable_cores
 from kmeansd_kernels.tuning.cpu import MIN_CYCLES_PER_THREAD
 
 # Positions in `Parts.counters`, which atomic operations reach by index.
 _CLAIMED, _FINISHED, _RUN_NUMBER = range(3)
 _SPINS_PER_MICROSECOND = 2000  # roughly
 _runs = np.zeros(1, np.int64)
-_thread_count = usable_cores()
 
 # These are a bare queue and threads, because a ThreadPoolExecutor's bookkeeping costs a third of a small pass.
 _Task = tuple[threading.Lock, Callable[..., None], tuple[Any, ...]]
@@ -50,15 +48,6 @@ def new_parts(n_rows: int, size: int) -> Parts:
     return Parts(
         -(-n_rows // size), size, n_rows, np.zeros(3, np.int64), np.zeros(1, np.uint8), np.zeros(1, np.int64), False
     )
-
-
-def set_threads(count: int) -> None:
-    global _thread_count
-    _thread_count = count
-
-
-def thread_count() -> int:
-    return _thread_count
 
 
 def _help(tasks: SimpleQueue[_Task]) -> None:
