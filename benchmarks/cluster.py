@@ -21,9 +21,9 @@ from kmeansd_kernels import engine
 from kmeansd_kernels.backends.dask.backend import DaskBackend
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
-from kmeansd_kernels.data.validate import validate_matrix
 from kmeansd_kernels.metric import METRICS
 from kmeansd_kernels.resources import Resources
+from kmeansd_kernels.validate import validate_matrix
 from tests.clusters import DaskCluster
 
 ITERATIONS = 4

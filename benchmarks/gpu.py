@@ -24,8 +24,8 @@ from kmeansd_kernels.backends.gpu import selfcheck, state, tiles
 from kmeansd_kernels.backends.gpu.tiles import Tile
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
-from kmeansd_kernels.data.validate import validate_matrix
 from kmeansd_kernels.metric import METRICS
+from kmeansd_kernels.validate import validate_matrix
 
 SHAPES = [(10_000_000, 3, 256), (10_000_000, 32, 64), (1_000_000, 128, 1024), (2_000_000, 768, 4096)]
 FITS = [(100_000, 16, 10), (1_000_000, 16, 10), (100_000, 128, 100), (200_000, 64, 1024), *SHAPES]

@@ -47,7 +47,7 @@ def unpruned_passes(values, init, max_iter, **_):
     """Run our own full pass. Rows that have just been loaded have no bounds to skip by."""
     from kmeansd_kernels.backends.cpu import CpuBackend
     from kmeansd_kernels.control import Control
-    from kmeansd_kernels.data.validate import validate_matrix
+    from kmeansd_kernels.validate import validate_matrix
 
     points, _ = validate_matrix(values, None, "none", False, Control())
     for _ in range(max_iter):

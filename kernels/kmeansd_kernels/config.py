@@ -43,7 +43,7 @@ class Config:
     distances: bool = False
     metrics: bool = False
     history: bool = False
-    max_waypoints: int = 0  # without `history`: how many iterations' centres to keep, evenly spread; 0, or at least 2
+    max_snapshots: int = 0  # without `history`: how many iterations' centres to keep, evenly spread; 0, or at least 2
 
     @property
     def iteration_limit(self) -> int:

@@ -14,23 +14,29 @@ from kmeansd_kernels.backends.interface import Backend, Rows
 from kmeansd_kernels.config import Config, Device, Scaling
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data import Matrix
-from kmeansd_kernels.data.validate import LARGEST_VALUE, validate_matrix
 from kmeansd_kernels.errors import BadDataError
-from kmeansd_kernels.memory import count_centers_at_once, memory_needed, memory_to_predict, path_memory, waypoint_count
+from kmeansd_kernels.memory import (
+    count_centers_at_once,
+    count_snapshots,
+    history_memory,
+    memory_needed,
+    memory_to_predict,
+)
 from kmeansd_kernels.metric import METRICS, MetricName
 from kmeansd_kernels.native.jit import on_first_compile
 from kmeansd_kernels.native.origins import choose_origin_spacing
 from kmeansd_kernels.result import Fit
+from kmeansd_kernels.validate import LARGEST_VALUE, validate_matrix
 
 __all__ = [
     "cluster",
+    "count_snapshots",
     "device_report",
+    "history_memory",
     "memory_needed",
     "memory_to_predict",
-    "path_memory",
     "predict",
     "warm_up",
-    "waypoint_count",
 ]
 
 device_report = dispatch.report

@@ -24,7 +24,7 @@ def memory_needed(
     k, metric, is_auto = config.likely_k, METRICS[config.metric], config.algorithm == "auto"
 
     def estimate_backend(n_rows: int, k: int) -> int:
-        return cpu_memory(n_rows, n_features, k, metric.norm, resources)
+        return cpu_memory(n_rows, n_features, k, metric.code, resources)
 
     starts_farthest = isinstance(config.init, str) and config.init == "farthest"
     per_row = 8 * (metric.spherical + starts_farthest) + 4 * (config.n_init > 1)  # The best run's labels are kept.
@@ -39,7 +39,7 @@ def memory_needed(
     if is_auto:  # With few rows for each centre, the search's copies of the centres weigh most.
         searching = max(searching, estimate_backend(n_sampled, k) + _SEARCH_BYTES_PER_CENTER_VALUE * k * n_features)
     iterating = estimate_backend(n_rows, k) + 8 * n_rows * (metric.spherical or config.distances)
-    history = path_memory(n_features, config) * min(config.n_init, 2)  # The best run's is kept too.
+    history = history_memory(n_features, config) * min(config.n_init, 2)  # The best run's is kept too.
     small = min(40 * n_rows * (n_features + 4), _SMALL_BACKEND_BYTES)
     on_host = _estimate_host_work(n_rows, n_features, config, resources)
     return n_rows * per_row + history + small + max(searching, iterating) + on_host
@@ -66,7 +66,7 @@ def memory_to_predict(
 ) -> int:
     """Estimate a prediction, leaving out the model's own centres."""
     n_centers = min(k, n_rows + count_centers_at_once(n_rows, n_features))
-    return 24 * n_rows + cpu_memory(n_rows, n_features, n_centers, METRICS[metric].norm, resources)
+    return 24 * n_rows + cpu_memory(n_rows, n_features, n_centers, METRICS[metric].code, resources)
 
 
 def count_centers_at_once(n_rows: int, n_features: int) -> int:
@@ -74,11 +74,11 @@ def count_centers_at_once(n_rows: int, n_features: int) -> int:
     return max(2 * n_rows, 8, 2**15 // (n_features + 16))
 
 
-def path_memory(n_features: int, config: Config) -> int:
-    return waypoint_count(config) * (8 * config.likely_k * n_features + _SNAPSHOT_BYTES)
+def history_memory(n_features: int, config: Config) -> int:
+    return count_snapshots(config) * (8 * config.likely_k * n_features + _SNAPSHOT_BYTES)
 
 
-def waypoint_count(config: Config) -> int:
+def count_snapshots(config: Config) -> int:
     """Return the most snapshots that a fit may keep."""
     every = config.iteration_limit + 1
-    return every if config.history else min(every, config.max_waypoints)
+    return every if config.history else min(every, config.max_snapshots)

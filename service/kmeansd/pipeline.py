@@ -115,7 +115,7 @@ def memory_needed(
     )
     shape = _shape_of(source, n_rows, n_features, config)
     fitting = engine.memory_needed(n_rows, n_features, replace(config, distances=True), itemsize, resources)
-    path = engine.path_memory(n_features, config)
+    path = engine.history_memory(n_features, config)
     needed = _add_answer_memory(fitting, shape, footprint, options, held=path + 3 * 8 * shape.k * n_features)
     return needed + path * any_output  # storing the path joins it into one array
 
@@ -152,7 +152,7 @@ def _add_answer_memory(engine_bytes: int, shape: Shape, footprint: Footprint, op
 
 
 def _shape_of(source: Source, n_rows: int, n_features: int, config: Config) -> Shape:
-    return Shape(source, n_rows, n_features, config.likely_k, config.metric, engine.waypoint_count(config))
+    return Shape(source, n_rows, n_features, config.likely_k, config.metric, engine.count_snapshots(config))
 
 
 def _request_path(
@@ -162,10 +162,10 @@ def _request_path(
     if any_output:
         config = replace(config, distances=True)
     if options.output in ("plot", "steps"):
-        return replace(config, max_waypoints=_MAX_SNAPSHOTS)
+        return replace(config, max_snapshots=_MAX_SNAPSHOTS)
     if any_output and n_rows * (min_features or n_features) <= _MAX_DATA_VALUES_FOR_A_PATH:
         affordable = _MAX_UNASKED_PATH_VALUES // (config.likely_k * n_features)
-        return replace(config, max_waypoints=min(max(affordable, 2), _MAX_SNAPSHOTS))
+        return replace(config, max_snapshots=min(max(affordable, 2), _MAX_SNAPSHOTS))
     return config
 
 

@@ -19,7 +19,7 @@ from PIL import Image
 from kmeansd.inputs.preprocess.prepare import estimate_footprint, prepare
 from kmeansd.inputs.read import read_request
 from kmeansd.inputs.store import store_file
-from kmeansd.runtime.process import keep_lean
+from kmeansd.runtime.process import use_system_allocator
 from kmeansd.schema.limits import DEFAULT_LIMITS
 from tests.inputs.test_binary_files import as_arrow, workbook_of
 
@@ -127,5 +127,5 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    keep_lean()
+    use_system_allocator()
     main(Path(sys.argv[1]))

@@ -17,9 +17,9 @@ from kmeansd_kernels.backends.cpu.yinyang import Yinyang
 from kmeansd_kernels.backends.small import SmallBackend
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
-from kmeansd_kernels.data.validate import validate_matrix
 from kmeansd_kernels.metric import METRICS
 from kmeansd_kernels.tuning import cpu as tuning
+from kmeansd_kernels.validate import validate_matrix
 
 DRAWS = {
     "noise": lambda rng, shape: rng.normal(size=shape),

@@ -74,13 +74,13 @@ class HistoryEntry:
 class History:
     """One run's iterations: it counts them, reports them as progress, and keeps their centres if asked to.
 
-    `Config.history` keeps every iteration. Otherwise up to `Config.max_waypoints` are kept, evenly spread.
+    `Config.history` keeps every iteration. Otherwise up to `Config.max_snapshots` are kept, evenly spread.
     """
 
     def __init__(self, context: FitContext, start: Floats) -> None:
         self.n_iter = 0
         self.entries: list[HistoryEntry] = []
-        self.keeps_centers = context.config.history or context.config.max_waypoints > 0
+        self.keeps_centers = context.config.history or context.config.max_snapshots > 0
         self._context = context
         self._stride = 1  # between the iterations that are kept, but for the last
         self.record(start, n_steps=0)
@@ -110,7 +110,7 @@ class History:
         """At the limit, drop every other entry. The start always stays."""
         if self.entries and self.entries[-1].iteration % self._stride:
             self.entries.pop()
-        if not self._context.config.history and len(self.entries) >= self._context.config.max_waypoints:
+        if not self._context.config.history and len(self.entries) >= self._context.config.max_snapshots:
             self._stride *= 2
             del self.entries[1::2]
 

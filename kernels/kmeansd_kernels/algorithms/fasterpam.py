@@ -25,7 +25,7 @@ from kmeansd_kernels.native.pairwise import (
     measure_group,
     new_block,
     prepare_pairwise,
-    tabulated,
+    tabulate,
 )
 from kmeansd_kernels.native.parallel import Parts, first_part, next_part, rows_of_part, run_parts
 from kmeansd_kernels.native.simd import Vector, load, maximum, minimum, multiply_add, splat, store
@@ -53,7 +53,7 @@ class FasterPam:
     def __init__(self, context: FitContext, points: Floats, weights: Floats, medoids: Indices) -> None:
         n_rows, self._n_features = points.shape
         top_two, distances = np.empty((n_rows, 2), np.int64), np.empty((n_rows, 2))
-        pairwise = tabulated(prepare_pairwise(points, context.config.metric), USUAL_PASSES, context.rows.control)
+        pairwise = tabulate(prepare_pairwise(points, context.config.metric), USUAL_PASSES, context.rows.control)
         self._state = _State(pairwise, weights, medoids, top_two, distances)
         self._order = context.rng.permutation(n_rows)  # In sorted data, early swaps would crowd one corner.
         self._prices = np.zeros(n_rows)

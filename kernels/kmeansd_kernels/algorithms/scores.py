@@ -30,7 +30,7 @@ from kmeansd_kernels.native.pairwise import (
     measure_group,
     new_block,
     prepare_pairwise,
-    tabulated,
+    tabulate,
 )
 from kmeansd_kernels.native.parallel import Parts, first_part, next_part, run_parts
 from kmeansd_kernels.native.simd import load, multiply_add, store
@@ -164,7 +164,7 @@ def compute_silhouettes(
     starts = np.append(0, np.cumsum(labelings.max(axis=1) + 1, dtype=np.int64))
     clusters = np.ascontiguousarray(labelings + starts[:-1, None], np.int64)
     cluster_weights = np.bincount(clusters.ravel(), np.tile(weights, len(clusters))).astype(np.float64)
-    pairwise, scores = tabulated(prepare_pairwise(points, metric.name), 1, control), np.zeros(clusters.shape)
+    pairwise, scores = tabulate(prepare_pairwise(points, metric.name), 1, control), np.zeros(clusters.shape)
     labeled = _Labelings(clusters, starts, cluster_weights, weights, own_weights)
     cycles = n_rows**2 * (n_features + 8 + len(clusters)) / 6
     run_parts(_score_rows, n_rows, block_count(n_rows), cycles, control, pairwise, labeled, scores)

@@ -80,7 +80,7 @@ def table_bytes(n_rows: int, n_features: int, uses: int) -> int:
     return 4 * min(n_rows, MAX_TABLE_ROWS) ** 2 if n_features * uses >= MIN_TABLE_WORK else 0
 
 
-def tabulated(pairwise: Pairwise, uses: int, control: Control) -> Pairwise:
+def tabulate(pairwise: Pairwise, uses: int, control: Control) -> Pairwise:
     """Store the distances if they are costly and not too many. Each is computed once, for both ends and every use."""
     n_rows = len(pairwise.points)
     if not pairwise.unit or pairwise.n_features * uses < MIN_TABLE_WORK or n_rows > MAX_TABLE_ROWS:

@@ -25,7 +25,7 @@ _NOTHING = np.empty(0)
 class Subspace(NamedTuple):
     basis: Floats  # (directions, n_features): orthonormal, or zero where the points have no more directions
     coordinates: Floats  # (rows, directions)
-    leftovers: Floats  # (rows,): squared distances from the subspace, if they were asked for
+    residuals: Floats  # (rows,): squared distances from the subspace, if they were asked for
 
 
 class _Sweep(NamedTuple):
@@ -38,20 +38,20 @@ class _Sweep(NamedTuple):
     coordinates: Floats
     row_weights: Floats  # (rows,)
     images: Floats  # (parts, directions, stride): the scatter matrix times the basis
-    leftovers: Floats
+    residuals: Floats
 
 
 def find_principal_components(
-    points: DenseMatrix, origin: Floats, guess: Floats, control: Control, with_leftovers: bool
+    points: DenseMatrix, origin: Floats, guess: Floats, control: Control, with_residuals: bool
 ) -> Subspace:
     """Find a subspace through `origin`. It has a direction for each row of `guess`, which has a multiple of 8."""
     reader, n_rows, directions = make_reader(points), points.n_rows, len(guess)
     parts = part_count(n_rows, points.n_features, min(n_rows // (8 * directions), 16))
-    coordinates, leftovers = np.empty((n_rows, directions)), np.empty(n_rows * with_leftovers)
+    coordinates, residuals = np.empty((n_rows, directions)), np.empty(n_rows * with_residuals)
 
-    def sweep(basis: Floats, row_weights: Floats, leftovers: Floats) -> Floats:
+    def sweep(basis: Floats, row_weights: Floats, residuals: Floats) -> Floats:
         images = np.zeros((parts, *basis.shape))
-        work = _Sweep(reader, padded(origin), basis, basis.T.copy(), coordinates, row_weights, images, leftovers)
+        work = _Sweep(reader, padded(origin), basis, basis.T.copy(), coordinates, row_weights, images, residuals)
         run_parts(_sweep_parts, n_rows, parts, n_rows * basis.size / 4, control, work)
         return np.asarray(images.sum(axis=0))
 
@@ -61,8 +61,8 @@ def find_principal_components(
     basis = _orthonormalize(np.pad(guess, ((0, 0), (0, stride - points.n_features))))
     for _ in range(_ITERATIONS):
         basis = _orthonormalize(sweep(basis, weights / radius, _NOTHING))
-    sweep(basis, _NOTHING, leftovers)
-    return Subspace(basis[:, : points.n_features], coordinates, leftovers)
+    sweep(basis, _NOTHING, residuals)
+    return Subspace(basis[:, : points.n_features], coordinates, residuals)
 
 
 @kernel
@@ -91,10 +91,10 @@ def _sweep_block(work: _Sweep, first: int, count: int, block: Floats, projected:
         _scale(projected[row], work.row_weights[first + row] if len(work.row_weights) else -1.0)
     if len(work.row_weights):
         _add_product(projected.T, block[:count], image)
-    elif len(work.leftovers):  # Far from the origin, a difference of two squared norms would lose them.
+    elif len(work.residuals):  # Far from the origin, a difference of two squared norms would lose them.
         _add_product(projected, work.basis, block)
         for row in range(count):
-            work.leftovers[first + row] = _dot(block[row], block[row])
+            work.residuals[first + row] = _dot(block[row], block[row])
 
 
 @routine

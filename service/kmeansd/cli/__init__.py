@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 import kmeansd
-from kmeansd.runtime.process import keep_lean
+from kmeansd.runtime.process import use_system_allocator
 
 # The module has `add_NAME_arguments` and `run_NAME`.
 _COMMANDS = {
@@ -18,7 +18,7 @@ _COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    keep_lean()
+    use_system_allocator()
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="kmeansd", description="Fast, exact k-means.")
     parser.add_argument("--version", action="store_true", help="show the version and exit")

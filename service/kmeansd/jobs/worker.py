@@ -15,7 +15,7 @@ from kmeansd.jobs.messages import DeviceReport, Done, Task
 from kmeansd.jobs.stored_outcome import save_outcome
 from kmeansd.runtime import logs
 from kmeansd.runtime.memory import MemoryBudget
-from kmeansd.runtime.process import keep_lean
+from kmeansd.runtime.process import use_system_allocator
 from kmeansd.runtime.settings import Settings
 from kmeansd.schema.errors import explain
 from kmeansd.schema.records import Problem, Progress
@@ -116,7 +116,7 @@ class Worker:
 
 
 def main() -> None:
-    keep_lean()
+    use_system_allocator()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group; the supervisor acts on it
     os.nice(10)  # requests come before jobs
     with suppress(OSError):  # where memory runs out, Linux should end this process rather than the server

@@ -11,6 +11,6 @@ def local_resources(threads: int | None = None) -> Resources:
     return Resources(threads or DEFAULT_RESOURCES.threads, scheduler=scheduler)
 
 
-def keep_lean() -> None:
+def use_system_allocator() -> None:
     """Choose Arrow's allocator that gives freed memory back, and reads CSV faster. A library call leaves it alone."""
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
