@@ -121,6 +121,12 @@ class Rows(ABC):
         """
         return Steps(centers, self.assign(centers), 0)
 
+    def start_from_labels(self, labels: Labels) -> None:  # noqa: B027
+        """Offer the next assignment a guess at each row's label, which the caller must then leave unchanged.
+
+        Good guesses save time, and no guess changes an answer.
+        """
+
     def renumber(self, order: Indices) -> None:  # noqa: B027
         """Expect the last centres again, as `centers[order]`. Rows that keep bounds need then recheck only ties."""
 

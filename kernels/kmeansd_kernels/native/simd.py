@@ -27,6 +27,7 @@ INT32 = ir.IntType(32)
 
 _FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 LANES = 16 if "+avx512bw" in _FEATURES else 8  # of 32 bits; NEON and SSE use a pair of registers
+HAS_VNNI = ("+avx512vnni" if LANES == 16 else "+avxvnni") in _FEATURES  # integer dot products in one instruction
 HAS_HALF_FLOATS = "+f16c" in _FEATURES or platform.machine() in ("aarch64", "arm64")
 
 
@@ -309,17 +310,50 @@ def list_bits(mask: int, first: int, listed: Memory, n_listed: int) -> int:
     return n_listed
 
 
+def _multiply_pairs(call: Call, first: Any, second: Any) -> Any:
+    first, second = (call.builder.bitcast(each, ir.VectorType(ir.IntType(16), 2 * LANES)) for each in (first, second))
+    if "+avx2" in _FEATURES:
+        name = "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd"
+        return call.intrinsic(name, call.llvm(call.result), first, second)
+    widened = ir.VectorType(INT32, 2 * LANES)
+    return _add_runs(call, call.builder.mul(call.builder.sext(first, widened), call.builder.sext(second, widened)))
+
+
+def _add_runs(call: Call, products: Any) -> Any:
+    """Add up neighbouring lanes until LANES are left."""
+    while (count := products.type.count) > LANES:
+        products = call.builder.add(*(call.shuffle(products, products, range(odd, count, 2)) for odd in (0, 1)))
+    return products
+
+
 @operation(lambda first, second: VectorType(types.int32, LANES))
 def pair_products(call: Call) -> Any:
     """pair_products(first, second): each lane's dot product of two int16s, in one instruction."""
-    shorts, result = ir.VectorType(ir.IntType(16), 2 * LANES), call.llvm(call.result)
-    first, second = (call.builder.bitcast(value, shorts) for value in call.operands())
-    if "+avx2" in _FEATURES:
-        name = "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd"
-        return call.intrinsic(name, result, first, second)
-    widened = ir.VectorType(INT32, 2 * LANES)
-    products = call.builder.mul(call.builder.sext(first, widened), call.builder.sext(second, widened))
-    return call.builder.add(*(call.shuffle(products, products, range(odd, 2 * LANES, 2)) for odd in (0, 1)))
+    return _multiply_pairs(call, *call.operands())
+
+
+@operation(lambda sums, first, second: VectorType(types.int32, LANES))
+def add_pair_products(call: Call) -> Any:
+    """add_pair_products(sums, first, second): sums + pair_products(first, second), fused where the host can."""
+    sums, first, second = call.operands()
+    if HAS_VNNI:
+        return call.intrinsic(f"llvm.x86.avx512.vpdpwssd.{32 * LANES}", sums.type, sums, first, second)
+    return call.builder.add(sums, _multiply_pairs(call, first, second))
+
+
+@operation(lambda sums, unsigned, signed: VectorType(types.int32, LANES))
+def add_quad_products(call: Call) -> Any:
+    """add_quad_products(sums, unsigned, signed): add each lane's dot product of four uint8s with four int8s.
+
+    It is quick only with VNNI.
+    """
+    builder, (sums, unsigned, signed) = call.builder, call.operands()
+    if HAS_VNNI:
+        return call.intrinsic(f"llvm.x86.avx512.vpdpbusd.{32 * LANES}", sums.type, sums, unsigned, signed)
+    narrow, widened = ir.VectorType(ir.IntType(8), 4 * LANES), ir.VectorType(INT32, 4 * LANES)
+    first = builder.zext(builder.bitcast(unsigned, narrow), widened)
+    second = builder.sext(builder.bitcast(signed, narrow), widened)
+    return builder.add(sums, _add_runs(call, builder.mul(first, second)))
 
 
 @operation(lambda vector: VectorType(types.int32, vector.lanes // 2))

@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, Indices, plain
+from kmeansd_kernels.arrays import Floats, Indices, Labels, plain
 from kmeansd_kernels.backends.cpu.driver import OUTCOME, Filter, Stepping, prepare_pass, run_passes
 from kmeansd_kernels.backends.cpu.hamerly_float32 import HamerlyFloat32
 from kmeansd_kernels.backends.cpu.hamerly_int16 import HamerlyInt16
@@ -65,7 +65,9 @@ class Assigner:
         if self._filter:
             self._filter.renumber(order)
 
-    def assign(self, reader: Reader, centers: Floats, max_steps: int = 0, min_shift: float = 0.0) -> Steps:
+    def assign(
+        self, reader: Reader, centers: Floats, max_steps: int = 0, min_shift: float = 0.0, guesses: Labels | None = None
+    ) -> Steps:
         """Assign the rows, and take Lloyd steps as `Rows.lloyd_steps` describes."""
         was_assigned, spacing = bool(self.labels[0] >= 0), self._points.origin_spacing
         origins_moved = update_origins(self._sums, centers, spacing)

@@ -40,6 +40,7 @@ class CpuRows(Rows):
         self._reader = make_reader(points)
         self._n_parts = part_count(points.n_rows, points.n_features, 64)
         self._assigners: dict[str, Assigner] = {}
+        self._guesses: Labels | None = None
         self._costs: Costs | None = None
         self._pricer: seeding.CandidatePricer | None = None
         self._prices_hold = False  # The squared distances are still those that the pricer last saw.
@@ -53,6 +54,9 @@ class CpuRows(Rows):
         work = tuning.pass_work(self.matrix.n_rows, self.matrix.n_features, len(centers))
         max_steps = 0 if self.metric.spherical else tuning.limit_steps(max_steps, max_seconds, work)
         return self._assign_all(centers, max_steps, float(min_shift))
+
+    def start_from_labels(self, labels: Labels) -> None:
+        self._guesses = labels
 
     def renumber(self, order: Indices) -> None:
         self._assigners["all"].renumber(order)
@@ -122,7 +126,8 @@ class CpuRows(Rows):
 
     def _assign_all(self, centers: Floats, max_steps: int, min_shift: float) -> Steps:
         self._costs, self._sq_dists, self._prices_hold = None, np.empty(0), False
-        return self._get_assigner("all", self._reader, centers).assign(self._reader, centers, max_steps, min_shift)
+        assigner, guesses, self._guesses = self._get_assigner("all", self._reader, centers), self._guesses, None
+        return assigner.assign(self._reader, centers, max_steps, min_shift, guesses)
 
     def _get_assigner(self, role: Literal["all", "sample"], reader: Reader, centers: Floats) -> Assigner:
         if role in self._assigners and not self._assigners[role].suits(reader, centers):
