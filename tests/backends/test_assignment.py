@@ -46,10 +46,10 @@ def test_centres_that_drift_a_little_at_a_time(load, n_features, norm):
 @few_or_many_features
 def test_any_centres_may_follow_any_others(load, n_features):
     checked = load(blobs(300, n_features, 4))
-    settled = checked.lloyd(checked.exact[:5], 2)
-    far = settled.copy()
+    start = checked.lloyd(checked.exact[:5], 2)
+    far = start.copy()
     far[1], far[3] = 1e6, -1e60
-    for centers in [settled[::-1], far, settled, settled[:3], settled[:1], checked.exact[:9], settled + 1e5, settled]:
+    for centers in [start[::-1], far, start, start[:3], start[:1], checked.exact[:9], start + 1e5, start]:
         checked.assign(centers)
     checked.check_costs()
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from tests.gpu.interpreter import Module
 
-# Compute capability: multiprocessors are few so that programs must stride; shared memory is the card's own.
+# Compute capability: multiprocessors are few so that programs must stride; shared memory is the real device's.
 SHARED_BYTES = {75: 65536, 80: 166912, 89: 101376, 90: 232448, 100: 232448, 120: 101376}
 PROCESSORS = 1
 WAITING = {"flatnonzero", "bincount", "nonzero", "unique"}
@@ -181,13 +181,13 @@ class StrictCupy(ModuleType):
         self.waits += 1
 
     def lift(self, function, model):
-        def lifted(*arguments, **keywords):
+        def on_device(*arguments, **keywords):
             check_keywords(model, keywords)
             self.waits += function.__name__ in WAITING
             result = function(*unwrap(arguments), **{name: unwrap(value) for name, value in keywords.items()})
             return None if result is None else DeviceArray(self, result)
 
-        return lifted
+        return on_device
 
     def asarray(self, array, dtype=None, order="K"):
         assert isinstance(array, np.ndarray)
@@ -227,7 +227,7 @@ class StrictCupy(ModuleType):
 
     def _set_attribute(self, function, attribute, value):
         assert attribute == real.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        assert value <= SHARED_BYTES[self.capability], f"{function.name} needs more shared memory than the card has"
+        assert value <= SHARED_BYTES[self.capability], f"{function.name} needs more shared memory than the device has"
         function.shared_limit = value
 
 

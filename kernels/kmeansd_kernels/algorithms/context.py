@@ -17,6 +17,8 @@ COST_ROUNDING = 1e-11  # Costs within this share of each other count as equal, s
 
 @dataclass(frozen=True, slots=True)
 class FitContext:
+    """The fields never change, but `rows` holds the last assignment, which every `rows.assign` replaces."""
+
     rows: Rows
     config: Config
     rng: np.random.Generator
@@ -32,7 +34,7 @@ class FitContext:
         return FitContext(self.rows, replace(self.config, **changes), self.rng)
 
     def measure_cost(self) -> float:
-        """Return what the algorithm minimises, for the last assignment."""
+        """Return the cost of the last assignment: the inertia, or the summed distance for medians and medoids."""
         costs, metric = self.rows.measure(), self.rows.metric
         unsquared = metric.norm == 1 or (self.config.algorithm == "medoids" and not metric.spherical)
         return float((costs.distance if unsquared else costs.squared).sum())
@@ -52,7 +54,7 @@ class FitContext:
         return self.find_rows_at(self.rng.random(n_draws))
 
     def find_rows_at(self, fractions: Floats) -> Indices:
-        """Return the rows at these shares of the running weight."""
+        """For each fraction in [0, 1), return the row at which the cumulative weight passes that share of the total."""
         if self.matrix.weights is None:
             return (fractions * self.matrix.n_rows).astype(np.int64)
         running = np.cumsum(self.matrix.weights)
@@ -68,7 +70,7 @@ class FitContext:
 class HistoryEntry:
     iteration: int  # 0 is the start
     centers: Floats
-    summed_distance: float | None = None  # Only a full history measures it.
+    summed_distance: float | None = None  # It is measured only under `Config.history`.
 
 
 class History:
@@ -82,15 +84,18 @@ class History:
         self.entries: list[HistoryEntry] = []
         self.keeps_centers = context.config.history or context.config.max_snapshots > 0
         self._context = context
-        self._stride = 1  # between the iterations that are kept, but for the last
+        self._stride = 1  # Every iteration that is a multiple of this is kept, and so is the latest.
         self.record(start, n_steps=0)
 
     def record(self, centers: Floats, n_steps: int = 1, assigned: bool = True) -> None:
-        """Note that `n_steps` more iterations led to these centres. `assigned` says that the rows are, to them."""
+        """Note that `n_steps` more iterations led to these centres.
+
+        `assigned` says that the rows' last assignment was to these centres, so measuring them needs no new one.
+        """
         rows, config = self._context.rows, self._context.config
         self.n_iter += n_steps
         if self.keeps_centers:
-            self._make_room()
+            self._thin_entries()
             self.entries.append(HistoryEntry(self.n_iter, centers.copy()))
         if config.history and n_steps:
             if not assigned:
@@ -101,12 +106,12 @@ class History:
         rows.control.report("iterating", self.n_iter, config.iteration_limit)
 
     def measure_start(self, assigned_centers: Floats) -> None:
-        """Take the start's error from the last assignment, if that was to the start. This saves a pass later."""
+        """Record the summed distance of iteration 0, if the rows are assigned to its centres. This saves a pass."""
         start = self._context.config.history and not self.n_iter and self.entries[0]
         if start and np.array_equal(start.centers, assigned_centers):
             start.summed_distance = self._context.sum_distances()[0]
 
-    def _make_room(self) -> None:
+    def _thin_entries(self) -> None:
         """At the limit, drop every other entry. The start always stays."""
         if self.entries and self.entries[-1].iteration % self._stride:
             self.entries.pop()
@@ -117,7 +122,10 @@ class History:
 
 @dataclass(slots=True)
 class Solution:
-    """An algorithm leaves the rows assigned to these centres. Copy `labels` to keep them past another assignment."""
+    """The result of one run, in scaled units. The algorithm leaves the rows assigned to these centres.
+
+    `labels` may be the back end's own array, so copy it to keep it past another assignment.
+    """
 
     centers: Floats
     totals: Totals

@@ -1,7 +1,10 @@
-"""Lloyd's algorithm, which is `batch`. S. Lloyd, "Least squares quantization in PCM", 1982.
+"""Lloyd's algorithm (`algorithm=batch`). S. Lloyd, "Least squares quantization in PCM", 1982.
 
 An iteration updates the centres and then assigns each row to its nearest. `online`, `medians` and `medoids` run the
 same loop with update rules of their own.
+
+A *step* is an iteration, and a *pass* is one sweep over all the rows. The *cost* is what the algorithm minimises, which
+for k-means is the inertia. `rows` is the data as a back end holds it, with the labels of its last assignment.
 """
 
 import math
@@ -20,8 +23,9 @@ from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.result import Stop
 from kmeansd_kernels.tuning import algorithms as tuning
 
-# An update rule takes the centres and the totals of their assignment. It returns new centres and the centre shift,
-# which is in the units of the cost, and is infinite if time ran out midway.
+# An update rule takes the centres and the totals of their assignment. It returns new centres and the centre shift.
+# The shift is in the units of the cost: for means, it sums each cluster's weight times its centre's squared move.
+# It is infinite if time ran out midway.
 UpdateRule = Callable[[FitContext, Floats, Totals], tuple[Floats, float]]
 
 
@@ -38,18 +42,20 @@ def run_lloyd(
 ) -> Solution:
     """Iterate until the shift is below `tol` times the cost, or iterations or time run out.
 
-    Given a `history`, this continues that run. `after_search` says that any labels which the rows hold are a search's.
+    Given a `history`, this continues that run.
+    `after_search` says that `auto` may have left labels on the rows, so the first assignment counts every row as moved.
     """
     rows, config = context.rows, context.config
     history = history or History(context, centers)
     began = time.monotonic()
-    centers, totals, n_extra_steps = assign_rows(context, centers)
+    centers, totals, n_delegated = assign_rows(context, centers)
     history.measure_start(centers)
     if after_search:  # Only some back ends still hold those labels, and the stop reason must not depend on that.
         totals = totals._replace(moved=context.matrix.n_rows)
-    # A back end can run iterations by itself, without Python between them, if they are plain and nobody records them.
+    # Iterations can be delegated to the back end, with no Python between them, if they use means and keep no centres.
     may_delegate = update is move_to_means and not history.keeps_centers
-    # Measuring the cost takes a pass. It only falls, so the threshold is renewed only when a shift is below it.
+    # The threshold is `tol` times the cost, which takes a pass to measure.
+    # The cost only falls, so an old threshold is too high, and is measured again only when a shift is below it.
     min_shift = math.inf if config.tol else 0.0
 
     def finish(stopped: Stop) -> Solution:
@@ -61,25 +67,25 @@ def run_lloyd(
             history.record(centers)
             return finish("centroids_unchanged" if totals.moved else "labels_unchanged")
         # The rows must end up assigned to the centres returned, so the centres move only if another pass fits in.
-        pass_seconds = (time.monotonic() - began) / (1 + n_extra_steps)
+        pass_seconds = (time.monotonic() - began) / (1 + n_delegated)
         if not rows.control.has_time(tuning.PASS_TIME_MARGIN * pass_seconds):
             return finish("time_limit")
         began = time.monotonic()
         if shift < min_shift:
             min_shift = config.tol * context.measure_cost()
         converged = shift < min_shift
-        max_extra_steps = config.iteration_limit - history.n_iter - 1 if may_delegate and not converged else 0
-        centers, totals, n_extra_steps = assign_rows(context, new_centers, max_extra_steps, min_shift)
-        history.record(centers, 1 + n_extra_steps)
+        max_delegated = config.iteration_limit - history.n_iter - 1 if may_delegate and not converged else 0
+        centers, totals, n_delegated = assign_rows(context, new_centers, max_delegated, min_shift)
+        history.record(centers, 1 + n_delegated)
         if converged:
             return finish("centroids_unchanged")
     return finish("max_iter")
 
 
 def assign_rows(context: FitContext, centers: Floats, max_steps: int = 0, min_shift: float = 0.0) -> Steps:
-    """Assign the rows, let the back end run up to `max_steps` Lloyd iterations, and apply the `empty` policy.
+    """Assign the rows, delegate up to `max_steps` Lloyd iterations to the back end, and apply the `empty` policy.
 
-    Under `reseed`, centres are lost only if the distinct rows run out.
+    Fewer centres may be returned: under `drop`, or under `reseed` if there are too few distinct rows.
     """
     rows, policy = context.rows, context.config.empty
     if rows.metric.spherical:
@@ -102,8 +108,8 @@ def _replace_empty(context: FitContext, centers: Floats, totals: Totals) -> Floa
         return np.delete(centers, empty, axis=0)
     centers = centers.copy()
     centers[empty[: len(seeds)]] = seeds
-    if not context.rows.has_time():
-        _keep_occupied(context, centers, np.flatnonzero(totals.weights))
+    if not context.rows.has_time():  # There is no time for another round of reseeding.
+        _prevent_new_empties(context, centers, np.flatnonzero(totals.weights))
     return centers
 
 
@@ -112,21 +118,21 @@ def _pick_far_rows(context: FitContext, centers: Floats, n_wanted: int) -> Float
     rows = context.rows
     if rows.reset_sq_dists(assigned=True) == 0:
         return centers[:0]
-    # Each pick costs a pass, so the picks are made among the farthest row and a few drawn by cost.
+    # A pick among all the rows would take a pass, so the candidates are the farthest row and a few drawn by D².
     n_draws = n_wanted * tuning.RESEED_CANDIDATES_PER_CENTER
     drawn = np.append(rows.farthest()[0], rows.draw((np.arange(n_draws) + 0.5) / n_draws))
-    beyond = UNIT_ROUNDING**2 if rows.metric.spherical else 0.0
-    picked = pick_farthest(load_measured(rows, drawn, centers), n_wanted, beyond) if rows.has_time() else centers[:0]
+    epsilon = UNIT_ROUNDING**2 if rows.metric.spherical else 0.0  # A row within this squared distance is on a centre.
+    picked = pick_farthest(load_measured(rows, drawn, centers), n_wanted, epsilon) if rows.has_time() else centers[:0]
     if len(picked) == n_wanted or rows.has_time():
         return picked
     # With no time left, the rest are taken all at once, though they may lie close together.
     sq_dists = rows.sq_dists_at(drawn)
-    farthest = np.argsort(-sq_dists, kind="stable")[: np.count_nonzero(sq_dists > beyond)]
+    farthest = np.argsort(-sq_dists, kind="stable")[: np.count_nonzero(sq_dists > epsilon)]
     return drop_duplicates(np.vstack([picked, rows.take(drawn[farthest])]))[:n_wanted]
 
 
-def _keep_occupied(context: FitContext, centers: Floats, occupied: Indices) -> None:
-    """Make sure that the new centres leave no other cluster empty, which would take yet another pass to mend.
+def _prevent_new_empties(context: FitContext, centers: Floats, occupied: Indices) -> None:
+    """Change `centers` in place, so that the reseeded ones empty none of the `occupied` clusters.
 
     A centre that would lose even its nearest row is moved onto that row.
     """
@@ -141,8 +147,8 @@ def _keep_occupied(context: FitContext, centers: Floats, occupied: Indices) -> N
 
 
 def _equate_duplicate_directions(centers: Floats) -> Floats:
-    """Make centres that differ only by rounding equal, or they would share out rows of one direction between them."""
-    # Duplicates are neighbours along any line. This one favours no column.
+    """Make unit centres that differ only by rounding equal, so that one takes all their rows and the rest are empty."""
+    # Duplicates are neighbours when projected onto any line. The sines give a fixed line that favours no column.
     positions = np.einsum("ij,j", centers, np.sin(np.arange(1, centers.shape[1] + 1)))
     order, centers = positions.argsort(), centers.copy()
     close = np.flatnonzero(np.diff(positions[order]) <= UNIT_ROUNDING * centers.shape[1])

@@ -1,4 +1,4 @@
-"""A whole fit on loaded rows: choose k, run the algorithm with its restarts, number the clusters, and report."""
+"""A whole fit on loaded rows: choose k, run the restarts, number the clusters, and build the `Fit`."""
 
 import math
 from collections.abc import Callable
@@ -35,7 +35,7 @@ _ALGORITHMS: dict[Algorithm, Callable[[FitContext, Floats], Solution]] = {
 def solve(context: FitContext, scaling: Scaling | None, device: str) -> Fit:
     config = context.config
     k, k_scores, warnings = (config.given_k, None, []) if config.given_k else select_k(context)
-    solution = _converge_with_ties(context, _run_restarts(context, k))
+    solution = _renumber_with_ties(context, _run_restarts(context, k))
     solution.warnings[:0] = warnings
     if (n_found := len(solution.centers)) < k:
         dropped = config.empty == "drop"
@@ -67,8 +67,11 @@ def _run_once(context: FitContext, k: int) -> Solution:
     return _ALGORITHMS[context.config.algorithm](context, init_centers(context, k))
 
 
-def _converge_with_ties(context: FitContext, solution: Solution) -> Solution:
-    """A tie goes to the lowest number, so numbering by size can move rows. A run that had converged then goes on."""
+def _renumber_with_ties(context: FitContext, solution: Solution) -> Solution:
+    """Number the clusters by size if some rows are equally near two centres. `_number_by_size` does it otherwise.
+
+    A tie goes to the lowest number, so renumbering can move rows. A run that had converged then iterates again.
+    """
     rows, config = context.rows, context.config
     while solution.totals.tied and (order := _order_by_size(context, _count_rows(context, solution))) is not None:
         if solution.totals.tied * solution.centers.size > tuning.MAX_LATE_TIE_WORK and not rows.has_time():
@@ -79,8 +82,8 @@ def _converge_with_ties(context: FitContext, solution: Solution) -> Solution:
         solution.totals = rows.assign(solution.centers)
         solution.labels = rows.labels()
         converged = solution.stopped in ("labels_unchanged", "centroids_unchanged")
-        may_go_on = converged and solution.medoids is None and solution.history.n_iter < config.iteration_limit
-        if may_go_on and (abs(solution.totals.weights - weights_before) > 1e-12 * weights_before).any():
+        may_resume = converged and solution.medoids is None and solution.history.n_iter < config.iteration_limit
+        if may_resume and (abs(solution.totals.weights - weights_before) > 1e-12 * weights_before).any():
             update = MedianUpdate() if config.algorithm == "medians" else move_to_means
             resumed = run_lloyd(context, solution.centers, update, solution.history)
             solution = replace(resumed, warnings=solution.warnings)
@@ -88,7 +91,10 @@ def _converge_with_ties(context: FitContext, solution: Solution) -> Solution:
 
 
 def _number_by_size(context: FitContext, solution: Solution) -> Indices:
-    """Put the clusters in their final order, and return their sizes. No assignment may follow."""
+    """Number the clusters largest first, unless rows are tied, and return their sizes.
+
+    It rewrites the labels without telling the back end, so no assignment may follow.
+    """
     sizes = _count_rows(context, solution)
     if solution.totals.tied or (order := _order_by_size(context, sizes)) is None:
         return sizes
@@ -124,7 +130,7 @@ def _reorder_centers(context: FitContext, solution: Solution, order: Indices) ->
 def _build_fit(
     context: FitContext, solution: Solution, scaling: Scaling | None, device: str, k_scores: list[KScore] | None
 ) -> Fit:
-    """Measure the solution, and convert it to the user's units."""
+    """Measure the solution. `centroids` and `path` are in the user's units, and `centers` stays scaled."""
     rows, config, entries = context.rows, context.config, solution.history.entries
     total_weight = float(solution.totals.weights.sum())
     if config.history and entries[0].summed_distance is None:
