@@ -1,4 +1,4 @@
-"""The README and docs/: their examples run against a real server, and their links lead somewhere."""
+"""The Markdown pages: their examples run against a real server, and their links lead somewhere."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from tests.answers import as_csv, customers
 from tests.programs import require_program
 from tests.servers import ROOT, serve
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("benchmarks/results/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
 INSTALLS_OR_STARTS = re.compile(r"^\s*(make|pip|docker|dask|kmeansd (serve|worker))\b|-m benchmarks", re.M)
 ADDRESS = "localhost:8000"
