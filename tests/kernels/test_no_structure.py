@@ -71,3 +71,15 @@ def test_wide_or_long_uniform_noise_is_one_cluster(shape):
 def test_rows_are_not_called_noise_when_there_is_no_time_to_compare():
     result = fit(np.random.default_rng(0).normal(size=(500, 3)), control=Control(1e-9))
     assert not any("no cluster structure" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize(("rows", "columns", "spread"), [(2000, 2, 10), (2000, 40, 10), (500, 5, 3)])
+def test_noise_in_whole_numbers_is_one_cluster(rows, columns, spread):
+    for seed in range(3):
+        assert len(fit(np.random.default_rng(seed).normal(50, spread, (rows, columns)).round()).sizes) == 1
+
+
+@pytest.mark.parametrize(("blobs", "apart"), [(2, 6), (20, 5)])
+def test_small_blobs_close_together_are_never_noise(blobs, apart):
+    for seed in range(50):
+        assert len(fit(lattice(np.random.default_rng([seed, blobs, 2]), (blobs,), 2, apart=apart)).sizes) > 1, seed

@@ -134,6 +134,14 @@ def test_the_sample_keeps_a_tiny_cluster(weighted):
     assert fit.metrics.silhouette == pytest.approx(1, abs=1e-3)
 
 
+def test_many_small_clusters_are_scored_on_a_sample_when_time_is_spent():
+    values = np.random.default_rng(0).normal(size=(6000, 3))
+    fit = scored(values, control=Control(time_limit=0), init=values[:3000])
+    assert (fit.metrics.sampled, fit.metrics.sample_size) == (True, 1000)
+    assert fit.metrics.silhouette == pytest.approx(reference.silhouette_score(values, fit.labels), abs=0.03)
+    assert fit.metrics.davies_bouldin == pytest.approx(scored(values, control=Control(60), init=values[:3000], max_iter=1).metrics.davies_bouldin, rel=0.1)
+
+
 def test_a_spent_time_limit_shrinks_the_sample():
     fit = scored(blobs(5000, 2), control=Control(time_limit=0), k=3)
     assert (fit.metrics.sampled, fit.metrics.sample_size) == (True, 1000)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd_kernels.algorithms.context import FitContext
-from kmeansd_kernels.algorithms.members import find_missed_members
+from kmeansd_kernels.algorithms.stratified import sample_clusters
 from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
 from kmeansd_kernels.backends.host import average_by_label, measure_by_label
 from kmeansd_kernels.control import Control
@@ -36,6 +36,7 @@ from kmeansd_kernels.native.parallel import Parts, first_part, next_part, run_pa
 from kmeansd_kernels.native.simd import load, multiply_add, store
 from kmeansd_kernels.result import Metrics
 from kmeansd_kernels.tuning import algorithms as tuning
+from kmeansd_kernels.tuning.scores import SILHOUETTE_ROWS_PER_CLUSTER, davies_bouldin_clusters
 
 _LANES = 16
 
@@ -59,11 +60,12 @@ def score_clustering(context: FitContext, labels: Labels, k: int) -> Metrics:
         silhouette, size = _score_sample(context, labels, weights, limit // 2)
     else:
         silhouette, size = _score_all_rows(context, labels, repeats)
+    n_compared = davies_bouldin_clusters(len(spreads), matrix.n_features, control.seconds_left)
     return Metrics(
         silhouette,
-        _score_davies_bouldin(means[filled], spreads, control),
+        _score_davies_bouldin(means[filled], spreads, n_compared, control),
         _score_variances(means[filled], weights[filled], within, n_rows, matrix.origin_spacing),
-        sampled,
+        sampled or n_compared < len(spreads),
         size,
     )
 
@@ -88,34 +90,38 @@ def _score_variances(
 def _score_all_rows(context: FitContext, labels: Labels, repeats: bool) -> tuple[float | None, int]:
     rows = context.list_weighted_rows()
     own_weights = np.ones(len(rows)) if repeats else None
-    return _score_subset(context, labels, rows, context.matrix.weights_of(rows), own_weights)
+    points, labelings, weights = context.rows.take(rows), labels[None, rows], context.matrix.weights_of(rows)
+    scores = compute_silhouettes(points, labelings, context.rows.metric, context.rows.control, weights, own_weights)
+    return scores[0], len(rows)
 
 
 def _score_sample(context: FitContext, labels: Labels, cluster_weights: Floats, size: int) -> tuple[float | None, int]:
-    """Every cluster is in the sample, at its true weight."""
+    """Score the rows drawn against each other, and against a few more from each cluster that they hardly cover."""
     matrix = context.matrix
     drawn = (
         context.rng.choice(matrix.n_rows, size, replace=False) if matrix.weights is None else context.draw_rows(size)
     )
-    drawn = np.append(drawn, find_missed_members(labels, drawn, cluster_weights, matrix.weights))
-    rows, draws = np.unique(drawn, return_counts=True)
-    per_draw = cluster_weights[labels[rows]] / np.bincount(labels[drawn])[labels[rows]]
-    return _score_subset(context, labels, rows, draws * per_draw, per_draw)
+    scored, draws = np.unique(drawn, return_counts=True)
+    is_thin = np.bincount(labels[scored], minlength=len(cluster_weights)) < SILHOUETTE_ROWS_PER_CLUSTER
+    rows, counts = scored, draws.astype(np.float64)
+    if is_thin.any():
+        added = np.setdiff1d(sample_clusters(context, labels, is_thin * SILHOUETTE_ROWS_PER_CLUSTER)[0], scored)
+        rows, counts = np.append(scored, added), np.append(counts, np.ones(len(added)))
+    per_draw = cluster_weights[labels[rows]] / np.bincount(labels[rows], counts)[labels[rows]]
+    points, metric, control = context.rows.take(rows), context.rows.metric, context.rows.control
+    weights, scored_weights = counts * per_draw, draws.astype(np.float64)
+    scores = compute_silhouettes(points, labels[None, rows], metric, control, weights, per_draw, scored_weights)
+    return scores[0], len(scored)
 
 
-def _score_subset(
-    context: FitContext, labels: Labels, rows: Indices, weights: Floats | None, own_weights: Floats | None
-) -> tuple[float | None, int]:
-    taken, labelings = context.rows.take(rows), labels[None, rows]
-    scores = compute_silhouettes(taken, labelings, context.rows.metric, context.rows.control, weights, own_weights)
-    return scores[0], len(rows)
-
-
-def _score_davies_bouldin(means: Floats, spreads: Floats, control: Control) -> float:
-    """Return the score of Davies and Bouldin, "A cluster separation measure", 1979."""
+def _score_davies_bouldin(means: Floats, spreads: Floats, n_scored: int, control: Control) -> float:
+    """Return the score of Davies and Bouldin, "A cluster separation measure", 1979, over evenly spaced clusters."""
     k, n_features = means.shape
-    pairwise, worst = prepare_pairwise(means, "euclidean"), np.zeros(k)
-    run_parts(_find_worst_overlaps, k, block_count(k), k**2 * (n_features / 6 + 5), control, pairwise, spreads, worst)
+    scored_first = np.argsort(np.arange(k) * n_scored % k >= n_scored, kind="stable")
+    pairwise, worst = prepare_pairwise(means[scored_first], "euclidean"), np.zeros(n_scored)
+    cycles = n_scored * k * (n_features / 6 + 5)
+    arguments = pairwise, spreads[scored_first], worst
+    run_parts(_find_worst_overlaps, n_scored, block_count(n_scored), cycles, control, *arguments)
     return float(worst.mean())
 
 
@@ -125,9 +131,9 @@ def _find_worst_overlaps(parts: Parts, pairwise: Pairwise, spreads: Floats, wors
     part = first_part(parts)
     while part >= 0:
         fill_block(pairwise, block, clusters[part * BLOCK :])
-        for first in range(0, len(worst), GROUP):
+        for first in range(0, len(spreads), GROUP):
             measure_group(pairwise, block, first)
-            for other in range(first, min(first + GROUP, len(worst))):
+            for other in range(first, min(first + GROUP, len(spreads))):
                 for lane, cluster in enumerate(block.rows):
                     distance = block.distances[other - first, lane]
                     if distance > 0:
@@ -152,26 +158,30 @@ def compute_silhouettes(
     control: Control,
     weights: Floats | None = None,
     own_weights: Floats | None = None,
+    scored_weights: Floats | None = None,
 ) -> list[float | None]:
     """Return the mean silhouette under each row of `labelings`; every distance is computed once for them all.
 
     `own_weights` is the part of each row's weight that is the row itself, by default all; the rest are repeats.
+    Given `scored_weights`, only that many of the first rows are scored, against all, and averaged by these.
     A score is None where there is one cluster, or no cluster of two.
     """
     n_rows, n_features = points.shape
     weights = np.ones(n_rows) if weights is None else np.array(weights, np.float64)
     own_weights = weights if own_weights is None else np.array(own_weights, np.float64)
+    scored_weights = weights if scored_weights is None else scored_weights
+    n_scored = len(scored_weights)
     starts = np.append(0, np.cumsum(labelings.max(axis=1) + 1, dtype=np.int64))
     clusters = np.ascontiguousarray(labelings + starts[:-1, None], np.int64)
     cluster_weights = np.bincount(clusters.ravel(), np.tile(weights, len(clusters))).astype(np.float64)
-    pairwise, scores = tabulate(prepare_pairwise(points, metric.name), 1, control), np.zeros(clusters.shape)
+    pairwise, scores = tabulate(prepare_pairwise(points, metric.name), 1, control), np.zeros((len(clusters), n_scored))
     labeled = _Labelings(clusters, starts, cluster_weights, weights, own_weights)
-    cycles = n_rows**2 * (n_features + 8 + len(clusters)) / 6
-    run_parts(_score_rows, n_rows, block_count(n_rows), cycles, control, pairwise, labeled, scores)
+    cycles = n_scored * n_rows * (n_features + 8 + len(clusters)) / 6
+    run_parts(_score_rows, n_scored, block_count(n_scored), cycles, control, pairwise, labeled, scores)
 
     several = np.add.reduceat(cluster_weights > 0, starts[:-1]) > 1
     shared = ((cluster_weights[clusters] > own_weights) & (weights > 0)).any(axis=1)
-    means = (scores * weights).sum(axis=1) / weights.sum()
+    means = (scores * scored_weights).sum(axis=1) / scored_weights.sum()
     return [float(mean) if defined else None for mean, defined in zip(means, several & shared, strict=True)]
 
 

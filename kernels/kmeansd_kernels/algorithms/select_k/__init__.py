@@ -19,7 +19,7 @@ from kmeansd_kernels.backends.host import load_subset
 from kmeansd_kernels.result import KScore
 from kmeansd_kernels.tuning import algorithms as tuning
 
-NoiseTest = Callable[[], NoiseShape | None]
+NoiseTest = Callable[[int | None], NoiseShape | None]
 
 
 class Selection(NamedTuple):
@@ -34,7 +34,7 @@ def select_k(context: FitContext) -> Selection:
     k_min = config.k_min or min(2, config.k_max or 2)
     default_k_max = max(k_min, min(max(tuning.USUAL_K_MAX, 2 * k_min), int(n_rows) // 2))
     usual_k_max = min(config.k_max or default_k_max, context.matrix.n_rows)
-    test_for_noise = functools.cache(lambda: _test_for_noise(context))  # Only data without clear clusters pays for it.
+    test_for_noise = functools.cache(functools.partial(_test_for_noise, context))  # Clear clusters are spared it.
     with control.reserving(control.seconds_left / 2):
         own_stream = replace(context, rng=np.random.default_rng([config.seed, 1]))
         curve, k_max = _trace_curve(own_stream, k_min, usual_k_max, test_for_noise)
@@ -77,7 +77,8 @@ def _check_structure(
     beyond_noise = tuning.BEYOND_NOISE
     if context.rows.metric.spherical:  # 1 - cos is a squared distance.
         beyond_noise = 1 - (1 - beyond_noise) ** 2
-    if silhouette < beyond_noise and sharpness < tuning.NOISE_KNEE and (shape := test_for_noise()):
+    knee = k if sharpness >= tuning.POSSIBLE_KNEE else None
+    if silhouette < beyond_noise and sharpness < tuning.NOISE_KNEE and (shape := test_for_noise(knee)):
         verdict = f"The data has no cluster structure: it looks like one {shape}"
         if (context.config.k_min or 1) == 1:
             return 1, [f"{verdict}, so k is 1. Set k or k_min to divide it anyway."]
@@ -129,16 +130,16 @@ def _suggests_more_clusters(curve: InertiaCurve, k_max: int, test_for_noise: Noi
     if knees:  # Past a knee, the only sign of more is a slope well above the 1 of a featureless plane.
         return curve.slope(knees[-1], curve.ks[-1]) >= 1.5
     steepens = curve.slope(late, k_max) > 1.3 * curve.slope(early, middle)
-    return steepens or (curve.slope(middle, k_max) > 0.9 and not test_for_noise())
+    return steepens or (curve.slope(middle, k_max) > 0.9 and not test_for_noise(None))
 
 
-def _test_for_noise(context: FitContext) -> NoiseShape | None:
+def _test_for_noise(context: FitContext, knee: int | None) -> NoiseShape | None:
     context = replace(context, rng=np.random.default_rng([context.config.seed, 2]))
     size, n_rows = max(2000, 10_000 // context.matrix.n_features), _count_observations(context)
     # A thin, even sample of sorted rows would take one from each small cluster, and so hide them all.
     picked = context.draw_rows(size) if n_rows > 4 * size else _sample_evenly(context, size, n_rows)
     with context.rows.control.reserving(context.rows.control.seconds_left / 2):
-        return match_noise(context, picked)
+        return match_noise(context, picked, knee)
 
 
 def _count_observations(context: FitContext) -> float:

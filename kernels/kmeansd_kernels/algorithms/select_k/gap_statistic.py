@@ -36,17 +36,21 @@ class _Sample(NamedTuple):
     mean: Floats | None  # if the rows are to be scored by their directions
 
 
-def match_noise(context: FitContext, picked: Indices) -> NoiseShape | None:
-    """Return a shape of noise that scores as well as these rows, if one is found in time. A row may be repeated."""
+def match_noise(context: FitContext, picked: Indices, knee: int | None) -> NoiseShape | None:
+    """Return a shape of noise that scores as well as these rows, if one is found in time. A row may be repeated.
+
+    `knee` is a k at which the rows seem to divide well. The inertia there is one of the scores.
+    """
+    ks = [*range(2, _K_MAX + 1), *([knee] if knee and knee > _K_MAX else [])]
     # Under cosine, the noise may have had its shape before its rows were brought to unit length, or after.
     versions = [context.matrix.without_unit_length()] if context.rows.metric.spherical else []
     for matrix in (*versions, context.matrix):
-        if context.rows.has_time() and (shape := _match_matrix(context, matrix, picked)):
+        if context.rows.has_time() and (shape := _match_matrix(context, matrix, picked, ks)):
             return shape
     return None
 
 
-def _match_matrix(context: FitContext, matrix: Matrix, picked: Indices) -> NoiseShape | None:
+def _match_matrix(context: FitContext, matrix: Matrix, picked: Indices, ks: list[int]) -> NoiseShape | None:
     _, firsts, repeats = np.unique(picked, return_index=True, return_counts=True)
     rows, mean = _center(matrix.take(picked))
     if len(firsts) < _MIN_ROWS or not rows.any():
@@ -66,7 +70,7 @@ def _match_matrix(context: FitContext, matrix: Matrix, picked: Indices) -> Noise
         mean + shift if context.rows.metric.spherical and not is_wide else None,  # Wide rows have much the same length.
     )
     for noise in _fit_noises(sample.rows, marginals, is_wide):
-        if _scores_as_well(context, noise, sample):
+        if _scores_as_well(context, noise, sample, ks):
             return noise.shape if marginals.gaussian else "uniform box"
     return None
 
@@ -81,12 +85,12 @@ def _center(rows: Floats) -> tuple[Floats, Floats]:
     return centered, (rows[0] + shift) / reach
 
 
-def _scores_as_well(context: FitContext, noise: "Noise", sample: _Sample) -> bool:
+def _scores_as_well(context: FitContext, noise: "Noise", sample: _Sample, ks: list[int]) -> bool:
     """Draw noise until it is plain whether any score of the rows lies significantly below its mean for noise."""
-    n_rows, own, draws = len(sample.rows), _score(context, sample), []
+    n_rows, own, draws = len(sample.rows), _score(context, sample, ks), []
     significant = tuning.SIGNIFICANT_GAP * math.sqrt(min(n_rows / tuning.AMPLE_ROWS, 1))
     while context.rows.has_time():
-        draws.append(_score(context, sample._replace(rows=noise.draw(n_rows, context.rng))))
+        draws.append(_score(context, sample._replace(rows=noise.draw(n_rows, context.rng)), ks))
         if margin := tuning.GAP_MARGINS.get(len(draws)):
             deviations = np.maximum(np.std(draws, axis=0, ddof=1), 1e-9)
             gap = ((np.mean(draws, axis=0) - own) / deviations).max()
@@ -95,15 +99,15 @@ def _scores_as_well(context: FitContext, noise: "Noise", sample: _Sample) -> boo
     return False
 
 
-def _score(context: FitContext, sample: _Sample) -> Floats:
+def _score(context: FitContext, sample: _Sample, ks: list[int]) -> Floats:
     """Each score is the logarithm of a share of the variance, and is lower where rows are more clustered."""
     rows, weights, mean = sample
     if mean is not None:
         rows = rows + mean
         rows /= np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-300)
     scoring = context.with_rows(load_points(rows, weights, context.rows.control))
-    curve = InertiaCurve(scoring, Projection(scoring), 2, _K_MAX)
-    inertias = [curve.cost(min(k, curve.ks[-1])) / (curve.cost(1) or 1) for k in range(2, _K_MAX + 1)]
+    curve = InertiaCurve(scoring, Projection(scoring), 2, ks[-1])
+    inertias = [curve.cost(min(k, curve.ks[-1])) / (curve.cost(1) or 1) for k in ks]
     sq_dists = _measure_neighbours(np.ascontiguousarray(rows.T), min(len(rows), _PROBES), _NEIGHBOURS)
     nearness = np.log(sq_dists).mean(axis=0) - math.log(rows.var(axis=0).sum() or 1)
     return np.append(np.log(np.maximum(inertias, 1e-300)), nearness)
@@ -224,6 +228,11 @@ def _gaussian_cdf(values: Floats) -> Floats:
 
 
 def _passes_ks_test(expected: Floats, limit: float) -> bool:
+    """Each row is sorted. Ties share their middle rank, or rounding to whole numbers would rule out every shape."""
     n_rows = expected.shape[1]
-    distance = np.abs(expected - (np.arange(n_rows) + 0.5) / n_rows).max()
+    ranks, rises = np.arange(n_rows), np.diff(expected, axis=1) > 0
+    firsts, lasts = np.zeros(expected.shape, np.int64), np.full(expected.shape, n_rows - 1)
+    firsts[:, 1:] = np.maximum.accumulate(np.where(rises, ranks[1:], 0), axis=1)
+    lasts[:, -2::-1] = np.minimum.accumulate(np.where(rises, ranks[:-1], n_rows - 1)[:, ::-1], axis=1)
+    distance = np.abs(expected - (firsts + lasts + 1) / (2 * n_rows)).max()
     return bool(distance < max(limit, tuning.TOLERATED_KS_DISTANCE))
