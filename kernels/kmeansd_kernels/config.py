@@ -42,6 +42,7 @@ class Config:
     weights_are_counts: bool = False  # Each row stands for that many, so `sizes` and the order go by weight.
     distances: bool = False
     metrics: bool = False
+    stability: bool = False
     history: bool = False
     max_snapshots: int = 0  # without `history`: how many iterations' centres to keep, evenly spread; 0, or at least 2
 

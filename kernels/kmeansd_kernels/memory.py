@@ -7,6 +7,7 @@ from kmeansd_kernels.metric import METRICS, MetricName
 from kmeansd_kernels.native.pairwise import table_bytes
 from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
 from kmeansd_kernels.tuning import algorithms as tuning
+from kmeansd_kernels.tuning import scores
 
 _BYTES_PER_ROW = {"online": 32, "medians": 40, "medoids": 64}
 # A sample has an assigner of its own, and `online` has sums of its own. Up to 70 and 6 were measured.
@@ -56,8 +57,12 @@ def _estimate_host_work(n_rows: int, n_features: int, config: Config, resources:
         n_candidates = min(n_rows, 2 * tuning.medoid_search_rows(k, n_features)) + k
         fitting += n_candidates * (n_features + 4) * _BYTES_PER_PAIRWISE_VALUE
         fitting += table_bytes(n_candidates, n_features, fasterpam.USUAL_PASSES)
-    n_scored = min(n_rows, tuning.exact_silhouette_rows(n_features))
+    n_scored = min(n_rows, tuning.exact_silhouette_rows(n_features) + scores.SILHOUETTE_ROWS_PER_CLUSTER * k)
     scoring = n_rows * 32 + n_scored * n_features * _BYTES_PER_PAIRWISE_VALUE + table_bytes(n_scored, n_features, 1)
+    if config.stability:  # A sample and one resample of it are held, and fitted as the rows were.
+        n_sampled = min(n_rows, scores.STABILITY_ROWS + scores.STABILITY_ROWS_PER_CLUSTER * k)
+        backend = cpu_memory(n_sampled, n_features, k, METRICS[config.metric].code, resources)
+        fitting += n_rows * 32 + 2 * (backend + n_sampled * (n_features + 8) * _BYTES_PER_PAIRWISE_VALUE)
     return max(fitting, scoring if config.metrics else 0)
 
 

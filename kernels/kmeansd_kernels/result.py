@@ -55,6 +55,7 @@ class Fit:
     k_scores: list[KScore] | None = None
     distances: Floats | None = None
     metrics: Metrics | None = None
+    stability: Floats | None = None
     path: list[Snapshot] = field(default_factory=list)  # With `Config.history`, it has the start and every iteration.
 
     @property

@@ -194,6 +194,7 @@ def _build_config(options: Options, is_table: bool, start: Model | None) -> Conf
         device=options.device,
         distances="distances" in include or "profile" in include or options.output in ("csv", "parquet"),
         metrics="metrics" in include,
+        stability="stability" in include,
         history="history" in include,
     )
     if start is None:
@@ -247,6 +248,7 @@ def _describe(fitted: Fit, prepared: Prepared, config: Config, options: Options,
         columns=prepared.columns,
         k_scores=[asdict(score) for score in fitted.k_scores] if fitted.k_scores else None,
         metrics=asdict(fitted.metrics) if fitted.metrics else None,
+        stability=fitted.stability,
         labels=_expand_to_rows(fitted.labels, source),
     )
     if "history" in options.include:

@@ -139,7 +139,10 @@ def test_many_small_clusters_are_scored_on_a_sample_when_time_is_spent():
     fit = scored(values, control=Control(time_limit=0), init=values[:3000])
     assert (fit.metrics.sampled, fit.metrics.sample_size) == (True, 1000)
     assert fit.metrics.silhouette == pytest.approx(reference.silhouette_score(values, fit.labels), abs=0.03)
-    assert fit.metrics.davies_bouldin == pytest.approx(scored(values, control=Control(60), init=values[:3000], max_iter=1).metrics.davies_bouldin, rel=0.1)
+    means = np.array([values[fit.labels == cluster].mean(0) for cluster in range(3000)])
+    spreads = np.bincount(fit.labels, np.linalg.norm(values - means[fit.labels], axis=1)) / fit.sizes
+    overlaps = (spreads + spreads[:, None]) / (cdist(means, means) + np.diag(np.full(3000, np.inf)))
+    assert fit.metrics.davies_bouldin == pytest.approx(overlaps.max(1).mean(), rel=0.02)
 
 
 def test_a_spent_time_limit_shrinks_the_sample():

@@ -12,8 +12,8 @@ from tests.kernels.matrices import blobs, fit
 
 def bootstrap_jaccard(values, labels, k):
     rng, overlaps = np.random.default_rng(0), []
-    for seed in range(30):
-        found = KMeans(k, n_init=3, random_state=seed).fit(rng.choice(values, len(values))).predict(values)
+    for seed in range(20):
+        found = KMeans(k, n_init=10, random_state=seed).fit(rng.choice(values, len(values))).predict(values)
         own, other = (labels == np.arange(k)[:, None])[:, None], found == np.arange(k)[:, None]
         overlaps.append(((own & other).sum(2) / (own | other).sum(2)).max(1))
     return np.mean(overlaps, axis=0)

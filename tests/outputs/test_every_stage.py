@@ -34,7 +34,7 @@ from tests.answers import as_png, customers, rendered
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
 
 CASES = 3 * len(outputs.FORMATS)
-EXTRAS = ["distances", "metrics", "history", "profile", "projection"]
+EXTRAS = ["distances", "metrics", "stability", "history", "profile", "projection"]
 UNCLAIMED_BYTES = 2**21  # the allocators' own pages; a server lets claims of twice this pass uncounted
 
 

@@ -16,6 +16,7 @@ from kmeansd_kernels.algorithms.online import run_online
 from kmeansd_kernels.algorithms.sampled import run_sampled
 from kmeansd_kernels.algorithms.scores import score_clustering
 from kmeansd_kernels.algorithms.select_k import select_k
+from kmeansd_kernels.algorithms.stability import measure_stability, warn_of_unsteady
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.config import Algorithm, Scaling
 from kmeansd_kernels.native.sums import count_labels, renumber_labels
@@ -144,6 +145,8 @@ def _build_fit(
         centroids = _unscale(solution.centers, scaling)
     else:
         centroids = context.matrix.take_unscaled(solution.medoids)  # Unscaling would round them.
+    metrics = score_clustering(context, solution.labels, len(sizes)) if config.metrics else None
+    stability = _judge_stability(context, solution) if config.stability else None
     path = []
     for entry in entries:
         rows.control.check()
@@ -167,9 +170,18 @@ def _build_fit(
         medoids=solution.medoids,
         k_scores=k_scores,
         distances=distances,
-        metrics=score_clustering(context, solution.labels, len(sizes)) if config.metrics else None,
+        metrics=metrics,
+        stability=stability,
         path=path,
     )
+
+
+def _judge_stability(context: FitContext, solution: Solution) -> Floats | None:
+    """It draws from a random stream of its own, so that asking for other scores does not change it."""
+    stability = measure_stability(replace(context, rng=np.random.default_rng([context.config.seed, 3])), solution)
+    late = ["The time limit left no time to measure stability."]
+    solution.warnings += late if stability is None else warn_of_unsteady(stability)
+    return stability
 
 
 def _unscale(centers: Floats, scaling: Scaling | None) -> Floats:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.auto.breathing import descend, pick_best_start
+from kmeansd_kernels.algorithms.auto.breathing import Effort, breathe, descend, pick_best_start
 from kmeansd_kernels.algorithms.auto.pca import project
 from kmeansd_kernels.algorithms.context import FitContext, Solution
 from kmeansd_kernels.algorithms.init.kmeans_plus_plus import seed_plus_plus
@@ -113,4 +113,4 @@ def _refit(resample: FitContext, centers: Floats) -> Floats:
     found = descend(rows, found.centers, tuning.RESAMPLE_STEPS, found.cost, rows.metric.code)
     if starts_afresh and (fresh := pick_best_start(resample, k, 1)).cost < found.cost:
         found = descend(rows, fresh.centers, tuning.RESAMPLE_STEPS, found.cost, rows.metric.code)
-    return found.centers
+    return breathe(resample, found, Effort(tuning.RESAMPLE_ROUNDS, min(k + 1, 6), tuning.RESAMPLE_ROUNDS)).centers

@@ -9,6 +9,7 @@ STABILITY_ROWS = 2000  # More would make almost any border recur, and cost more 
 STABILITY_ROWS_PER_CLUSTER = 15  # so that a small cluster is lost from a resample only if it is really that small
 MAX_K_FOR_FRESH_STARTS = 30  # With more centres, one k-means++ start almost never beats a searched minimum.
 RESAMPLE_STEPS = 25  # Lloyd steps
+RESAMPLE_ROUNDS = 2  # of breathing. With none, wine at k = 6 scored up to 0.2 above refits by scikit-learn.
 UNSTEADY = 0.6  # Hennig (2007): a cluster whose mean overlap is lower should not be trusted.
 
 

@@ -132,7 +132,7 @@ Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 Positive = Annotated[float, Field(gt=0)]
 Range = Annotated[tuple[float, float], BeforeValidator(split_list)]
 Names = Annotated[tuple[str, ...], Field(fail_fast=True), BeforeValidator(split_list)]
-Extra = Literal["distances", "metrics", "history", "profile", "projection"]
+Extra = Literal["distances", "metrics", "stability", "history", "profile", "projection"]
 Extras = Annotated[tuple[Extra, ...], Field(fail_fast=True), BeforeValidator(split_list)]
 Delimiter = Annotated[str, AfterValidator(_parse_delimiter)]
 Encoding = Annotated[str, AfterValidator(_parse_encoding)]
@@ -227,7 +227,7 @@ class Options(BaseModel):
         "and preprocessing.",
     )
     include: Extras = Field(
-        default=(), description="Extra result fields: distances, metrics, history, profile, projection."
+        default=(), description="Extra result fields: distances, metrics, stability, history, profile, projection."
     )
     device: Device = Field(default="auto", description="Where to compute. One that is not there is refused.")
     output: Output = Field(default="json", description="The form of the answer.")

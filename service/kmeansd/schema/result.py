@@ -156,6 +156,7 @@ class Result(Answer):
     columns: list[Column] | None = None
     k_scores: list[KScore] | None = None
     metrics: Metrics | None = None
+    stability: Vector | None = None
     profile: list[Segment] | None = None
     projection: Projection | None = None
     start: Step | None = None

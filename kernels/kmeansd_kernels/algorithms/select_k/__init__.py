@@ -17,7 +17,7 @@ from kmeansd_kernels.algorithms.select_k.gap_statistic import NoiseShape, match_
 from kmeansd_kernels.arrays import Indices
 from kmeansd_kernels.backends.host import load_subset
 from kmeansd_kernels.result import KScore
-from kmeansd_kernels.tuning import algorithms as tuning
+from kmeansd_kernels.tuning import select_k as tuning
 
 NoiseTest = Callable[[int | None], NoiseShape | None]
 

@@ -18,7 +18,7 @@ from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.host import load_points, project_points
 from kmeansd_kernels.data import Matrix
 from kmeansd_kernels.native.jit import kernel
-from kmeansd_kernels.tuning import algorithms as tuning
+from kmeansd_kernels.tuning import select_k as tuning
 
 NoiseShape = Literal["Gaussian cloud", "uniform box"]
 
