@@ -195,24 +195,16 @@ def test_bombs_are_refused(name):
         read(body, ONE_MEGABYTE)
 
 
-def zipped():
-    file = io.BytesIO()
-    with zipfile.ZipFile(file, "w") as archive:
-        archive.writestr("data.csv", text())
-    return file.getvalue()
-
-
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
         (b"%PDF-1.7\n", "PDF"),
         (b"<!DOCTYPE html>\n<html>", "HTML"),
-        (zipped(), "ZIP"),
         (gzip.compress(FILES["gzip"]), "twice"),
         (np.random.default_rng(0).bytes(5000), "no supported format"),
         (NUMBERS.tobytes(), "no supported format"),
     ],
-    ids=["pdf", "html", "zip", "twice", "noise", "raw floats"],
+    ids=["pdf", "html", "twice", "noise", "raw floats"],
 )
 def test_unsupported_files_are_named(body, cause):
     with pytest.raises(UnsupportedFormatError, match=cause):

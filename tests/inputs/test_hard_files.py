@@ -134,13 +134,13 @@ def with_lengths(rows):
 UNREAD_FORMATS = [
     ("LIBSVM", "0 1:0.1 2:0.2\n1 1:0.2 2:0.1\n0 1:9.1 2:9.0\n1 1:9.2 2:8.9\n"),
     ("LIBSVM", "# Column indices are zero-based\r\n#\r\n+1\r\n-1 qid:3 0:1e-3 17:1 # a note\r\n"),
-    ("ARFF", "% It's iris\n\n@RELATION iris\n@ATTRIBUTE a REAL\n@DATA\n1\n2\n"),
+    ("LIBSVM", "0 1:10 2:20\n1 1:12 2:21\n0 1:90.5 2:95\n1 1:92 2:98.5\n"),
+    ("LIBSVM", "0 1:10 2:20\n1 1:12 2:21\n0 1:50 2:55\n1 1:52 2:58\n"),
     ("Matrix Market", "%%MatrixMarket matrix coordinate real general\n2 2 2\n1 1 0.5\n2 2 9\n"),
     ("MATLAB", b"MATLAB 5.0 MAT-file, Platform: posix".ljust(124) + b"\0\1IM" + NUMBERS.tobytes()),
-    ("ODS", zipped(mimetype="application/vnd.oasis.opendocument.spreadsheet", **{"content.xml": ""})),
+    ("ods", zipped(mimetype="application/vnd.oasis.opendocument.spreadsheet", **{"content.xml": ""})),
     ("XLSB", zipped(**{"xl/workbook.bin": ""})),
     ("XLS", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(500)),
-    ("NPZ", zipped(**{"rows.npy": ""})),
     (".fvecs", with_lengths(NUMBERS.astype("<f4"))),
     (".fvecs", with_lengths(np.ones((2, 123), "<f4"))),  # its first byte is a brace
     (".bvecs", with_lengths(np.full((9, 128), 65, np.uint8))),

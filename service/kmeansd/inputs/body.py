@@ -5,7 +5,7 @@ import mmap
 import os
 import tempfile
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from gzip import BadGzipFile
 from pathlib import Path
 from typing import IO, Any
@@ -21,10 +21,10 @@ from kmeansd_kernels.control import Control
 Buffer = bytes | bytearray | mmap.mmap
 
 GZIP_MAGIC = b"\x1f\x8b"
-SUPPORTED_FORMATS = "CSV and its kin, XLSX, Parquet, Arrow, NPY, JSON, JSON Lines, PNG or JPEG"
+SUPPORTED_FORMATS = "CSV and its kin, XLSX, XLS, ODS, ARFF, Parquet, Arrow, NPY, JSON, JSON Lines, PNG or JPEG"
 CURL_HINT = "With curl, send a file by --data-binary; -d strips its line ends."
 _INFLATED_IN_MEMORY = 8 * 2**20
-_BLOCK_BYTES = 2**20
+BLOCK_BYTES = 2**20
 _SUSPICIOUS_RATIO = 20  # of the inflated size to the gzipped size
 _OFFSET_BYTES = 4
 _COPIES_OF_A_LINE = 4  # in pieces, joined, decoded and cut
@@ -48,37 +48,63 @@ def iter_slices(body: Buffer, size: int) -> Iterator[bytes]:
     """Yield the body in order. A mapped file's pages are dropped on the way, so it is never all in memory."""
     for start in range(0, len(body), size):
         yield bytes(body[start : start + size])
-        if isinstance(body, MappedFile) and hasattr(mmap, "MADV_DONTNEED"):
-            body.madvise(mmap.MADV_DONTNEED)
+        _drop_pages(body)
 
 
-class _SliceReader(io.RawIOBase):
-    def __init__(self, body: Buffer) -> None:
-        self._slices = iter_slices(body, _BLOCK_BYTES)
-        self._current = io.BytesIO()
+def _drop_pages(body: Buffer) -> None:
+    if isinstance(body, MappedFile) and hasattr(mmap, "MADV_DONTNEED"):
+        body.madvise(mmap.MADV_DONTNEED)
+
+
+class BodyFile(io.RawIOBase):
+    """A body as a file, with no copy. `claim` is told the size of each read before it is made."""
+
+    def __init__(self, body: Buffer, claim: Callable[[int], None] = lambda _: None) -> None:
+        self._body, self._claim, self._position = body, claim, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, len(self._body))[whence])
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start = min(self._position, len(self._body))
+        self._position = len(self._body) if size < 0 else min(start + size, len(self._body))
+        self._claim(self._position - start)
+        content = bytes(self._body[start : self._position])
+        _drop_pages(self._body)
+        return content
 
     def readinto(self, buffer: Any) -> int:
-        if not (count := self._current.readinto(buffer)):
-            self._current = io.BytesIO(next(self._slices, b""))
-            count = self._current.readinto(buffer)
-        return count
+        content = self.read(len(buffer))
+        buffer[: len(content)] = content
+        return len(content)
 
 
-def inflate_into(file: IO[bytes], body: Buffer, limits: Limits, control: Control, spooled: int = 0) -> None:
-    """Decompress the body into a file, which holds up to `spooled` bytes in memory."""
+def inflate_into(file: IO[bytes], body: Buffer, limits: Limits, control: Control) -> None:
+    _write_blocks(file, _iter_measured(body, limits, control), limits)
+
+
+def inflate(body: Buffer, limits: Limits, control: Control) -> Buffer:
+    return spool(_iter_measured(body, limits, control), limits)
+
+
+def _iter_measured(body: Buffer, limits: Limits, control: Control) -> Iterator[bytes]:
+    """Yield the inflated body. One that grows like a bomb is measured, which is far quicker than writing it."""
+    size = 0
     for content in _iter_inflated(body, limits, control):
-        limits.memory.add(scratch=min(file.tell(), spooled) + 3 * len(content))
-        if file.tell() <= _SUSPICIOUS_RATIO * len(body) < file.tell() + len(content):
-            deque(_iter_inflated(body, limits, control), 0)  # Measuring a bomb is far quicker than writing it.
-        file.write(content)
-    file.flush()
+        if size <= _SUSPICIOUS_RATIO * len(body) < (size := size + len(content)):
+            deque(_iter_inflated(body, limits, control), 0)
+        yield content
 
 
 def _iter_inflated(body: Buffer, limits: Limits, control: Control) -> Iterator[bytes]:
     size = 0
     try:
-        with igzip.IGzipFile(fileobj=_SliceReader(body)) as stream:  # type: ignore[no-untyped-call]
-            while content := stream.read(_BLOCK_BYTES):
+        with igzip.IGzipFile(fileobj=BodyFile(body)) as stream:  # type: ignore[no-untyped-call]
+            while content := stream.read(BLOCK_BYTES):
                 control.check()
                 check_decompressed(size := size + len(content), limits)
                 yield content
@@ -86,10 +112,18 @@ def _iter_inflated(body: Buffer, limits: Limits, control: Control) -> Iterator[b
         raise BadInputError(f"The gzip data is truncated or damaged. {CURL_HINT}") from None
 
 
-def inflate(body: Buffer, limits: Limits, control: Control) -> Buffer:
-    """Decompress the body. A large one goes to a temporary file, so a bomb takes no memory before it is refused."""
+def _write_blocks(file: IO[bytes], blocks: Iterator[bytes], limits: Limits, spooled: int = 0) -> None:
+    """The file holds up to `spooled` bytes in memory."""
+    for block in blocks:
+        limits.memory.add(scratch=min(file.tell(), spooled) + 3 * len(block))
+        file.write(block)
+    file.flush()
+
+
+def spool(blocks: Iterator[bytes], limits: Limits) -> Buffer:
+    """Join decompressed blocks. Many go to a temporary file, so a bomb takes no memory before it is refused."""
     with tempfile.SpooledTemporaryFile(_INFLATED_IN_MEMORY) as file:
-        inflate_into(file, body, limits, control, spooled=_INFLATED_IN_MEMORY)
+        _write_blocks(file, blocks, limits, spooled=_INFLATED_IN_MEMORY)
         if file.tell() > _INFLATED_IN_MEMORY:
             return MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)
         limits.memory.add(kept=file.tell())

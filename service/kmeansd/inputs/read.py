@@ -24,13 +24,15 @@ from kmeansd.inputs.body import (
 from kmeansd.inputs.readers.json import JsonReader
 from kmeansd.inputs.readers.npy import read_npy
 from kmeansd.inputs.source import Source, Table
+from kmeansd.inputs.zipped import detect_workbook, extract_only_file, open_archive
 from kmeansd.schema.errors import BadInputError, UnsupportedFormatError, kernel_errors_translated
 from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
 from kmeansd.schema.options import Options
 from kmeansd_kernels.control import Control
 
 # Each of these modules in `readers` has `read(body, options, limits, control)`.
-_READERS = {"text": "delimited", "xlsx": "xlsx", "parquet": "parquet", "arrow": "arrow", "image": "image"}
+_READERS = {"text": "delimited"} | {name: name for name in ("arff", "xlsx", "parquet", "arrow", "image")}
+_ROW_OF_TIMES = rb"[-+\d.,eE]++(?![ \t]++[01]:\d++[ \t]++[12]:)(?:[ \t]++\d\d?:[0-5]\d){1,2}[ \t\r]*+(?:\n|\Z)"
 # A format with no reader is refused under the name that it has here.
 _SIGNATURES = {
     # A header such as "[kg],[cm]" is no JSON, nor is a binary count whose first byte is a bracket.
@@ -40,7 +42,7 @@ _SIGNATURES = {
     "image": rb"\x89PNG|\xff\xd8\xff",
     "parquet": rb"PAR1(?![\w ,;\t])",
     "arrow": rb"ARROW1(?![\w ,;\t])|\xff\xff\xff\xff",
-    "xlsx": rb"PK\x03\x04",
+    "zip": rb"PK\x03\x04|PK\x05\x06",
     "XLS, or a workbook with a password": rb"\xd0\xcf\x11\xe0",
     "PDF": rb"%PDF-",
     "GIF": rb"GIF8[79]a",
@@ -58,12 +60,13 @@ _SIGNATURES = {
     "JSON in UTF-16": rb"\xff\xfe[\[{]\0",
     "MATLAB": rb"MATLAB \d\.\d MAT-file",
     "Matrix Market": rb"(?i:%%MatrixMarket)",
-    "ARFF": rb"(?:\xef\xbb\xbf)?(?:\s*+%[^\n]*+)*+\s*+(?i:@relation)\s",
+    "arff": rb"(?:\xef\xbb\xbf)?(?:\s*+%[^\n]*+)*+\s*+(?i:@relation)\s",
     # This matches a label and its index:value pairs, perhaps below comments and rows with no pairs.
-    # "5 12:30" is a time of day.
+    # Rows such as "5 12:30" hold times of day, unless one of the first twenty cannot, or has indices 1 and 2.
     "LIBSVM": (
-        rb"(?:\xef\xbb\xbf)?(?:(?:#[^\n]*+|[-+\d.]*+[ \r]*+)\n){0,20}+[-+\d.,eE]++"
-        rb"(?!(?:[ \t]++\d\d?:[0-5]\d){1,2}[ \t\r]*+\n)(?:[ \t]++(?:qid|\d++):[-+\d.eE]++)++[ \t\r]*+(?:[#\n]|\Z)"
+        rb"(?:\xef\xbb\xbf)?(?:(?:#[^\n]*+|[-+\d.]*+[ \r]*+)\n){0,20}+"
+        + rb"(?:%b){0,20}+(?!%b)" % (_ROW_OF_TIMES, _ROW_OF_TIMES)
+        + rb"[-+\d.,eE]++(?:[ \t]++(?:qid|\d++):[-+\d.eE]++)++[ \t\r]*+(?:[#\n]|\Z)"
     ),
     "XML": rb"(?:\xef\xbb\xbf)?<\?xml",
 }
@@ -86,9 +89,7 @@ def read_request(
     if isinstance(body, Path):
         body = map_file(body)
     with kernel_errors_translated():
-        if body[:2] == GZIP_MAGIC:
-            body = inflate(body, limits, control)
-        format_name, start = detect_format(body)
+        body, format_name, start = _unwrap(body, limits, control)
         if isinstance(body, MappedFile) and format_name in ("json", "image", "xlsx"):
             limits.memory.add(kept=len(body))  # Their readers touch all its pages, and drop none.
         if format_name == "json":
@@ -103,6 +104,22 @@ def read_request(
     if isinstance(source, Table) and options.decimal:
         source = replace(source, decimal=options.decimal)
     return Request(source or dataset, options)
+
+
+def _unwrap(body: Buffer, limits: Limits, control: Control, may_unzip: bool = True) -> tuple[Buffer, str, int]:
+    """Return the file within gzip and a ZIP archive, with what `detect_format` tells of it."""
+    if body[:2] == GZIP_MAGIC:
+        body = inflate(body, limits, control)
+    format_name, start = detect_format(body)
+    if format_name != "zip":
+        return body, format_name, start
+    with open_archive(body, limits) as archive:
+        if workbook := detect_workbook(archive):
+            return body, workbook, 0
+        if not may_unzip:
+            raise UnsupportedFormatError("The data is a ZIP archive within another; send the file that it holds.")
+        body = extract_only_file(archive, limits, control)
+    return _unwrap(body, limits, control, may_unzip=False)
 
 
 def preload_readers() -> None:
@@ -120,7 +137,7 @@ def detect_format(head: Buffer) -> tuple[str, int]:
 
 def estimate_text_memory(head: bytes, size: int) -> int:
     """Estimate a text's memory from its first bytes, so that a long one is refused before it is parsed."""
-    if detect_format(head)[0] != "text" or not head:
+    if detect_format(head)[0] not in ("text", "arff") or not head:
         return 0
     return add_fragmentation(estimate_cell_bytes(head)) * size // len(head)
 

@@ -50,7 +50,7 @@ def read(body: Buffer, options: Options, limits: Limits, control: Control) -> Ta
 
 
 def _read_text(body: Buffer, options: Options, limits: Limits, control: Control) -> Table:
-    encoding = options.encoding or dialect.detect_encoding(body, control)
+    encoding, encoding_warnings = dialect.choose_encoding(body, options.encoding, control)
     blocks = dialect.decode_blocks(body, encoding, limits)
     first = next(blocks, b"")
     if b"\n" not in first and b"\r" not in first and first.strip() and options.header is not False:
@@ -66,12 +66,10 @@ def _read_text(body: Buffer, options: Options, limits: Limits, control: Control)
     header, header_lines = _parse_header(lines[skipped:], delimiter, options.header)
     skipped += header_lines
     limits.memory.add(kept=COLUMN_BYTES * header.n_columns)
-    parser = _BlockParser(delimiter, header.n_columns, limits, lines_read=skipped)
+    parser = BlockParser(delimiter, header.n_columns, limits, lines_read=skipped)
     start = sum(len(line.encode()) for line in lines[:skipped])
     grid = pa.concat_tables(parser.parse(chain([first[start:]], blocks), control))
-    warnings = header.warnings + parser.list_warnings()
-    if not options.encoding and not encoding.startswith("utf"):
-        warnings.append(f"The file is not UTF-8, and was read as {encoding}. If its text looks wrong, set 'encoding'.")
+    warnings = header.warnings + parser.list_warnings() + encoding_warnings
     table = build_table(grid, header, warnings, limits, control, None if delimiter == dialect.ONE_COLUMN else delimiter)
     if len(body) > _MIN_BYTES_TO_RELEASE:
         pa.default_memory_pool().release_unused()
@@ -137,7 +135,7 @@ def _refuse_split_decimals(above: list[str], header: Header, data: list[list[str
 
 
 @dataclass(slots=True)
-class _BlockParser:
+class BlockParser:
     """Parses blocks of lines into grids. Arrow parses a regular block, and Python's `csv` one with odd rows."""
 
     delimiter: str

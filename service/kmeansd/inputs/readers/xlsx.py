@@ -29,7 +29,7 @@ from kmeansd.inputs.readers.delimited import split_single_column
 from kmeansd.inputs.sniff.data_rows import build_table
 from kmeansd.inputs.sniff.header import TOP_ROWS, Header, find_header
 from kmeansd.inputs.source import CHUNK_BYTES, COLUMN_BYTES, Table
-from kmeansd.schema.errors import BadInputError, BadOptionError, UnsupportedFormatError, quoted, suggestion
+from kmeansd.schema.errors import BadInputError, BadOptionError, quoted, suggestion
 from kmeansd.schema.limits import Limits
 from kmeansd.schema.options import Options
 from kmeansd_kernels.control import Control
@@ -81,7 +81,6 @@ def read(body: Buffer, options: Options, limits: Limits, control: Control) -> Ta
     content = bytes(body)
     try:
         archive = zipfile.ZipFile(io.BytesIO(content))
-        _refuse_other_archives(archive)
         _claim_workbook(archive, limits, control)
         try:
             return _read_sheet(content, archive, options, limits, control)
@@ -179,21 +178,6 @@ def _open_numeric_sheet(book: CalamineWorkbook, limits: Limits, control: Control
     if best is None:
         raise BadInputError("The workbook has no visible sheet. Name a hidden one with 'sheet'.")
     return best
-
-
-def _refuse_other_archives(archive: zipfile.ZipFile) -> None:
-    names = archive.namelist()
-    if "xl/workbook.xml" in names:
-        return
-    if "xl/workbook.bin" in names:
-        raise UnsupportedFormatError("The data is an XLSB workbook, which is not supported; save it as XLSX.")
-    if "content.xml" in names and "mimetype" in names:
-        raise UnsupportedFormatError(
-            "The data is ODS, or another OpenDocument file, which is not supported; save it as XLSX."
-        )
-    if any(name.endswith(".npy") for name in names):
-        raise UnsupportedFormatError("The data is an NPZ file; send one of its arrays as NPY.")
-    raise UnsupportedFormatError("The data is a ZIP archive, but no XLSX workbook; send the file that it holds.")
 
 
 def _claim_workbook(archive: ZipFile, limits: Limits, control: Control) -> None:

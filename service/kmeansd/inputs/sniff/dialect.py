@@ -36,7 +36,14 @@ def has_bom(body: Buffer) -> bool:
     return bytes(body[:4]).startswith(_BYTE_ORDER_MARKS)
 
 
-def detect_encoding(body: Buffer, control: Control) -> str:
+def choose_encoding(body: Buffer, named: str | None, control: Control) -> tuple[str, list[str]]:
+    """Return the encoding, and a warning if a legacy one was guessed."""
+    encoding = named or _detect_encoding(body, control)
+    warning = f"The file is not UTF-8, and was read as {encoding}. If its text looks wrong, set 'encoding'."
+    return encoding, [] if named or encoding.startswith("utf") else [warning]
+
+
+def _detect_encoding(body: Buffer, control: Control) -> str:
     """Ask chardet about the first lines that are not ASCII. One line may hold too few letters to tell."""
     for block in iter_slices(body, _BLOCK_BYTES):
         control.check()

@@ -1,0 +1,65 @@
+"""Opens a ZIP archive, which is either a workbook or the wrapping of one file. An NPZ is a ZIP of NPY files."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
+
+from kmeansd.inputs.body import BLOCK_BYTES, CURL_HINT, BodyFile, Buffer, check_decompressed, spool
+from kmeansd.schema.errors import BadInputError, KmeansdError, UnsupportedFormatError, counted, quoted
+from kmeansd.schema.limits import Limits
+from kmeansd_kernels.control import Control
+
+_DAMAGE_ERRORS = (BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError)
+_WORKBOOK_MEMBERS = {"xl/workbook.xml": "xlsx", "xl/workbook.bin": "XLSB"}
+_ODS_TYPE = b"application/vnd.oasis.opendocument.spreadsheet"
+_DIRECTORY_GROWTH = 12  # from its shortest entries to Python's objects
+_NAMES_SHOWN = 5
+_HAS_PASSWORD = 1  # among a member's flags
+
+
+@contextmanager
+def open_archive(body: Buffer, limits: Limits, kind: str = "ZIP or XLSX") -> Iterator[ZipFile]:
+    """Open an archive whose members fit the limit. Damage that is met in the block is told as damage to a `kind`."""
+    try:
+        # The directory is read at once, and nothing else in more than a block.
+        archive = ZipFile(BodyFile(body, lambda size: limits.memory.add(scratch=_DIRECTORY_GROWTH * size)))
+        members = archive.infolist()
+        if any(member.flag_bits & _HAS_PASSWORD for member in members):
+            raise UnsupportedFormatError("The ZIP archive has a password; send the file that it holds.")
+        if any(member.compress_type not in (ZIP_STORED, ZIP_DEFLATED) for member in members):
+            raise UnsupportedFormatError("The ZIP archive is not compressed by Deflate; send the file that it holds.")
+        check_decompressed(sum(member.file_size for member in members), limits)
+        yield archive
+    except KmeansdError:
+        raise
+    except _DAMAGE_ERRORS:
+        raise BadInputError(f"The {kind} file is truncated or damaged. {CURL_HINT}") from None
+
+
+def iter_member(archive: ZipFile, name: str, control: Control) -> Iterator[bytes]:
+    with archive.open(name) as member:
+        while block := member.read(BLOCK_BYTES):
+            control.check()
+            yield block
+
+
+def detect_workbook(archive: ZipFile) -> str | None:
+    """Return the format's name, or None if the archive is no document."""
+    names = archive.namelist()
+    if "content.xml" in names and "mimetype" in names:
+        with archive.open("mimetype") as member:
+            return "ods" if member.read(len(_ODS_TYPE)) == _ODS_TYPE else "an OpenDocument text or drawing"
+    return next((kind for name, kind in _WORKBOOK_MEMBERS.items() if name in names), None)
+
+
+def extract_only_file(archive: ZipFile, limits: Limits, control: Control) -> Buffer:
+    """Folders do not count, nor do the hidden files that macOS adds."""
+    names = [name for name in archive.namelist() if not name.endswith("/") and PurePosixPath(name).name[:1] != "."]
+    if len(names) == 1:
+        return spool(iter_member(archive, names[0], control), limits)
+    is_npz = bool(names) and all(name.endswith(".npy") for name in names)
+    kind, noun = ("NPZ file", "array") if is_npz else ("ZIP archive", "file")
+    shown = ", ".join(quoted(name.removesuffix(".npy")) for name in names[:_NAMES_SHOWN])
+    raise UnsupportedFormatError(f"The {kind} holds {counted(len(names), noun)} ({shown}); send just one.")
