@@ -1,6 +1,7 @@
 """Every estimate of the memory that a fit or a prediction takes, in bytes, beyond the values themselves."""
 
 from kmeansd_kernels.algorithms import fasterpam, medians
+from kmeansd_kernels.algorithms.init.coreset import count_coreset_rows
 from kmeansd_kernels.backends.cpu.rows import cpu_memory
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.metric import METRICS, MetricName
@@ -34,6 +35,8 @@ def memory_needed(
     # While a coreset is searched, all the rows have been assigned only to a few rough centres.
     rows_per_center = tuning.COARSE_ROWS_PER_CENTER if is_auto else tuning.SEEDING_ROWS_PER_CENTER
     n_sampled = min(n_rows, max(tuning.MAX_CORESET_ROWS, rows_per_center * k))
+    if is_auto and config.given_k and k < tuning.MANY_CLUSTERS:
+        n_sampled = min(n_sampled, count_coreset_rows(n_rows, tuning.search_rows(n_rows, n_features, k)))
     searching = n_sampled * (n_features + 8) * (itemsize + 4) + estimate_backend(n_rows, min(k, tuning.ROUGH_CENTERS))
     if is_auto and k >= tuning.MANY_CLUSTERS:
         searching += 12 * n_rows

@@ -100,8 +100,12 @@ def memory_needed(
     resources: Resources = DEFAULT_RESOURCES,
     *,
     any_output: bool = False,
+    n_iterations: int | None = None,
 ) -> int:
-    """Return the most bytes that `run` and writing its output take, beyond the source itself."""
+    """Return the most bytes that `run` and writing its output take, beyond the source itself.
+
+    With `n_iterations`, a history is taken to end there, unless it is sure to be longer.
+    """
     n_rows, n_features, itemsize, _ = footprint = estimate_footprint(
         source, options, start.preprocessor if start else None, limits
     )
@@ -109,6 +113,9 @@ def memory_needed(
     config = _build_config(options, False, start)
     if config.k and config.k > n_rows:  # the fit says so, which tells more than a refusal for memory
         config = replace(config, k=n_rows)
+    always_ends_at_max_iter = config.algorithm == "sampled" and options.time_limit is None
+    if n_iterations and config.history and not always_ends_at_max_iter:
+        config = replace(config, max_iter=min(n_iterations, config.iteration_limit))
     # A table's width is only a bound, and a narrower one may keep a path where this one would not.
     config = _request_path(
         config, options, n_rows, n_features, any_output, min_features=1 if isinstance(source, Table) else n_features
@@ -146,7 +153,9 @@ def memory_to_write(source: Source, model: Model, options: Options) -> int:
 def _add_answer_memory(engine_bytes: int, shape: Shape, footprint: Footprint, options: Options, held: int = 0) -> int:
     """When the answer is made, the engine has let go of all but `held` and each row's label and distance."""
     n_rows, n_features, itemsize, copies = footprint
-    held += 12 * n_rows + 20 * shape.source.rows * isinstance(shape.source, Picture)
+    held += 12 * n_rows
+    if isinstance(shape.source, Picture):  # The result has them for each pixel too.
+        held += shape.source.rows * (12 if "distances" in options.include else 4)
     answering = held + memory_to_answer(shape, options.include, options.output)
     return max(engine_bytes, answering) + copies * itemsize * n_rows * n_features
 

@@ -76,3 +76,38 @@ def test_a_first_releases_jobs_still_give_their_steps(tmp_path):
 
 def test_empty_vectors_are_refused_as_bad_input(server):
     assert server.http.post("/v1/cluster?k=1&output=csv", json=[{"vector": []}] * 40).status_code in (400, 422)
+
+
+@pytest.fixture(scope="module")
+def small_server():
+    with serve(max_memory_bytes="128MiB") as running:
+        yield running
+
+
+def as_npy(*shape):
+    np.save(file := io.BytesIO(), np.random.default_rng(0).normal(size=shape))
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("make_body", "query"),
+    [
+        pytest.param(lambda: as_png(Image.linear_gradient("L").resize((2000, 2000))), "k=8&output=image", id="image"),
+        pytest.param(lambda: b"a,b,c\n" + b"1.25,2.25,3.5\n4.25,5.5,6.25\n" * 150_000, "k=2&output=csv", id="csv"),
+        pytest.param(lambda: as_npy(60, 5000), "k=4&include=history&output=npz", id="history"),
+    ],
+)
+def test_a_request_that_fits_the_budget_is_not_refused(small_server, make_body, query):
+    assert small_server.http.post(f"/v1/cluster?{query}", content=make_body()).status_code == 200
+
+
+def test_a_history_is_refused_only_once_it_outgrows_the_budget(small_server):
+    rows = np.random.default_rng(0).normal(size=(60, 5000))
+    endless = {"algorithm": "sampled", "sample_rate": 0.2, "max_iter": 10**6, "time_limit": 600}
+    with kmeansd.Client(small_server.url) as client:
+        assert client.result(client.submit(rows, k=4, include="history", max_iter=10**6)).history
+        with pytest.raises(kmeansd.TooLargeError, match="KMEANSD_MAX_MEMORY_BYTES"):
+            client.cluster(rows, k=4, include="history", **endless)
+        job = client.submit(rows, k=4, include="history", **endless)
+        with pytest.raises(kmeansd.KmeansdError, match="KMEANSD_MAX_MEMORY_BYTES"):
+            client.result(job)

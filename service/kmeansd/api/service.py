@@ -110,13 +110,15 @@ class Service:
         """Run work of any length, with a claim on memory, and cancel it if the caller hangs up."""
         if self.in_progress >= self.settings.max_requests:
             raise OverloadedError(f"{self.in_progress} requests are in progress already. Try again shortly.")
-        control = Control(resources=self.resources)
+        claim = self.budget.claim()
+        control = Control(on_progress=claim.follow_progress, resources=self.resources)
+        context = RequestContext(control, claim)
         disconnect = asyncio.create_task(body.await_disconnect())
         disconnect.add_done_callback(lambda _: control.cancel())
         self.in_progress += 1
         try:
             await self.ready.wait()
-            return await asyncio.get_running_loop().run_in_executor(self._request_threads, self._run, task, control)
+            return await asyncio.get_running_loop().run_in_executor(self._request_threads, self._run, task, context)
         finally:
             self.in_progress -= 1
             disconnect.cancel()
@@ -126,10 +128,10 @@ class Service:
         engine.warm_up(log)
         preload_readers()
 
-    def _run(self, task: Callable[[RequestContext], T], control: Control) -> T:
-        with self.budget.claim() as claim:
+    def _run(self, task: Callable[[RequestContext], T], context: RequestContext) -> T:
+        with context.claim:
             try:
-                return task(RequestContext(control, claim))
+                return task(context)
             except Exception as error:
                 _release_locals(error)
                 raise

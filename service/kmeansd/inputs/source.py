@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # Arrow's and Python's objects take this much beside the cells, as measured on tables of 100,000 columns.
 COLUMN_BYTES, CHUNK_BYTES = 1200, 500
 RECORDS_PER_BATCH = 512  # Only this many records are Python objects at once.
+_PIXELS_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,9 +110,11 @@ class Picture:
         """Return the first pixel that shows each of these rows of `colors`."""
         is_wanted = np.zeros(len(self.colors), bool)
         is_wanted[colors] = True
-        pixels = np.flatnonzero(is_wanted[self.inverse])
-        found, first = np.unique(self.inverse.ravel()[pixels], return_index=True)
-        return pixels[first[np.searchsorted(found, colors)]]
+        inverse, first = self.inverse.ravel(), np.full(len(self.colors), self.rows)
+        for start in range(0, self.rows, _PIXELS_AT_ONCE):
+            pixels = start + np.flatnonzero(is_wanted[inverse[start : start + _PIXELS_AT_ONCE]])
+            np.minimum.at(first, inverse[pixels], pixels)
+        return first[colors]
 
 
 Source = Matrix | Table | Picture

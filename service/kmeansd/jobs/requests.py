@@ -41,7 +41,9 @@ def submit(
     rows = store.datasets.open(source, claim, control) if isinstance(source, str) else source
     if budget:
         start = store.models.open(options.start_from) if options.start_from else None
-        budget.require(pipeline.memory_needed(rows, options, start, resources=control.resources, any_output=True))
+        budget.require(
+            pipeline.memory_needed(rows, options, start, resources=control.resources, any_output=True, n_iterations=1)
+        )
     make_durable(folder)
     job = store.jobs.submit(folder.name, dataset, options.start_from, digest)
     return job if job.id == folder.name else _replay(store, job, folder, dataset)

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 from contextlib import nullcontext, suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -14,7 +15,7 @@ from kmeansd import outputs
 from kmeansd.jobs.messages import DeviceReport, Done, Task
 from kmeansd.jobs.stored_outcome import save_outcome
 from kmeansd.runtime import logs
-from kmeansd.runtime.memory import MemoryBudget
+from kmeansd.runtime.memory import Claim, MemoryBudget
 from kmeansd.runtime.process import use_system_allocator
 from kmeansd.runtime.settings import Settings
 from kmeansd.schema.errors import explain
@@ -29,23 +30,23 @@ _REPORT_SECONDS = 0.1
 _IDLE_SECONDS = 5.0  # between looks at the device
 
 
-def _run_task(task: Task, settings: Settings, control: Control) -> Done:
+def _run_task(task: Task, settings: Settings, claim: Claim, control: Control) -> Done:
     with (
         guard_against_writes(task.data.path(), control.cancel)
         if isinstance(task.data, DirectoryFile)
         else nullcontext()
     ):
-        return _fit_and_store(task, settings, control)
+        return _fit_and_store(task, settings, claim, control)
 
 
-def _fit_and_store(task: Task, settings: Settings, control: Control) -> Done:
+def _fit_and_store(task: Task, settings: Settings, claim: Claim, control: Control) -> Done:
     from kmeansd import pipeline  # It loads Numba, which must wait until `main` has lowered our priority.
 
     options, source = files.read_options(task.job), open_location(task.data)
     start = files.read_model(task.start_from) if task.start_from else None
     limits = settings.limits
-    needed = pipeline.memory_needed(source, options, start, limits, control.resources, any_output=True)
-    MemoryBudget(settings.max_memory_bytes).require(needed)
+    needed = partial(pipeline.memory_needed, source, options, start, limits, control.resources, any_output=True)
+    claim.resize_for_fit(lambda count: needed(n_iterations=count), "history" in options.include)
     outcome = pipeline.run(source, options, start=start, control=control, limits=limits, any_output=True)
     outcome.result.model = task.model.name
     save_outcome(outcome, task.result / files.RESULT)
@@ -63,6 +64,7 @@ class Worker:
         self._supervisor = supervisor
         self._settings: Settings = supervisor.recv()
         self._tasks: SimpleQueue[tuple[Task, Control]] = SimpleQueue()
+        self._claim = MemoryBudget(self._settings.max_memory_bytes).claim()
         self._next_report = 0.0
         self._device: DeviceReport | None = None
 
@@ -101,6 +103,7 @@ class Worker:
         os._exit(0)
 
     def _report_progress(self, progress: FitProgress) -> None:
+        self._claim.follow_progress(progress)
         if time.monotonic() >= self._next_report:
             self._next_report = time.monotonic() + _REPORT_SECONDS
             self._supervisor.send(Progress(**progress._asdict()))
@@ -108,7 +111,8 @@ class Worker:
     def _attempt(self, task: Task, control: Control) -> Done | Problem:
         self._next_report = 0.0
         try:
-            return _run_task(task, self._settings, control)
+            with self._claim:
+                return _run_task(task, self._settings, self._claim, control)
         except Exception as error:
             if not explain(error):
                 logs.log_failure("A job met a fault", error, job=task.job.name)

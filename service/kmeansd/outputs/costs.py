@@ -8,6 +8,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from kmeansd.inputs.source import Picture, Source, Table
+from kmeansd.outputs.palette import MAX_ENTRIES
 from kmeansd.outputs.projection import MAX_FRAMES, PLOTTED_ROWS, PROJECTED_ROWS, STEPPED_ROWS, limit_sample_size
 from kmeansd.schema.options import Output
 from kmeansd_kernels import engine
@@ -19,6 +20,9 @@ _STEP_BYTES = 400  # a step of a history, likewise, without its centres
 _COLUMN_BYTES = 8_000  # a column's name and Arrow's or Parquet's objects for it
 _FIGURE_BYTES = 40 * 2**20  # a canvas and its copies, fonts and marks
 _FRAME_BYTES = 2**21  # a picture of a GIF, and Pillow's copy of it
+_INDEXED_PIXEL_BYTES = 4  # its entry, Pillow's copy, and a PNG that does not compress
+_FULL_PIXEL_BYTES = 14  # likewise with four channels, beside an index of 32 bits
+_LABEL_TEXT_BYTES = 8
 
 
 class Shape(NamedTuple):
@@ -59,7 +63,7 @@ def _bound_json(shape: Shape, include: Collection[str]) -> int:
     floats = (shape.k + 2) * shape.n_features * (1 + shape.n_snapshots * ("history" in include))
     floats += shape.source.rows * ("distances" in include)
     scratch = min(64 * (floats + shape.source.rows), 2**23)
-    return _FLOAT_TEXT_BYTES * floats + 12 * shape.source.rows + 64 * shape.k + scratch
+    return _FLOAT_TEXT_BYTES * floats + _LABEL_TEXT_BYTES * shape.source.rows + 64 * shape.k + scratch
 
 
 def _bound_npz(shape: Shape, include: Collection[str]) -> int:
@@ -93,11 +97,13 @@ def _bound_steps(shape: Shape, _: Collection[str]) -> int:
 
 
 def _bound_image(shape: Shape, _: Collection[str]) -> int:
-    return 24 * shape.source.rows + 1_500 * shape.k + 2**20  # Each centre has an entry for each opacity.
+    has_alpha = isinstance(shape.source, Picture) and shape.source.alpha is not None
+    per_pixel = _INDEXED_PIXEL_BYTES if shape.k <= MAX_ENTRIES and not has_alpha else _FULL_PIXEL_BYTES
+    return per_pixel * shape.source.rows + 1_500 * shape.k + 2**20  # Each centre has an entry for each opacity.
 
 
 def _bound_profile(shape: Shape) -> int:
-    rows = 56 * shape.rows + 25 * shape.source.rows * isinstance(shape.source, Picture)
+    rows = 56 * shape.rows + min(25 * shape.source.rows, 2**23) * isinstance(shape.source, Picture)
     return rows + shape.k * (_SEGMENT_BYTES + 48 * shape.n_features) + min(32 * shape.rows * shape.n_features, 2**22)
 
 

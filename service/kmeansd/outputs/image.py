@@ -8,9 +8,8 @@ from PIL import Image
 
 from kmeansd.inputs.source import Picture
 from kmeansd.outputs.outcome import AnyOutcome
-from kmeansd.outputs.palette import compute_palette
+from kmeansd.outputs.palette import MAX_ENTRIES, compute_palette
 
-_MAX_ENTRIES = 256
 _COMPRESSION = 3
 
 
@@ -20,7 +19,7 @@ def write_image(outcome: AnyOutcome, file: IO[bytes]) -> None:
     palette, entries = compute_palette(outcome, picture), outcome.result.labels.reshape(picture.inverse.shape)
     if picture.alpha is not None:
         palette, entries = _add_alpha(palette, entries, picture.alpha)
-    if len(palette) <= _MAX_ENTRIES:
+    if len(palette) <= MAX_ENTRIES:
         image = Image.fromarray(entries.astype(np.uint8))
         image.putpalette(palette.tobytes(), "RGB" if picture.alpha is None else "RGBA")
     else:

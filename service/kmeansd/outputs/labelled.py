@@ -20,12 +20,13 @@ from kmeansd.runtime.cancellation import cancellable
 from kmeansd.schema.errors import BadOptionError
 from kmeansd_kernels.control import Control
 
-_BATCH_CELLS = 2**19
+_BATCH_CELLS = 2**17
 _FLOAT_CHARS = 25  # at most, with its delimiter
+_CHARS_BY_ITEMSIZE = {1: 5, 4: 17}  # likewise, for narrower numbers
 _MIN_BATCH_ROWS = 1024  # each column of a batch costs a few calls
 
 _KEPT_DELIMITERS = (";", "\t", "|")
-CSV_BATCHES_AT_ONCE = 16
+CSV_BATCHES_AT_ONCE = 8
 _FORMULA_START = r"^(?:[\t\r]|\s*[-+=@])"
 _MAY_START_FORMULA = np.isin(np.arange(256), list(b"-+=@\t\r\n "))
 
@@ -51,7 +52,7 @@ def bound_text_bytes(source: Source) -> int:
     if isinstance(source, Table):
         return added + sum(map(_bound_column_bytes, source.cells.columns))
     values = source.values if isinstance(source, Matrix) else source.colors
-    return added + source.rows * len(values.T) * (5 if values.itemsize == 1 else _FLOAT_CHARS)
+    return added + source.rows * len(values.T) * _CHARS_BY_ITEMSIZE.get(values.itemsize, _FLOAT_CHARS)
 
 
 def _bound_column_bytes(cells: pa.ChunkedArray) -> int:
@@ -60,7 +61,9 @@ def _bound_column_bytes(cells: pa.ChunkedArray) -> int:
         lengths = (pc.binary_length(decode_dictionary(chunk.dictionary)).take(chunk.indices) for chunk in cells.chunks)
         return 4 * len(cells) + 2 * sum(int(pc.sum(each, min_count=0).as_py()) for each in lengths)
     if is_text(dtype):
-        return 2 * int(cells.nbytes)  # Quotes are doubled.
+        # A cell's offset takes as many bytes as its delimiter, quotes and apostrophe. Quotes within it are doubled.
+        contents = (view_bytes(chunk)[0] for chunk in cells.chunks if len(chunk))
+        return int(cells.nbytes) + sum(int(np.count_nonzero(content == ord('"'))) for content in contents)
     # The 4 bytes of a number in a list may take 24 as text.
     return max(_FLOAT_CHARS * len(cells), 0 if is_numeric(dtype) else 6 * int(cells.nbytes))
 

@@ -9,6 +9,8 @@ from kmeansd.inputs.source import Picture
 from kmeansd.outputs.outcome import AnyOutcome
 from kmeansd.runtime.cancellation import cancellable
 
+MAX_ENTRIES = 256  # in the palette of an indexed PNG
+
 _BASE = ("#3b7dd8", "#f08c2e", "#2fa66a", "#dc4b55", "#9467d0", "#22b3c4", "#e377c2", "#a1764f", "#b5b522", "#7d8896")
 _GOLDEN_TURN = 0.381966  # the golden angle, as a share of the hue circle
 

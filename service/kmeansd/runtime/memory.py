@@ -2,6 +2,7 @@
 
 import resource
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -9,6 +10,7 @@ from typing import Any, Self
 import psutil
 
 from kmeansd.schema.errors import OverloadedError, TooLargeError
+from kmeansd_kernels.control import Progress
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _IDLE_BYTES = 400 * 2**20  # a server and its worker, with their kernels loaded
@@ -66,9 +68,22 @@ class Claim:
         self._budget = budget
         self._held = 0
         self._lasting = 0
+        self._estimate: Callable[[int], int] | None = None
+        self._n_iterations = 0  # that the claim covers
 
     def resize(self, wanted: int) -> None:
         self._hold(self._lasting + wanted)
+
+    def resize_for_fit(self, estimate: Callable[[int], int], keeps_history: bool) -> None:
+        """`estimate` gives the bytes for a number of iterations. A history is claimed as it grows."""
+        self._estimate, self._n_iterations = estimate if keeps_history else None, 1
+        self.resize(estimate(1))
+
+    def follow_progress(self, progress: Progress) -> None:
+        """Stay at least one iteration ahead of the fit."""
+        if self._estimate and progress.stage == "iterating" and progress.done >= self._n_iterations:
+            self._n_iterations = progress.done + 1 + progress.done // 8
+            self.resize(self._estimate(self._n_iterations))
 
     def add_lasting(self, count: int) -> None:
         """Claim bytes that the request holds to its end, whatever size the rest takes."""
@@ -87,5 +102,6 @@ class Claim:
         return self
 
     def __exit__(self, *failure: Any) -> None:
+        self._estimate = None
         self._hold(0)
         self._pins.__exit__(*failure)

@@ -7,7 +7,7 @@ thread. Both endpoints are reached through `FastRouting`, so they take the reque
 import asyncio
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from fastapi import APIRouter, Request, Response
@@ -80,7 +80,8 @@ async def predict(request: Request) -> Response:
 
 def _fit(service: Service, source: Source, held: int, options: Options, context: RequestContext) -> Response:
     start = service.store.models.open(options.start_from) if options.start_from else None
-    context.claim.resize(held + pipeline.memory_needed(source, options, start, service.limits, service.resources))
+    needed = partial(pipeline.memory_needed, source, options, start, service.limits, service.resources)
+    context.claim.resize_for_fit(lambda count: held + needed(n_iterations=count), "history" in options.include)
     outcome = pipeline.run(source, options, start=start, control=context.control, limits=service.limits)
     with service.store.models.add(outcome.model) if options.save else nullcontext() as identifier:
         outcome.result.model = identifier
