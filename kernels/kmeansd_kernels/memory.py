@@ -13,7 +13,8 @@ from kmeansd_kernels.tuning import scores
 _BYTES_PER_ROW = {"online": 32, "medians": 40, "medoids": 64}
 # A sample has an assigner of its own, and `online` has sums of its own. Up to 70 and 6 were measured.
 _BYTES_PER_CENTER_VALUE = {"sampled": 96, "online": 24}
-_SEARCH_BYTES_PER_CENTER_VALUE = 80  # Up to 74 was measured, with what the allocator holds back.
+# A search was measured to take up to 51 beyond its back end, and the allocator to hold back up to 15 MB more.
+_SEARCH_BYTES_PER_CENTER_VALUE, _MAX_HELD_BACK_BYTES = 56, 2**25
 _BYTES_PER_PAIRWISE_VALUE = 24  # three float64 copies at the peak
 _SMALL_BACKEND_BYTES = 6 * 2**20  # It copies a small input or a sample. Up to 4.5 MB was measured.
 _SNAPSHOT_BYTES = 400  # its Python objects
@@ -41,7 +42,8 @@ def memory_needed(
     if is_auto and k >= tuning.MANY_CLUSTERS:
         searching += 12 * n_rows
     if is_auto:  # With few rows for each centre, the search's copies of the centres weigh most.
-        searching = max(searching, estimate_backend(n_sampled, k) + _SEARCH_BYTES_PER_CENTER_VALUE * k * n_features)
+        copies = _SEARCH_BYTES_PER_CENTER_VALUE * k * n_features
+        searching = max(searching, estimate_backend(n_sampled, k) + copies + min(copies // 2, _MAX_HELD_BACK_BYTES))
     iterating = estimate_backend(n_rows, k) + 8 * n_rows * (metric.spherical or config.distances)
     history = history_memory(n_features, config) * min(config.n_init, 2)  # The best run's is kept too.
     small = min(40 * n_rows * (n_features + 4), _SMALL_BACKEND_BYTES)

@@ -6,10 +6,12 @@ Times are CPU seconds on one thread, which a busy machine does not lengthen.
 import ctypes
 import gc
 import itertools
+import multiprocessing
 import re
 import sys
 import time
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -231,13 +233,24 @@ def test_the_claim_covers_a_search_of_narrow_rows(rows, n_features, k):
     assert peak <= engine.memory_needed(rows, n_features, config, values.itemsize)
 
 
-@pytest.mark.parametrize("algorithm", ["auto", "sampled", "online"])
-def test_the_claim_covers_centres_that_rival_the_rows(algorithm):
+@pytest.fixture(scope="module")
+def fresh_process():
+    """Earlier tests leave holes in the heap. Large arrays wander among them, and each hole stays resident."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), engine.warm_up, (str,)) as process:
+        yield process
+
+
+def fit_centres_that_rival_the_rows(algorithm):
     source, options = request(
         normal(200, 5000), k=100, algorithm=algorithm, max_iter=3, sample_rate=0.3 if algorithm == "sampled" else None
     )
-    with within(pipeline.memory_needed(source, options)):
+    with threadpool_limits(1), within(pipeline.memory_needed(source, options)):
         answer(source, options, Control(resources=Resources(threads=1)))
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "sampled", "online"])
+def test_the_claim_covers_centres_that_rival_the_rows(fresh_process, algorithm):
+    fresh_process.submit(fit_centres_that_rival_the_rows, algorithm).result()
 
 
 def test_a_plot_needs_no_more_memory_for_a_huge_max_iter():

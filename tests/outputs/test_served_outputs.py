@@ -92,7 +92,9 @@ def as_npy(*shape):
 @pytest.mark.parametrize(
     ("make_body", "query"),
     [
-        pytest.param(lambda: as_png(Image.linear_gradient("L").resize((2000, 2000))), "k=8&output=image", id="image"),
+        pytest.param(
+            lambda: as_png(Image.linear_gradient("L").resize((2000, 2000)).quantize(16)), "k=8&output=image", id="image"
+        ),
         pytest.param(lambda: b"a,b,c\n" + b"1.25,2.25,3.5\n4.25,5.5,6.25\n" * 150_000, "k=2&output=csv", id="csv"),
         pytest.param(lambda: as_npy(60, 5000), "k=4&include=history&output=npz", id="history"),
     ],
