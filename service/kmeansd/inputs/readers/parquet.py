@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from pyarrow.parquet import ColumnChunkMetaData, ColumnSchema, ParquetFile
 
 from kmeansd.inputs.body import Buffer, check_columns, check_decompressed
-from kmeansd.inputs.cells import is_vector
+from kmeansd.inputs.cells import count_threads, is_vector
 from kmeansd.inputs.readers.arrow import build_typed_table, claim_decoded, simplify_schema, translate_arrow_errors
 from kmeansd.inputs.source import CHUNK_BYTES, COLUMN_BYTES, Table
 from kmeansd.schema.errors import BadInputError, DiskFullError, quoted
@@ -106,7 +106,8 @@ def _read_columns(file: ParquetFile, names: list[str], control: Control) -> pa.T
         columns, fields = [], []
         for subset in subsets if has_plain_names and len(subsets) > 1 else [None if is_whole else names]:
             control.check()
-            part = file.read_row_groups(groups, subset)
+            # With short columns, threads hold back memory unpredictably, up to a quarter more.
+            part = file.read_row_groups(groups, subset, use_threads=count_threads(rows, len(names)) > 1)
             part.validate(full=True)
             columns += part.columns
             fields += list(part.schema)
