@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels
+from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals, assign_nearby
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.metric import Metric
@@ -126,6 +127,20 @@ class Rows(ABC):
 
         Good guesses save time, and no guess changes an answer.
         """
+
+    def assign_nearby(self, search: NearbySearch) -> NearbyTotals:
+        """Move each row to the best of a few centres, which its label chooses. The metric must not be Manhattan.
+
+        Scores may err by about a thousandth of the squared distances compared, and totals by float32's rounding.
+        These labels are apart from those of `assign`, which stay as they are. After an `assign`, a search must restart.
+        """
+        if search.restart:
+            self._nearby_labels = self.labels().copy()
+        return assign_nearby(self.matrix, self._nearby_labels, search, self.control)
+
+    def nearby_labels(self) -> Labels:
+        """Return the labels of the last `assign_nearby`. The array may be overwritten by the next one."""
+        return self._nearby_labels
 
     def renumber(self, order: Indices) -> None:  # noqa: B027
         """Expect the last centres again, as `centers[order]`. Rows that keep bounds need then recheck only ties."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
 from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Totals
+from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals, new_totals
 from kmeansd_kernels.data.dense import DenseMatrix
 
 Reply = TypeVar("Reply")
@@ -30,6 +31,17 @@ class ShardedRows(Rows):
 
     def assign(self, centers: Floats) -> Totals:
         return _add_totals(self._map(lambda shard: shard.assign(centers)), centers)
+
+    def assign_nearby(self, search: NearbySearch) -> NearbyTotals:
+        batches = dict(zip(self._shards, ((search.batch - self._starts) % search.n_batches).tolist(), strict=True))
+        totals = new_totals(*search.centers.shape)
+        for reply in self._map(lambda shard: shard.assign_nearby(search._replace(batch=batches[shard]))):
+            for total, term in zip(totals, reply, strict=True):
+                total += term
+        return totals
+
+    def nearby_labels(self) -> Labels:
+        return np.concatenate(list(self._map(lambda shard: shard.nearby_labels())))
 
     def measure(self) -> Costs:
         return Costs(*np.sum(list(self._map(lambda shard: shard.measure())), axis=0))

@@ -11,6 +11,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import replace
 from itertools import pairwise
 from operator import methodcaller
@@ -26,6 +27,7 @@ from kmeansd_kernels.backends.dask.shard import Call, ShardLostError, ShardSpec
 from kmeansd_kernels.backends.dask.span import FileSpan
 from kmeansd_kernels.backends.gpu.probe import log, summarize_error
 from kmeansd_kernels.backends.interface import Costs, Rows, Totals
+from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals
 from kmeansd_kernels.backends.sharded import ShardedRows
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
@@ -178,6 +180,9 @@ class DaskRows(ShardedRows):
     def assign(self, centers: Floats) -> Totals:
         return super().assign(centers.copy())  # The shards keep the array, to replay the call.
 
+    def assign_nearby(self, search: NearbySearch) -> NearbyTotals:
+        return super().assign_nearby(deepcopy(search))
+
     def add_center(self, center: Floats) -> float:
         return super().add_center(center.copy())
 
@@ -209,6 +214,15 @@ class RemoteRows(Rows):
         totals: Totals = self._call(call)
         self._label_calls, self._sq_dist_calls = [call], []
         return totals
+
+    def assign_nearby(self, search: NearbySearch) -> NearbyTotals:
+        call = methodcaller("assign_nearby", search)
+        totals: NearbyTotals = self._call(call)
+        self._label_calls.append(call)
+        return totals
+
+    def nearby_labels(self) -> Labels:
+        return np.asarray(self._call(methodcaller("nearby_labels")))
 
     def reset_sq_dists(self, assigned: bool) -> float:
         call = methodcaller("reset_sq_dists", assigned)
