@@ -40,8 +40,8 @@ def check_search(checked, labels, search):
     members = (new == np.arange(k)[:, None]) * weights
     residuals, costs = points - search.centers[new], sq_dists[each, new]
     moments = residuals * (residuals * search.axes[new]).sum(axis=1, keepdims=True)
-    assert (np.abs(totals.residuals - members @ residuals).T <= 1e-5 * members @ np.sqrt(costs)).all()
-    assert (np.abs(totals.moments - members @ moments).T <= 1e-5 * members @ costs).all()
+    assert (1e-5 * members @ np.sqrt(costs) >= np.abs(totals.residuals - members @ residuals).T).all()
+    assert (1e-5 * members @ costs >= np.abs(totals.moments - members @ moments).T).all()
     np.testing.assert_allclose(totals.weights, members.sum(axis=1), rtol=1e-6)
     np.testing.assert_allclose(totals.sq_weights, members @ weights, rtol=1e-6)
     np.testing.assert_allclose(totals.costs, members @ costs, rtol=1e-5)

@@ -7,9 +7,10 @@ from typing import Any, Literal
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels, plain
-from kmeansd_kernels.backends.cpu import seeding
+from kmeansd_kernels.backends.cpu import nearby_int16, seeding
 from kmeansd_kernels.backends.cpu.assigner import Assigner, choose_filter
 from kmeansd_kernels.backends.interface import Costs, Rows, Steps, Totals
+from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.metric import MANHATTAN, Metric
@@ -57,6 +58,11 @@ class CpuRows(Rows):
 
     def start_from_labels(self, labels: Labels) -> None:
         self._guesses = labels
+
+    def assign_nearby(self, search: NearbySearch) -> NearbyTotals:
+        if search.restart:
+            self._nearby_labels = self.labels().copy()
+        return nearby_int16.assign_nearby(self.matrix, self._reader, self._nearby_labels, search, self.control)
 
     def renumber(self, order: Indices) -> None:
         self._assigners["all"].renumber(order)

@@ -1,0 +1,342 @@
+"""`Rows.assign_nearby` in int16.
+
+The rows are sorted by label, so that those which share their candidates are scored together: a *tile* of them fills
+the lanes of one SIMD vector. Rows and candidates are quantized as residuals from the first candidate, so 16 bits are
+enough however far the cluster is from the others. Nothing but the labels is kept from one call to the next.
+
+One thread adds up each cluster, in a fixed order: first the rows that stay, while they are in the cache, and in
+a second round the rows that have arrived.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Floats, Indices, Labels, Singles, plain
+from kmeansd_kernels.backends.cpu.transform import INFINITY, TINY, choose_transform
+from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals, new_totals
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.dense import DenseMatrix
+from kmeansd_kernels.native.jit import allocating, inline, kernel, routine
+from kmeansd_kernels.native.parallel import Parts, first_part, halted, next_part, run_parts
+from kmeansd_kernels.native.reader import Reader, locate, prefetch, read, round_up, weight_of
+from kmeansd_kernels.native.simd import (
+    LANES,
+    Memory,
+    Vector,
+    as_pairs,
+    convert,
+    least,
+    load,
+    maximum,
+    minimum,
+    multiply_add,
+    pair_products,
+    pointer,
+    splat,
+    square_root,
+    stack,
+    store,
+    total,
+    transpose,
+    where,
+)
+
+_RUN_BYTES = (
+    1 << 28
+)  # Sorted rows are read out of order, so a mapped file is worked through in runs that stay in memory.
+_MAX_RUN_ROWS = 1 << 22
+_QUANTIZED_NORM = np.float32(32000)  # With this norm no entry overflows 16 bits, and no dot product 32.
+_ZERO, _ADDED = np.float32(0), np.float32(-1)
+
+
+class Job(NamedTuple):
+    """Float32 values are in units that `gain` gives, which keeps their squares in range."""
+
+    reader: Reader
+    gain: float
+    centers: Floats  # (k, columns); the columns are padded to a multiple of 16
+    axes: Singles  # (k, columns)
+    candidates: Labels
+    own_factors: Singles
+    other_factors: Singles
+    totals: NearbyTotals
+    labels: Labels  # of all the rows
+    first_row: int  # of this run
+    margins: Singles  # (rows in the run,): the second least score less the least; _ADDED once the row is in the totals
+
+
+class Tile(NamedTuple):
+    """One thread's rows at hand, and their candidates."""
+
+    residuals: Singles  # (LANES, columns)
+    sq_norms: Singles  # (LANES,)
+    projections: Singles  # (LANES,): on the cluster's axis
+    weights: Floats  # (LANES,): 0 for a row that is not to be added
+    margins: Singles  # (LANES,)
+    pairs: Labels  # (columns / 2, LANES): the quantized residuals, two columns to an int32
+    center_pairs: Labels  # (candidates rounded up to 8, columns / 2)
+    center_scales: Singles  # (candidates rounded up to 8,)
+    center_sq_norms: Singles  # the same; infinite in the padding
+    center_factors: Singles  # the same
+
+
+def estimate_bytes(n_rows: int, n_features: int, k: int) -> int:
+    return 4 * n_rows + 12 * min(n_rows, _MAX_RUN_ROWS) + 28 * k * round_up(n_features, 16)
+
+
+def assign_nearby(
+    points: DenseMatrix, reader: Reader, labels: Labels, search: NearbySearch, control: Control
+) -> NearbyTotals:
+    """Change `labels` in place."""
+    (k, n_features), (n_lists, n_candidates) = search.centers.shape, search.candidates.shape
+    totals = new_totals(k, round_up(n_features, 16))
+    centers, axes = np.zeros(totals.moments.shape), np.zeros(totals.moments.shape, np.float32)
+    centers[:, :n_features], axes[:, :n_features] = search.centers, search.axes
+    gain = float(choose_transform(points, reader, search.centers).gain[0])
+    factors = plain(search.own_factors, np.float32), plain(search.other_factors, np.float32)
+    run_rows = min(max(_RUN_BYTES // (n_features * reader.itemsize), 1), _MAX_RUN_ROWS)
+    run_rows = round_up(-(-reader.rows // -(-reader.rows // run_rows)), search.n_batches)  # The runs are made even.
+    for start in range(search.batch, reader.rows, run_rows):
+        margins = np.full(min(run_rows, reader.rows - start), _ADDED)
+        margins[:: search.n_batches] = 0
+        job = Job(
+            reader, gain, centers, axes, plain(search.candidates, np.int32), *factors, totals, labels, start, margins
+        )
+        for n_labels, choosing in ((n_lists, True), (k, False)):
+            rows, starts = _sort_by_label(labels, start, margins, n_labels)
+            cycles = len(rows) * (30 + n_features * (1 + choosing * n_candidates / 32))
+            run_parts(_visit_clusters, n_labels, min(n_labels, 256), cycles, control, job, rows, starts, choosing)
+    return totals._replace(residuals=totals.residuals[:, :n_features], moments=totals.moments[:, :n_features])
+
+
+@kernel
+def _sort_by_label(labels: Labels, first_row: int, margins: Singles, n_labels: int) -> tuple[Indices, Indices]:
+    """Return the run's rows that are yet to be added, and the offsets that divide them by label."""
+    listed, counts = np.empty(len(margins) + 1, np.int32), np.zeros(n_labels + 2, np.int64)
+    waiting, starts, label_at, n_waiting = pointer(listed, 0), pointer(counts, 0), pointer(labels, first_row), 0
+    for at in range(len(margins)):
+        waiting[n_waiting] = at
+        n_waiting += margins[at] != _ADDED
+    for index in range(n_waiting):
+        starts[label_at[waiting[index]] + 2] += 1
+    for label in range(2, n_labels + 2):
+        starts[label] += starts[label - 1]
+    rows = np.empty(n_waiting + LANES, np.int64)
+    for index in range(n_waiting):
+        label = label_at[waiting[index]]
+        pointer(rows, 0)[starts[label + 1]] = first_row + waiting[index]
+        starts[label + 1] += 1
+    store(rows, n_waiting, splat(first_row, LANES))  # Prefetching reads past the last row.
+    return rows, counts
+
+
+@kernel
+def _visit_clusters(parts: Parts, job: Job, rows: Indices, starts: Indices, choosing: bool) -> None:
+    tile, part = _new_tile(job), first_part(parts)
+    while part >= 0:
+        for label in range(part * parts.rows // parts.total, (part + 1) * parts.rows // parts.total):
+            _visit_cluster(
+                parts, job, tile, label, pointer(rows, starts[label]), starts[label + 1] - starts[label], choosing
+            )
+        part = next_part(parts)
+
+
+@allocating
+def _new_tile(job: Job) -> Tile:
+    n_columns, n_slots = job.centers.shape[1], -(-job.candidates.shape[1] // 8) * 8
+    return Tile(
+        np.zeros((LANES, n_columns), np.float32),
+        np.zeros(LANES, np.float32),
+        np.zeros(LANES, np.float32),
+        np.zeros(LANES),
+        np.zeros(LANES, np.float32),
+        np.zeros((n_columns // 2, LANES), np.int32),
+        np.zeros((n_slots, n_columns // 2), np.int32),
+        np.zeros(n_slots, np.float32),
+        np.zeros(n_slots, np.float32),
+        np.zeros(n_slots, np.float32),
+    )
+
+
+@routine
+def _visit_cluster(
+    parts: Parts, job: Job, tile: Tile, label: int, members: Memory, n_members: int, choosing: bool
+) -> None:
+    """Label the members and add those that stay or, if they have been labelled, add them all."""
+    origin = job.candidates[label, 0] if choosing else label
+    n_candidates = _quantize_candidates(job, tile, label) if choosing and n_members else 0
+    for first in range(0, n_members, LANES):
+        if halted(parts):
+            return
+        rows, n_rows = pointer(members, first), min(n_members - first, LANES)
+        _read_rows(job, tile, origin, rows, n_rows)
+        if choosing:
+            _choose_centers(job, tile, label, n_candidates, rows, n_rows)
+        else:
+            for lane in range(n_rows):
+                pointer(tile.margins, 0)[lane] = pointer(job.margins, 0)[rows[lane] - job.first_row]
+        if origin == label:
+            _add_rows(job, tile, label, n_rows)
+
+
+@inline
+def _quantize(values: Memory, at: int, gain: Vector) -> Vector:
+    """Return 16 columns as 8 pairs."""
+    return as_pairs(convert(load(values, at, 16) * gain, np.int32))
+
+
+@inline
+def _quantize_candidates(job: Job, tile: Tile, label: int) -> int:
+    """Return how many there are. It uses the tile's first row as scratch space."""
+    n_columns, n_candidates, origin = job.centers.shape[1], 0, job.candidates[label, 0]
+    values = pointer(tile.residuals, 0)
+    for slot in range(len(tile.center_scales)):
+        center = job.candidates[label, slot] if slot < job.candidates.shape[1] else -1
+        if center < 0:
+            tile.center_sq_norms[slot], tile.center_factors[slot] = INFINITY, 1
+            continue
+        squares = splat(_ZERO, 16)
+        for column in range(0, n_columns, 16):
+            step = load(job.centers, center * n_columns + column, 16) - load(
+                job.centers, origin * n_columns + column, 16
+            )
+            residual = convert(step * job.gain, np.float32)
+            squares = multiply_add(residual, residual, squares)
+            store(values, column, residual)
+        sq_norm = total(squares)
+        scale = max(np.sqrt(sq_norm), TINY) / _QUANTIZED_NORM
+        for column in range(0, n_columns, 16):
+            store(tile.center_pairs, (slot * n_columns + column) >> 1, _quantize(values, column, np.float32(1) / scale))
+        tile.center_scales[slot], tile.center_sq_norms[slot] = scale, sq_norm
+        tile.center_factors[slot] = job.own_factors[center] if center == label else job.other_factors[center]
+        n_candidates += 1
+    return n_candidates
+
+
+@inline
+def _read_rows(job: Job, tile: Tile, origin: int, rows: Memory, n_rows: int) -> None:
+    """Fill the tile with residuals from this centre, and prefetch the next tile."""
+    reader, n_columns = job.reader, job.centers.shape[1]
+    center, axis = pointer(job.centers, origin * n_columns), pointer(job.axes, origin * n_columns)
+    squares_by_row, products_by_row = stack(np.float32, 128), stack(np.float32, 128)
+    for lane in range(n_rows):
+        located, coming = locate(reader, rows[lane]), locate(reader, rows[lane + LANES]).address
+        squares = products = splat(_ZERO, 8)
+        for column in range(0, reader.padded, 8):
+            prefetch(coming + column * reader.itemsize)
+            residual = convert((read(reader, located, column) - load(center, column, 8)) * job.gain, np.float32)
+            squares = multiply_add(residual, residual, squares)
+            products = multiply_add(residual, load(axis, column, 8), products)
+            store(tile.residuals, lane * n_columns + column, residual)
+        store(squares_by_row, 8 * lane, squares)
+        store(products_by_row, 8 * lane, products)
+        pointer(tile.weights, 0)[lane] = weight_of(reader, rows[lane])
+    for lane in range(n_rows, LANES):
+        store(squares_by_row, 8 * lane, splat(_ZERO, 8))
+        store(products_by_row, 8 * lane, splat(_ZERO, 8))
+        pointer(tile.weights, 0)[lane] = 0
+    for lane in range(0, LANES, 8):
+        store(tile.sq_norms, lane, _add_across(squares_by_row, 8 * lane))
+        store(tile.projections, lane, _add_across(products_by_row, 8 * lane))
+
+
+@inline
+def _add_across(vectors: Memory, at: int) -> Vector:
+    """Return the total of each of eight vectors."""
+    columns, totals = stack(np.float32, 64), splat(_ZERO, 8)
+    transpose(vectors, at, columns, 0, 8)
+    for column in range(8):
+        totals += load(columns, 8 * column, 8)
+    return totals
+
+
+@inline
+def _quantize_rows(tile: Tile, n_rows: int) -> Vector:
+    """Fill `tile.pairs`, and return each row's scale."""
+    gains, square, n_columns = stack(np.float32, 16), stack(np.int32, 64), tile.residuals.shape[1]
+    scales = maximum(square_root(load(tile.sq_norms, 0, LANES)), TINY) * (np.float32(1) / _QUANTIZED_NORM)
+    store(gains, 0, scales)
+    for lane in range(LANES):
+        gains[lane] = np.float32(1) / gains[lane] if lane < n_rows else _ZERO
+    for first in range(0, n_rows, 8):
+        for column in range(0, n_columns, 16):
+            for lane in range(8):
+                store(
+                    square,
+                    8 * lane,
+                    _quantize(tile.residuals, (first + lane) * n_columns + column, gains[first + lane]),
+                )
+            transpose(square, 0, tile.pairs, (column >> 1) * LANES + first, LANES)
+    return scales
+
+
+@inline
+def _choose_centers(job: Job, tile: Tile, label: int, n_candidates: int, rows: Memory, n_rows: int) -> None:
+    """Label the tile's rows, and zero the weights of those that are left for the second round."""
+    factors, sq_norms = _quantize_rows(tile, n_rows) * np.float32(-2), load(tile.sq_norms, 0, LANES)
+    best = second = splat(INFINITY, LANES)
+    slots, products, chosen = splat(np.int32(0), LANES), stack(np.int32, 128), stack(np.int32, 16)
+    for first in range(0, n_candidates, 8):
+        _multiply(tile, first, (job.reader.n_features + 1) >> 1, products)
+        for each in range(8):
+            slot = first + each
+            scaled = convert(load(products, each * LANES, LANES), np.float32) * pointer(tile.center_scales, 0)[slot]
+            sq_dists = multiply_add(scaled, factors, sq_norms + pointer(tile.center_sq_norms, 0)[slot])
+            scores = sq_dists * pointer(tile.center_factors, 0)[slot]
+            slots = where(scores < best, np.int32(slot), slots)
+            best, second = minimum(scores, best), minimum(second, maximum(scores, best))
+    store(chosen, 0, slots)
+    store(tile.margins, 0, where(second < INFINITY, second - best, _ZERO))
+    candidates = pointer(job.candidates, label * job.candidates.shape[1])
+    staying_slot, weights, margins = (
+        0 if candidates[0] == label else -1,
+        pointer(tile.weights, 0),
+        pointer(tile.margins, 0),
+    )
+    store(weights, 0, where(slots == staying_slot, load(weights, 0, LANES), 0.0))
+    waiting = stack(np.float32, 16)
+    store(waiting, 0, where(slots == staying_slot, _ADDED, load(margins, 0, LANES)))
+    for lane in range(n_rows):
+        pointer(job.labels, 0)[rows[lane]] = candidates[chosen[lane]]
+        pointer(job.margins, 0)[rows[lane] - job.first_row] = waiting[lane]
+
+
+@inline
+def _multiply(tile: Tile, first: int, n_pairs: int, products: Memory) -> None:
+    """This is the innermost loop. Each of eight candidates has one register of dot products, with a lane for each row."""
+    stride = tile.center_pairs.shape[1]
+    centers = pointer(tile.center_pairs, first * stride)
+    for each in range(8):
+        store(products, each * LANES, splat(np.int32(0), LANES))
+    for pair in range(n_pairs):
+        rows = load(tile.pairs, pair * LANES, LANES)
+        for each in range(8):
+            center = splat(centers[each * stride + pair], LANES)
+            store(products, each * LANES, load(products, each * LANES, LANES) + pair_products(rows, center))
+
+
+@inline
+def _add_rows(job: Job, tile: Tile, cluster: int, n_rows: int) -> None:
+    """A tile is summed in float32, with its weights as shares of the largest, and then added in float64."""
+    totals, unit, n_columns, weights = job.totals, 1 / job.gain, job.centers.shape[1], load(tile.weights, 0, LANES)
+    heaviest = -least(0.0 - weights)
+    if heaviest == 0:
+        return
+    totals.weights[cluster] += total(weights)
+    totals.sq_weights[cluster] += total(weights * weights)
+    totals.costs[cluster] += total(convert(load(tile.sq_norms, 0, LANES), np.float64) * unit * unit * weights)
+    totals.removal_costs[cluster] += total(convert(load(tile.margins, 0, LANES), np.float64) * unit * unit * weights)
+    shares, projected = stack(np.float32, 16), stack(np.float32, 16)
+    store(shares, 0, convert(weights * (1 / heaviest), np.float32))
+    store(projected, 0, load(shares, 0, LANES) * load(tile.projections, 0, LANES))
+    for column in range(0, n_columns, 16):
+        residuals = moments = splat(_ZERO, 16)
+        for lane in range(n_rows):
+            residual = load(tile.residuals, lane * n_columns + column, 16)
+            residuals = multiply_add(residual, shares[lane], residuals)
+            moments = multiply_add(residual, projected[lane], moments)
+        at = cluster * n_columns + column
+        added = convert(residuals, np.float64) * unit, convert(moments, np.float64) * unit * unit
+        store(totals.residuals, at, multiply_add(added[0], heaviest, load(totals.residuals, at, 16)))
+        store(totals.moments, at, multiply_add(added[1], heaviest, load(totals.moments, at, 16)))
