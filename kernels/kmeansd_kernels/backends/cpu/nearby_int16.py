@@ -24,6 +24,7 @@ from kmeansd_kernels.native.simd import (
     LANES,
     Memory,
     Vector,
+    add_pair_products,
     as_pairs,
     convert,
     least,
@@ -31,7 +32,6 @@ from kmeansd_kernels.native.simd import (
     maximum,
     minimum,
     multiply_add,
-    pair_products,
     pointer,
     splat,
     square_root,
@@ -113,8 +113,8 @@ def assign_nearby(
 @kernel
 def _sort_by_label(labels: Labels, first_row: int, margins: Singles, n_labels: int) -> tuple[Indices, Indices]:
     """Return the run's rows that are yet to be added, and the offsets that divide them by label."""
-    listed, counts = np.empty(len(margins) + 1, np.int32), np.zeros(n_labels + 2, np.int64)
-    waiting, starts, label_at, n_waiting = pointer(listed, 0), pointer(counts, 0), pointer(labels, first_row), 0
+    waiting, counts = np.empty(len(margins) + 1, np.int32), np.zeros(n_labels + 2, np.int64)
+    starts, label_at, n_waiting = pointer(counts, 0), pointer(labels, first_row), 0
     for at in range(len(margins)):
         waiting[n_waiting] = at
         n_waiting += margins[at] != _ADDED
@@ -304,7 +304,7 @@ def _choose_centers(job: Job, tile: Tile, label: int, n_candidates: int, rows: M
 
 @inline
 def _multiply(tile: Tile, first: int, n_pairs: int, products: Memory) -> None:
-    """This is the innermost loop. Each of eight candidates has one register of dot products, with a lane for each row."""
+    """This is the innermost loop. Each of eight candidates has a register of products, with a lane for each row."""
     stride = tile.center_pairs.shape[1]
     centers = pointer(tile.center_pairs, first * stride)
     for each in range(8):
@@ -313,7 +313,7 @@ def _multiply(tile: Tile, first: int, n_pairs: int, products: Memory) -> None:
         rows = load(tile.pairs, pair * LANES, LANES)
         for each in range(8):
             center = splat(centers[each * stride + pair], LANES)
-            store(products, each * LANES, load(products, each * LANES, LANES) + pair_products(rows, center))
+            store(products, each * LANES, add_pair_products(load(products, each * LANES, LANES), rows, center))
 
 
 @inline
