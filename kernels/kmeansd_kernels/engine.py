@@ -14,6 +14,7 @@ from kmeansd_kernels.backends.interface import Backend, Rows
 from kmeansd_kernels.config import Config, Device, Scaling
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data import Matrix
+from kmeansd_kernels.data.segmented import DenseValues
 from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.memory import (
     count_centers_at_once,
@@ -43,7 +44,7 @@ device_report = dispatch.report
 _COMPILING = "The first start is compiling kernels for this CPU, which takes about a minute. Later starts reuse them."
 
 
-def cluster(values: Numbers, config: Config, weights: Numbers | None = None, control: Control | None = None) -> Fit:
+def cluster(values: DenseValues, config: Config, weights: Numbers | None = None, control: Control | None = None) -> Fit:
     control = control or Control()
     matrix, scaling = validate_matrix(values, weights, config.scale, config.metric == "cosine", control)
     _check_config(matrix, config)
@@ -62,7 +63,7 @@ def cluster(values: Numbers, config: Config, weights: Numbers | None = None, con
 
 
 def predict(
-    values: Numbers,
+    values: DenseValues,
     centers: Floats,
     metric: MetricName,
     scaling: Scaling | None,

@@ -8,6 +8,7 @@ from kmeansd_kernels.arrays import Floats, Numbers, plain
 from kmeansd_kernels.config import Scale, Scaling
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
+from kmeansd_kernels.data.segmented import DenseValues, SegmentedArray
 from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.native.columns import column_moments, column_ranges, row_lengths
 from kmeansd_kernels.native.reader import DTYPES
@@ -22,7 +23,7 @@ _CHUNK_VALUES = 1 << 22
 
 
 def validate_matrix(
-    values: Numbers, weights: Numbers | None, scale: Scale | Scaling, unit_length: bool, control: Control
+    values: DenseValues, weights: Numbers | None, scale: Scale | Scaling, unit_length: bool, control: Control
 ) -> tuple[DenseMatrix, Scaling | None]:
     values = _convert_to_readable(values)
     zeros, ones = np.zeros(values.shape[1]), np.ones(values.shape[1])
@@ -39,11 +40,13 @@ def validate_matrix(
     return _normalize_rows(matrix, control) if unit_length else matrix, scaling
 
 
-def _convert_to_readable(values: Numbers) -> Numbers:
+def _convert_to_readable(values: DenseValues) -> DenseValues:
     if values.ndim != 2 or values.dtype.kind not in "fiub":
         raise BadDataError("The data must be a matrix of real numbers.")
     if not values.size:
         raise BadDataError(f"The data has no {'columns' if len(values) else 'rows'}.")
+    if isinstance(values, SegmentedArray):
+        return values if values.dtype in DTYPES else SegmentedArray([each.astype(float) for each in values.segments])
     native = values.dtype.newbyteorder("=")
     return np.ascontiguousarray(values, native if native in DTYPES else np.uint8 if native.kind == "b" else np.float64)
 
@@ -64,7 +67,7 @@ def _check_weights(weights: Numbers | None, n_rows: int) -> Floats | None:
 
 def _measure_ranges(matrix: DenseMatrix, control: Control) -> DenseMatrix:
     if matrix.values.size <= _FEW_VALUES:  # Setting up the compiled pass would take longer than this.
-        columns = np.array(matrix.values.T, np.float64, order="C")
+        columns = np.array(np.asarray(matrix.values).T, np.float64, order="C")
         low, high, origin = np.minimum.reduce(columns, 1), np.maximum.reduce(columns, 1), columns[:, 0]
     else:
         (low, high), origin = column_ranges(matrix, control), _find_origin(matrix)

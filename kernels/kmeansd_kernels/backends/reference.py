@@ -10,20 +10,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
+from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Totals
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
+from kmeansd_kernels.data.segmented import DenseValues
 from kmeansd_kernels.metric import Metric
 from kmeansd_kernels.native.origins import origins_of
 
 DeviceArray = Any
-Upload = Callable[[ModuleType, Numbers, Control, DTypeLike], DeviceArray]
+Upload = Callable[[ModuleType, DenseValues, Control, DTypeLike], DeviceArray]
 CHUNK_VALUES = 1 << 22  # differences held at once: 32 MiB
 
 
-def upload_whole(xp: ModuleType, array: Numbers, control: Control, dtype: DTypeLike) -> DeviceArray:
-    return array if xp is np else xp.asarray(array, dtype)
+def upload_whole(xp: ModuleType, array: DenseValues, control: Control, dtype: DTypeLike) -> DeviceArray:
+    return array if xp is np else xp.asarray(np.asarray(array), dtype)
 
 
 def choose_stored_type(points: DenseMatrix) -> np.dtype[Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
+from kmeansd_kernels.data.segmented import DenseValues, select_rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,7 +15,7 @@ class DenseMatrix:
     `validate_matrix` makes one. All values are finite, and small enough to square and sum in float64.
     """
 
-    values: Numbers  # (n_rows, n_features) of any real type, in C order; perhaps memory-mapped; never written
+    values: DenseValues  # (n_rows, n_features) of any real type, in C order; perhaps memory-mapped; never written
     weights: Floats | None  # (n_rows,), none negative
     offset: Floats  # (n_features,)
     gain: Floats  # (n_features,)
@@ -44,7 +45,7 @@ class DenseMatrix:
 
     def subset(self, which: Indices | slice, weights: Floats | None) -> "DenseMatrix":
         """A slice gives a view, and indices give a copy."""
-        values = self.values[which] if isinstance(which, slice) else self.values.take(which, axis=0)
+        values = select_rows(self.values, which)
         row_gain = None if self.row_gain is None else self.row_gain[which]
         return DenseMatrix(
             values, weights, self.offset, self.gain, row_gain, self.low, self.high, self.origin, self.origin_spacing

@@ -1,6 +1,7 @@
 """Points as compiled code reads them: eight columns at a time, whatever their dtype.
 
 The dtype is a run-time switch, so each kernel is compiled once and no input needs a converted copy.
+Rows are found through a table of segments, so shards need no joined copy either.
 """
 
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from numba.core import cgutils
 
 from kmeansd_kernels.arrays import Floats, Indices, Numbers, plain
 from kmeansd_kernels.data.dense import DenseMatrix
+from kmeansd_kernels.data.segmented import DenseValues
 from kmeansd_kernels.native.jit import inline
 from kmeansd_kernels.native.simd import HAS_HALF_FLOATS, Call, Vector, VectorType, operation, pointer, store
 from kmeansd_kernels.native.simd import load as load_vector
@@ -21,26 +23,35 @@ DTYPES += [np.dtype("f2")] * HAS_HALF_FLOATS
 FLOAT32 = 0  # its index in DTYPES
 CACHE_LINE = 64  # bytes
 _NO_FLOATS, _NO_INDICES = np.empty(0), np.empty(0, np.int64)
+_BUCKETS_PER_SEGMENT = 8  # With this many, few rows share a bucket with an earlier segment.
+_NO_END = 2**63 - 1
 
 
 class Reader(NamedTuple):
-    """A reader does not keep the values alive: its maker must hold the `DenseMatrix`."""
+    """A reader does not keep the values alive: its maker must hold the `DenseMatrix`.
 
-    address: int
+    A stored row's address is its segment's base plus `row_bytes` for each row before it in the whole matrix.
+    Reads of an array's last rows would pass its end, so those rows are a segment of their own, in a padded copy.
+    """
+
+    first_base: int
+    first_end: int  # The rows before this one lie in the first segment, and need no lookup.
+    row_bytes: int
+    bucket_shift: int  # A row's bucket is its number shifted right by this.
+    n_buckets: int
+    segments: Indices  # for each bucket, where its first segment is listed here; then each segment's end and base
     dtype_index: int  # in DTYPES
     itemsize: int
     rows: int
     n_features: int
     padded: int  # n_features, rounded up to whole reads
-    tail_start: int  # reads of the rows from this one on would pass the end, so they go to a padded copy
-    tail_address: int
     scaled: bool
     offset: Floats  # (padded,)
     gain: Floats  # (padded,); 0 in the padding, which blanks what a read takes from the next row
     row_gain: Floats  # empty means 1
     weights: Floats  # empty means 1
     picks: Indices  # if not empty, row i is the stored row picks[i]
-    tail: Numbers
+    tails: Numbers  # the padded copies
 
 
 def round_up(number: int, multiple: int) -> int:
@@ -54,27 +65,54 @@ def padded(vector: Floats) -> Floats:
 
 
 def make_reader(points: DenseMatrix) -> Reader:
-    values, size = points.values, points.values.itemsize
-    tail_start = max(0, points.n_rows - 7 // points.n_features - 1)
-    tail = np.frombuffer(bytearray(values[tail_start:].tobytes() + bytes(8 * size)), np.uint8)
+    values = points.values
+    row_bytes = points.n_features * values.itemsize if isinstance(values, np.ndarray) else values.row_bytes
+    ends_and_bases, tails = _list_segments(values, row_bytes)
+    if isinstance(values, np.ndarray):
+        shift, buckets = points.n_rows.bit_length(), [1]
+    else:
+        shift = (points.n_rows // (_BUCKETS_PER_SEGMENT * len(values.segments))).bit_length()
+        firsts = np.searchsorted(ends_and_bases[::2], np.arange(0, points.n_rows, 1 << shift), "right")
+        buckets = (len(firsts) + 2 * firsts).tolist()
     offset, gain = padded(points.offset), padded(points.gain)
     return Reader(
-        values.ctypes.data,
+        ends_and_bases[1],
+        ends_and_bases[0],
+        row_bytes,
+        shift,
+        len(buckets),
+        np.array(buckets + ends_and_bases, np.int64),
         DTYPES.index(values.dtype),
-        size,
+        values.itemsize,
         points.n_rows,
         points.n_features,
         len(offset),
-        tail_start,
-        tail.ctypes.data - tail_start * points.n_features * size,
         bool(points.row_gain is not None or np.count_nonzero(offset) or np.count_nonzero(points.gain != 1)),
         offset,
         gain,
         _NO_FLOATS if points.row_gain is None else plain(points.row_gain),
         _NO_FLOATS if points.weights is None else plain(points.weights),
         _NO_INDICES,
-        tail,
+        tails,
     )
+
+
+def _list_segments(values: DenseValues, row_bytes: int) -> tuple[list[int], Numbers]:
+    """Return each segment's end and base in turn, and the memory that holds the copied rows."""
+    arrays = (values,) if isinstance(values, np.ndarray) else values.segments
+    n_copied = 7 // values.shape[1] + 1
+    tail_bytes = n_copied * row_bytes + 8 * values.itemsize
+    tails = np.zeros(len(arrays) * tail_bytes, np.uint8)
+    ends_and_bases: list[int] = []
+    start, tails_address = 0, tails.ctypes.data
+    for at, array in zip(range(0, len(tails), tail_bytes), arrays, strict=True):
+        tail, end = array[-n_copied:], start + len(array)
+        np.ndarray(tail.shape, tail.dtype, tails, at, (row_bytes, tail.itemsize))[:] = tail
+        ends_and_bases += end - len(tail), array.ctypes.data - start * row_bytes
+        ends_and_bases += end, tails_address + at - (end - len(tail)) * row_bytes
+        start = end
+    ends_and_bases[-2] = _NO_END  # A prefetch may ask for a row past the last.
+    return ends_and_bases, tails
 
 
 def _load_eight(call: Call, dtype: np.dtype[Any]) -> Any:
@@ -131,11 +169,21 @@ class Row(NamedTuple):
 
 
 @inline
+def segment_base(reader: Reader, stored: int) -> int:
+    if stored < reader.first_end:
+        return reader.first_base
+    segments = pointer(reader.segments, 0)
+    at = segments[min(stored >> reader.bucket_shift, reader.n_buckets - 1)]
+    while stored >= segments[at]:
+        at += 2
+    return segments[at + 1]  # type: ignore[no-any-return]
+
+
+@inline
 def locate(reader: Reader, row: int) -> Row:
     stored = stored_row(reader, row)
-    start = reader.address if stored < reader.tail_start else reader.tail_address
     gain = pointer(reader.row_gain, 0)[stored] if len(reader.row_gain) else 1.0
-    return Row(start + stored * reader.n_features * reader.itemsize, gain)
+    return Row(segment_base(reader, stored) + stored * reader.row_bytes, gain)
 
 
 @inline

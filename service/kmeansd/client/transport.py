@@ -13,7 +13,6 @@ from typing import Any
 from urllib.parse import urlencode
 
 import httpx
-import numpy as np
 from pydantic import ValidationError
 
 from kmeansd.inputs.objects import read_object
@@ -87,8 +86,9 @@ def _stream_file(path: Path) -> Iterator[bytes]:
 
 def _stream_npy(header: bytes, matrix: Matrix) -> Iterator[bytes]:
     yield header
-    for rows in np.array_split(matrix.values, min(matrix.values.nbytes // _CHUNK_BYTES + 1, matrix.rows)):
-        yield rows.tobytes()
+    step = max(1, _CHUNK_BYTES // matrix.values[0].nbytes)
+    for start in range(0, matrix.rows, step):
+        yield matrix.values[start : start + step].tobytes()
 
 
 def _to_arrow(table: Table) -> bytes:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from kmeansd.schema.errors import BadInputError
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
+from kmeansd_kernels.data.segmented import DenseValues
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -22,7 +23,7 @@ _PIXELS_AT_ONCE = 2**18
 
 @dataclass(frozen=True, slots=True)
 class Matrix:
-    values: Numbers  # (rows, columns), of any real type; often a view of the body
+    values: DenseValues  # (rows, columns), of any real type; often a view of the body
     true_centers: Floats | None = None  # of generated blobs
 
     @classmethod

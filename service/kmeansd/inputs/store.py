@@ -14,8 +14,9 @@ from kmeansd.inputs.source import Matrix, Picture, Source, Table
 from kmeansd.runtime.archive import check_version
 from kmeansd.schema.errors import kernel_errors_translated
 from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
-from kmeansd_kernels.arrays import Floats, Numbers
+from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.segmented import DenseValues
 
 _VERSION = 1
 _BLOCK_BYTES = 2**24
@@ -97,12 +98,12 @@ def open_source(folder: Path) -> Source:
     return Table(cells, *details, has_bom=manifest.get("has_bom", False))
 
 
-def _is_mapped_in_row_order(values: Numbers) -> bool:
+def _is_mapped_in_row_order(values: DenseValues) -> bool:
     """Tell whether these are the file's own bytes. A converted copy would be remade at every opening."""
-    return values.flags.c_contiguous and not values.flags.writeable
+    return isinstance(values, np.ndarray) and values.flags.c_contiguous and not values.flags.writeable
 
 
-def _save_by_rows(values: Numbers, path: Path, control: Control) -> None:
+def _save_by_rows(values: DenseValues, path: Path, control: Control) -> None:
     """Save in row order, since a matrix in column order, as pandas gives, would be copied by every fit."""
     step = max(1, _BLOCK_BYTES // values[0].nbytes)
     with path.open("wb") as file:

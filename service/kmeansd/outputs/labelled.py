@@ -52,7 +52,7 @@ def bound_text_bytes(source: Source) -> int:
     if isinstance(source, Table):
         return added + sum(map(_bound_column_bytes, source.cells.columns))
     values = source.values if isinstance(source, Matrix) else source.colors
-    return added + source.rows * len(values.T) * _CHARS_BY_ITEMSIZE.get(values.itemsize, _FLOAT_CHARS)
+    return added + source.rows * len(values[0]) * _CHARS_BY_ITEMSIZE.get(values.itemsize, _FLOAT_CHARS)
 
 
 def _bound_column_bytes(cells: pa.ChunkedArray) -> int:

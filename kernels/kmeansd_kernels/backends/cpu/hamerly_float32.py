@@ -20,7 +20,7 @@ from kmeansd_kernels.metric import EUCLIDEAN, MANHATTAN
 from kmeansd_kernels.native.distances import add_difference
 from kmeansd_kernels.native.jit import implements, inline
 from kmeansd_kernels.native.parallel import Parts, first_part, may_reopen, new_parts, next_part, reopen, rows_of_part
-from kmeansd_kernels.native.reader import Reader, Row, prefetch, round_up
+from kmeansd_kernels.native.reader import Reader, Row, prefetch, round_up, segment_base
 from kmeansd_kernels.native.simd import (
     Memory,
     Single,
@@ -172,13 +172,13 @@ def _label_by_all_centers(state: HamerlyFloat32, current: Pass, scratch: Scratch
 def _load_tile(reader: Reader, transform: Transform, rows: Memory, tile: Singles) -> None:
     """Transpose the rows into the tile, eight by eight, and prefetch the tile after next."""
     addresses, gains, coming = stack(np.int64, 8), stack(np.float64, 8), stack(np.int64, 8)
-    square, row_bytes = stack(np.float32, 64), reader.n_features * reader.itemsize
+    square, row_bytes = stack(np.float32, 64), reader.row_bytes
     for first in range(0, TILE, 8):
         stored = _stored_rows(reader, rows, first)
-        starts = where(stored < reader.tail_start, splat(reader.address, 8), reader.tail_address)
-        store(addresses, 0, starts + stored * row_bytes)
+        bases = _find_bases(reader, stored)
+        store(addresses, 0, bases + stored * row_bytes)
         store(gains, 0, gather(pointer(reader.row_gain, 0), stored) if len(reader.row_gain) else splat(1.0, 8))
-        store(coming, 0, _stored_rows(reader, rows, first + 2 * TILE) * row_bytes + reader.address)
+        store(coming, 0, _stored_rows(reader, rows, first + 2 * TILE) * row_bytes + bases)
         for lane in range(8):
             prefetch(coming[lane] + row_bytes - 1)
         for column in range(0, reader.padded, 8):
@@ -186,6 +186,17 @@ def _load_tile(reader: Reader, transform: Transform, rows: Memory, tile: Singles
                 prefetch(coming[lane] + column * reader.itemsize)
                 store(square, 8 * lane, read_float32(reader, transform, Row(addresses[lane], gains[lane]), column))
             transpose(square, 0, tile, column * TILE + first, TILE)
+
+
+@inline
+def _find_bases(reader: Reader, stored: Vector) -> Vector:
+    if bits(stored < reader.first_end) == 0xFF:
+        return splat(reader.first_base, 8)
+    lanes = stack(np.int64, 8)
+    store(lanes, 0, stored)
+    for lane in range(8):
+        lanes[lane] = segment_base(reader, lanes[lane])
+    return load(lanes, 0, 8)
 
 
 @inline

@@ -24,7 +24,7 @@ from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.cpu import CpuBackend
 from kmeansd_kernels.backends.dask import WorkerInfo, declares_gpu, shard
 from kmeansd_kernels.backends.dask.shard import Call, ShardLostError, ShardSpec
-from kmeansd_kernels.backends.dask.span import FileSpan
+from kmeansd_kernels.backends.dask.span import Span
 from kmeansd_kernels.backends.gpu.probe import log, summarize_error
 from kmeansd_kernels.backends.interface import Costs, Rows, Totals
 from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals
@@ -162,7 +162,7 @@ class DaskRows(ShardedRows):
         self,
         cluster: Cluster,
         points: DenseMatrix,
-        span: FileSpan | None,
+        span: Span | None,
         may_send: bool,
         metric: Metric,
         control: Control,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from distributed import Worker, get_worker
 
 from kmeansd_kernels.backends.dask import declares_gpu
-from kmeansd_kernels.backends.dask.span import FileSpan
+from kmeansd_kernels.backends.dask.span import Span
 from kmeansd_kernels.backends.interface import Rows
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
@@ -36,7 +36,7 @@ class ShardLostError(Exception):
 @dataclass(frozen=True, slots=True)
 class ShardSpec:
     matrix: DenseMatrix  # Its values are left out if there is a span.
-    span: FileSpan | None
+    span: Span | None
     metric: Metric
 
 

@@ -1,4 +1,4 @@
-"""Names the part of a file that a memory-mapped array shows, so that another machine can map the same rows."""
+"""Names the parts of files that memory-mapped rows lie in, so that another machine can map the same rows."""
 
 import mmap
 import os
@@ -12,6 +12,7 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Numbers
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.segmented import DenseValues, SegmentedArray, split_run
 
 _COMPARED_VALUES = 1 << 22
 
@@ -23,16 +24,35 @@ class FileSpan:
     offset: int
     shape: tuple[int, ...]
     dtype: str
+    strides: tuple[int, ...]
 
     def rows(self, run: slice) -> "FileSpan":
-        row_bytes = self.shape[1] * np.dtype(self.dtype).itemsize
-        return replace(self, offset=self.offset + run.start * row_bytes, shape=(run.stop - run.start, self.shape[1]))
+        offset = self.offset + run.start * self.strides[0]
+        return replace(self, offset=offset, shape=(run.stop - run.start, self.shape[1]))
 
     def is_here(self) -> bool:
         return os.access(self.path, os.R_OK) and _make_stamp(self.path.stat()) == self.stamp
 
     def open(self) -> Numbers:
-        return np.asarray(np.memmap(self.path, self.dtype, "r", self.offset, self.shape))
+        return np.ndarray(self.shape, self.dtype, np.memmap(self.path, mode="r"), self.offset, self.strides)
+
+
+@dataclass(frozen=True, slots=True)
+class SegmentedSpan:
+    segments: tuple[FileSpan, ...]
+
+    def rows(self, run: slice) -> "SegmentedSpan":
+        bounds = np.cumsum([0, *(each.shape[0] for each in self.segments)])
+        return SegmentedSpan(tuple(self.segments[each].rows(rows) for each, rows in split_run(bounds, run)))
+
+    def is_here(self) -> bool:
+        return all(each.is_here() for each in self.segments)
+
+    def open(self) -> SegmentedArray:
+        return SegmentedArray([each.open() for each in self.segments])
+
+
+Span = FileSpan | SegmentedSpan
 
 
 # For each live mapping: the address of its first byte, and its file's path and stamp when it was mapped.
@@ -46,9 +66,12 @@ def register_mapping(mapping: mmap.mmap, path: Path, status: os.stat_result) -> 
         _registered[mapping] = np.frombuffer(mapping, np.uint8).ctypes.data, path.resolve(), _make_stamp(status)
 
 
-def span_of(values: Numbers, control: Control | None = None) -> FileSpan | None:
+def span_of(values: DenseValues, control: Control | None = None) -> Span | None:
     """Return None unless these C-ordered values lie in a read-only mapping of a file that is still at its path."""
     with suppress(OSError, ValueError):  # The file is gone, or has shrunk.
+        if isinstance(values, SegmentedArray):
+            spans = tuple(filter(None, map(_find_registered, values.segments)))
+            return SegmentedSpan(spans) if len(spans) == len(values.segments) else None
         return _find_registered(values) or _find_memmap(values, control or Control())
     return None
 
@@ -57,10 +80,11 @@ def _find_registered(values: Numbers) -> FileSpan | None:
     """Search by address, since an array that came through Arrow has no `base` that leads back to its mapping."""
     with _registering:
         mappings = list(_registered.values())
+    first_byte, n_bytes = values.ctypes.data, values.nbytes
     for address, path, stamp in mappings:
-        offset = values.ctypes.data - address
-        if 0 <= offset <= stamp[0] - values.nbytes:
-            span = FileSpan(path, stamp, offset, values.shape, values.dtype.str)
+        offset = first_byte - address
+        if 0 <= offset <= stamp[0] - n_bytes:
+            span = FileSpan(path, stamp, offset, values.shape, values.dtype.str, values.strides)
             return span if span.is_here() else None
     return None
 
@@ -72,7 +96,7 @@ def _find_memmap(values: Numbers, control: Control) -> FileSpan | None:
     if not isinstance(whole, np.memmap) or whole.mode != "r" or not whole.filename:
         return None
     path, offset = Path(whole.filename), whole.offset + values.ctypes.data - whole.ctypes.data
-    span = FileSpan(path, _make_stamp(path.stat()), offset, values.shape, values.dtype.str)
+    span = FileSpan(path, _make_stamp(path.stat()), offset, values.shape, values.dtype.str, values.strides)
     # NumPy knows only the path, and another file may have taken that since it was mapped.
     reopened, step = span.open(), max(_COMPARED_VALUES // values.shape[1], 1)
     for start in range(0, len(values), step):

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from kmeansd_kernels.arrays import Numbers
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.segmented import DenseValues, slice_flat
 from kmeansd_kernels.tuning import gpu as tuning
 
 N_COPY_STREAMS = 2  # One streamed chunk is copied while another is computed on.
@@ -26,16 +27,17 @@ def count_staging_threads(control: Control) -> int:
     return min(control.resources.threads, tuning.MAX_STAGING_THREADS)
 
 
-def upload(xp: ModuleType, array: Numbers, control: Control, dtype: DTypeLike = np.float64) -> Any:
+def upload(xp: ModuleType, array: DenseValues, control: Control, dtype: DTypeLike = np.float64) -> Any:
     """Copy an array to the device. Threads fill a few page-locked buffers while others are being sent.
 
     `cupy.asarray` would page-lock a copy of the whole array, and keep that memory.
     """
-    on_device, values = xp.empty(array.size, dtype), array.reshape(-1)
+    on_device = xp.empty(array.size, dtype)
 
     def stage(piece: slice) -> Numbers:
-        staged: Numbers = allocate_pinned(xp, values[piece].shape, dtype)
-        staged[:] = values[piece]
+        values = slice_flat(array, piece)
+        staged: Numbers = allocate_pinned(xp, values.shape, dtype)
+        staged[:] = values
         return staged
 
     def send(piece: slice, staging: Future[Numbers]) -> None:
@@ -44,7 +46,7 @@ def upload(xp: ModuleType, array: Numbers, control: Control, dtype: DTypeLike = 
         xp.cuda.get_current_stream().synchronize()  # The piece's buffer is about to be used again.
 
     if array.size <= tuning.STAGED_VALUES:
-        on_device.set(np.asarray(values, dtype))
+        on_device.set(np.asarray(array, dtype).reshape(-1))
         return on_device.reshape(array.shape)
     threads = count_staging_threads(control)
     waiting = deque[tuple[slice, Future[Numbers]]]()

@@ -152,7 +152,7 @@ class Batcher:
         if batch is None or (len(batch.rows) + 1) * model.centers.size > _MAX_BATCH_PRODUCTS:
             batch = self._open[identifier] = _Batch(model, control)
         row = slice(len(batch.rows), len(batch.rows) + 1)
-        batch.rows.append(source.values)
+        batch.rows.append(source.values[:])
         await asyncio.sleep(0)
         self._open.pop(identifier, None)
         if (whole := batch.prediction) is None:

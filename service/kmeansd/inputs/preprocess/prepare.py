@@ -59,7 +59,8 @@ def estimate_footprint(
 
         return Footprint(source.rows, *estimate_table_footprint(source, options, preprocessor, limits))
     values = source.values if isinstance(source, Matrix) else source.colors
-    return Footprint(len(values), values.shape[1], values.itemsize, int(not values.flags.c_contiguous))
+    is_copied = isinstance(values, np.ndarray) and not values.flags.c_contiguous
+    return Footprint(len(values), values.shape[1], values.itemsize, int(is_copied))
 
 
 def _adopt_preprocessor(preprocessor: Preprocessor, prepared: Prepared) -> None:

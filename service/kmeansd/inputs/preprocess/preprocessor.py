@@ -8,7 +8,8 @@ from typing import Any, Literal, Self
 
 from kmeansd.inputs.source import Source
 from kmeansd.schema.result import Column
-from kmeansd_kernels.arrays import Floats, Numbers
+from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.data.segmented import DenseValues
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +59,7 @@ class Prepared:
 
     source: Source
     preprocessor: Preprocessor
-    values: Numbers  # (rows, features), in the data's units, with blanks filled
+    values: DenseValues  # (rows, features), in the data's units, with blanks filled
     weights: Floats | None = None
     columns: list[Column] | None = None
     warnings: list[str] = field(default_factory=list)
