@@ -70,7 +70,7 @@ def fit(
     device: Device | None = None,
     **unknown: Never,
 ) -> LocalResult:
-    """Cluster an array, nested lists, a pandas, Polars or Arrow frame, or the file at a path.
+    """Cluster an array, nested lists, a pandas, Polars or Arrow frame, the file at a path, or shards.
 
     The keywords are those of docs/options.md, and None leaves one at its default.
     """

@@ -7,7 +7,7 @@ import numpy as np
 
 from kmeansd.cli.console import deliver, run_command, wants_summary
 from kmeansd.cli.execute import fit_locally, fit_remotely, predict_locally, predict_remotely
-from kmeansd.cli.invocation import add_shared_arguments, check_writable, collect_fields, input_of, parse_invocation
+from kmeansd.cli.invocation import add_shared_arguments, check_writable, collect_fields, inputs_of, parse_invocation
 from kmeansd.inputs.read import detect_format
 from kmeansd.model.file import check_model_name
 from kmeansd.outputs.wording import percent, printable, rounded, shortened
@@ -17,11 +17,14 @@ from kmeansd.schema.result import Column, Prediction, Result
 
 _MAX_SEGMENTS = 30
 _MAX_COLUMNS = 8
+_DATA_HELP = "the data: a file, or a folder, glob or list of shards"
 
 
 def add_fit_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s FILE [-k N] [-o FILE] [--save NAME.model] [--json] [--server URL] [option ...]"
-    parser.add_argument("file", nargs="?", default="-", metavar="FILE", help="the data; - or none for standard input")
+    parser.add_argument(
+        "files", nargs="*", default=["-"], metavar="FILE", help=f"{_DATA_HELP}; - or none for standard input"
+    )
     add_shared_arguments(parser, NAMES - {"save"})
     parser.add_argument(
         "--save",
@@ -60,14 +63,14 @@ def _choose_model_file(arguments: argparse.Namespace) -> Path | None:
     if arguments.server or arguments.model is None:
         return None
     check_model_name(path := Path(arguments.model))
-    check_writable(path, [input_of(arguments)])
+    check_writable(path, inputs_of(arguments))
     return path
 
 
 def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s MODEL FILE [-o FILE] [--json] [--server URL] [option ...]"
     parser.add_argument("model", metavar="MODEL", help="a file from fit --save or, with --server, a model's id")
-    parser.add_argument("file", metavar="FILE", help="the data; - for standard input")
+    parser.add_argument("files", nargs="+", metavar="FILE", help=f"{_DATA_HELP}; - for standard input")
     add_shared_arguments(parser, PREDICT_OPTIONS)
 
 

@@ -13,7 +13,9 @@ import kmeansd
 from kmeansd import outputs
 from kmeansd.cli.console import Delivery, ProgressLine
 from kmeansd.cli.invocation import Invocation
+from kmeansd.inputs.objects import read_own_shards
 from kmeansd.inputs.read import read_request
+from kmeansd.inputs.shards import limit_own_shards
 from kmeansd.inputs.source import Source
 from kmeansd.model.file import read_model_file, write_model_file
 from kmeansd.runtime.process import local_resources
@@ -64,7 +66,9 @@ def _connect(url: str, progress: ProgressLine) -> kmeansd.Client:
     return kmeansd.Client(url, retries=_RETRIES)
 
 
-def _data_of(invocation: Invocation) -> Path | bytes:
+def _data_of(invocation: Invocation) -> list[Path] | Path | bytes:
+    if invocation.shards:
+        return invocation.shards
     return invocation.path if invocation.path and invocation.path.is_file() else bytes(invocation.body)
 
 
@@ -115,11 +119,7 @@ def _start_local_work(
 ) -> Iterator[tuple[Source, Options, Limits, Control]]:
     with _use_default_signals():
         progress.show("reading")
-        limits = Limits.for_own_file(len(invocation.body))
-        source, from_file = read_request(invocation.body, invocation.fields, limits)
-        if isinstance(source, str):
-            raise BadInputError("A stored dataset lives on a server: add --server.")
-        options = Options.parse(from_file.given() | invocation.fields)  # the command line overrides a JSON file
+        source, options, limits = _read_source(invocation)
 
         from kmeansd_kernels.native.jit import on_first_compile
 
@@ -128,6 +128,17 @@ def _start_local_work(
         progress.show("preparing")
         with on_first_compile(lambda: progress.announce(_COMPILING)):
             yield source, options, limits, Control(on_progress=lambda at: progress.show(*at), resources=resources)
+
+
+def _read_source(invocation: Invocation) -> tuple[Source, Options, Limits]:
+    if invocation.shards:
+        options = Options.parse(invocation.fields)
+        return read_own_shards(invocation.shards, options), options, limit_own_shards(invocation.shards)
+    limits = Limits.for_own_file(len(invocation.body))
+    source, from_file = read_request(invocation.body, invocation.fields, limits)
+    if isinstance(source, str):
+        raise BadInputError("A stored dataset lives on a server: add --server.")
+    return source, Options.parse(from_file.given() | invocation.fields), limits  # The command line overrides JSON.
 
 
 @contextmanager

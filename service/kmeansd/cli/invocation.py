@@ -12,6 +12,7 @@ from typing import Any, get_args
 
 from kmeansd.inputs.body import Buffer, map_file
 from kmeansd.inputs.read import detect_format
+from kmeansd.inputs.shards.files import SHARD_SUFFIXES, find_shards, suffix_of
 from kmeansd.outputs import FORMATS
 from kmeansd.runtime.atomic import Writer, replace_file
 from kmeansd.schema.errors import BadInputError, BadOptionError, quoted
@@ -94,13 +95,14 @@ def _escape(code: re.Match[str]) -> str:
 @dataclass(frozen=True, slots=True)
 class Invocation:
     path: Path | None
-    body: Buffer
+    shards: list[Path] | None
+    body: Buffer  # empty where there are shards
     fields: dict[str, Any]
     destination: Destination | None
 
 
 def add_shared_arguments(parser: argparse.ArgumentParser, options: Collection[str]) -> None:
-    """Add what `fit` and `predict` have in common, except `file`."""
+    """Add what `fit` and `predict` have in common, except `files`."""
     parser.add_argument(
         "-o", dest="path", metavar="FILE", help="write the answer to a .csv, .parquet, .json, .npz, .png or .gif file"
     )
@@ -131,9 +133,17 @@ def collect_fields(arguments: argparse.Namespace) -> dict[str, Any]:
     return collect((name, value) for name in Options.model_fields for value in getattr(arguments, name, None) or ())
 
 
-def input_of(arguments: argparse.Namespace) -> Path:
+def inputs_of(arguments: argparse.Namespace) -> list[Path]:
     """Standard input may be a file too."""
-    return Path("/dev/stdin" if arguments.file == "-" else arguments.file)
+    return _find_shards(arguments.files) or [Path("/dev/stdin" if arguments.files == ["-"] else arguments.files[0])]
+
+
+def _find_shards(files: list[str]) -> list[Path] | None:
+    if len(files) == 1:
+        return find_shards(files[0])
+    if not any(Path(each).is_dir() or suffix_of(Path(each)) in SHARD_SUFFIXES for each in files):
+        _refuse_unknown(files[1:])
+    return find_shards([Path(each) for each in files])
 
 
 def parse_invocation(arguments: argparse.Namespace, fields: dict[str, Any], model: str | None) -> Invocation:
@@ -142,18 +152,19 @@ def parse_invocation(arguments: argparse.Namespace, fields: dict[str, Any], mode
     if not path and "." in fields.get("output", ""):
         path = fields.pop("output")  # many tools take --output FILE
     options = Options.parse(fields)
-    source = None if arguments.file == "-" else Path(arguments.file)
-    body = _read_input(source)
+    shards = _find_shards(arguments.files)
+    source = None if shards or arguments.files == ["-"] else Path(arguments.files[0])
+    body = b"" if shards else _read_input(source)
     if "output" in fields:
         output = options.output
     elif path:
         output = fields["output"] = output_for(path, is_image=detect_format(body)[0] == "image")
     else:
-        return Invocation(source, body, fields, None)
-    destination = Destination(path, output, [input_of(arguments), *([Path(model)] if model else [])])
+        return Invocation(source, shards, body, fields, None)
+    destination = Destination(path, output, [*inputs_of(arguments), *([Path(model)] if model else [])])
     if arguments.json and destination.is_standard_output and output != "json":
         raise BadOptionError("--json takes standard output, so name a file for the other output with -o.")
-    return Invocation(source, body, fields, destination)
+    return Invocation(source, shards, body, fields, destination)
 
 
 def _refuse_unknown(unknown: list[str]) -> None:

@@ -35,7 +35,7 @@ class Rendered(NamedTuple):
 
 
 class Client:
-    """`data` is an array, nested lists, a frame, a file's path or bytes, or a stored dataset or its id.
+    """`data` is an array, nested lists, a frame, a file's path or bytes, shards, or a stored dataset or its id.
 
     The key defaults to `KMEANSD_API_KEY`. Unset, `timeout` lets a fit take as long as it needs.
     """

@@ -1,9 +1,11 @@
 """The client's requests: arrays go as NPY, frames as Arrow and files as they are, with retries only where safe."""
 
 import io
+import mmap
 import os
 import random
 import secrets
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -15,14 +17,19 @@ from urllib.parse import urlencode
 import httpx
 from pydantic import ValidationError
 
+from kmeansd.inputs.body import Buffer, MappedFile, iter_slices
 from kmeansd.inputs.objects import read_object
 from kmeansd.inputs.readers.npy import build_npy_header
+from kmeansd.inputs.shards.files import find_shards
 from kmeansd.inputs.source import Matrix, Table
+from kmeansd.inputs.store import write_cells
 from kmeansd.runtime.archive import to_json
 from kmeansd.schema.errors import KmeansdError, UnavailableError
 from kmeansd.schema.ids import kind_of
+from kmeansd.schema.limits import DEFAULT_LIMITS
 from kmeansd.schema.options import Options
 from kmeansd.schema.records import Dataset, Problem
+from kmeansd_kernels.control import Control
 
 Payload = Callable[[], dict[str, Any]]  # httpx's arguments, made anew for each try
 
@@ -64,17 +71,21 @@ def _encode_form(fields: dict[str, str], chunks: Callable[[], Iterator[bytes]], 
 
 
 def _encode_data(data: Any, options: Options) -> tuple[Callable[[], Iterator[bytes]], int]:
-    if isinstance(data, str | os.PathLike):
+    shards = find_shards(data)
+    if isinstance(data, str | os.PathLike) and not shards:
         path = Path(data)
         if path.is_file():
             return partial(_stream_file, path), path.stat().st_size
         data = path.read_bytes()  # a pipe can be read only once
     if not isinstance(data, bytes):
-        source = read_object(data, options)
+        source = read_object(shards or data, options)
         if isinstance(source, Matrix):
             header = build_npy_header(source.values.dtype, source.values.shape)
             return partial(_stream_npy, header, source), len(header) + source.values.nbytes
         assert isinstance(source, Table)  # only files are pictures
+        if shards:
+            content = _spill_arrow(source)
+            return partial(iter_slices, content, _CHUNK_BYTES), len(content)
         data = _to_arrow(source)
     return lambda: iter([data]), len(data)
 
@@ -98,6 +109,14 @@ def _to_arrow(table: Table) -> bytes:
     with pa.ipc.new_file(sink, table.cells.schema) as writer:
         writer.write_table(table.cells)
     return sink.getvalue()
+
+
+def _spill_arrow(table: Table) -> Buffer:
+    """Shards may hold more than memory does, so their table goes by way of a temporary file."""
+    with tempfile.TemporaryFile() as file:
+        write_cells(table, file, DEFAULT_LIMITS, Control())
+        file.flush()
+        return MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 class Connection:

@@ -1,4 +1,4 @@
-"""Reads what a Python caller passes: an array, a frame, lists, records, a path or bytes."""
+"""Reads what a Python caller passes: an array, a frame, lists, records, a path, shards or bytes."""
 
 import json
 import os
@@ -10,6 +10,8 @@ import numpy as np
 
 from kmeansd.inputs.read import read_request
 from kmeansd.inputs.readers.json import read_numbers
+from kmeansd.inputs.shards import limit_own_shards, read_shards
+from kmeansd.inputs.shards.files import find_shards
 from kmeansd.inputs.source import Matrix, Source, Table
 from kmeansd.schema.errors import BadInputError
 from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
@@ -20,6 +22,8 @@ from kmeansd_kernels.control import Control
 def read_object(data: Any, options: Options) -> Source:
     if isinstance(data, np.ndarray) and not data.dtype.names:
         return _read_matrix(data)
+    if shards := find_shards(data):
+        return read_own_shards(shards, options)
     if isinstance(data, str | os.PathLike):
         return _read_file(Path(data), options, Limits.for_own_file(Path(data).stat().st_size))
     if isinstance(data, bytes):
@@ -29,6 +33,11 @@ def read_object(data: Any, options: Options) -> Source:
     if hasattr(data, "toarray"):
         raise BadInputError("A sparse matrix is not supported; pass its toarray().")
     return _read_matrix(data)
+
+
+def read_own_shards(shards: list[Path], options: Options) -> Source:
+    source = read_shards(shards, limit_own_shards(shards))
+    return replace(source, decimal=options.decimal) if isinstance(source, Table) else source
 
 
 def _read_file(content: Path | bytes, options: Options, limits: Limits) -> Source:

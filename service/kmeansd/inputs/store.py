@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import orjson
@@ -73,7 +73,8 @@ def save_source(source: Source, folder: Path, limits: Limits = DEFAULT_LIMITS, c
                 np.save(folder / f"{name}.npy", array)
         _write_manifest(folder, kind="image")
     else:
-        _save_cells(source, folder / _CELLS, limits, control)
+        with (folder / _CELLS).open("wb") as file:
+            write_cells(source, file, limits, control)
         details = {name: getattr(source, name) for name in ("headings", "delimiter", "decimal", "warnings")}
         _write_manifest(folder, kind="table", **details, **({"has_bom": True} if source.has_bom else {}))
 
@@ -113,7 +114,7 @@ def _save_by_rows(values: DenseValues, path: Path, control: Control) -> None:
             file.write(np.ascontiguousarray(values[start : start + step]).data)
 
 
-def _save_cells(table: Table, path: Path, limits: Limits, control: Control) -> None:
+def write_cells(table: Table, file: IO[bytes], limits: Limits, control: Control) -> None:
     import pyarrow as pa
 
     from kmeansd.inputs.cells import is_vector
@@ -125,7 +126,7 @@ def _save_cells(table: Table, path: Path, limits: Limits, control: Control) -> N
         limits.memory.add(scratch=sum(column.nbytes for column in cells.columns if column.num_chunks > 1))
         cells = cells.combine_chunks()
     options = pa.ipc.IpcWriteOptions(allow_64bit=True)
-    with path.open("wb") as file, pa.ipc.new_file(file, cells.schema, options=options) as writer:
+    with pa.ipc.new_file(file, cells.schema, options=options) as writer:
         for batch in cells.to_batches():
             control.check()
             writer.write_batch(batch)

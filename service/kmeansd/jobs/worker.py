@@ -32,7 +32,7 @@ _IDLE_SECONDS = 5.0  # between looks at the device
 
 def _run_task(task: Task, settings: Settings, claim: Claim, control: Control) -> Done:
     with (
-        guard_against_writes(task.data.path(), control.cancel)
+        guard_against_writes(task.data.paths(), control.cancel)
         if isinstance(task.data, DirectoryFile)
         else nullcontext()
     ):

@@ -6,10 +6,12 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from kmeansd.inputs.shards import read_shards
+from kmeansd.inputs.shards.files import are_parquet
 from kmeansd.inputs.source import Source
-from kmeansd.inputs.store import open_source, store_file
+from kmeansd.inputs.store import open_source, save_source
 from kmeansd.runtime.memory import Claim
-from kmeansd.schema.errors import ConflictError
+from kmeansd.schema.errors import ConflictError, kernel_errors_translated
 from kmeansd.schema.ids import new_id
 from kmeansd.schema.limits import Limits
 from kmeansd.schema.records import Dataset
@@ -49,14 +51,14 @@ class Datasets(Catalog[Dataset]):
     def open(self, identifier: str, claim: Claim, control: Control) -> Source:
         """The rows stay as they are until the claim ends, even if the dataset is deleted.
 
-        The claim also covers a Parquet file of the read-only folder, which its first use reads as an upload is read.
+        The claim also covers Parquet in the read-only folder, which its first use reads as an upload is read.
         """
         location = self._locate(self._fetch_row(identifier))
         try:
-            if isinstance(location, DirectoryFile) and location.is_parquet:
+            if isinstance(location, DirectoryFile) and are_parquet(location.paths()):
                 location = self._convert_parquet(identifier, location, claim, control)
             if isinstance(location, DirectoryFile):
-                claim.keep(guard_against_writes(location.path(), control.cancel))
+                claim.keep(guard_against_writes(location.paths(), control.cancel))
             else:
                 claim.keep(self._folders.pin(identifier))
             return open_location(location)
@@ -94,16 +96,15 @@ class Datasets(Catalog[Dataset]):
         return self._folders.path(row["id"]) if name is None else self._directory.file(name, row["origin"])
 
     def _convert_parquet(self, identifier: str, file: DirectoryFile, claim: Claim, control: Control) -> Path:
-        """Store the file as an upload would be, unless an earlier request has done so."""
-        path, folder = file.path(), self._folders.path(identifier)
+        """Store the rows as an upload would be, unless an earlier request has done so."""
+        paths, folder = file.paths(), self._folders.path(identifier)
         with self._folders.lock_marker(identifier):
             if not folder.exists():
-                require_disk_space(self._folders.root, size := path.stat().st_size)
+                require_disk_space(self._folders.root, size := sum(each.stat().st_size for each in paths))
+                limits = Limits.for_own_file(size).claiming(claim.resize)
                 with self._folders.draft("dataset") as draft:
-                    (link := draft / "upload").symlink_to(path)
-                    with guard_against_writes(path, control.cancel):
-                        store_file(link, draft, {}, Limits.for_own_file(size), claim.resize, control)
-                    link.unlink()
+                    with guard_against_writes(paths, control.cancel), kernel_errors_translated():
+                        save_source(read_shards(paths, limits, control), draft, limits, control)
                     make_durable(draft)
                     draft.rename(folder)
         return folder

@@ -12,6 +12,7 @@ from kmeansd.inputs.body import CURL_HINT, Buffer
 from kmeansd.inputs.source import Matrix
 from kmeansd.schema.errors import BadInputError
 from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
+from kmeansd_kernels.arrays import Numbers
 
 _LONGEST_HEADER = 16_384
 
@@ -24,6 +25,14 @@ def build_npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
 
 
 def read_npy(body: Buffer, limits: Limits = DEFAULT_LIMITS) -> Matrix:
+    array = view_npy(body)
+    if not array.dtype.isnative or array.itemsize > 8:
+        limits.memory.add(kept=array.size * min(array.itemsize, 8))  # it is converted
+    return Matrix.of(array)
+
+
+def view_npy(body: Buffer) -> Numbers:
+    """Return the array in the file's own shape, type and order."""
     head = io.BytesIO(body[:_LONGEST_HEADER])
     try:
         major, _ = npy_format.read_magic(head)
@@ -37,11 +46,9 @@ def read_npy(body: Buffer, limits: Limits = DEFAULT_LIMITS) -> Matrix:
         raise BadInputError("The NPY header is damaged: its shape is negative.")
     n_values, start = math.prod(shape), head.tell()
     if not n_values:
-        raise BadInputError(f"The data has no {'columns' if shape[0] else 'rows'}.")
+        return np.empty((min(shape[0], 1), 0), dtype)  # The other lengths may be more than NumPy can hold.
     promised, held = n_values * dtype.itemsize, len(body) - start
     if promised != held:
         cause = "is truncated" if held < promised else "has more than one array, or is damaged"
         raise BadInputError(f"The NPY file {cause}: it has {held:,} bytes of values, not {promised:,}. {CURL_HINT}")
-    if not dtype.isnative or dtype.itemsize > 8:
-        limits.memory.add(kept=n_values * min(dtype.itemsize, 8))  # it is converted
-    return Matrix.of(np.frombuffer(body, dtype, n_values, start).reshape(shape, order="F" if fortran_order else "C"))
+    return np.frombuffer(body, dtype, n_values, start).reshape(shape, order="F" if fortran_order else "C")

@@ -6,7 +6,8 @@ Large columns of vectors are spilled: decoded a batch at a time into a temporary
 import errno
 import mmap
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -37,37 +38,61 @@ _BYTES_PER_VECTOR = 40  # its length and offset, and copies
 _MAX_LIST_VALUES = 2**31 - 1
 
 
+class OpenFile(NamedTuple):
+    body: Buffer
+    file: ParquetFile
+
+
 def read(body: Buffer, _options: Options, limits: Limits, control: Control) -> Table:
+    return read_files([open_file(body, limits)], limits, control)
+
+
+def open_file(body: Buffer, limits: Limits) -> OpenFile:
     footer = int.from_bytes(body[-8:-4], "little")
     limits.memory.add(kept=_FOOTER_GROWTH * footer if footer < len(body) else 0)
     with translate_arrow_errors("Parquet", limits):
         file = ParquetFile(pa.BufferReader(body))
-        check_columns(file.metadata.num_columns, limits)
+    check_columns(file.metadata.num_columns, limits)
+    return OpenFile(body, file)
+
+
+def read_files(opened: Sequence[OpenFile], limits: Limits, control: Control) -> Table:
+    """Read files that have the same columns as one table."""
+    with translate_arrow_errors("Parquet", limits):
         control.check()
-        schema, leaves, spilled = file.schema_arrow, list(file.schema), _find_spilled_columns(file)
-        _claim_columns(file, leaves, tuple(f"{name}." for name in spilled), limits, control)
-        # Text is read as dictionaries first, since one long value may stand for millions of cells.
-        # Within a nested view, Arrow could not cast it back.
-        views = tuple(f"{each.name}." for each in schema if each.type.num_fields and "_view" in str(each.type))
-        texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY" and not leaf.path.startswith(views)]
-        as_dictionaries = ParquetFile(pa.BufferReader(body), metadata=file.metadata, read_dictionary=texts)
-        control.check()
-        rest = [name for name in schema.names if name not in spilled]
-        cells = _read_columns(as_dictionaries, rest, control)
-        control.check()
-        claim_decoded(cells, limits)
+        files = [each.file for each in opened]
+        spilled = _find_spilled_columns(files)
+        parts = [_read_unspilled(each, spilled, limits, control) for each in opened]
+        cells = pa.concat_tables(parts, promote_options="permissive") if parts[1:] else parts[0]
         if spilled:
+            names = files[0].schema_arrow.names
             columns = [
-                _spill_column(file, name, spilled[name], limits, control) if name in spilled else cells[name]
-                for name in schema.names
+                _spill_column(files, name, limits, control) if name in spilled else cells[name] for name in names
             ]
-            cells = pa.table(columns, schema.names)
-            for name in spilled:
-                schema = schema.set(schema.get_field_index(name), cells.field(name))
-        control.check()
-        cells = cells.cast(simplify_schema(schema))
+            fields = [
+                files[0].schema_arrow.field(name).with_type(column.type) if name in spilled else cells.field(name)
+                for name, column in zip(names, columns, strict=True)
+            ]
+            cells = pa.table(columns, schema=pa.schema(fields))
         control.check()
         return build_typed_table(cells, limits)
+
+
+def _read_unspilled(opened: OpenFile, spilled: list[str], limits: Limits, control: Control) -> pa.Table:
+    body, file = opened
+    schema, leaves = file.schema_arrow, list(file.schema)
+    _claim_columns(file, leaves, tuple(f"{name}." for name in spilled), limits, control)
+    # Text is read as dictionaries first, since one long value may stand for millions of cells.
+    # Within a nested view, Arrow could not cast it back.
+    views = tuple(f"{each.name}." for each in schema if each.type.num_fields and "_view" in str(each.type))
+    texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY" and not leaf.path.startswith(views)]
+    as_dictionaries = ParquetFile(pa.BufferReader(body), metadata=file.metadata, read_dictionary=texts)
+    control.check()
+    rest = pa.schema(each for each in schema if each.name not in spilled)
+    cells = _read_columns(as_dictionaries, rest.names, control)
+    control.check()
+    claim_decoded(cells, limits)
+    return cells.cast(simplify_schema(rest))
 
 
 def _claim_columns(
@@ -130,28 +155,29 @@ def _batch_row_groups(file: ParquetFile, n_columns: int) -> Iterator[tuple[list[
         yield run, rows
 
 
-def _find_spilled_columns(file: ParquetFile) -> dict[str, list[ColumnChunkMetaData]]:
-    """Return the metadata of each large vector column's chunks, by its name."""
-    metadata, found = file.metadata, {}
-    names = file.schema_arrow.names
-    vectors = [each.name for each in file.schema_arrow if is_vector(each.type) and len(set(names)) == len(names)]
-    for name in vectors:
-        indices = [index for index, leaf in enumerate(file.schema) if leaf.path.startswith(f"{name}.")]
-        groups = map(metadata.row_group, range(metadata.num_row_groups))
-        chunks = [group.column(index) for group in groups for index in indices]
-        if sum(chunk.num_values for chunk in chunks) >= _MIN_SPILLED_VALUES:
-            found[name] = chunks
-    return found
+def list_vector_chunks(file: ParquetFile, name: str) -> list[ColumnChunkMetaData]:
+    indices = [index for index, leaf in enumerate(file.schema) if leaf.path.startswith(f"{name}.")]
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    return [group.column(index) for group in groups for index in indices]
 
 
-def _spill_column(
-    file: ParquetFile, name: str, chunks: list[ColumnChunkMetaData], limits: Limits, control: Control
-) -> pa.Array:
+def _count_values(files: Sequence[ParquetFile], name: str) -> int:
+    return sum(chunk.num_values for file in files for chunk in list_vector_chunks(file, name))
+
+
+def _find_spilled_columns(files: Sequence[ParquetFile]) -> list[str]:
+    """Name the large columns of vectors."""
+    schema = files[0].schema_arrow
+    vectors = [each.name for each in schema if is_vector(each.type)] if len(set(schema.names)) == len(schema) else []
+    return [name for name in vectors if _count_values(files, name) >= _MIN_SPILLED_VALUES]
+
+
+def _spill_column(files: Sequence[ParquetFile], name: str, limits: Limits, control: Control) -> pa.Array:
     """Return the column in one chunk, so that its values can be viewed as a matrix."""
-    dtype = file.schema_arrow.field(name).type
-    values = sum(chunk.num_values for chunk in chunks)
-    limits.memory.add(kept=_BYTES_PER_VECTOR * file.metadata.num_rows, scratch=_SPILL_BATCH_BYTES)
-    batches = file.iter_batches(max(1, _SPILL_BATCH_VALUES * file.metadata.num_rows // values), columns=[name])
+    dtype, n_rows = files[0].schema_arrow.field(name).type, sum(file.metadata.num_rows for file in files)
+    limits.memory.add(kept=_BYTES_PER_VECTOR * n_rows, scratch=_SPILL_BATCH_BYTES)
+    batch_rows = max(1, _SPILL_BATCH_VALUES * n_rows // _count_values(files, name))
+    batches = (batch for file in files for batch in file.iter_batches(batch_rows, columns=[name]))
     try:
         content, lengths = _write_vectors((batch.column(name) for batch in batches), name, limits, control)
     except OSError as error:
@@ -160,7 +186,7 @@ def _spill_column(
         raise DiskFullError("The temporary folder (TMPDIR) has no room for the Parquet file's vectors.") from None
     offsets, missing = np.append(0, np.cumsum(np.maximum(lengths, 0))), lengths < 0
     flat = pa.Array.from_buffers(dtype.value_type, int(offsets[-1]), [None, pa.py_buffer(content)])
-    if pa.types.is_fixed_size_list(dtype) and not missing.any():
+    if pa.types.is_fixed_size_list(dtype) and (lengths == dtype.list_size).all():
         return pa.FixedSizeListArray.from_arrays(flat, type=dtype)
     if pa.types.is_list(dtype) and len(flat) <= _MAX_LIST_VALUES:
         return pa.ListArray.from_arrays(offsets.astype(np.int32), flat, dtype, mask=pa.array(missing))
