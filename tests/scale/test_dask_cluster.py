@@ -21,6 +21,7 @@ from kmeansd_kernels.backends.dask.backend import VARIABLE, DaskBackend
 from kmeansd_kernels.backends.dask.span import register_mapping, span_of
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.segmented import SegmentedArray
 from kmeansd_kernels.errors import DeviceUnavailableError, FitCancelledError
 from kmeansd_kernels.metric import METRICS
 from kmeansd_kernels.resources import Resources
@@ -28,6 +29,7 @@ from kmeansd_kernels.tuning import gpu as tuning
 from tests.backends.reference import CheckedRows, blobs, make_points, sq_dists_between
 from tests.clusters import DaskCluster, closed_address
 from tests.servers import ROOT, eventually, serve
+from tests.shards import write_shards
 
 VALUES = blobs(6000, 12, 9, spread=3).astype(np.float32)
 
@@ -89,6 +91,19 @@ def assert_same(found, expected):
 def test_workers_read_the_file_and_give_the_one_machine_answer(cluster, file, files_only, options):
     options = {"seed": 1, "max_iter": 8} | options
     assert_same(kmeansd.fit(file, device="dask", **options), kmeansd.fit(file, device="cpu", **options))
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".fvecs"])
+def test_workers_map_their_own_rows_of_shards(cluster, tmp_path, files_only, suffix):
+    write_shards(tmp_path, suffix, VALUES, [700, 701, 4100])
+    options = {"k": 9, "seed": 1, "max_iter": 8}
+    assert_same(kmeansd.fit(tmp_path, device="dask", **options), kmeansd.fit(VALUES, device="cpu", **options))
+
+
+def test_shards_are_sent_to_workers_that_lack_them(cluster):
+    config, control = Config(k=9, device="dask"), Control(resources=Resources(scheduler=cluster.address))
+    found = engine.cluster(SegmentedArray(np.split(VALUES, [700, 4100])), config, control=control)
+    assert_same(found, engine.cluster(VALUES, Config(k=9, device="cpu")))
 
 
 @pytest.mark.parametrize("k", [9, 250, "auto"])

@@ -94,6 +94,7 @@ def test_the_operators_folder_gives_datasets_and_nothing_outside_it(tmp_path):
         assert found == listed()
         assert {name: (item["rows"], item["columns"]) for name, item in found.items()} == {
             "points.npy": (5, 2),
+            "sub": (5, 2),
             "sub/table.parquet": (5, 2),
         }
         for item in found.values():
