@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import zipfile
 
 import numpy as np
 import orjson
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.feather
 import pyarrow.parquet
+import xlwt
 from PIL import Image
 
 
@@ -61,6 +63,79 @@ def quoted_csv(frame):
 
 def xlsx(frame):
     return written_by(lambda file: frame.to_excel(file, index=False))
+
+
+def _list_rows(frame):
+    return [list(frame), *frame.astype(object).where(frame.notna(), None).to_numpy().tolist()]
+
+
+def xls(frame):
+    return xls_of(Data=_list_rows(frame))
+
+
+def xls_of(**sheets):
+    book = xlwt.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.add_sheet(name)
+        for row, cells in enumerate(rows):
+            for column, cell in enumerate(cells):
+                if cell is not None:
+                    sheet.write(row, column, cell)
+    return written_by(book.save)
+
+
+def ods(frame):
+    return ods_of(Data=_list_rows(frame))
+
+
+def ods_of(**sheets):
+    """A row may also be given as its XML."""
+
+    def format_cell(cell):
+        if cell is None:
+            return "<table:table-cell/>"
+        value = '"string"' if isinstance(cell, str) else f'"float" office:value="{cell}"'
+        return f"<table:table-cell office:value-type={value}><text:p>{cell}</text:p></table:table-cell>"
+
+    def format_row(row):
+        return row if isinstance(row, str) else f"<table:table-row>{''.join(map(format_cell, row))}</table:table-row>"
+
+    prefix = "urn:oasis:names:tc:opendocument:xmlns"
+    spaces = " ".join(f'xmlns:{name}="{prefix}:{name}:1.0"' for name in ("office", "table", "text"))
+    tables = "".join(
+        f'<table:table table:name="{name}">{"".join(map(format_row, rows))}</table:table>'
+        for name, rows in sheets.items()
+    )
+    body = f"<office:body><office:spreadsheet>{tables}</office:spreadsheet></office:body>"
+    return _zip(
+        {
+            "mimetype": "application/vnd.oasis.opendocument.spreadsheet",
+            "META-INF/manifest.xml": f'<manifest:manifest xmlns:manifest="{prefix}:manifest:1.0"/>',
+            "content.xml": f"<office:document-content {spaces}>{body}</office:document-content>",
+        }
+    )
+
+
+def _zip(members):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return file.getvalue()
+
+
+def zipped_csv(frame):
+    return _zip({"customers.csv": csv(frame)})
+
+
+def arff(frame):
+    cities = ",".join(f"'{city}'" for city in frame["city"].unique())
+    attributes = "".join(f"@attribute {name} {f'{{{cities}}}' if name == 'city' else 'numeric'}\n" for name in frame)
+    rows = frame.assign(city="'" + frame["city"] + "'").to_csv(index=False, header=False, na_rep="?")
+    return f"@relation customers\n{attributes}@data\n{rows}".encode()
+
+
+def npz(values):
+    return written_by(lambda file: np.savez(file, values))
 
 
 def parquet(frame):

@@ -17,12 +17,20 @@ def read(body, form):
     file = io.BytesIO(body)
     if form == "npy":
         return np.load(file)
+    if form == "npz":
+        return np.load(file)["arr_0"]
     if form == "json_matrix":
         from pydantic import TypeAdapter
 
         return np.array(TypeAdapter(dict[str, list[list[float]]]).validate_json(body)["data"])
     import pandas as pd
 
+    if form == "arff":
+        from scipy.io.arff import loadarff
+
+        return pd.DataFrame(loadarff(io.TextIOWrapper(file))[0])
+    if form in ("xlsx", "xls", "ods"):
+        return pd.read_excel(file, engine="calamine")
     return {
         "json_records": lambda: pd.DataFrame(json.loads(body)),
         "json_columns": lambda: pd.DataFrame(json.loads(body)["data"]),
@@ -31,7 +39,7 @@ def read(body, form):
         "quoted_csv": lambda: pd.read_csv(file),
         "gzipped_csv": lambda: pd.read_csv(file, compression="gzip"),
         "european_csv": lambda: pd.read_csv(file, sep=";", decimal=",", encoding="cp1252"),
-        "xlsx": lambda: pd.read_excel(file, engine="calamine"),
+        "zipped_csv": lambda: pd.read_csv(file, compression="zip"),
         "parquet": lambda: pd.read_parquet(file),
         "parquet_vectors": lambda: np.stack(pd.read_parquet(file)["embedding"].to_numpy()),
         "arrow": lambda: pd.read_feather(file),

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as parquet
 from PIL import Image
 
+from benchmarks.features.forms import npz, ods_of, xls_of
 from kmeansd.inputs.preprocess.prepare import estimate_footprint, prepare
 from kmeansd.inputs.read import read_request
 from kmeansd.inputs.store import store_file
@@ -82,6 +83,12 @@ BODIES = {
     "xlsx with a far corner": lambda n: workbook_of(
         "".join(f'<row r="{r}"><c r="A{r}"><v>{r}</v></c><c r="CV{r}"><v>1</v></c></row>' for r in (1, 2, 6000 * n))
     ),
+    "xls": lambda n: xls_of(Data=noise(10_000 * n, 8).tolist()),
+    "ods": lambda n: ods_of(Data=noise(12_000 * n, 8).tolist()),
+    "sparse arff": lambda n: (
+        b"@relation r\n" + b"@attribute a real\n" * 200 + b"@data\n" + b"{7 1}\n{9 2}\n" * 10_000 * n
+    ),
+    "npz": lambda n: npz(noise(100_000 * n, 8)),
     "blank png": lambda n: picture(Image.new("RGBA", (3000, 2000 * n), (1, 2, 3, 4))),
     "png of noise": lambda n: picture(
         Image.fromarray(np.random.default_rng(0).integers(0, 256, (1000 * n, 1000, 3), np.uint8)), compress_level=0

@@ -91,6 +91,12 @@ def test_sixteen_bit_grey_keeps_every_level(low, tmp_path):
     assert outputs.write(outcome, "image").startswith(b"\x89PNG")
 
 
+def test_sixteen_bit_grey_with_alpha_keeps_every_level():
+    picture = read(png(4, 16, 4, words(10, 65535, 11, 100, 200, 0, 60_000, 32896))).source
+    assert (257 * picture.colors[picture.inverse[0], 0]).round().tolist() == [10, 11, 200, 60_000]
+    assert picture.alpha.tolist() == [[255, 1, 0, 128]]
+
+
 def test_a_dictionary_of_decimals():
     prices = pa.DictionaryArray.from_arrays([0, 1, 0], pa.array([Decimal("1.50"), Decimal("9.25")]))
     assert prepared(as_arrow(pa.table({"price": prices}))).values.ravel().tolist() == [1.5, 9.25, 1.5]
@@ -138,9 +144,7 @@ UNREAD_FORMATS = [
     ("LIBSVM", "0 1:10 2:20\n1 1:12 2:21\n0 1:50 2:55\n1 1:52 2:58\n"),
     ("Matrix Market", "%%MatrixMarket matrix coordinate real general\n2 2 2\n1 1 0.5\n2 2 9\n"),
     ("MATLAB", b"MATLAB 5.0 MAT-file, Platform: posix".ljust(124) + b"\0\1IM" + NUMBERS.tobytes()),
-    ("ods", zipped(mimetype="application/vnd.oasis.opendocument.spreadsheet", **{"content.xml": ""})),
     ("XLSB", zipped(**{"xl/workbook.bin": ""})),
-    ("XLS", b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(500)),
     (".fvecs", with_lengths(NUMBERS.astype("<f4"))),
     (".fvecs", with_lengths(np.ones((2, 123), "<f4"))),  # its first byte is a brace
     (".bvecs", with_lengths(np.full((9, 128), 65, np.uint8))),

@@ -1,4 +1,4 @@
-"""ARFF, ZIP and NPZ, against the tables that were written."""
+"""ARFF, XLS, ODS, ZIP and NPZ, against the tables that were written."""
 
 import gzip
 import io
@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from benchmarks.features.forms import ods_of, xls_of
 from kmeansd import BadInputError, TooLargeError, UnsupportedFormatError
 from kmeansd.inputs.store import open_source, store_file
 from kmeansd.schema.limits import Limits
@@ -56,6 +57,45 @@ def test_arff_escapes_blanks_and_what_a_sparse_row_leaves_out():
 def test_a_faulty_arff_is_told_why(body, cause):
     with pytest.raises((BadInputError, UnsupportedFormatError), match=cause):
         read(body)
+
+
+@pytest.mark.parametrize("write", [xls_of, ods_of])
+def test_any_workbook_follows_the_rules_of_xlsx(write):
+    body = write(Cover=[["About"]], Data=[["People"], [None], HEADER, *ROWS], Few=[["x"], [1], [2.5]])
+    table = prepared(body, scale="none")
+    assert_array_equal(table.values, NUMBERS)
+    assert "Read the sheet 'Data' and skipped 'Cover', 'Few'" in table.warnings[1]
+    assert prepared(body, sheet="few").values.tolist() == [[1], [2.5]]
+    for end in (8, 600, len(body) // 2):
+        with pytest.raises((BadInputError, UnsupportedFormatError), match="damaged"):
+            read(body[:end])
+
+
+def repeated_row(rows, columns, text=None):
+    cell = f'<table:table-cell table:number-columns-repeated="{columns}"'
+    cell += f' office:value-type="string"><text:p>{text}</text:p></table:table-cell>' if text else "/>"
+    return f'<table:table-row table:number-rows-repeated="{rows}">{cell}</table:table-row>'
+
+
+def test_repeats_in_ods_cost_only_where_they_are_filled():
+    body = ods_of(Data=[HEADER, *ROWS, repeated_row(2, 4, "7"), repeated_row(1_048_000, 16_384)])
+    assert prepared(body, Limits(body_bytes=2**20)).values[-3:].tolist() == [list(NUMBERS[-1]), [7] * 3, [7] * 3]
+
+
+SMALL_BUT_VAST = {
+    "repeated cells": lambda: ods_of(Data=[repeated_row(1000, 100, "1")]),
+    "a far row": lambda: ods_of(Data=[HEADER, repeated_row(100_000, 1), *ROWS]),
+    "repeated text": lambda: ods_of(Data=[repeated_row(10, 10, "x" * 20_000)]),
+    "spaces": lambda: ods_of(Data=[repeated_row(1, 100, '<text:s text:c="20000"/>')]),
+    "a far corner": lambda: xls_of(Data=[HEADER, *[[]] * 1000, [None] * 200 + [1]]),
+    "shared text": lambda: xls_of(Data=[["x" * 20_000, 1]] * 100),
+}
+
+
+@pytest.mark.parametrize("name", SMALL_BUT_VAST)
+def test_a_workbook_is_held_to_the_limit_as_if_written_out(name):
+    with pytest.raises(TooLargeError, match="Once decompressed"):
+        read(SMALL_BUT_VAST[name](), Limits(body_bytes=2**20))
 
 
 def npz(save=np.savez, **arrays):

@@ -31,7 +31,7 @@ from kmeansd.schema.options import Options
 from kmeansd_kernels.control import Control
 
 # Each of these modules in `readers` has `read(body, options, limits, control)`.
-_READERS = {"text": "delimited"} | {name: name for name in ("arff", "xlsx", "parquet", "arrow", "image")}
+_READERS = {"text": "delimited"} | {name: name for name in ("arff", "xlsx", "xls", "ods", "parquet", "arrow", "image")}
 _ROW_OF_TIMES = rb"[-+\d.,eE]++(?![ \t]++[01]:\d++[ \t]++[12]:)(?:[ \t]++\d\d?:[0-5]\d){1,2}[ \t\r]*+(?:\n|\Z)"
 # A format with no reader is refused under the name that it has here.
 _SIGNATURES = {
@@ -43,7 +43,7 @@ _SIGNATURES = {
     "parquet": rb"PAR1(?![\w ,;\t])",
     "arrow": rb"ARROW1(?![\w ,;\t])|\xff\xff\xff\xff",
     "zip": rb"PK\x03\x04|PK\x05\x06",
-    "XLS, or a workbook with a password": rb"\xd0\xcf\x11\xe0",
+    "xls": rb"\xd0\xcf\x11\xe0",
     "PDF": rb"%PDF-",
     "GIF": rb"GIF8[79]a",
     "BMP": rb"BM....\0\0\0\0",
@@ -90,7 +90,7 @@ def read_request(
         body = map_file(body)
     with kernel_errors_translated():
         body, format_name, start = _unwrap(body, limits, control)
-        if isinstance(body, MappedFile) and format_name in ("json", "image", "xlsx"):
+        if isinstance(body, MappedFile) and format_name in ("json", "image", "xlsx", "xls", "ods"):
             limits.memory.add(kept=len(body))  # Their readers touch all its pages, and drop none.
         if format_name == "json":
             source, inner_fields = JsonReader(body, limits, control).read(start)

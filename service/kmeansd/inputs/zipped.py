@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import PurePosixPath
+from xml.etree.ElementTree import ParseError
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
 from kmeansd.inputs.body import BLOCK_BYTES, CURL_HINT, BodyFile, Buffer, check_decompressed, spool
@@ -11,7 +12,7 @@ from kmeansd.schema.errors import BadInputError, KmeansdError, UnsupportedFormat
 from kmeansd.schema.limits import Limits
 from kmeansd_kernels.control import Control
 
-_DAMAGE_ERRORS = (BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError)
+_DAMAGE_ERRORS = (BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, KeyError, ParseError)
 _WORKBOOK_MEMBERS = {"xl/workbook.xml": "xlsx", "xl/workbook.bin": "XLSB"}
 _ODS_TYPE = b"application/vnd.oasis.opendocument.spreadsheet"
 _DIRECTORY_GROWTH = 12  # from its shortest entries to Python's objects

@@ -52,8 +52,11 @@ def read(body: Buffer, _options: Options, limits: Limits, control: Control) -> P
         elif packing == "RGB;16B" and "transparency" in image.info:
             limits.memory.add(kept=4 * image.width * image.height)
             low_bytes = _decode_low_bytes(cancellable_file(io.BytesIO(content), control))
+        elif packing == "LA;16B":  # Pillow would drop the low bytes, so all four are taken as channels.
+            image.tile = [tile._replace(args="RGBA") for tile in image.tile]
+        is_deep_grey = image.mode.startswith("I") or packing == "LA;16B"
         _turn_upright(image)
-        pixels, alpha = _pack_pixels(image, low_bytes, control)
+        pixels, alpha = _pack_pixels(image, is_deep_grey, low_bytes, control)
     except KmeansdError:
         raise
     except _DAMAGE_ERRORS as error:
@@ -67,7 +70,7 @@ def read(body: Buffer, _options: Options, limits: Limits, control: Control) -> P
         raise BadInputError("Every pixel of the image is transparent.")
     codes, counts = _index_colors(pixels, alpha, limits, control)
     colors: Numbers
-    if image.mode.startswith("I"):
+    if is_deep_grey:
         colors = np.repeat(codes[:, None] / 257, 3, axis=1)  # on the scale of 8 bits, with every level kept
     else:
         colors = codes.astype("<u4").view(np.uint8).reshape(-1, 4)[:, :3].copy()
@@ -118,7 +121,7 @@ def _read_rgb_profile(image: Image.Image) -> NDArray[np.uint8] | None:
 
 
 def _pack_pixels(
-    image: Image.Image, low_bytes: Image.Image | None, control: Control
+    image: Image.Image, is_deep_grey: bool, low_bytes: Image.Image | None, control: Control
 ) -> tuple[NDArray[np.int32], NDArray[np.uint8] | None]:
     """Return each pixel as red + 256 green + 65536 blue, or as its 16-bit grey, and the alpha if it matters."""
     pixels = np.empty((image.height, image.width), np.int32)
@@ -132,6 +135,10 @@ def _pack_pixels(
             pixels[rows] = np.asarray(band)
             if alpha is not None:
                 alpha[rows] = 255 * (pixels[rows] != transparent)
+            continue
+        if is_deep_grey and alpha is not None:
+            grey, opacity = np.moveaxis(np.asarray(band).view(">u2"), 2, 0)
+            pixels[rows], alpha[rows] = grey, np.ceil(opacity / 257)
             continue
         mode = "RGB" if alpha is None or low_bytes else "RGBA"
         packed = (band if band.mode == mode else band.convert(mode)).tobytes("raw", mode.ljust(4, "X"))

@@ -1,48 +1,30 @@
-"""Reads XLSX through calamine. Cells become text, and then follow the rules of a CSV.
+"""Reads XLSX. Its XML is scanned for the memory that calamine will take, and for what calamine does not report."""
 
-calamine ends the process if memory runs out, so the workbook's XML is first scanned for what it will take.
-"""
-
-import datetime
 import io
 import re
 import string
-import zipfile
-import zlib
 from array import array
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
-from itertools import chain, islice
-from typing import Any
-from xml.etree.ElementTree import Element, ParseError, fromstring
+from xml.etree.ElementTree import Element, fromstring
 from zipfile import ZipFile
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
-
-from kmeansd.inputs.body import CURL_HINT, Buffer, check_decompressed
-from kmeansd.inputs.cells import NO_TEXT
-from kmeansd.inputs.numbers import is_number
-from kmeansd.inputs.readers.delimited import split_single_column
-from kmeansd.inputs.sniff.data_rows import build_table
-from kmeansd.inputs.sniff.header import TOP_ROWS, Header, find_header
-from kmeansd.inputs.source import CHUNK_BYTES, COLUMN_BYTES, Table
-from kmeansd.schema.errors import BadInputError, BadOptionError, quoted, suggestion
+from kmeansd.inputs.body import Buffer, check_decompressed
+from kmeansd.inputs.readers.workbook import (
+    BYTES_PER_CELL,
+    BYTES_PER_FILLED_CELL,
+    BYTES_PER_TEXT,
+    CalaminePanicError,
+    read_sheet,
+)
+from kmeansd.inputs.source import Table
+from kmeansd.inputs.zipped import open_archive
 from kmeansd.schema.limits import Limits
 from kmeansd.schema.options import Options
 from kmeansd_kernels.control import Control
 
-_BATCH_CELLS = 200_000
-_BYTES_PER_BATCH_CELL = 200  # as an object in two batches, as text, and in arrays
-_SHEETS_SHOWN = 10
-_DAMAGE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError, KeyError, ParseError, CalamineError)
-
 # These serve the estimate of calamine's memory.
-_BYTES_PER_CELL = 32
-_BYTES_PER_FILLED_CELL = 48  # in the list from which the rectangle is filled
-_BYTES_PER_TEXT = 48
 _MARKUP_PER_CELL = 20
 _SCAN_BYTES, _LONGEST_TAG = 2**19, 200
 _LONG_TEXT = 100
@@ -77,112 +59,16 @@ _FORMULA_ALONE = re.compile(
 
 
 def read(body: Buffer, options: Options, limits: Limits, control: Control) -> Table:
-    limits.memory.add(kept=3 * len(body))  # our copy, and calamine's as it grows
-    content = bytes(body)
-    try:
-        archive = zipfile.ZipFile(io.BytesIO(content))
+    with open_archive(body, limits, "XLSX") as archive:
         _claim_workbook(archive, limits, control)
-        try:
-            return _read_sheet(content, archive, options, limits, control)
-        except BaseException as error:
-            # A panic in Rust has no class that can be imported.
-            if not isinstance(error, OverflowError) and type(error).__name__ != "PanicException":
-                raise
-        return _read_sheet(_replace_huge_times(archive, limits, control), archive, options, limits, control)
-    except _DAMAGE_ERRORS:
-        raise BadInputError(f"The XLSX file is truncated or damaged. {CURL_HINT}") from None
-
-
-def _read_sheet(content: bytes, archive: zipfile.ZipFile, options: Options, limits: Limits, control: Control) -> Table:
-    book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-    sheet = _open_named_sheet(book, options.sheet) if options.sheet else _open_numeric_sheet(book, limits, control)
-    warnings = []
-    if reference := _find_formula_without_value(archive, sheet.name, limits, control):
-        warnings.append(
-            f"Formulas with no stored value, from cell {reference} on, were read as blanks. "
-            "Open the workbook in a spreadsheet and save it, so that they are worked out."
-        )
-    try:
-        header, grid = _read_cells(sheet, options, limits, control)
-    except BadInputError as error:
-        raise type(error)(" ".join([str(error), *warnings])) from None
-    warnings += header.warnings
-    if not options.sheet and (others := [name for name in book.sheet_names if name != sheet.name]):
-        skipped = ", ".join(map(quoted, others[:_SHEETS_SHOWN]))
-        warnings.append(f"Read the sheet {quoted(sheet.name)} and skipped {skipped}. Choose another with 'sheet'.")
-    return split_single_column(build_table(grid, header, warnings, limits, control), options, limits, control)
-
-
-def _read_cells(sheet: CalamineSheet, options: Options, limits: Limits, control: Control) -> tuple[Header, pa.Table]:
-    _claim_rows(sheet, max(TOP_ROWS, _BATCH_CELLS // max(sheet.width, 1)), limits)
-    limits.memory.add(kept=COLUMN_BYTES * sheet.width)
-    rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True) if sheet.height else iter(())
-    batch = list(islice(rows, TOP_ROWS))
-    header = find_header([list(map(_format_cell, row)) for row in batch], options.header)
-    batch, grids = batch[header.start :], []
-    while batch:
-        control.check()
-        grids.append(_convert_rows(batch))
-        limits.memory.add(kept=grids[-1].nbytes + CHUNK_BYTES * header.n_columns)
-        batch = list(islice(rows, 1 + _BATCH_CELLS // header.n_columns))
-    return header, pa.concat_tables(grids)
-
-
-def _claim_rows(sheet: CalamineSheet, rows: int, limits: Limits) -> None:
-    limits.memory.add(scratch=_BYTES_PER_BATCH_CELL * min(rows, sheet.height) * sheet.width)
-
-
-def _convert_rows(rows: list[list[Any]]) -> pa.Table:
-    """Convert rows to a grid. Arrow formats numbers far faster than Python, and alike if there is no exponent."""
-    n_rows, n_columns = len(rows), len(rows[0])
-    cells = list(chain.from_iterable(zip(*rows, strict=True)))
-    numbers = np.array([cell if type(cell) is float else np.nan for cell in cells])
-    is_other = ~(((np.abs(numbers) >= 1e-4) & (np.abs(numbers) < 1e9)) | (numbers == 0))
-    others = pa.array([_format_cell(cells[index]) for index in np.flatnonzero(is_other).tolist()], pa.string())
-    texts = pc.replace_with_mask(pa.array(numbers).cast(pa.string()), is_other, others)
-    is_empty = np.asarray(pc.equal(texts, "")).reshape(n_columns, n_rows).all(axis=0)
-    texts = pc.if_else(np.tile(is_empty, n_columns), NO_TEXT, texts)
-    return pa.table({f"f{index}": texts.slice(index * n_rows, n_rows) for index in range(n_columns)})
-
-
-def _format_cell(cell: Any) -> str:
-    if type(cell) is float:
-        return repr(cell).removesuffix(".0")
-    if isinstance(cell, datetime.datetime):
-        return cell.isoformat(" ")
-    return cell.value if isinstance(cell, CellError) else str(cell)
-
-
-def _open_named_sheet(book: CalamineWorkbook, wanted: str) -> CalamineSheet:
-    names = book.sheet_names
-    known = {str(index + 1): name for index, name in enumerate(names)} | {name.casefold(): name for name in names}
-    if wanted.casefold() not in known:
-        raise BadOptionError(f"The workbook has no sheet {quoted(wanted)}.{suggestion(wanted, names, cutoff=0)}")
-    return book.get_sheet_by_name(known[wanted.casefold()], load_merged_cells=False)
-
-
-def _open_numeric_sheet(book: CalamineWorkbook, limits: Limits, control: Control) -> CalamineSheet:
-    """Open the first sheet with a table of numbers, since covers and notes often come before the data."""
-    best, max_rows = None, -1
-    for metadata in book.sheets_metadata:
-        if metadata.typ == SheetTypeEnum.WorkSheet and metadata.visible == SheetVisibleEnum.Visible:
-            control.check()
-            sheet = book.get_sheet_by_name(metadata.name, load_merged_cells=False)
-            _claim_rows(sheet, TOP_ROWS, limits)
-            rows = sum(any(is_number(_format_cell(cell)) for cell in row) for row in sheet.to_python(nrows=TOP_ROWS))
-            if rows >= 5 and rows * 2 >= min(sheet.height, TOP_ROWS):
-                return sheet
-            if rows > max_rows:
-                best, max_rows = sheet, rows
-            del sheet
-    if best is None:
-        raise BadInputError("The workbook has no visible sheet. Name a hidden one with 'sheet'.")
-    return best
+        list_warnings = partial(_warn_of_formulas, archive, limits, control)
+        with suppress(CalaminePanicError):
+            return read_sheet(body, options, limits, control, list_warnings)
+        return read_sheet(_replace_huge_times(archive, limits, control), options, limits, control, list_warnings)
 
 
 def _claim_workbook(archive: ZipFile, limits: Limits, control: Control) -> None:
     """calamine holds the rectangle around a sheet's cells, and copies a shared text into each cell that uses it."""
-    check_decompressed(sum(member.file_size for member in archive.infolist()), limits)
     sizes = _measure_shared_strings(archive, limits, control)
     longest, sheets = max(sizes), [0]
     for member in archive.infolist():
@@ -190,12 +76,12 @@ def _claim_workbook(archive: ZipFile, limits: Limits, control: Control) -> None:
         cells, filled = _count_cells(scan)
         uses = (int(at) for piece in scan() for at in _SHARED_TEXT.findall(piece)) if longest > _LONG_TEXT else ()
         texts = sum(sizes[at % len(sizes)] for at in uses)
-        check_decompressed(cells * _BYTES_PER_CELL + texts, limits)
+        check_decompressed(cells * BYTES_PER_CELL + texts, limits)
         if not filled:  # Styles and the like are parsed as they stream by.
             continue
         texts = texts if longest > _LONG_TEXT else longest * filled
         own_texts = max(0, member.file_size - _MARKUP_PER_CELL * filled)
-        sheets.append(cells * _BYTES_PER_CELL + filled * _BYTES_PER_FILLED_CELL + texts + own_texts)
+        sheets.append(cells * BYTES_PER_CELL + filled * BYTES_PER_FILLED_CELL + texts + own_texts)
     limits.memory.add(kept=sum(sorted(sheets)[-2:]))  # The best sheet so far is held while the next is read.
 
 
@@ -207,7 +93,7 @@ def _measure_shared_strings(archive: ZipFile, limits: Limits, control: Control) 
                 control.check()
                 piece += member.read(_LONGEST_TAG) if b"<" in piece[-4:] else b""
                 rest, *more = map(len, piece.split(b"</si>"))
-                limits.memory.add(kept=len(piece) + _BYTES_PER_TEXT * len(more))
+                limits.memory.add(kept=len(piece) + BYTES_PER_TEXT * len(more))
                 sizes[-1] += rest
                 sizes.extend(more)
     return sizes
@@ -255,13 +141,16 @@ def _parse_column_letters(letters: bytes) -> int:
     return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters[:8])))
 
 
-def _find_formula_without_value(archive: ZipFile, sheet: str, limits: Limits, control: Control) -> str | None:
-    """Return the first one's reference. Programs that write formulas leave Excel to compute them."""
+def _warn_of_formulas(archive: ZipFile, limits: Limits, control: Control, sheet: str) -> list[str]:
+    """Programs that write formulas leave Excel to compute them."""
     for member in _find_sheet_members(archive, sheet, limits):
         for piece in _scan_member(archive, member, control):
             if b"<f" in piece and (found := _FORMULA_ALONE.search(piece)):
-                return found[1].decode()
-    return None
+                return [
+                    f"Formulas with no stored value, from cell {found[1].decode()} on, were read as blanks. "
+                    "Open the workbook in a spreadsheet and save it, so that they are worked out."
+                ]
+    return []
 
 
 def _replace_huge_times(archive: ZipFile, limits: Limits, control: Control) -> bytes:
