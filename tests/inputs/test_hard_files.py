@@ -178,8 +178,9 @@ def test_a_survey_is_named_by_the_first_of_its_three_headings(marks):
     assert_array_equal(table.values, NUMBERS)
 
 
-def test_an_encoding_is_told_from_more_than_the_header():
-    provinces, years = ["北京", "天津", "河北", "山西", "内蒙古", "辽宁"], [f"{year}年" for year in range(2001, 2009)]
+@pytest.mark.parametrize("provinces", [["北京", "天津", "河北", "山西", "内蒙古", "辽宁"], list("abcdef")])
+def test_a_letter_repeated_in_the_header_does_not_hide_the_encoding(provinces):
+    years = [f"{year}年" for year in range(2001, 2009)]
     rows = [[name, *(index * 7.5 + year for year in range(8))] for index, name in enumerate(provinces)]
     table = read(text(rows, ["地区", *years]).encode("gbk")).source
     assert (table.names[1:], table.cells["地区"].to_pylist()) == (years, provinces)

@@ -92,7 +92,7 @@ WARNED = {
         text([row[1:] for row in ROWS], ["0", "1", "2"], spell="{:.2f}".format),
         "header=false",
     ),
-    "years as names": (text(header=["country", "2019", "2020", "2021"]), "header=false"),
+    "years as names": (text(header=["Ann", "1850", "2020", "1990"]), "header=false"),
 }
 
 
@@ -139,6 +139,43 @@ def test_symbols_beside_numbers_are_not_taken_for_another_alphabet(encoding, pri
     table = prepared(text(rows, ["name", "spend", "visits"]).encode(encoding))
     assert table.source.cells.to_pylist()[0] == {"name": rows[0][0], "spend": rows[0][1], "visits": str(rows[0][2])}
     assert table.preprocessor.features == ["spend", "visits"]
+
+
+@pytest.mark.parametrize("cell", ["1\xa0{}", "18\u2013{}", "{}°C", "{} µg", "Forlì"])
+@pytest.mark.parametrize("header", ["name,Größe,Höhe", "nom,année,coût", "name,a,b"])
+def test_a_repeated_symbol_does_not_outvote_the_headings(header, cell):
+    body = joined([header, *(f"{cell.format(100 + row)},{row % 7},{row % 5}" for row in range(300))])
+    table = read(body.encode("cp1252")).source
+    assert (table.names, table.cells[0][0].as_py()) == (header.split(","), cell.format(100))
+
+
+@pytest.mark.parametrize("place", [1, 20, 41])
+def test_a_stray_byte_in_utf8_is_refused(place):
+    rows = [line.encode() for line in lines(header=["名", "Größe", "année", "b"])]
+    rows.insert(place, b"Ren\xe9,1,2,3")
+    with pytest.raises(BadInputError, match="not valid utf-8"):
+        read(b"\n".join(rows))
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["€1.5M", "€900K", "€0", "-€2bn"], [1.5e6, 9e5, 0, -2e9]),
+        (["$1,200k", "($2.5 m)", "$1.25B"], [1.2e6, -2.5e6, 1.25e9]),
+        (["1,5 M€", "900 k€", "2,25 Mrd. €"], [1.5e6, 9e5, 2.25e9]),
+        (["1.2k", "3M", "1.5B", "900"], [1200, 3e6, 1.5e9, 900]),
+        (["300K", "280K", "77K"], [300, 280, 77]),
+    ],
+)
+def test_thousands_and_millions_as_letters(cells, values):
+    table = prepared(joined(["5K\t10K", *(f"{cell}\t{row % 2}" for row, cell in enumerate(cells))]))
+    assert (table.preprocessor.features, table.values[:, 0].tolist()) == (["5K", "10K"], values)
+
+
+@pytest.mark.parametrize("years", [["2019", "2020", "2021"], ["2020", "2010", "2000"]])
+def test_years_beside_a_word_are_names_with_no_warning(years):
+    table = prepared(text(header=["Country Name", *years]))
+    assert (table.preprocessor.features, table.warnings) == (years, [])
 
 
 def test_a_file_of_two_encodings_is_warned_of_or_refused_until_one_is_named():

@@ -32,9 +32,21 @@ _CURRENCY = f"(?:US|NZ|HK|[ACRS])\\$|{CURRENCY_SIGN}|¢|{_CURRENCY_CODES}|(?:Rs|
 _UNIT = f"[{_SPACE}]*(?:{_CURRENCY}|%)[{_SPACE}]*"
 _COMMON_SYMBOLS = "$€£% "  # Trimming these is enough for most cells, and far quicker.
 
+_TIMES_TEN_TO = "\x1e"  # Unlike "e", this may follow grouped digits, and no text holds it.
+_MAGNITUDES = {3: "[kK]", 6: "(?:MM|[mM]n?|Mio\\.?)", 9: "(?:[bB]n?|Mrd\\.?)", 12: "(?:T|tn)"}
+# With no currency, "5K" may be a heading and "12B" a seat. So these count only in a column of numbers.
+_BARE_MAGNITUDES = {3: "([0-9])[kK]$", 6: "([0-9])M$", 9: "([.,][0-9]+)B$"}
+
 # Applied in order, these leave a sign, digits and their marks: "($1,200.50)" becomes "-1,200.50".
 _NORMALIZING_STEPS = (
     ("[\u2212\u2013]", "-"),
+    *(
+        (
+            rf"((?:{_CURRENCY}).*[0-9]) ?{letters}(\)?)$|([0-9]) ?{letters}( ?(?:{_CURRENCY}))$",
+            rf"\1\3{_TIMES_TEN_TO}{power}\2\4",
+        )
+        for power, letters in _MAGNITUDES.items()
+    ),
     (f"^(?:{CURRENCY_SIGN}[{_SPACE}]*-|-[{_SPACE}]*{CURRENCY_SIGN})$", "0"),  # as accountants write it
     (f'^[{_SPACE}\'="]*([-+(]?)(?:{_UNIT})?(.*?)(?:{_UNIT})?([-)]?)(?:{_UNIT})?[{_SPACE}"]*$', r"\1\2\3"),
     (r"^(?:\((.+)\)|([0-9.,]+)-)$", r"-\1\2"),
@@ -56,8 +68,9 @@ def _build_grammar(decimal: str, thousands: str) -> str:
     in_threes = f"[1-9][0-9]{{0,2}}(?:[{thousands}_][0-9]{{3}})+"
     in_lakhs = f"[1-9][0-9]?(?:[{thousands}][0-9]{{2}})+[{thousands}][0-9]{{3}}"
     fraction = f"(?:[{decimal}][0-9]*)?"
-    ungrouped = f"(?:[0-9]+{fraction}|[{decimal}][0-9]+)(?:[eE][-+]?[0-9]+)?"
-    return f"^[-+]?(?:{ungrouped}|(?:{in_threes}|{in_lakhs}){fraction})$"
+    ungrouped = f"(?:[0-9]+{fraction}|[{decimal}][0-9]+)"
+    grouped = f"(?:{in_threes}|{in_lakhs}){fraction}"
+    return f"^[-+]?(?:{ungrouped}[eE][-+]?[0-9]+|(?:{ungrouped}|{grouped})(?:{_TIMES_TEN_TO}[0-9]{{1,2}})?)$"
 
 
 OTHER_MARK = {".": ",", ",": "."}
@@ -66,7 +79,8 @@ _GRAMMARS = {".": _build_grammar(".", ","), ",": _build_grammar(",", ".")}  # by
 _COMPILED_STEPS = [(re.compile(pattern), replacement) for pattern, replacement in _NORMALIZING_STEPS]
 _WITH_POINT, _WITH_COMMA = re.compile(_GRAMMARS["."]), re.compile(_GRAMMARS[","])
 _DIGIT_OR_SIGN = re.compile(f"[0-9]|{CURRENCY_SIGN}")
-_NO_OTHER_LETTERS = re.compile(rf"(?:{_CURRENCY}|[\W\d_eE])*+")
+_NO_OTHER_LETTERS = re.compile(rf"(?:{_CURRENCY}|[\W\d_eE]|{'|'.join(_MAGNITUDES.values())})*+")
+_BARE_MAGNITUDE = re.compile("|".join(_BARE_MAGNITUDES.values()))
 _LONGEST_NUMBER = 80
 
 
@@ -77,7 +91,11 @@ def is_number(cell: str) -> bool:
 def is_mostly_numbers(cells: list[str]) -> bool:
     """Judge a column by its sample. An empty sample passes, so that a sparse column is parsed in full."""
     some = cells[:: 1 + len(cells) // 40]
-    return all(map(is_number, some[:: 1 + len(some) // 4])) or 2 * sum(map(is_number, some)) >= len(some)
+    return all(map(_is_amount, some[:: 1 + len(some) // 4])) or 2 * sum(map(_is_amount, some)) >= len(some)
+
+
+def _is_amount(cell: str) -> bool:
+    return is_number(cell) or (bool(_BARE_MAGNITUDE.search(cell)) and is_number(cell[:-1]))
 
 
 def find_fitting_marks(cell: str) -> str:
@@ -162,13 +180,15 @@ def _parse_formatted(cells: pa.Array, decimal: str) -> pa.Array:
     rest = pc.utf8_normalize(cells.filter(numbers.is_null()), "NFKC")
     for pattern, replacement in _NORMALIZING_STEPS:
         rest = pc.replace_substring_regex(rest, pattern, replacement)
+    for power, pattern in _BARE_MAGNITUDES.items():
+        rest = pc.replace_substring_regex(rest, pattern, rf"\1{_TIMES_TEN_TO}{power}")
     rest = pc.coalesce(_parse_by_grammar(rest, decimal), _parse_by_grammar(rest, OTHER_MARK[decimal]), _DAMAGED)
     return pc.replace_with_mask(numbers, numbers.is_null(), rest)
 
 
 def _parse_by_grammar(cells: pa.Array, decimal: str) -> pa.Array:
     digits = pc.if_else(pc.match_substring_regex(cells, _GRAMMARS[decimal]), cells, NO_TEXT)
-    for old, new in (("_", ""), (OTHER_MARK[decimal], ""), (decimal, ".")):
+    for old, new in (("_", ""), (OTHER_MARK[decimal], ""), (decimal, "."), (_TIMES_TEN_TO, "e")):
         digits = pc.replace_substring(digits, old, new) if old != new else digits
     return _cast_to_float(digits)
 

@@ -23,6 +23,7 @@ _BLOCK_BYTES = 2**22
 _HEAD_BYTES = 1024
 _SAMPLE_BYTES = 2**14
 _CONTROL_CODE = re.compile(rb"[\x00-\x08\x0e-\x19]")
+_CELL_END = re.compile(rb"[,;\t\r\n]")  # "|" can be half of an East Asian letter.
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 
 ONE_COLUMN = "\x1f"  # a delimiter that no text holds
@@ -44,19 +45,30 @@ def choose_encoding(body: Buffer, named: str | None, control: Control) -> tuple[
 
 
 def _detect_encoding(body: Buffer, control: Control) -> str:
-    """Ask chardet about the first lines that are not ASCII. One line may hold too few letters to tell."""
+    """Ask chardet about the first lines that are not ASCII, since one line may hold too few letters to tell."""
     for block in iter_slices(body, _BLOCK_BYTES):
         control.check()
         if not block.isascii():
             import chardet
 
-            sample = block[:_HEAD_BYTES] if has_bom(body) else _sample_non_ascii_lines(block)
+            sample = block[:_HEAD_BYTES] if has_bom(body) else _sample_cells(_read_non_ascii_lines(block))
             guess = chardet.detect(sample, include_encodings=_LIKELY_ENCODINGS, compat_names=False)
             return guess["encoding"] or "utf-8"
     return "utf-8"
 
 
-def _sample_non_ascii_lines(block: bytes) -> bytes:
+def _sample_cells(lines: bytes) -> bytes:
+    """Take each cell once, whatever its digits, or a column of "20°C" would outvote the words.
+
+    Where most are UTF-8 the rest are left out, so that a stray byte is refused and no letter is misread.
+    """
+    cells = {cell.translate(None, b"0123456789."): cell for cell in _CELL_END.split(lines)}.values()
+    damaged = {cell for cell in cells if cell.decode(errors="ignore").encode() != cell}
+    is_utf8 = sum(not cell.isascii() for cell in cells) > 2 * len(damaged)
+    return b",".join(cell for cell in cells if not (is_utf8 and cell in damaged)) + b"\n"
+
+
+def _read_non_ascii_lines(block: bytes) -> bytes:
     is_ascii, sample, end = (np.frombuffer(block, np.uint8) < 128).tobytes(), b"", 0
     while len(sample) < _SAMPLE_BYTES and (found := is_ascii.find(0, end)) >= 0:
         start = max(end, found - _HEAD_BYTES, block.rfind(b"\n", end, found) + 1)

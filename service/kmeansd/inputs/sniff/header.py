@@ -17,6 +17,7 @@ _EDGE_COLUMNS = 30  # Only this many at each side of a wide table are looked at.
 _SAMPLED_ROWS = 30
 _TITLE_ROWS = 10
 _YEARS = frozenset(range(1800, 2101))
+_LONGEST_STEP_IN_YEARS = 10  # as between censuses
 _HORIZONTAL_RULE = re.compile(r"[-:= ]{2,}")
 _IMPORT_ID = re.compile(r"""\s*\{\s*["']ImportId["']""")
 _PLAIN_NUMBER = re.compile(r"-?[0-9]{1,15}(?:\.[0-9]+)?")
@@ -46,7 +47,8 @@ def find_header(rows: list[Row], header: bool | None) -> Header:
         warnings.append(f"Skipped {counted(skipped, 'row')} of titles, notes or units above the data.")
     if header_index is not None and start > header_index + 1 and not _is_import_ids(rows[indices[start - 1]]):
         headings = _join_subheadings(rows[indices[header_index]], rows[indices[header_index + 1]])
-    if header is None and header_index is not None and classifier.is_data(rows[indices[header_index]]):
+    top = None if header is not None or header_index is None else rows[indices[header_index]]
+    if top and classifier.is_data(top) and not _is_words_and_years(top):
         warnings.append(
             "The first row was read as column names, though it holds numbers. If it is data, set header=false."
         )
@@ -70,6 +72,15 @@ def find_header(rows: list[Row], header: bool | None) -> Header:
 
 def _count_filled(row: Row) -> int:
     return sum(map(bool, map(str.strip, row)))
+
+
+def _is_words_and_years(row: Row) -> bool:
+    """Detect a row such as "Country,2019,2020,2021", which is hardly ever data."""
+    numbers = [cell.strip() for cell in row if is_number(cell)]
+    years = [int(cell) for cell in numbers if cell.isdecimal() and len(cell) == 4 and int(cell) in _YEARS]
+    steps = [after - before for before, after in pairwise(years)]
+    is_series = bool(steps) and min(steps) * max(steps) > 0 and max(map(abs, steps)) <= _LONGEST_STEP_IN_YEARS
+    return is_series and len(years) == len(numbers) < _count_filled(row)
 
 
 def _is_import_ids(row: Row) -> bool:
