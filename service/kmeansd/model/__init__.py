@@ -5,27 +5,46 @@ from typing import Self
 
 from kmeansd.inputs.preprocess.preprocessor import Preprocessor
 from kmeansd.runtime.archive import check_version, pack, unpack
+from kmeansd.schema import result
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.config import Scaling
 from kmeansd_kernels.metric import MetricName
 
-_VERSION = 1
+_VERSION = 2
 
 
 @dataclass(slots=True, weakref_slot=True)
 class Model:
     centroids: Floats  # in the data's units
-    centers: Floats  # after scaling
+    centers: Floats  # after caps, logs and scaling
     counts: Floats  # the weight behind each centre
     metric: MetricName
     scaling: Scaling | None
     preprocessor: Preprocessor
 
+    def describe_scaling(self) -> result.Scaling | None:
+        """Return the `scaling` of a result, with arrays of its own."""
+        if not self.scaling:
+            return None
+        described = result.Scaling(offset=self.scaling.offset.copy(), scale=self.scaling.scale.copy())
+        names = self.preprocessor.feature_names if self.preprocessor.tails else []
+        for tail in self.preprocessor.tails:
+            name = names[tail.feature]
+            if tail.is_capped:
+                described.setdefault("caps", []).append(result.Cap(feature=name, low=tail.low, high=tail.high))
+            if tail.divisor:
+                described.setdefault("logs", []).append(result.Log(feature=name, divisor=tail.divisor))
+        return described
+
+    def _choose_version(self) -> int:
+        """A model that format 1 holds whole is written in it, so that 0.1.0 can still read it."""
+        return _VERSION if self.preprocessor.kind == "table" or self.preprocessor.tails else 1
+
     def to_bytes(self) -> bytes:
         """The optional arrays go first, since a damaged archive can lose its last entries unnoticed."""
         arrays = {"offset": self.scaling.offset, "scale": self.scaling.scale} if self.scaling else {}
         arrays |= {"centroids": self.centroids, "centers": self.centers, "counts": self.counts}
-        return pack({"version": _VERSION, "metric": self.metric, "recipe": self.preprocessor, **arrays})
+        return pack({"version": self._choose_version(), "metric": self.metric, "recipe": self.preprocessor, **arrays})
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:

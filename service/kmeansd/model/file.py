@@ -56,5 +56,12 @@ def _is_consistent(model: Model) -> bool:
     shaped = [(model.centroids, (k, n_features)), (model.centers, (k, n_features)), (model.counts, (k,))]
     if model.scaling:
         shaped += [(model.scaling.offset, (n_features,)), (model.scaling.scale, (n_features,))]
+    if imputer := model.preprocessor.imputer:
+        shaped += [
+            (np.array(each), (n_features,)) for each in (imputer.mean, imputer.spread, imputer.low, imputer.high)
+        ]
+        shaped.append((loadings := np.array(imputer.loadings), (n_features, *loadings.shape[-1:])))
+    if not all(tail.feature in range(n_features) for tail in model.preprocessor.tails):
+        return False
     fits = all(np.shape(array) == shape and np.isfinite(array).all() for array, shape in shaped)
     return fits and k > 0 and model.metric in get_args(MetricName)

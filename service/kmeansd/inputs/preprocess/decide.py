@@ -1,13 +1,15 @@
 """The second step in preparing a table: decides which columns become features, and how each is encoded."""
 
 from itertools import islice
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from kmeansd.inputs.cells import is_text, value_type
-from kmeansd.inputs.preprocess.parse import Categories, ParsedColumn
+from kmeansd.inputs.preprocess.categories import choose_categories
+from kmeansd.inputs.preprocess.dates import ISO_FORMAT, list_fitting_formats
+from kmeansd.inputs.preprocess.parse import BOOLEAN_WORDS, Categories, ParsedColumn, is_date
 from kmeansd.inputs.preprocess.preprocessor import ColumnSpec, Preprocessor
 from kmeansd.inputs.preprocess.selection import Selection
 from kmeansd.inputs.sniff import roles
@@ -28,7 +30,11 @@ class Decision(NamedTuple):
 
 
 def learn_preprocessor(
-    columns: list[ParsedColumn], selection: Selection, limits: Limits, control: Control
+    columns: list[ParsedColumn],
+    selection: Selection,
+    categories: Literal["auto", "use", "ignore"],
+    limits: Limits,
+    control: Control,
 ) -> tuple[Preprocessor, list[Column], list[str]]:
     """Return the preprocessor, the report on each column, and warnings."""
     earlier_results = roles.find_earlier_results([column.name for column in columns])
@@ -38,12 +44,22 @@ def learn_preprocessor(
         control.check()
         is_requested = column.name in (selection.columns or ())  # The `columns` option overrides every guess.
         decision = _decide_numeric(column, is_requested) or _decide_text(column, is_requested, limits, control)
+        if decision.reason == roles.TEXT and categories != "ignore" and not selection.find_exclusion(column.name):
+            decision = _decide_boolean(column, control) or decision
         reports.append(_start_report(column, decision))
         if reason := selection.find_exclusion(column.name):
             decision = Decision(reason=reason)
         elif column.name in earlier_results and not is_requested:
             decision = Decision(reason="earlier result")
         decisions[column.name] = decision
+    if categories != "ignore":
+        texts = [column for column in columns if decisions[column.name].reason == roles.TEXT]
+        numeric = [column for column in columns if not decisions[column.name].reason]
+        chosen = choose_categories(texts, numeric, categories, control)
+        for column in (each for each in texts if each.name in chosen):
+            reason = chosen[column.name]
+            spec = None if reason else _learn_one_hot(column.name, column.parse_categories(control), limits)
+            decisions[column.name] = Decision(spec, reason)
     if all(decision.reason for decision in decisions.values()):
         decisions = _use_rejected_columns(decisions, columns[0].table.rows)
     for report in reports:
@@ -70,17 +86,22 @@ def _decide_numeric(column: ParsedColumn, is_requested: bool) -> Decision | None
     if numbers.n_damaged >= numbers.n_valid and is_text(column.cells.type):
         return None
     if not numbers.n_valid or (not is_requested and roles.is_mixed_with_text(numbers, column.sample)):
+        if roles.is_named_as_code(name):
+            return Decision(reason=roles.CODE)
         return Decision(
             reason="mixed numbers and text",
             warning=f"Column {quoted(name)} was left out: {numbers.n_damaged:,} of its cells are not numbers. "
             "To use it, with those as blanks, name it in 'columns'.",
         )
-    spec = ColumnSpec(name, numbers.mean, *column.notation)
+    spec = ColumnSpec(name, numbers.mean, column.notation.decimal, column.notation.unit, missing=column.codes)
     if is_requested:
         return Decision(spec)
-    role = roles.classify_numbers(name, column.index, numbers, column.sample, has_header=bool(table.headings))
+    role, is_guess = roles.classify_numbers(name, column.index, numbers, column.sample, bool(table.headings))
     if role == roles.MIXED_UNITS:
         return Decision(spec, role, f"Column {quoted(name)} was left out: its amounts are in several currencies.")
+    if is_guess:
+        warning = f"Column {quoted(name)} looks like a {role}, and was left out. To use it, name it in 'columns'."
+        return Decision(spec, role, warning)
     is_unnamed_first = not table.headings and column.index == 0 and table.cells.num_columns > 2
     if not role and is_unnamed_first and roles.may_be_unnamed_id(numbers):
         warning = "The first column has no name, and was used. If it holds ids, name '#0' in 'exclude'."
@@ -90,17 +111,47 @@ def _decide_numeric(column: ParsedColumn, is_requested: bool) -> Decision | None
 
 def _decide_text(column: ParsedColumn, is_requested: bool, limits: Limits, control: Control) -> Decision:
     name, dtype = column.name, value_type(column.cells.type)
-    is_temporal = pa.types.is_temporal(dtype)
+    is_temporal = is_date(dtype)
     if not (is_text(dtype) or is_temporal or pa.types.is_boolean(dtype)):
         if is_requested:
             raise BadInputError(f"Column {quoted(name)} holds {str(dtype)[:40]}, neither numbers nor text.")
         return Decision(reason="neither numbers nor text")
-    if is_requested:
-        return Decision(_learn_one_hot(name, column.parse_categories(control), limits))
     role = roles.DATE if is_temporal else roles.classify_text(name, column.sample)
+    if is_requested:
+        as_date = _decide_date(column, control) if role == roles.DATE else None
+        return as_date or Decision(_learn_one_hot(name, column.parse_categories(control), limits))
     if role == roles.MIXED_UNITS:
         return Decision(reason=role, warning=f"Column {quoted(name)} was left out: its numbers are in several units.")
     return Decision(reason=role)
+
+
+def _decide_boolean(column: ParsedColumn, control: Control) -> Decision | None:
+    """Return None unless the column holds true and false."""
+    is_spelt = bool(column.sample) and all(cell.lower() in BOOLEAN_WORDS for cell in column.sample)
+    if not (is_spelt or pa.types.is_boolean(value_type(column.cells.type))):
+        return None
+    numbers = column.parse_booleans(control)
+    if not numbers.n_valid:
+        return Decision(reason="empty")
+    spec = ColumnSpec(column.name, numbers.mean, is_boolean=True)
+    return Decision(spec, "constant" if numbers.low == numbers.high else None)
+
+
+def _decide_date(column: ParsedColumn, control: Control) -> Decision | None:
+    """Return None for text in no known format."""
+    formats = list_fitting_formats(pa.array(column.sample)) if column.sample else [ISO_FORMAT]
+    if not formats:
+        return None
+    numbers = column.parse_dates(formats[0], control)
+    for other in formats[1:]:  # Rows outside the sample may settle it.
+        if (by_other := column.parse_dates(other, control)).n_valid != numbers.n_valid:
+            formats = [other if by_other.n_valid > numbers.n_valid else formats[0]]
+        numbers = column.parse_dates(formats[0], control)
+    if not numbers.n_valid:
+        raise BadInputError(f"Column {quoted(column.name)} is empty.")
+    warning = f"The dates in {quoted(column.name)} were read with the day first. Write them as 2024-01-31 to be sure."
+    spec = ColumnSpec(column.name, numbers.mean, date_format=formats[0])
+    return Decision(spec, warning=warning if len(formats) > 1 else None)
 
 
 def _learn_one_hot(name: str, categories: Categories, limits: Limits) -> ColumnSpec:
@@ -117,7 +168,7 @@ def _learn_one_hot(name: str, categories: Categories, limits: Limits) -> ColumnS
 
 def _use_rejected_columns(decisions: dict[str, Decision], n_rows: int) -> dict[str, Decision]:
     """Overrule the guesses that left no feature, if there is one row or all columns have one role. Else refuse."""
-    usable = {name: decision._replace(reason=None) for name, decision in decisions.items() if decision.spec}
+    usable = {name: Decision(decision.spec) for name, decision in decisions.items() if decision.spec}
     are_alike = len(usable) == len(decisions) and len({decision.reason for decision in decisions.values()}) == 1
     if usable and (n_rows == 1 or are_alike):
         return decisions | usable
@@ -131,5 +182,8 @@ def _use_rejected_columns(decisions: dict[str, Decision], n_rows: int) -> dict[s
 def _start_report(column: ParsedColumn, decision: Decision) -> Column:
     """A numeric column has its statistics reported even if it is left out."""
     if column.numbers and decision.spec and decision.spec.categories is None:
-        return Column(name=column.name, used=True, count=column.numbers.n_valid, mean=column.numbers.mean)
+        report = Column(name=column.name, used=True, count=column.numbers.n_valid, mean=column.numbers.mean)
+        if column.found_codes:
+            report["missing"] = column.found_codes
+        return report
     return Column(name=column.name, used=True)

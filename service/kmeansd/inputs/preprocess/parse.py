@@ -1,14 +1,17 @@
 """The first step in preparing a table: parses each column once, for the later steps to share."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from kmeansd.inputs.cells import encode_categories, is_numeric, is_text, sample_text
+from kmeansd.inputs.cells import encode_categories, is_numeric, is_text, iter_pieces, sample_text, value_type
 from kmeansd.inputs.numbers import Notation, ParsedNumbers, chunks_to_floats, is_mostly_numbers, parse_numbers
-from kmeansd.inputs.preprocess.preprocessor import Preprocessor
+from kmeansd.inputs.preprocess.dates import to_days
+from kmeansd.inputs.preprocess.preprocessor import ColumnSpec, Preprocessor
 from kmeansd.inputs.preprocess.selection import Selection, match_model_columns
 from kmeansd.inputs.sniff.decimal_marks import choose_marks, infer_marks
 from kmeansd.inputs.sniff.roles import find_shared_unit
@@ -16,6 +19,8 @@ from kmeansd.inputs.source import Table
 from kmeansd.schema.errors import BadInputError, quoted
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.control import Control
+
+BOOLEAN_WORDS = ("false", "true")
 
 
 class Categories(NamedTuple):
@@ -33,6 +38,8 @@ class ParsedColumn:
     sample: list[str]  # some cells that are not blank, without their unit; empty unless the column is text
     notation: Notation | None  # None unless the column seems to hold numbers
     numbers: ParsedNumbers | None  # likewise
+    codes: list[float] = field(default_factory=list)  # the numbers that mean a blank
+    found_codes: list[float] = field(default_factory=list)  # those of them that it held
     _categories: Categories | None = None
 
     @property
@@ -43,6 +50,36 @@ class ParsedColumn:
         """Most text columns are never encoded, so this is done on first use."""
         self._categories = self._categories or Categories(*encode_categories(self.cells, control))
         return self._categories
+
+    def parse_booleans(self, control: Control) -> ParsedNumbers:
+        values, codes = self.parse_categories(control)
+        spellings = pa.array([*BOOLEAN_WORDS, "0", "1"])
+        numbers = np.asarray(pc.index_in(pc.utf8_lower(values), spellings).fill_null(-1))
+        return self._set_numbers(np.append(np.where(numbers < 0, np.inf, numbers % 2), np.nan)[codes])
+
+    def parse_dates(self, date_format: str, control: Control) -> ParsedNumbers:
+        pieces = [to_days(piece, date_format) for piece in iter_pieces(self.cells.chunks, control)]
+        return self._set_numbers(np.concatenate(pieces))
+
+    def blank_codes(self, codes: Sequence[float]) -> ParsedNumbers:
+        assert self.numbers
+        self.codes += codes
+        floats, low, high = self.numbers.floats, self.numbers.low, self.numbers.high
+        if not (found := [code for code in codes if low <= code <= high and code in floats]):
+            return self.numbers
+        self.found_codes += found
+        return self._set_numbers(np.where(np.isin(floats, found), np.nan, floats))
+
+    def count_blanks(self) -> int:
+        """Count the cells to be filled, once the column has been parsed as a feature."""
+        if self._categories:
+            return int(np.count_nonzero(self._categories.codes < 0))
+        assert self.numbers
+        return self.table.rows - self.numbers.n_valid
+
+    def _set_numbers(self, floats: Floats) -> ParsedNumbers:
+        self.numbers = parse_numbers(pa.table({self.name: floats}), {self.name: Notation()})[self.name]
+        return self.numbers
 
 
 def parse_for_fit(
@@ -71,14 +108,41 @@ def parse_for_model(
     """Parse the column for each of the model's specs. Its decimal mark holds unless the new cells show another."""
     specs = preprocessor.column_specs
     names = match_model_columns(table, [spec.name for spec in specs])
-    numeric = {name: spec for name, spec in zip(names, specs, strict=True) if spec.categories is None}
+    numeric = {
+        name: spec
+        for name, spec in zip(names, specs, strict=True)
+        if spec.categories is None and spec.date_format is None and not spec.is_boolean
+    }
     for name, dtype in table.dtypes.items():
         if name in numeric and not (is_text(dtype) or is_numeric(dtype)):
             raise BadInputError(f"Column {quoted(name)} must hold numbers, not {str(dtype)[:40]}.")
     samples = {} if decimal else sample_text(table.cells, list(numeric))
     marks = infer_marks(samples)
     notations = {name: Notation(decimal or marks.get(name, spec.decimal), spec.unit) for name, spec in numeric.items()}
-    return _parse_columns(table, names, samples, notations, control)
+    columns = _parse_columns(table, names, samples, notations, control)
+    for column, spec in zip(columns, specs, strict=True):
+        _finish_parsing(column, spec, control)
+    return columns
+
+
+def _finish_parsing(column: ParsedColumn, spec: ColumnSpec, control: Control) -> None:
+    if spec.missing:
+        column.blank_codes(spec.missing)
+    elif spec.is_boolean or spec.date_format is not None:
+        dtype = value_type(column.cells.type)
+        is_typed = pa.types.is_boolean(dtype) or is_numeric(dtype) if spec.is_boolean else is_date(dtype)
+        if not (is_typed or is_text(dtype) or pa.types.is_null(dtype)):
+            expected = "true or false" if spec.is_boolean else "dates"
+            raise BadInputError(f"Column {quoted(column.name)} must hold {expected}, not {str(dtype)[:40]}.")
+        if spec.date_format is None:
+            column.parse_booleans(control)
+        else:
+            column.parse_dates(spec.date_format, control)
+
+
+def is_date(dtype: pa.DataType) -> bool:
+    """Times and durations count, since they too are a number of days."""
+    return bool(pa.types.is_temporal(dtype) and not pa.types.is_interval(dtype))
 
 
 def _parse_columns(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd.inputs.preprocess.preprocessor import Prepared, Preprocessor
+from kmeansd.inputs.preprocess.scaling import apply_preprocessor, learn_scaling
 from kmeansd.inputs.source import Matrix, Picture, Source, Table
 from kmeansd.schema.errors import BadInputError, BadOptionError, counted, kernel_errors_translated
 from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
@@ -21,13 +22,14 @@ def prepare(
     control: Control | None = None,
 ) -> Prepared:
     """Apply a model's preprocessor, or learn one if none is given."""
+    control = control or Control()
     if options.output == "image" and not isinstance(source, Picture):
         raise BadOptionError("output=image needs a PNG or JPEG image as the input.")
     if isinstance(source, Table):
         from kmeansd.inputs.preprocess.table import prepare_table
 
         with kernel_errors_translated():
-            prepared = prepare_table(source, options, preprocessor, limits, control or Control())
+            prepared = prepare_table(source, options, preprocessor, limits, control)
     elif options.columns or options.exclude or isinstance(options.weights, str):
         option = "columns" if options.columns else "exclude" if options.exclude else "weights"
         raise BadOptionError(f"Option '{option}' names a column, but only a table has named columns.")
@@ -35,10 +37,18 @@ def prepare(
         prepared = Prepared(source, Preprocessor("matrix", source.values.shape[1]), source.values)
     else:
         prepared = Prepared(source, Preprocessor("image", 3), source.colors, source.counts)
+    if prepared.preprocessor.kind != "table" and (options.categories == "use" or not isinstance(options.missing, str)):
+        option = "categories" if options.categories == "use" else "missing"
+        raise BadOptionError(f"Option '{option}' applies to a table's columns, not to a matrix, vectors or an image.")
     if preprocessor:
         _adopt_preprocessor(preprocessor, prepared)
     if isinstance(options.weights, np.ndarray):
         prepared.weights = _combine_weights(prepared, options.weights)
+    with kernel_errors_translated():
+        if preprocessor:
+            apply_preprocessor(prepared, control)
+        else:
+            learn_scaling(prepared, options, control)
     return prepared
 
 
@@ -52,6 +62,16 @@ class Footprint(NamedTuple):
 
 
 def estimate_footprint(
+    source: Source, options: Options, preprocessor: Preprocessor | None, limits: Limits
+) -> Footprint:
+    footprint = _estimate_features(source, options, preprocessor, limits)
+    if footprint.copies < 2 and (preprocessor.tails if preprocessor else options.scale == "robust"):
+        # Logs and caps are written to a copy in float64. A table's estimate has room for it.
+        return footprint._replace(itemsize=8, copies=footprint.copies + 1)
+    return footprint
+
+
+def _estimate_features(
     source: Source, options: Options, preprocessor: Preprocessor | None, limits: Limits
 ) -> Footprint:
     if isinstance(source, Table):

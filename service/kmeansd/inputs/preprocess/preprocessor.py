@@ -1,14 +1,19 @@
 """A preprocessor says how a source becomes features. A fit learns it, the model keeps it, and predictions repeat it.
 
-The field names of `ColumnSpec` and `Preprocessor` are the keys of the `.model` format, so they cannot be renamed.
+The field names of `Preprocessor` and its parts are the keys of the `.model` format, so they cannot be renamed.
 """
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+import numpy as np
+
+from kmeansd.inputs.preprocess.impute import Imputer
+from kmeansd.inputs.preprocess.tails import Tail, compress
 from kmeansd.inputs.source import Source
 from kmeansd.schema.result import Column
-from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.arrays import Floats, Indices, Numbers
+from kmeansd_kernels.config import Scale, Scaling
 from kmeansd_kernels.data.segmented import DenseValues
 
 
@@ -17,11 +22,14 @@ class ColumnSpec:
     """How a table's column is encoded: as one feature if it is numeric, or else one-hot."""
 
     name: str
-    fill: float = 0.0  # replaces a blank number
+    fill: float = 0.0  # replaces a blank number, where there is no imputer
     decimal: str = "."  # decides numbers such as 1,234 where new rows do not
     unit: str = ""  # typed after each number
     categories: list[str] | None = None
-    shares: list[float] | None = None  # of the rows in each category; they replace a blank
+    shares: list[float] | None = None  # of the rows in each category; they replace a blank likewise
+    missing: list[float] = field(default_factory=list)  # the codes that mean a blank
+    date_format: str | None = None  # of a column of dates, whose feature is days since 1970
+    is_boolean: bool = False  # true is 1, and false is 0
 
     @property
     def n_features(self) -> int:
@@ -38,6 +46,8 @@ class Preprocessor:
     width: int  # the number of features
     ingredients: tuple[ColumnSpec, ...] = ()  # of a table; code reads them as `column_specs`
     vectors: str | None = None  # the column that a matrix came from
+    tails: tuple[Tail, ...] = ()  # the features that are logged or capped
+    imputer: Imputer | None = None
 
     @property
     def column_specs(self) -> tuple[ColumnSpec, ...]:
@@ -47,10 +57,26 @@ class Preprocessor:
     def features(self) -> list[str] | None:
         return [name for spec in self.column_specs for name in spec.features] or None
 
+    @property
+    def feature_names(self) -> list[str]:
+        """A matrix's features are named by their position."""
+        return self.features or [f"#{index}" for index in range(self.width)]
+
+    @property
+    def is_one_hot(self) -> Numbers:
+        flags = [spec.categories is not None for spec in self.column_specs for _ in range(spec.n_features)]
+        return np.array(flags) if flags else np.zeros(self.width, bool)
+
+    def compress(self, values: Numbers, *, with_caps: bool = True) -> Numbers:
+        """Apply the caps and logs to rows or centres in the data's units. Scaling comes after this."""
+        return compress(values, self.tails, with_caps=with_caps)
+
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         specs = tuple(ColumnSpec(**each) for each in stored["ingredients"])
-        return cls(stored["kind"], stored["width"], specs, stored.get("vectors"))
+        tails = tuple(Tail(**each) for each in stored.get("tails", ()))
+        imputer = Imputer(**stored["imputer"]) if stored.get("imputer") else None
+        return cls(stored["kind"], stored["width"], specs, stored.get("vectors"), tails, imputer)
 
 
 @dataclass(slots=True)
@@ -63,3 +89,12 @@ class Prepared:
     weights: Floats | None = None
     columns: list[Column] | None = None
     warnings: list[str] = field(default_factory=list)
+    blanks: Numbers | None = None  # (rows, features): true where a value was filled; None if none was
+    blank_rows: Indices | None = None  # the rows with nothing but blanks, which have no weight; None if there are none
+    compressed: Numbers | None = None  # `values` after logs and caps; read it as `clustered`
+    scale: Scale | Scaling = "none"  # what a fit is to do to `clustered`
+
+    @property
+    def clustered(self) -> Numbers:
+        """Return the matrix that the engine is given."""
+        return self.values if self.compressed is None else self.compressed

@@ -1,21 +1,16 @@
 """Finds the columns that the options or a model name, or else a table's one column of vectors."""
 
-import re
-import unicodedata
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from kmeansd.inputs.cells import is_vector
+from kmeansd.inputs.preprocess.names import ColumnFinder
 from kmeansd.inputs.preprocess.preprocessor import Preprocessor
 from kmeansd.inputs.source import Table
-from kmeansd.schema.errors import BadInputError, BadOptionError, UnsupportedFormatError, quoted, suggestion
+from kmeansd.schema.errors import BadInputError, UnsupportedFormatError, quoted, suggestion
 from kmeansd.schema.options import Options
-
-_POSITION = re.compile(r"#(\d{1,9})")
-_MAX_COMMAS_IN_A_NAME = 5
 
 
 class Selection(NamedTuple):
@@ -34,40 +29,10 @@ class Selection(NamedTuple):
         return "not in 'columns'" if self.columns is not None and name not in self.columns else None
 
 
-class _ColumnFinder:
-    """Finds a column by its exact name, then ignoring case, spaces and underscores, then by index, as in "#0"."""
-
-    def __init__(self, names: list[str]) -> None:
-        self.names = names
-        self._known = {_normalize_name(name): name for name in reversed(names)} | {name: name for name in names}
-
-    def find(self, name: str) -> str | None:
-        found = self._known.get(name) or self._known.get(_normalize_name(name))
-        if not found and (position := _POSITION.fullmatch(name)) and int(position[1]) < len(self.names):
-            return self.names[int(position[1])]
-        return found
-
-    def find_all(self, wanted: Sequence[str], option: str) -> list[str]:
-        """A name that holds commas arrives in parts, when the option was text."""
-        found, start = [], 0
-        while start < len(wanted):
-            for end in range(start + 1, start + 2 + _MAX_COMMAS_IN_A_NAME):
-                if name := self.find(",".join(wanted[start:end])):
-                    break
-            else:
-                unknown = wanted[start]
-                raise BadOptionError(
-                    f"Option '{option}' names {quoted(unknown)}, which is no column.{suggestion(unknown, self.names)}"
-                )
-            found.append(name)
-            start = end
-        return found
-
-
 def select_columns(table: Table, options: Options) -> Selection:
     if not (options.columns or options.exclude or isinstance(options.weights, str)):
         return Selection(None, frozenset(), None)
-    finder = _ColumnFinder(table.names)
+    finder = ColumnFinder(table.names)
     return Selection(
         dict.fromkeys(finder.find_all(options.columns, "columns")) if options.columns else None,
         frozenset(finder.find_all(options.exclude, "exclude")),
@@ -82,7 +47,7 @@ def match_model_columns(table: Table, wanted: list[str]) -> list[str]:
         return names
     if set(wanted) <= set(names):
         return wanted
-    finder, found = _ColumnFinder(names), []
+    finder, found = ColumnFinder(names), []
     for name in wanted:
         if not (match := finder.find(name)):
             others = set(names) - set(wanted)
@@ -91,10 +56,6 @@ def match_model_columns(table: Table, wanted: list[str]) -> list[str]:
             )
         found.append(match)
     return found
-
-
-def _normalize_name(name: str) -> str:
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def find_vector_column(table: Table, selection: Selection, preprocessor: Preprocessor | None) -> str | None:

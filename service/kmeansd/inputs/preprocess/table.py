@@ -10,8 +10,11 @@ import pyarrow.compute as pc
 
 from kmeansd.inputs.cells import count_threads, sample_text
 from kmeansd.inputs.numbers import is_mostly_numbers
+from kmeansd.inputs.preprocess import thresholds
+from kmeansd.inputs.preprocess.categories import may_have_few_values
 from kmeansd.inputs.preprocess.decide import learn_preprocessor
-from kmeansd.inputs.preprocess.parse import parse_for_fit, parse_for_model, parse_weights
+from kmeansd.inputs.preprocess.missing import blank_codes, describe_codes, list_names
+from kmeansd.inputs.preprocess.parse import ParsedColumn, parse_for_fit, parse_for_model, parse_weights
 from kmeansd.inputs.preprocess.preprocessor import Prepared, Preprocessor
 from kmeansd.inputs.preprocess.selection import Selection, find_vector_column, select_columns
 from kmeansd.inputs.preprocess.transform import transform
@@ -38,7 +41,8 @@ def prepare_table(
     else:
         if preprocessor:
             selection = _select_for_matrix_model(table, preprocessor, selection)
-        prepared = _learn_and_transform(table, selection, decimal, limits, control)
+            options = options.model_copy(update={"categories": "ignore", "missing": "none"})
+        prepared = _learn_and_transform(table, selection, options, decimal, limits, control)
     prepared.warnings[:0] = table.warnings
     if selection.weights:
         weights = parse_weights(table, selection.weights, decimal, control)
@@ -47,17 +51,39 @@ def prepare_table(
 
 
 def _learn_and_transform(
-    table: Table, selection: Selection, decimal: str | None, limits: Limits, control: Control
+    table: Table, selection: Selection, options: Options, decimal: str | None, limits: Limits, control: Control
 ) -> Prepared:
     columns, parse_warnings = parse_for_fit(table, selection, decimal, control)
-    preprocessor, reports, decision_warnings = learn_preprocessor(columns, selection, limits, control)
+    blank_codes([each for each in columns if not selection.find_exclusion(each.name)], options.missing, control)
+    preprocessor, reports, decision_warnings = learn_preprocessor(
+        columns, selection, options.categories, limits, control
+    )
     by_name = {column.name: column for column in columns}
     columns = [by_name[spec.name] for spec in preprocessor.column_specs]
     del by_name  # This frees the unused columns before the matrix is allocated.
     prepared = transform(table, columns, preprocessor, control)
     prepared.columns = reports
-    prepared.warnings[:0] = parse_warnings + decision_warnings
+    prepared.warnings[:0] = (
+        parse_warnings + decision_warnings + (describe_codes(columns) if options.missing == "auto" else [])
+    )
+    prepared.warnings += _describe_many_blanks(prepared, columns)
     return prepared
+
+
+def _describe_many_blanks(prepared: Prepared, columns: list[ParsedColumn]) -> list[str]:
+    """Rows with nothing but blanks have their own warning, and are not counted here."""
+    if prepared.blanks is None:
+        return []
+    n_empty = 0 if prepared.blank_rows is None else len(prepared.blank_rows)
+    n_rows = len(prepared.blanks)
+    shares = {each.name: (each.count_blanks() - n_empty) / (n_rows - n_empty) for each in columns}
+    names = sorted((name for name in shares if shares[name] >= thresholds.MANY_BLANKS), key=lambda name: -shares[name])
+    if not names:
+        return []
+    return [
+        f"Many cells are blank in {list_names(names)}: {'up to ' * (len(names) > 1)}{shares[names[0]]:.0%} of a "
+        "column. They were filled with estimates; to leave a column out, name it in 'exclude'."
+    ]
 
 
 def _apply_preprocessor(table: Table, preprocessor: Preprocessor, decimal: str | None, control: Control) -> Prepared:
@@ -110,11 +136,23 @@ def estimate_table_footprint(
         samples = sample_text(table.cells, list(selection.columns))
         categorical = [name for name, cells in samples.items() if not is_mostly_numbers(cells)]
         n_features += sum(min(len(table.cells[name].unique()), limits.categories) for name in categorical)
+    elif options.categories != "ignore" and not preprocessor:
+        n_features += _estimate_one_hot_features(table, options)
     # A fit also parses the columns that it leaves out.
     n_parsed = n_features if preprocessor else len(table.names)
     scratch = _COPIES_OF_A_COLUMN * min(count_threads(table.rows, n_parsed), n_parsed)
     columns = n_parsed + max(n_features, scratch) + _BYTES_PER_COLUMN * len(table.names) / (8 * table.rows)
     return n_features, 8, max(2, round(columns / n_features))
+
+
+def _estimate_one_hot_features(table: Table, options: Options) -> int:
+    """Allow for values that the sample lacks, and for numeric columns that turn out to be ids."""
+    samples = sample_text(table.cells, table.names)
+    texts = [cells for cells in samples.values() if not is_mostly_numbers(cells)]
+    counts = [len(set(cells)) for cells in texts if may_have_few_values(cells)]
+    if options.categories == "auto" and 2 * len(counts) < len(table.names) - len(texts):
+        return 0
+    return sum(min(count + count // 2, thresholds.FEW_CATEGORIES) for count in counts)
 
 
 def _measure_vectors(table: Table, name: str) -> tuple[int, int, int]:

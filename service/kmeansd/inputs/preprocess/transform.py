@@ -25,22 +25,28 @@ def transform(table: Table, columns: list[ParsedColumn], preprocessor: Preproces
     """`columns` has one column for each of the preprocessor's specs. A row with nothing but blanks gets no weight."""
     values = np.empty((table.rows, preprocessor.width))
     has_value = np.zeros(table.rows, bool)
+    n_blanks = sum(_count_blanks(*each, control) for each in zip(columns, preprocessor.column_specs, strict=True))
+    blanks = np.zeros(values.shape, bool) if n_blanks else None
     offsets = accumulate((spec.n_features for spec in preprocessor.column_specs), initial=0)
     numeric, warnings = [], []
     for column, spec, offset in zip(columns, preprocessor.column_specs, offsets, strict=False):
         control.check()
         if spec.categories:
             unseen = _write_one_hot(column, spec, values[:, offset : offset + spec.n_features], has_value, control)
+            if blanks is not None:
+                blanks[column.parse_categories(control).codes < 0, offset : offset + spec.n_features] = True
             if len(unseen):
                 warnings.append(_describe_bad_cells(column, unseen, "that the model has not seen"))
             continue
         assert column.numbers
         numeric.append((column.numbers, spec.fill, offset))
+        if blanks is not None and column.numbers.n_valid < table.rows:
+            blanks[:, offset] = ~np.isfinite(column.numbers.floats)
         if column.numbers.n_damaged:
             damaged = np.flatnonzero(np.isinf(column.numbers.floats))
             warnings.append(_describe_bad_cells(column, damaged, "with no valid number, read as blank"))
         elif not column.numbers.n_valid:
-            warnings.append(f"Column {quoted(column.name)} has no values, so the model's mean stands in for them.")
+            warnings.append(f"Column {quoted(column.name)} has no values, so the model's estimates stand in for them.")
     if numeric:
         _write_numbers(numeric, values, has_value, control)
     if len(warnings) > _MAX_WARNINGS:
@@ -52,7 +58,17 @@ def transform(table: Table, columns: list[ParsedColumn], preprocessor: Preproces
             f"Found {counted(len(blank), 'row')} with nothing but blanks, labelled by the column means and moving no "
             f"centre: row {', '.join(map(str, blank[:_CELLS_SHOWN]))} (counted from 0)."
         )
-    return Prepared(table, preprocessor, values, weights, warnings=warnings)
+    return Prepared(
+        table, preprocessor, values, weights, warnings=warnings, blanks=blanks, blank_rows=blank if len(blank) else None
+    )
+
+
+def _count_blanks(column: ParsedColumn, spec: ColumnSpec, control: Control) -> int:
+    if spec.categories:
+        if pa.types.is_nested(column.cells.type):
+            raise BadInputError(f"Column {quoted(spec.name)} must hold text, not {str(column.cells.type)[:40]}.")
+        column.parse_categories(control)
+    return column.count_blanks()
 
 
 def _write_numbers(
@@ -81,8 +97,6 @@ def _write_one_hot(
     column: ParsedColumn, spec: ColumnSpec, out: Floats, has_value: Numbers, control: Control
 ) -> Indices:
     """Write one column's features, and return the rows whose category the spec lacks."""
-    if pa.types.is_nested(column.cells.type):
-        raise BadInputError(f"Column {quoted(spec.name)} must hold text, not {str(column.cells.type)[:40]}.")
     categories, codes = column.parse_categories(control)
     features = pc.index_in(fold_case(categories), fold_case(pa.array(spec.categories))).fill_null(-1)
     row_features, is_filled = np.append(features, -1)[codes], codes >= 0

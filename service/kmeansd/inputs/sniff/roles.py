@@ -1,10 +1,11 @@
-"""Guesses which columns are not features: ids, codes, dates, notes and the results of an earlier clustering.
+"""Guesses which columns are not features: ids, codes, class labels, dates, notes and the results of an earlier clustering.
 
 A column's role is the reason that a result gives for leaving it out.
 """
 
 import re
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,19 +13,28 @@ from kmeansd.inputs.numbers import CURRENCY_SIGN, ParsedNumbers, is_number
 from kmeansd_kernels.arrays import Floats
 
 ROW_ID = "row id"
+CODE = "code"
+LABEL = "class label"
+TEXT = "text"
 DATE = "date"
 MIXED_UNITS = "mixed units"
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*|#")
 _ID_WORDS = frozenset({"id", "ids", "uid", "uuid", "guid", "identifier"})
-# These name an id only over distinct whole numbers.
-_LIKELY_ID_NAME = re.compile(
+# These name an id only over distinct whole numbers, and a code over long ones.
+_NUMBERING_NAME = re.compile(
     r"(?:^| )(?:no|nr|code|key|serial|#|sku|ref|ssn|ean|upc|isbn|fips|c[oó]digo|номер|код)$"
     r"|(?:(?<!i)num|number|nummer|num[eé]ro|número|barcode|编号|番号|번호)$"
-    r"|^(?:index|idx|row|rownames|unnamed|index level|sno|obs|observation|record|case|reference"
+)
+# These name an id only over distinct whole numbers.
+_ROW_NAME = re.compile(
+    r"^(?:index|idx|row|rownames|unnamed|index level|sno|obs|observation|record|case|reference"
     r"|account|customer|client|member|user|employee|student|patient|subject|respondent|participant"
     r"|order|invoice|ticket|transaction|store|product|item)$"
 )
+_LABEL_NAMES = frozenset({"class", "target", "label"})
+_MAX_CLASSES = 30
+_MIN_CODE = 1000  # Counts start lower.
 _RATE_WORDS = frozenset({"per", "of"})  # "sales per customer", "lines of code"
 _QUANTITY_NAMES = frozenset({"x", "y", "z", "t", "age", "time", "hour", "day", "week", "month", "year"})
 _CODE_NAME = re.compile(r"(?:^| )(?:zip|(?:zip|pin|post|postal) ?code|plz|(?:tele)?phone(?: number| no)?)$")
@@ -42,6 +52,11 @@ _MIN_RUNNING_COUNT = 20  # fewer consecutive numbers may well be data
 _YEARS = range(1500, 2200)
 _MAX_DAMAGED_SHARE = 0.2
 _HOLDS_A_NUMBER = re.compile(r"(?!#).*\d")
+
+
+class Role(NamedTuple):
+    reason: str | None = None  # None for a feature
+    is_guess: bool = False  # The name does not settle it, so the user is told.
 
 
 def find_earlier_results(names: list[str]) -> set[str]:
@@ -68,40 +83,51 @@ def is_mixed_with_text(numbers: ParsedNumbers, sample: list[str]) -> bool:
 
 
 def classify_text(name: str, sample: list[str]) -> str:
-    if _is_named_id(_split_words(name)):
+    if _is_named_id(words := _split_words(name)):
         return ROW_ID
+    if _is_named_label(words) and len(set(sample)) <= _MAX_CLASSES:
+        return LABEL
     for reason, pattern in ((DATE, _DATE), (MIXED_UNITS, _QUANTITY)):
         if sum(map(bool, map(pattern.match, sample))) > 0.8 * len(sample):
             return reason
-    return "text"
+    return TEXT
 
 
-def classify_numbers(name: str, index: int, numbers: ParsedNumbers, sample: list[str], has_header: bool) -> str | None:
-    """Return a numeric column's role, or None for a feature. `sample` has some cells, if they are text."""
+def is_named_as_code(name: str) -> bool:
+    words = _split_words(name)
+    return _is_named_id(words) or (_RATE_WORDS.isdisjoint(words) and bool(_NUMBERING_NAME.search(" ".join(words))))
+
+
+def classify_numbers(name: str, index: int, numbers: ParsedNumbers, sample: list[str], has_header: bool) -> Role:
+    """Return a numeric column's role. `sample` has some cells, if they are text."""
     if has_header and name == f"#{index}" and numbers.n_valid < len(numbers.floats) / 2:
-        return "side notes"
+        return Role("side notes")
     if numbers.low == numbers.high:
-        return "constant"
+        return Role("constant")
     if len(set(_CURRENCY_SIGN.findall("".join(sample)))) > 1:
-        return MIXED_UNITS
-    if not numbers.may_be_whole:
-        return None
-    reason = _classify_whole_numbers(name, index, numbers, sample, has_header)
-    return reason if reason and _is_whole(numbers.values) else None
-
-
-def _classify_whole_numbers(
-    name: str, index: int, numbers: ParsedNumbers, sample: list[str], has_header: bool
-) -> str | None:
+        return Role(MIXED_UNITS)
     words = _split_words(name) if has_header and name != f"#{index}" else []
-    if _is_named_id(words) or _is_running_count(numbers, index, words):
-        return ROW_ID
-    is_unnamed_first = has_header and index == 0 and not words and not name.isdigit()
-    if (is_unnamed_first or _may_name_id(words)) and _is_nearly_unique(numbers.values):
-        return ROW_ID
-    if _is_code(words, numbers) or _is_zero_padded(sample):
-        return "code"
-    return DATE if _is_packed_date(numbers) else None
+    is_index = has_header and index == 0 and words in ([], ["unnamed"]) and (bool(words) or name == "#0")
+    if is_index and (len(set(sample)) == len(sample) > 0 or _is_nearly_unique(numbers.values)):
+        return Role(ROW_ID)  # R writes repeated rows' names as 1, 1.1 and 1.2.
+    if not numbers.may_be_whole:
+        return Role()
+    role = _classify_whole_numbers(name, words, index, numbers, sample)
+    return role if role.reason and _is_whole(numbers.values) else Role()
+
+
+def _classify_whole_numbers(name: str, words: list[str], index: int, numbers: ParsedNumbers, sample: list[str]) -> Role:
+    if _is_named_id(words) or (_may_name_id(words) and _is_nearly_unique(numbers.values)):
+        return Role(ROW_ID)
+    if _is_named_contact(words, numbers):
+        return Role(CODE)
+    if _is_running_count(numbers, index, words):
+        return Role(ROW_ID, is_guess=True)
+    if _is_named_label(words) and len(np.unique(numbers.values)) <= _MAX_CLASSES:
+        return Role(LABEL, is_guess=True)
+    if (numbers.low >= _MIN_CODE and is_named_as_code(name)) or _is_long_code(numbers) or _is_zero_padded(sample):
+        return Role(CODE, is_guess=True)
+    return Role(DATE, is_guess=True) if _is_packed_date(numbers) else Role()
 
 
 def may_be_unnamed_id(numbers: ParsedNumbers) -> bool:
@@ -122,10 +148,16 @@ def _is_named_id(words: list[str]) -> bool:
     return bool(words) and (words[0] in _ID_WORDS or (words[-1] in _ID_WORDS and _RATE_WORDS.isdisjoint(words)))
 
 
+def _is_named_label(words: list[str]) -> bool:
+    return bool(words) and _LABEL_NAMES.issuperset(words)
+
+
 def _may_name_id(words: list[str]) -> bool:
     name = " ".join(words)
     ends_in_id = name.endswith("id") and not _ENDS_IN_ID_BY_CHANCE.search(words[-1])
-    return _RATE_WORDS.isdisjoint(words) and (ends_in_id or bool(_LIKELY_ID_NAME.search(name)))
+    return _RATE_WORDS.isdisjoint(words) and (
+        ends_in_id or bool(_NUMBERING_NAME.search(name) or _ROW_NAME.search(name))
+    )
 
 
 def _is_nearly_unique(values: Floats) -> bool:
@@ -134,9 +166,14 @@ def _is_nearly_unique(values: Floats) -> bool:
 
 
 def _is_running_count(numbers: ParsedNumbers, index: int, words: list[str]) -> bool:
-    """Detect a count from 0 or 1. The first column may start anywhere but at a year, and skip if in order."""
+    """Detect a count from 0 or 1. The first column may start anywhere but at a year, and skip if in order.
+
+    A named column further right is data, and so is one named for a quantity, such as "tenure_months".
+    """
+    if words and (index > 0 or _QUANTITY_NAMES.intersection(word.removesuffix("s") for word in words)):
+        return False
     low, high, n_valid = numbers.low, numbers.high, numbers.n_valid
-    if not _MIN_RUNNING_COUNT <= n_valid <= high - low + 1 <= 1.5 * n_valid or _QUANTITY_NAMES.intersection(words):
+    if not _MIN_RUNNING_COUNT <= n_valid <= high - low + 1 <= 1.5 * n_valid:
         return False
     is_first = index == 0 and not (int(low) in _YEARS and int(high) in _YEARS)
     if high - low + 1 > n_valid:
@@ -148,13 +185,16 @@ def _is_running_count(numbers: ParsedNumbers, index: int, words: list[str]) -> b
     return bool(is_seen.all())
 
 
-def _is_code(words: list[str], numbers: ParsedNumbers) -> bool:
-    """Detect postcodes and telephone numbers by name, and barcodes and card numbers by their great, equal length."""
-    low, high = numbers.low, numbers.high
+def _is_named_contact(words: list[str], numbers: ParsedNumbers) -> bool:
+    """Detect postcodes and telephone numbers."""
     if _CODE_NAME.search(" ".join(words)):
-        return high >= 1000
-    if words and words[-1] in _PHONE_WORDS:
-        return low >= 1e6
+        return numbers.high >= _MIN_CODE
+    return bool(words) and words[-1] in _PHONE_WORDS and numbers.low >= 1e6
+
+
+def _is_long_code(numbers: ParsedNumbers) -> bool:
+    """Detect barcodes and card numbers by their great, equal length."""
+    low, high = numbers.low, numbers.high
     digits, is_unix_time = len(f"{low:.0f}"), f"{high:.0f}".startswith("1")
     return numbers.n_valid >= _MIN_RUNNING_COUNT and low >= 1e11 and digits == len(f"{high:.0f}") and not is_unix_time
 

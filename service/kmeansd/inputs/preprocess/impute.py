@@ -1,0 +1,96 @@
+"""Fills blanks from the rest of their row, by probabilistic PCA (Tipping and Bishop, 1999).
+
+A blank takes its expected value given the row's other features. Where those tell nothing of it, that is the mean.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Floats, Numbers
+from kmeansd_kernels.control import Control
+
+_MAX_FACTORS = 8  # A row with blanks costs the cube of this.
+_SAMPLED_VALUES, _MIN_SAMPLED_ROWS = 2**17, 100
+_ROUNDS, _POWER_STEPS = 8, 3
+_MIN_NOISE = 0.01  # of a feature's variance; it keeps a few rows from being fitted exactly
+_TILE_VALUES = 2**17
+
+
+@dataclass(frozen=True, slots=True)
+class Imputer:
+    """The features, after logs and caps, are taken as mean + spread × (loadings @ factors + noise)."""
+
+    mean: list[float]
+    spread: list[float]
+    low: list[float]  # A filled value stays within these.
+    high: list[float]
+    loadings: list[list[float]]  # features × factors, in deviations of the noise
+
+    def estimate(self, rows: Numbers, blanks: Numbers) -> Floats:
+        """Return the expected value of every cell of the rows, given those that are not blank."""
+        mean, spread = np.array(self.mean), np.array(self.spread)
+        expected = _expect((rows - mean) / spread, blanks, np.array(self.loadings))
+        estimates: Floats = (expected * spread + mean).clip(self.low, self.high)
+        return estimates
+
+
+def choose_sample(n_rows: int, n_features: int) -> Numbers:
+    """Choose the rows to learn from, at random, since rows at even steps may all be of one kind."""
+    size = max(_SAMPLED_VALUES // n_features, _MIN_SAMPLED_ROWS)
+    return np.arange(n_rows) if n_rows <= size else np.sort(np.random.default_rng(0).choice(n_rows, size, False))
+
+
+def count_tile_rows(n_features: int) -> int:
+    return max(_TILE_VALUES // max(n_features, _MAX_FACTORS**2), 16)
+
+
+def learn_imputer(rows: Floats, blanks: Numbers | None, control: Control) -> Imputer | None:
+    """Learn from rows whose blanks hold a first guess. Return None if their numbers are too large to square."""
+    n_features = rows.shape[1]
+    columns = np.ascontiguousarray(rows.T)
+    known: Numbers | bool = True if blanks is None else ~blanks.T | blanks.all(axis=0)[:, None]
+    mean, spread = columns.mean(axis=1, where=known), columns.std(axis=1, where=known)
+    if not np.isfinite(spread).all():
+        return None
+    low, high = columns.min(axis=1, where=known, initial=np.inf), columns.max(axis=1, where=known, initial=-np.inf)
+    spread[(low == high) | (spread == 0)] = 1
+    standard = (rows - mean) / spread
+    n_factors = min(n_features - 1, _MAX_FACTORS)
+    basis = np.eye(n_features) if n_features <= 2 * _MAX_FACTORS else _draw_basis(n_features)
+    if blanks is not None and len(partial := np.flatnonzero(blanks.any(axis=1))):
+        standard[blanks] = 0
+        for round_ in range(_ROUNDS):
+            control.check()
+            # Spare factors would learn the first guesses by heart, so they are added one by one.
+            loadings, basis = _find_loadings(standard, basis, min(round_ // 2 + 1, n_factors))
+            some, mask = standard[partial], blanks[partial]
+            standard[partial] = np.where(mask, _expect(some, mask, loadings), some)
+    loadings, _ = _find_loadings(standard, basis, n_factors)
+    return Imputer(*(each.tolist() for each in (mean, spread, low, high, loadings)))
+
+
+def _draw_basis(n_features: int) -> Floats:
+    return np.random.default_rng(0).standard_normal((n_features, 2 * _MAX_FACTORS))
+
+
+def _find_loadings(standard: Floats, basis: Floats, n_factors: int) -> tuple[Floats, Floats]:
+    """Return the loadings, and a basis nearer to the leading components. One that spans all features is kept."""
+    n_rows, n_features = standard.shape
+    for _ in range(_POWER_STEPS if basis.shape[1] < n_features else 0):
+        basis = np.linalg.qr(standard.T @ (standard @ basis)).Q
+    reduced = standard @ basis
+    variances, vectors = np.linalg.eigh(reduced.T @ reduced / n_rows)
+    variances, vectors = variances[-n_factors:], vectors[:, -n_factors:]
+    noise = max((np.vdot(standard, standard) / n_rows - variances.sum()) / (n_features - n_factors), _MIN_NOISE)
+    return basis @ vectors * np.sqrt((variances / noise - 1).clip(0)), basis
+
+
+def _expect(standard: Floats, blanks: Numbers, loadings: Floats) -> Floats:
+    n_features, n_factors = loadings.shape
+    known = 1.0 - blanks
+    products = (loadings[:, :, None] * loadings[:, None, :]).reshape(n_features, -1)
+    precisions = (known @ products).reshape(-1, n_factors, n_factors) + np.eye(n_factors)
+    factors = np.linalg.solve(precisions, ((standard * known) @ loadings)[:, :, None])[:, :, 0]
+    expected: Floats = factors @ loadings.T
+    return expected
