@@ -76,7 +76,7 @@ def _are_related(first: Indices, second: Indices) -> bool:
     if not total or not freedom:
         return False
     seen = counts > 0
-    g = max(2 * counts[seen] @ np.log(counts[seen] * total / np.outer(by_first, by_second)[seen]), 0)
+    g = max(2 * np.sum(counts[seen] * np.log(counts[seen] * total / np.outer(by_first, by_second)[seen])), 0)
     variance = 2 / (9 * freedom)
     score = (np.cbrt(g / freedom) - 1 + variance) / np.sqrt(variance)
     return bool(score > thresholds.RELATED_SCORE and g - freedom > thresholds.RELATED_G_PER_ROW * total)

@@ -11,10 +11,11 @@ from kmeansd_kernels.arrays import Floats, Numbers
 from kmeansd_kernels.control import Control
 
 _MAX_FACTORS = 8  # A row with blanks costs the cube of this.
-_SAMPLED_VALUES, _MIN_SAMPLED_ROWS = 2**17, 100
-_ROUNDS, _POWER_STEPS = 8, 3
+_SAMPLED_VALUES, _MIN_SAMPLED_ROWS = 2**16, 100
+_ROUNDS = 8
 _MIN_NOISE = 0.01  # of a feature's variance; it keeps a few rows from being fitted exactly
 _TILE_VALUES = 2**17
+_PRODUCTS_ON_ONE_THREAD = 2**18  # OpenBLAS's limit
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +58,7 @@ def learn_imputer(rows: Floats, blanks: Numbers | None, control: Control) -> Imp
     spread[(low == high) | (spread == 0)] = 1
     standard = (rows - mean) / spread
     n_factors = min(n_features - 1, _MAX_FACTORS)
-    basis = np.eye(n_features) if n_features <= 2 * _MAX_FACTORS else _draw_basis(n_features)
+    basis = np.eye(n_features) if n_features <= 2 * _MAX_FACTORS else _draw_basis(standard)
     if blanks is not None and len(partial := np.flatnonzero(blanks.any(axis=1))):
         standard[blanks] = 0
         for round_ in range(_ROUNDS):
@@ -70,27 +71,46 @@ def learn_imputer(rows: Floats, blanks: Numbers | None, control: Control) -> Imp
     return Imputer(*(each.tolist() for each in (mean, spread, low, high, loadings)))
 
 
-def _draw_basis(n_features: int) -> Floats:
-    return np.random.default_rng(0).standard_normal((n_features, 2 * _MAX_FACTORS))
+def _draw_basis(standard: Floats) -> Floats:
+    return _improve_basis(standard, np.random.default_rng(0).standard_normal((standard.shape[1], 2 * _MAX_FACTORS)))
+
+
+def _improve_basis(standard: Floats, basis: Floats) -> Floats:
+    """Take one step of subspace iteration."""
+    improved: Floats = np.linalg.qr(_multiply(standard.T, _multiply(standard, basis))).Q
+    return improved
 
 
 def _find_loadings(standard: Floats, basis: Floats, n_factors: int) -> tuple[Floats, Floats]:
     """Return the loadings, and a basis nearer to the leading components. One that spans all features is kept."""
     n_rows, n_features = standard.shape
-    for _ in range(_POWER_STEPS if basis.shape[1] < n_features else 0):
-        basis = np.linalg.qr(standard.T @ (standard @ basis)).Q
-    reduced = standard @ basis
-    variances, vectors = np.linalg.eigh(reduced.T @ reduced / n_rows)
+    reduced = standard
+    if basis.shape[1] < n_features:
+        basis = _improve_basis(standard, basis)
+        reduced = _multiply(standard, basis)
+    variances, vectors = np.linalg.eigh(_multiply(reduced.T, reduced) / n_rows)
     variances, vectors = variances[-n_factors:], vectors[:, -n_factors:]
-    noise = max((np.vdot(standard, standard) / n_rows - variances.sum()) / (n_features - n_factors), _MIN_NOISE)
-    return basis @ vectors * np.sqrt((variances / noise - 1).clip(0)), basis
+    total = np.einsum("rf,rf", standard, standard) / n_rows
+    noise = max((total - variances.sum()) / (n_features - n_factors), _MIN_NOISE)
+    return _multiply(basis, vectors) * np.sqrt((variances / noise - 1).clip(0)), basis
 
 
 def _expect(standard: Floats, blanks: Numbers, loadings: Floats) -> Floats:
     n_features, n_factors = loadings.shape
     known = 1.0 - blanks
     products = (loadings[:, :, None] * loadings[:, None, :]).reshape(n_features, -1)
-    precisions = (known @ products).reshape(-1, n_factors, n_factors) + np.eye(n_factors)
-    factors = np.linalg.solve(precisions, ((standard * known) @ loadings)[:, :, None])[:, :, 0]
-    expected: Floats = factors @ loadings.T
-    return expected
+    precisions = _multiply(known, products).reshape(-1, n_factors, n_factors) + np.eye(n_factors)
+    factors = np.linalg.solve(precisions, _multiply(standard * known, loadings)[:, :, None])[:, :, 0]
+    return _multiply(factors, loadings.T)
+
+
+def _multiply(left: Numbers, right: Floats) -> Floats:
+    """Multiply in blocks too small for BLAS's threads, which stall for long on a busy machine."""
+    (n_rows, n_inner), n_columns = left.shape, right.shape[1]
+    step = max(_PRODUCTS_ON_ONE_THREAD // (min(n_rows, n_inner) * n_columns), 1)
+    if n_rows >= n_inner:
+        return np.concatenate([left[start : start + step] @ right for start in range(0, n_rows, step)])
+    product = np.zeros((n_rows, n_columns))
+    for start in range(0, n_inner, step):
+        product += left[:, start : start + step] @ right[start : start + step]
+    return product

@@ -58,20 +58,22 @@ def expand(compressed: Floats, tails: Sequence[Tail]) -> Floats:
 def learn_tail(feature: int, ordered: Floats) -> Tail | None:
     """Decide on a feature's log and caps, from its values in ascending order."""
     low, high = _find_caps(ordered, lambda values: values)
-    start, stop = (
-        0 if low is None else np.searchsorted(ordered, low),
-        None if high is None else np.searchsorted(ordered, high, "right"),
-    )
-    if divisor := _choose_divisor(ordered[start:stop]):
-        low, high = _find_caps(ordered, lambda values: np.arcsinh(values / divisor))
-    tail = Tail(feature, divisor, low, high)
-    return tail if divisor or tail.is_capped else None
+    start = 0 if low is None else np.searchsorted(ordered, low)
+    rest = ordered[start : None if high is None else np.searchsorted(ordered, high, "right")]
+    skewness = _measure_skewness(rest)
+    is_long = abs(skewness) > thresholds.LONG_TAIL_SKEWNESS
+    # Values that seem wild beside a shorter tail are its end, if a log leaves none of them wild.
+    may_be_long = len(rest) < len(ordered) and abs(skewness) > thresholds.LONG_TAIL_SKEWNESS / 2
+    if (is_long or may_be_long) and (divisor := _choose_divisor(rest, skewness)):
+        logged = Tail(feature, divisor, *_find_caps(ordered, lambda values: np.arcsinh(values / divisor)))
+        if is_long or not logged.is_capped:
+            return logged
+    return None if low is None and high is None else Tail(feature, None, low, high)
 
 
-def _choose_divisor(ordered: Floats) -> float | None:
-    """Return where the log sets in, if the values have a long smooth tail. Unlike ln, asinh takes zero and below."""
-    skewness = _measure_skewness(ordered)
-    if not abs(skewness) > thresholds.LONG_TAIL_SKEWNESS or _count_distinct(ordered) <= thresholds.FEW_NUMBERS:
+def _choose_divisor(ordered: Floats, skewness: float) -> float | None:
+    """Return where the log sets in, if the tail is smooth. Unlike ln, asinh takes zero and below."""
+    if _count_distinct(ordered) <= thresholds.FEW_NUMBERS:
         return None
     if _has_far_cluster(ordered if skewness > 0 else -ordered[::-1]):
         return None

@@ -9,7 +9,7 @@ FEW_NUMBERS = 10
 LONG_TAIL_SKEWNESS = 2.0
 # A log is kept if it leaves at most this share of the skewness. It leaves more where a second mode is the cause.
 SKEWNESS_LEFT_BY_LOG = 0.75
-# So many close values beyond a gap are a cluster. A lognormal tail seldom has as many: see tests/inputs/test_robust.py.
+# So many close values beyond a gap are a cluster. In a tail as long as Pareto's, such a gap has odds of 1 in 32.
 MIN_FAR_CLUSTER = 5
 
 # A value has company if this many, itself included, lie within this share of its distance from the median.
@@ -17,8 +17,9 @@ COMPANY, COMPANY_WIDTH = 3, 0.25
 # A wild value lies this many times as far out as any that has company, and this many standard deviations out.
 # A normal column has one value beyond 6 deviations in 500 million.
 WILD_RATIO, WILD_DEVIATIONS = 1.5, 6.0
-# The two values of a flag lie at most this far apart once scaled, as they do when 7% of the rows have it.
-MAX_FLAG_STEP = 4.0
+# The two values of a flag lie at most this far apart once scaled, as they do when 1.6% of the rows have it.
+# At 6 and below, the rare flag that marks two classes of the UCI table ecoli no longer parts them.
+MAX_FLAG_STEP = 8.0
 
 # The smallest common images (8 × 8) and embeddings have more columns, and most tables of measurements fewer.
 MIN_COLUMNS_ON_ONE_SCALE = 32

@@ -1,4 +1,4 @@
-"""Guesses which columns are not features: ids, codes, class labels, dates, notes and the results of an earlier clustering.
+"""Guesses which columns are not features: ids, codes, class labels, dates, notes and an earlier clustering's results.
 
 A column's role is the reason that a result gives for leaving it out.
 """
