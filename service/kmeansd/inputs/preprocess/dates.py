@@ -32,7 +32,8 @@ def to_days(cells: pa.Array, date_format: str) -> Floats:
         days = _parse_text(distinct.dictionary, date_format)
         days = np.where(np.isnan(days), _parse_text(distinct.dictionary, ISO_FORMAT), days)
         days = np.append(np.where(np.isnan(days), np.inf, days), np.nan)
-        return days[np.asarray(distinct.indices.fill_null(-1))]
+        by_row: Floats = days[np.asarray(distinct.indices.fill_null(-1))]
+        return by_row
     if pa.types.is_date(cells.type) or pa.types.is_null(cells.type):
         cells = cells.cast(pa.timestamp("ms"), safe=False)
     ticks = cells.view(pa.int64() if cells.type.bit_width == 64 else pa.int32()).to_numpy(zero_copy_only=False)

@@ -61,7 +61,7 @@ def learn_preprocessor(
             spec = None if reason else _learn_one_hot(column.name, column.parse_categories(control), limits)
             decisions[column.name] = Decision(spec, reason)
     if all(decision.reason for decision in decisions.values()):
-        decisions = _use_rejected_columns(decisions, columns[0].table.rows)
+        decisions = _use_rejected_columns(decisions, selection, columns[0].table.rows)
     for report in reports:
         if reason := decisions[report["name"]].reason:
             report["used"], report["reason"] = False, reason
@@ -166,10 +166,11 @@ def _learn_one_hot(name: str, categories: Categories, limits: Limits) -> ColumnS
     return ColumnSpec(name, categories=list(shares), shares=list(shares.values()))
 
 
-def _use_rejected_columns(decisions: dict[str, Decision], n_rows: int) -> dict[str, Decision]:
+def _use_rejected_columns(decisions: dict[str, Decision], selection: Selection, n_rows: int) -> dict[str, Decision]:
     """Overrule the guesses that left no feature, if there is one row or all columns have one role. Else refuse."""
     usable = {name: Decision(decision.spec) for name, decision in decisions.items() if decision.spec}
-    are_alike = len(usable) == len(decisions) and len({decision.reason for decision in decisions.values()}) == 1
+    offered = [decision.reason for name, decision in decisions.items() if not selection.find_exclusion(name)]
+    are_alike = len(usable) == len(offered) and len(set(offered)) == 1
     if usable and (n_rows == 1 or are_alike):
         return decisions | usable
     reasons = "; ".join(f"{quoted(name)}: {decisions[name].reason}" for name in islice(decisions, _REASONS_SHOWN))

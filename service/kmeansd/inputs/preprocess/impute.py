@@ -50,7 +50,7 @@ def learn_imputer(rows: Floats, blanks: Numbers | None, control: Control) -> Imp
     """Learn from rows whose blanks hold a first guess. Return None if their numbers are too large to square."""
     n_features = rows.shape[1]
     columns = np.ascontiguousarray(rows.T)
-    known: Numbers | bool = True if blanks is None else ~blanks.T | blanks.all(axis=0)[:, None]
+    known: Numbers | bool = True if blanks is None else (~blanks | blanks.all(axis=0)).T
     mean, spread = columns.mean(axis=1, where=known), columns.std(axis=1, where=known)
     if not np.isfinite(spread).all():
         return None

@@ -128,7 +128,7 @@ def _warn_of_wild_values(prepared: Prepared, capped: list[Tail]) -> None:
     names, found = prepared.preprocessor.feature_names, []
     for tail in capped[:_SHOWN]:
         column = prepared.values[:, tail.feature]
-        is_wild = column != column.clip(tail.low, tail.high)
+        is_wild = column != tail.cap(column)
         rows = np.flatnonzero(is_wild if prepared.blanks is None else is_wild & ~prepared.blanks[:, tail.feature])
         cells = ", ".join(f"{column[row]:.10g} in row {row}" for row in rows[:_SHOWN])
         more = f" and {len(rows) - _SHOWN:,} more" if len(rows) > _SHOWN else ""

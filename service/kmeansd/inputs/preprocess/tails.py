@@ -29,6 +29,9 @@ class Tail:
     def is_capped(self) -> bool:
         return self.low is not None or self.high is not None
 
+    def cap(self, values: Numbers) -> Numbers:
+        return values.clip(-np.inf if self.low is None else self.low, np.inf if self.high is None else self.high)
+
 
 def compress(values: Numbers, tails: Sequence[Tail], *, with_caps: bool = True) -> Numbers:
     """Apply the caps and logs to a copy of the rows. With none to apply, return the rows themselves."""
@@ -41,7 +44,7 @@ def compress(values: Numbers, tails: Sequence[Tail], *, with_caps: bool = True) 
         for tail in tails:
             column = tile[:, tail.feature]
             if with_caps and tail.is_capped:  # An infinity is kept, for the engine to refuse.
-                np.copyto(column, column.clip(tail.low, tail.high), where=np.isfinite(column))
+                np.copyto(column, tail.cap(column), where=np.isfinite(column))
             if tail.divisor:
                 column[:] = np.arcsinh(column / tail.divisor)
     return compressed

@@ -20,6 +20,7 @@ DATE = "date"
 MIXED_UNITS = "mixed units"
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*|#")
+_POSITION = re.compile(r"#\d+")  # names a column that has no heading
 _ID_WORDS = frozenset({"id", "ids", "uid", "uuid", "guid", "identifier"})
 # These name an id only over distinct whole numbers, and a code over long ones.
 _NUMBERING_NAME = re.compile(
@@ -94,7 +95,7 @@ def classify_text(name: str, sample: list[str]) -> str:
 
 
 def is_named_as_code(name: str) -> bool:
-    words = _split_words(name)
+    words = [] if _POSITION.fullmatch(name) else _split_words(name)
     return _is_named_id(words) or (_RATE_WORDS.isdisjoint(words) and bool(_NUMBERING_NAME.search(" ".join(words))))
 
 
