@@ -14,9 +14,9 @@ from kmeansd.model import Model
 from kmeansd.model.file import read_model_file, write_model_file
 from kmeansd.runtime.process import local_resources
 from kmeansd.schema.errors import BadOptionError
-from kmeansd.schema.options import NAMES, Extra, Options
+from kmeansd.schema.options import NAMES, CategoriesOption, Extra, Options, ScaleOption
 from kmeansd.schema.result import Prediction, Result
-from kmeansd_kernels.config import Algorithm, Device, EmptyPolicy, Scale, Start
+from kmeansd_kernels.config import Algorithm, Device, EmptyPolicy, Start
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.metric import MetricName
 
@@ -57,7 +57,9 @@ def fit(
     sample_rate: float | None = None,
     empty: EmptyPolicy | None = None,
     weights: str | ArrayLike | None = None,
-    scale: Scale | Literal["auto"] | None = None,
+    scale: ScaleOption | None = None,
+    categories: CategoriesOption | None = None,
+    missing: Literal["auto", "none"] | Sequence[float] | None = None,
     columns: Sequence[str] | None = None,
     exclude: Sequence[str] | None = None,
     delimiter: str | None = None,

@@ -5,8 +5,10 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
+from kmeansd.inputs.preprocess.names import match_init_columns
 from kmeansd.inputs.preprocess.prepare import Footprint, estimate_footprint, prepare
 from kmeansd.inputs.preprocess.preprocessor import Prepared
+from kmeansd.inputs.preprocess.tails import expand
 from kmeansd.inputs.source import Picture, Source, Table
 from kmeansd.model import Model
 from kmeansd.outputs.costs import Shape, memory_to_answer, seconds_to_answer
@@ -14,12 +16,12 @@ from kmeansd.outputs.outcome import Outcome
 from kmeansd.outputs.projection import MAX_FRAMES
 from kmeansd.outputs.views import add_views
 from kmeansd.runtime.cancellation import cancellable
-from kmeansd.schema.errors import BadOptionError, counted, kernel_errors_translated, quoted
+from kmeansd.schema.errors import BadOptionError, counted, kernel_errors_translated
 from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
 from kmeansd.schema.options import COLUMN_CHOICES, Options
 from kmeansd.schema.result import Prediction, Result
 from kmeansd_kernels import engine
-from kmeansd_kernels.arrays import Floats, Numbers
+from kmeansd_kernels.arrays import Numbers
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
@@ -48,22 +50,22 @@ def run(
     began, control = time.perf_counter(), control or Control()
     prepared = prepare(source, options, start.preprocessor if start else None, limits, control)
     n_rows, n_features = prepared.values.shape
-    config = _build_config(options, prepared.preprocessor.kind == "table", start)
+    config = _build_config(options, start)
     config = _request_path(config, options, n_rows, n_features, any_output)
-    if isinstance(config.init, np.ndarray) and config.init.dtype.names:
-        config = replace(config, init=_match_columns(config.init, prepared.preprocessor.features or []))
+    config = _adapt_to_prepared(config, prepared, start)
     if isinstance(source, Picture):
         config = _adapt_to_picture(config, source, prepared.warnings)
     with kernel_errors_translated():
         if options.time_limit is None:
-            fitted = engine.cluster(prepared.values, config, prepared.weights, control)
+            fitted = engine.cluster(prepared.clustered, config, prepared.weights, control)
         else:
             control.start_clock(options.time_limit)
             answering = seconds_to_answer(
                 _shape_of(source, n_rows, n_features, config), options.include, options.output
             )
             with control.reserving(min(max(answering - _UNRESERVED_SECONDS, 0), options.time_limit / 2)):
-                fitted = engine.cluster(prepared.values, config, prepared.weights, control)
+                fitted = engine.cluster(prepared.clustered, config, prepared.weights, control)
+        _restore_units(fitted, prepared, config)
         outcome = _describe(fitted, prepared, config, options, control)
     outcome.result.seconds = round(time.perf_counter() - began, 6)
     return outcome
@@ -79,7 +81,7 @@ def predict(
     prepared = prepare(source, options, model.preprocessor, limits, control)
     with kernel_errors_translated():
         labels, distances = engine.predict(
-            prepared.values, model.centers, model.metric, model.scaling, options.device, control
+            prepared.clustered, model.centers, model.metric, model.scaling, options.device, control
         )
     row_distances = _expand_to_rows(distances, source)
     prediction = Prediction(
@@ -110,7 +112,7 @@ def memory_needed(
         source, options, start.preprocessor if start else None, limits
     )
     n_features = max(n_features, 1)  # preparing refuses empty vectors, and says why
-    config = _build_config(options, False, start)
+    config = _build_config(options, start)
     if config.k and config.k > n_rows:  # the fit says so, which tells more than a refusal for memory
         config = replace(config, k=n_rows)
     always_ends_at_max_iter = config.algorithm == "sampled" and options.time_limit is None
@@ -178,12 +180,12 @@ def _request_path(
     return config
 
 
-def _build_config(options: Options, is_table: bool, start: Model | None) -> Config:
+def _build_config(options: Options, start: Model | None) -> Config:
     if start and options.k not in ("auto", len(start.centers)):
         raise BadOptionError(f"k is {options.k}, but the model in 'start_from' has {len(start.centers)} centres.")
     if start and options.scale != "auto":
         raise BadOptionError("Option 'scale' cannot go with 'start_from': the model sets it.")
-    algorithm, metric, scale = options.resolve_defaults(is_table, start.metric if start else None)
+    algorithm, metric = options.resolve_defaults(start.metric if start else None)
     include = options.include
     config = Config(
         k=None if options.k == "auto" else options.k,
@@ -191,7 +193,6 @@ def _build_config(options: Options, is_table: bool, start: Model | None) -> Conf
         k_max=options.k_max,
         algorithm=algorithm,
         metric=metric,
-        scale=scale,
         init=options.init,
         init_range=options.init_range,
         seed=options.seed,
@@ -212,13 +213,23 @@ def _build_config(options: Options, is_table: bool, start: Model | None) -> Conf
     return replace(config, init=start.centroids, init_weights=counts, scale=start.scaling or "none")
 
 
-def _match_columns(centers: Numbers, features: list[str]) -> Floats:
-    """Put named columns in the features' order. If no name is a feature's, they are taken as they stand."""
-    names = list(centers.dtype.names or ())
-    missing = [name for name in features if name not in names]
-    if 0 < len(missing) < len(features):
-        raise BadOptionError(f"Option 'init' has no column {quoted(missing[0])}, which is a feature of the data.")
-    return np.column_stack([centers[name] for name in (names if missing or not features else features)])
+def _adapt_to_prepared(config: Config, prepared: Prepared, start: Model | None) -> Config:
+    """Take the scaling that preparation chose, and give any first centres the rows' own logs and caps."""
+    init, preprocessor = config.init, prepared.preprocessor
+    if isinstance(init, np.ndarray):
+        init = match_init_columns(init, preprocessor.features or []) if init.dtype.names else init
+        if init.shape[1] == preprocessor.width:  # The engine refuses any other.
+            init = preprocessor.compress(init)
+    return replace(config, init=init, scale=config.scale if start else prepared.scale)
+
+
+def _restore_units(fitted: Fit, prepared: Prepared, config: Config) -> None:
+    """Undo the logs in the centroids and their path. A medoid is its row as it came, before any cap."""
+    if tails := prepared.preprocessor.tails:
+        for centroids in (fitted.centroids, *(each.centroids for each in fitted.path)):
+            expand(centroids, tails)
+        if fitted.medoids is not None and config.metric != "cosine":
+            fitted.centroids[:] = prepared.values[fitted.medoids]
 
 
 def _adapt_to_picture(config: Config, picture: Picture, warnings: list[str]) -> Config:
@@ -238,6 +249,9 @@ def _expand_to_rows(values: Numbers, source: Source) -> Numbers:
 def _describe(fitted: Fit, prepared: Prepared, config: Config, options: Options, control: Control) -> Outcome[Result]:
     """The result has arrays of its own, so that editing it leaves the model as it is."""
     source, scaling = prepared.source, fitted.scaling
+    model = Model(
+        fitted.centroids, fitted.centers, fitted.cluster_weights, config.metric, scaling, prepared.preprocessor
+    )
     result = Result(
         k=len(fitted.centroids),
         sizes=fitted.sizes,
@@ -253,7 +267,7 @@ def _describe(fitted: Fit, prepared: Prepared, config: Config, options: Options,
         features=prepared.preprocessor.features,
         centroids=fitted.centroids.copy(),
         medoids=fitted.medoids,
-        scaling={"offset": scaling.offset.copy(), "scale": scaling.scale.copy()} if scaling else None,
+        scaling=model.describe_scaling(),
         columns=prepared.columns,
         k_scores=[asdict(score) for score in fitted.k_scores] if fitted.k_scores else None,
         metrics=asdict(fitted.metrics) if fitted.metrics else None,
@@ -266,9 +280,6 @@ def _describe(fitted: Fit, prepared: Prepared, config: Config, options: Options,
         result.distances = _expand_to_rows(fitted.distances, source)
     if isinstance(source, Picture) and fitted.medoids is not None:
         result.medoids = source.first_pixels(fitted.medoids)
-    model = Model(
-        fitted.centroids, fitted.centers, fitted.cluster_weights, config.metric, scaling, prepared.preprocessor
-    )
     outcome = Outcome(
         result, prepared, model, fitted.labels, fitted.distances, control, fitted.path, predict=engine.predict
     )

@@ -102,7 +102,7 @@ def test_typed_columns():
         }
     )
     reasons = [column.get("reason") for column in prepared(as_parquet(table)).columns]
-    assert reasons == ["date", None, "text", "text", "neither numbers nor text"]
+    assert reasons == ["date", None, "text", None, "neither numbers nor text"]
     assert read(as_parquet(table)).source.cells.equals(table)
     assert prepared(as_arrow(table), columns="kind,flag").preprocessor.features == [
         "kind=a",

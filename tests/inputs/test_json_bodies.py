@@ -125,7 +125,9 @@ def test_every_shape_of_json_gives_the_same_numbers(body):
 
 def test_records_may_lack_keys_and_use_ours():
     table = prepared(
-        '{"data": [{"a": 1, "weights": [1], "é": 4}, {"a": NaN, "é": 8}, {"a": 3}], "k": 1}', exclude="weights"
+        '{"data": [{"a": 1, "weights": [1], "é": 4}, {"a": NaN, "é": 8}, {"a": 3}], "k": 1}',
+        scale="none",
+        exclude="weights",
     )
     assert_array_equal(table.values, [[1, 4], [2, 8], [3, 6]])
 

@@ -75,7 +75,7 @@ class Projector:
             snapshot = self._path[index]
             centers = _scale(snapshot.centroids, model)
             labels, distances = outcome.predict(
-                self._values, centers, model.metric, model.scaling, "cpu", outcome.control
+                model.preprocessor.compress(self._values), centers, model.metric, model.scaling, "cpu", outcome.control
             )
             mean = float(distances[: len(self._weights)] @ self._weights / (self._weights.sum() or 1))
             if index == last:
@@ -137,6 +137,7 @@ def _choose_plane(sample: Numbers, labels: Labels | None, model: Model, names: l
 
 
 def _scale(values: Numbers, model: Model) -> Floats:
+    values = model.preprocessor.compress(values)
     return (values - model.scaling.offset) / model.scaling.scale if model.scaling else values.astype(np.float64)
 
 

@@ -32,10 +32,13 @@ STARTS = (*get_args(Start), "random")
 _SYNONYMS = {("algorithm", "lloyd"): "batch", ("init", "random"): "rows"}  # The field's names stand for ours.
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
 _QUADRATIC_CODECS = ("idna", "punycode")  # their time grows with the square of the length
+_MAX_MISSING_CODES = 100
 _NUMBERS_SCHEMA = {"type": "array", "items": {"type": "number"}}
+ScaleOption = Literal["auto", "robust", Scale]
+CategoriesOption = Literal["auto", "use", "ignore"]
 Output = Literal["json", "csv", "parquet", "npz", "plot", "steps", "image"]
 
-LIST_OPTIONS = frozenset({"init_range", "weights", "columns", "exclude", "include"})
+LIST_OPTIONS = frozenset({"init_range", "weights", "columns", "exclude", "missing", "include"})
 READING_OPTIONS = {"delimiter", "decimal", "header", "encoding", "sheet"}
 COLUMN_CHOICES = frozenset({"columns", "exclude"})
 PREDICT_OPTIONS = READING_OPTIONS | COLUMN_CHOICES | {"include", "device", "output"}
@@ -107,6 +110,18 @@ def _parse_weights(value: Any) -> str | Floats:
     return weights
 
 
+def _parse_missing(value: Any) -> Literal["auto", "none"] | tuple[float, ...]:
+    if isinstance(value, str) and value in ("auto", "none"):
+        return value  # type: ignore[return-value]
+    if isinstance(value := split_list(value), list | tuple) and not value:
+        return "none"
+    expected = f"auto, none, or a list of up to {_MAX_MISSING_CODES} finite numbers"
+    codes = _parse_numbers([value] if np.isscalar(value) else value, expected)
+    if codes.ndim != 1 or len(codes) > _MAX_MISSING_CODES or not np.isfinite(codes).all():
+        raise ValueError(f"must be {expected}")
+    return tuple(dict.fromkeys(codes.tolist()))
+
+
 def _parse_delimiter(value: str) -> str:
     delimiter = _DELIMITER_NAMES.get(value.lower(), value)
     if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
@@ -149,6 +164,12 @@ Init = Annotated[
             ]
         }
     ),
+]
+Missing = Annotated[
+    Literal["auto", "none"] | tuple[float, ...],
+    PlainValidator(_parse_missing),
+    PlainSerializer(lambda value: value if isinstance(value, str) else list(value)),
+    WithJsonSchema({"anyOf": [{"type": "string", "enum": ["auto", "none"]}, _NUMBERS_SCHEMA]}),
 ]
 Weights = Annotated[
     str | Floats,
@@ -204,9 +225,18 @@ class Options(BaseModel):
     )
     empty: EmptyPolicy = Field(default="reseed", description="What becomes of a cluster with no rows.")
     weights: Weights | None = Field(default=None, description="One number for each row, or a column's name.")
-    scale: Literal["auto", Scale] = Field(
+    scale: ScaleOption = Field(
         default="auto",
-        description="How to scale columns; auto is standard for tables, none for matrices and under cosine.",
+        description="How to scale columns. Robust standardises after logs of long tails and caps on wild values. "
+        "Auto is robust for tables; none for matrices, under cosine, and for many numbered columns on one scale.",
+    )
+    categories: CategoriesOption = Field(
+        default="auto",
+        description="Whether a table's text columns of few values are features; auto uses them where they outnumber "
+        "the numeric ones.",
+    )
+    missing: Missing = Field(
+        default="auto", description="The numbers that mean a blank in a table, such as -999; or auto, or none."
     )
     columns: Names | None = Field(default=None, description="Use only these columns. A text column is one-hot encoded.")
     exclude: Names = Field(default=(), description="Leave these columns out.")
@@ -270,22 +300,20 @@ class Options(BaseModel):
         if extras := [each for each in self.include if each != "distances"]:
             raise BadOptionError(f"include={extras[0]} {reason}.")
 
-    def resolve_defaults(self, is_table: bool, model_metric: MetricName | None) -> tuple[Algorithm, MetricName, Scale]:
-        """Return the algorithm, metric and scale, whose defaults depend on the other options.
+    def resolve_defaults(self, model_metric: MetricName | None) -> tuple[Algorithm, MetricName]:
+        """Return the algorithm and metric, whose defaults depend on the other options.
 
         `model_metric` is that of the model in `start_from`.
         """
         metric = self.metric or ("manhattan" if self.algorithm == "medians" else model_metric or "euclidean")
-        algorithm, scale = self.algorithm, self.scale
+        algorithm = self.algorithm
         if (algorithm, metric) == ("auto", "manhattan"):
             algorithm = "medians"
         elif self.output == "steps" and "algorithm" not in self.model_fields_set:
             algorithm = "batch"  # auto has all but placed its centres before its first iteration.
-        if scale == "auto":
-            scale = "standard" if is_table and metric != "cosine" else "none"
         if model_metric and (conflict := self._find_method_conflict(metric)):
             raise BadOptionError(conflict)
-        return algorithm, metric, scale
+        return algorithm, metric
 
     def _find_method_conflict(self, metric: MetricName | None) -> str | None:
         if self.sample_rate is not None and self.algorithm != "sampled":
@@ -301,6 +329,8 @@ class Options(BaseModel):
         if self.init_range is not None:
             if has_centers or self.init != "uniform":
                 return "Option 'init_range' belongs to init=uniform."
+            if self.scale == "robust":
+                return "Option 'init_range' is one range for all columns, so it cannot go with scale=robust."
             if self.init_range[0] >= self.init_range[1]:
                 return "Option 'init_range' must be [low, high], with low below high."
         if has_centers and self.k not in ("auto", len(self.init)):
@@ -310,7 +340,9 @@ class Options(BaseModel):
                 return "Options 'k_min' and 'k_max' belong to k=auto, and here k is already set."
             if self.k_min and self.k_max and self.k_min > self.k_max:
                 return f"k_min ({self.k_min}) is above k_max ({self.k_max})."
-        if self.start_from and (fixed := self.model_fields_set & {"init", "columns", "exclude"}):
+        if self.start_from and (
+            fixed := self.model_fields_set & {"init", "columns", "exclude", "categories", "missing"}
+        ):
             return f"Option '{min(fixed)}' cannot go with 'start_from': the model sets it."
         return None
 

@@ -1,11 +1,13 @@
 """What the service says about stored things and failures. The server writes these, and the client reads them."""
 
 from datetime import datetime
-from typing import Generic, Literal, Self, TypeVar, get_args
+from typing import Generic, Literal, NotRequired, Self, TypeVar, get_args
 
 from pydantic import BaseModel, Field
+from typing_extensions import TypedDict
 
 from kmeansd.schema.errors import KmeansdError, explain
+from kmeansd.schema.result import Cap, Log
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 SourceKind = Literal["matrix", "table", "image"]
@@ -60,11 +62,20 @@ class ModelSummary(Record):
     metric: str
 
 
+class ModelScaling(TypedDict):
+    """Each feature is capped, then logged, and then compared as (value - offset) / scale."""
+
+    offset: list[float]
+    scale: list[float]
+    caps: NotRequired[list[Cap]]
+    logs: NotRequired[list[Log]]
+
+
 class ModelDetail(ModelSummary):
     centroids: list[list[float]] = Field(description="In the data's own units.")
     counts: list[float] = Field(description="The weight of rows behind each centroid.")
     features: list[str] | None = None
-    scaling: dict[str, list[float]] | None = Field(None, description="Each feature's offset and scale.")
+    scaling: ModelScaling | None = None
 
 
 class Progress(BaseModel):

@@ -35,11 +35,28 @@ KScore = Annotated[dict[str, Any], _dict_of(kernel_result.KScore)]
 Metrics = Annotated[dict[str, Any], _dict_of(kernel_result.Metrics)]
 
 
+class Cap(TypedDict):
+    """Values of this feature beyond `low` or `high`, in the data's units, were moved to it. Null is no limit."""
+
+    feature: str
+    low: float | None
+    high: float | None
+
+
+class Log(TypedDict):
+    """This feature's values became asinh(value / divisor)."""
+
+    feature: str
+    divisor: float
+
+
 class Scaling(TypedDict):
-    """Each feature was clustered as (value - offset) / scale."""
+    """Each feature was capped, then logged, and then clustered as (value - offset) / scale."""
 
     offset: Vector
     scale: Vector
+    caps: NotRequired[list[Cap]]
+    logs: NotRequired[list[Log]]
 
 
 class Column(TypedDict):
@@ -50,6 +67,7 @@ class Column(TypedDict):
     reason: NotRequired[str]
     count: NotRequired[int]
     mean: NotRequired[float]
+    missing: NotRequired[list[float]]  # the codes in it that were read as blanks
 
 
 class Step(TypedDict):

@@ -99,7 +99,7 @@ class Models(Catalog[ModelSummary]):
     def describe(self, identifier: str) -> dict[str, Any]:
         """Return the fields of a `ModelDetail`, with NumPy arrays."""
         model = self.open(identifier)
-        arrays = {name: getattr(model, name) for name in ("centroids", "counts", "scaling")}
+        arrays = {"centroids": model.centroids, "counts": model.counts, "scaling": model.describe_scaling()}
         return {**self.get(identifier).model_dump(mode="json"), "features": model.preprocessor.features, **arrays}
 
     def delete(self, identifier: str) -> None:

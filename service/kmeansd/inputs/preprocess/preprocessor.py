@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from kmeansd.inputs.preprocess.impute import Imputer
-from kmeansd.inputs.preprocess.tails import Tail, compress
+from kmeansd.inputs.preprocess.tails import RowsT, Tail, compress
 from kmeansd.inputs.source import Source
 from kmeansd.schema.result import Column
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
@@ -67,7 +67,7 @@ class Preprocessor:
         flags = [spec.categories is not None for spec in self.column_specs for _ in range(spec.n_features)]
         return np.array(flags) if flags else np.zeros(self.width, bool)
 
-    def compress(self, values: Numbers, *, with_caps: bool = True) -> Numbers:
+    def compress(self, values: RowsT, *, with_caps: bool = True) -> RowsT | Floats:
         """Apply the caps and logs to rows or centres in the data's units. Scaling comes after this."""
         return compress(values, self.tails, with_caps=with_caps)
 
@@ -91,10 +91,10 @@ class Prepared:
     warnings: list[str] = field(default_factory=list)
     blanks: Numbers | None = None  # (rows, features): true where a value was filled; None if none was
     blank_rows: Indices | None = None  # the rows with nothing but blanks, which have no weight; None if there are none
-    compressed: Numbers | None = None  # `values` after logs and caps; read it as `clustered`
+    compressed: DenseValues | None = None  # `values` after logs and caps; read it as `clustered`
     scale: Scale | Scaling = "none"  # what a fit is to do to `clustered`
 
     @property
-    def clustered(self) -> Numbers:
+    def clustered(self) -> DenseValues:
         """Return the matrix that the engine is given."""
         return self.values if self.compressed is None else self.compressed

@@ -56,6 +56,7 @@ def apply_preprocessor(prepared: Prepared, control: Control) -> None:
     values, blanks, preprocessor = prepared.values, prepared.blanks, prepared.preprocessor
     with np.errstate(all="ignore"):
         if blanks is not None and preprocessor.imputer:
+            assert isinstance(values, np.ndarray)  # Only a table has blanks.
             partial, step = np.flatnonzero(blanks.any(axis=1)), count_tile_rows(preprocessor.width)
             for start in range(0, len(partial), step):
                 control.check()
@@ -68,7 +69,7 @@ def apply_preprocessor(prepared: Prepared, control: Control) -> None:
 def _measure_shapes(prepared: Prepared, control: Control) -> _Shapes:
     values = prepared.values
     n_rows, n_features = values.shape
-    origin, step = values[0].astype(np.float64), max(_TILE_VALUES // n_features, 16)
+    origin, step = values[:1][0].astype(np.float64), max(_TILE_VALUES // n_features, 16)
     low, high, sums = np.zeros(n_features), np.zeros(n_features), np.zeros((3, n_features))
     for start in range(0, n_rows, step):
         control.check()
@@ -96,7 +97,7 @@ def _is_on_one_scale(preprocessor: Preprocessor, shapes: _Shapes) -> bool:
 
 def _learn_tails(prepared: Prepared, shapes: _Shapes, control: Control) -> list[int]:
     """Record the logs and caps, and return the features that are flags: one value, with rare exceptions."""
-    values, blanks, weights = prepared.values, prepared.blanks, prepared.weights
+    values, blanks, weights = np.asarray(prepared.values), prepared.blanks, prepared.weights
     is_plain = (np.abs(shapes.skewness) <= _PLAIN_SKEWNESS) & (shapes.farthest <= _PLAIN_DEVIATIONS)
     is_candidate = ~is_plain & (shapes.range > 0) & np.isfinite(shapes.range) & ~prepared.preprocessor.is_one_hot
     has_weight = None if weights is None else weights > 0
@@ -115,7 +116,7 @@ def _learn_tails(prepared: Prepared, shapes: _Shapes, control: Control) -> list[
         elif tail := learn_tail(feature, ordered):
             tails.append(tail)
     prepared.preprocessor = replace(prepared.preprocessor, tails=tuple(tails))
-    _warn_of_wild_values(prepared, [tail for tail in tails if tail.is_capped])
+    _warn_of_wild_values(prepared, values, [tail for tail in tails if tail.is_capped])
     return flags
 
 
@@ -124,10 +125,10 @@ def _is_flag(ordered: Floats) -> bool:
     return bool(has_two_values or ordered[thresholds.COMPANY - 1] == ordered[-thresholds.COMPANY])
 
 
-def _warn_of_wild_values(prepared: Prepared, capped: list[Tail]) -> None:
+def _warn_of_wild_values(prepared: Prepared, values: Numbers, capped: list[Tail]) -> None:
     names, found = prepared.preprocessor.feature_names, []
     for tail in capped[:_SHOWN]:
-        column = prepared.values[:, tail.feature]
+        column = values[:, tail.feature]
         is_wild = column != tail.cap(column)
         rows = np.flatnonzero(is_wild if prepared.blanks is None else is_wild & ~prepared.blanks[:, tail.feature])
         cells = ", ".join(f"{column[row]:.10g} in row {row}" for row in rows[:_SHOWN])

@@ -5,11 +5,15 @@ A group of similar far rows is neither, and is left to become a cluster.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from kmeansd.inputs.preprocess import thresholds
 from kmeansd_kernels.arrays import Floats, Numbers
+from kmeansd_kernels.data.segmented import DenseValues
+
+RowsT = TypeVar("RowsT", bound=DenseValues)
 
 _TILE_VALUES = 2**16
 _QUANTILES = 4096  # These stand for a longer column, where its extremes do not matter.
@@ -33,7 +37,7 @@ class Tail:
         return values.clip(-np.inf if self.low is None else self.low, np.inf if self.high is None else self.high)
 
 
-def compress(values: Numbers, tails: Sequence[Tail], *, with_caps: bool = True) -> Numbers:
+def compress(values: RowsT, tails: Sequence[Tail], *, with_caps: bool = True) -> RowsT | Floats:
     """Apply the caps and logs to a copy of the rows. With none to apply, return the rows themselves."""
     if not tails:
         return values
