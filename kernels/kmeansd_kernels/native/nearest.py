@@ -1,0 +1,236 @@
+"""Each row's m nearest centres, exactly as float64 orders them, with no matrix of all the distances.
+
+For a block of rows, float32 products bound every squared distance from both sides. Only a centre whose lower bound is
+within the m-th least upper bound is then measured in float64.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Floats, Labels, Singles
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.dense import DenseMatrix
+from kmeansd_kernels.metric import MANHATTAN
+from kmeansd_kernels.native.distances import add_difference_in_order, to_distance, zero_padded
+from kmeansd_kernels.native.jit import inline, kernel, routine
+from kmeansd_kernels.native.parallel import Parts, first_part, halted, next_part, rows_of_part, run_parts
+from kmeansd_kernels.native.reader import Reader, make_reader, padded, read_row, round_up
+from kmeansd_kernels.native.simd import (
+    LANES,
+    bits,
+    convert,
+    list_bits,
+    load,
+    lowest_bit,
+    multiply_add,
+    pointer,
+    splat,
+    stack,
+    store,
+    total,
+    transpose,
+    zeros,
+)
+
+_GROUP = 6  # rows multiplied at once
+_VECTORS = LANES // 4  # of centres multiplied at once. With `_GROUP`, the sums take three quarters of the registers.
+_PANEL = _VECTORS * LANES
+_N_SUMS = _GROUP * _PANEL
+_MAX_BLOCK_ROWS, _MAX_BLOCK_VALUES = 16 * _GROUP, 2**21
+_MAX_PARTS = 256
+_RANGE_BITS = 40  # The largest coordinate is scaled to about 2 ** this.
+_UNDERFLOW = 2.0**-80  # a squared distance that covers whatever underflows
+_ORIGIN_SAMPLE = 31
+
+
+class _Search(NamedTuple):
+    centers: Floats  # (k, padded)
+    metric: int
+    origin: Floats  # (padded,). A point's float32 coordinates are (point - origin) * gain.
+    gain: float
+    tolerance: float  # A float32 squared distance errs by less than this times the two squared lengths.
+    panels: Singles  # (panels, padded, _PANEL): the centres' coordinates, times -2
+    sq_lengths: Singles  # for each centre, less the tolerance; infinite in the padding
+    block_rows: int
+    labels: Labels  # (rows, m)
+    distances: Floats  # (rows, m)
+
+
+def find_nearest(
+    points: DenseMatrix, centers: Floats, m: int, metric: int, control: Control
+) -> tuple[Labels, Floats]:
+    """Return the labels and distances of each row's m nearest centres, nearest first. Ties go to the lowest index."""
+    reader, k = make_reader(points), len(centers)
+    origin = np.median(centers[:: -(-k // _ORIGIN_SAMPLE)], axis=0)
+    widest = max(np.abs(ends - origin).max() for ends in (points.low, points.high, centers.min(0), centers.max(0)))
+    search = _Search(
+        zero_padded(centers, columns=8),
+        metric,
+        padded(origin),
+        math.ldexp(1, min(_RANGE_BITS - math.frexp(widest)[1], 900)),
+        (points.n_features + 16) * 2.0**-23,
+        np.zeros((-(-k // _PANEL), reader.padded, _PANEL), np.float32),
+        np.full(round_up(k, _PANEL), np.inf, np.float32),
+        _count_block_rows(points.n_rows, points.n_features, k),
+        np.empty((points.n_rows, m), np.int32),
+        np.empty((points.n_rows, m)),
+    )
+    _fill_panels(search)
+    n_parts = max(1, min(_MAX_PARTS, -(-points.n_rows // (2 * _MAX_BLOCK_ROWS))))
+    cycles = points.n_rows * (k / 16 + m) * (reader.padded + 8)
+    run_parts(_search_parts, points.n_rows, n_parts, cycles, control, reader, search)
+    return search.labels, search.distances
+
+
+def count_scratch_bytes(n_rows: int, n_features: int, k: int, threads: int) -> int:
+    """Count what a search takes besides its answer: two copies of the centres, and each thread's block."""
+    width, length = round_up(n_features, 8), round_up(k, _PANEL)
+    block = _count_block_rows(n_rows, n_features, k) * (4 * length + 12 * width) + 4 * length
+    return 12 * (length + _ORIGIN_SAMPLE) * (width + 1) + min(threads, -(-n_rows // _MAX_BLOCK_ROWS)) * block
+
+
+def _count_block_rows(n_rows: int, n_features: int, k: int) -> int:
+    return round_up(max(1, min(n_rows, _MAX_BLOCK_ROWS, _MAX_BLOCK_VALUES // (k + 3 * n_features))), _GROUP)
+
+
+@kernel
+def _fill_panels(search: _Search) -> None:
+    coordinates = np.empty(len(search.origin), np.float32)
+    for center in range(len(search.centers)):
+        search.sq_lengths[center] = _to_float32(search, search.centers[center], coordinates) * (1 - search.tolerance)
+        for column in range(len(coordinates)):
+            search.panels[center // _PANEL, column, center % _PANEL] = -2 * coordinates[column]
+
+
+@inline
+def _to_float32(search: _Search, point: Floats, coordinates: Singles) -> float:
+    """Fill in a point's coordinates, and return their squared length."""
+    squares = splat(0.0, 8)
+    for column in range(0, len(point), 8):
+        moved = (load(point, column, 8) - load(search.origin, column, 8)) * search.gain
+        store(coordinates, column, convert(moved, np.float32))
+        squares = multiply_add(moved, moved, squares)
+    return total(squares)  # type: ignore[no-any-return]
+
+
+@kernel
+def _search_parts(parts: Parts, reader: Reader, search: _Search) -> None:
+    points, sq_lengths = np.empty((search.block_rows, reader.padded)), np.empty(search.block_rows)
+    coordinates = np.zeros(points.shape, np.float32)
+    scores = np.empty((search.block_rows, len(search.sq_lengths)), np.float32)
+    candidates = np.empty(len(search.sq_lengths), np.int32)
+    part = first_part(parts)
+    while part >= 0:
+        start, stop = rows_of_part(parts, part)
+        for first in range(start, stop, search.block_rows):
+            if halted(parts):
+                break
+            n_rows = min(search.block_rows, stop - first)
+            for row in range(n_rows):
+                read_row(reader, first + row, points[row])
+                sq_lengths[row] = _to_float32(search, points[row], coordinates[row])
+            if search.metric != MANHATTAN:
+                _score_block(search, coordinates, n_rows, scores)
+            for row in range(n_rows):
+                n_candidates = _list_candidates(search, first + row, scores[row], sq_lengths[row], candidates)
+                _rank_candidates(search, first + row, points[row], reader.n_features, candidates[:n_candidates])
+        part = next_part(parts)
+
+
+@routine
+def _score_block(search: _Search, coordinates: Singles, n_rows: int, scores: Singles) -> None:
+    """A score bounds a squared distance from below, but for a term that depends on the row alone."""
+    width, sums = coordinates.shape[1], stack(np.float32, _N_SUMS)
+    for first_center in range(0, scores.shape[1], _PANEL):
+        panel = pointer(search.panels, first_center * width)
+        for first in range(0, n_rows, _GROUP):
+            group = pointer(coordinates, first * width)
+            for at in range(0, _GROUP * _PANEL, LANES):
+                store(sums, at, zeros(sums, LANES))
+            for column in range(width):
+                for row in range(_GROUP):
+                    for lane in range(0, _PANEL, LANES):
+                        at, centers = row * _PANEL + lane, load(panel, column * _PANEL + lane, LANES)
+                        store(sums, at, multiply_add(centers, group[row * width + column], load(sums, at, LANES)))
+            for row in range(_GROUP):
+                for lane in range(0, _PANEL, LANES):
+                    score = load(sums, row * _PANEL + lane, LANES) + load(search.sq_lengths, first_center + lane, LANES)
+                    store(scores, (first + row) * scores.shape[1] + first_center + lane, score)
+
+
+@routine
+def _list_candidates(search: _Search, row: int, scores: Singles, sq_length: float, candidates: Labels) -> int:
+    """List in order the centres that may be among the nearest. The row's answer serves as scratch space."""
+    if search.metric == MANHATTAN:  # Products do not bound this distance.
+        for center in range(len(search.centers)):
+            candidates[center] = center
+        return len(search.centers)
+    uppers, labels = search.distances[row], search.labels[row]
+    _clear_heap(uppers, labels)
+    slack = 2 * search.tolerance / max(1 - search.tolerance, 2.0**-23)
+    for first in range(0, len(scores), _PANEL):
+        lower = bits(load(scores, first, _PANEL) < np.float32(uppers[0]))
+        while lower:
+            center = first + lowest_bit(lower)
+            upper = scores[center] + slack * search.sq_lengths[center]
+            if upper < uppers[0]:
+                _replace_top(uppers, labels, len(uppers), upper, 0)
+            lower &= lower - 1
+    limit = uppers[0] + 2 * search.tolerance * sq_length + _UNDERFLOW
+    rounded_up, n_candidates = np.float32(limit + abs(limit) * 2.0**-23), 0
+    for first in range(0, len(scores), _PANEL):
+        n_candidates = list_bits(bits(load(scores, first, _PANEL) <= rounded_up), first, candidates, n_candidates)
+    return n_candidates
+
+
+@routine
+def _rank_candidates(search: _Search, row: int, point: Floats, n_features: int, candidates: Labels) -> None:
+    """Measure eight at a time, and in column order, so that the nearest is the row's label on any back end."""
+    sq_dists, labels = search.distances[row], search.labels[row]
+    _clear_heap(sq_dists, labels)
+    starts, measured = stack(np.int64, 8), stack(np.float64, 8)
+    by_center, by_column = stack(np.float64, 64), stack(np.float64, 64)
+    for first in range(0, len(candidates), 8):
+        for lane in range(8):
+            starts[lane] = candidates[min(first + lane, len(candidates) - 1)] * len(point)
+        sums = splat(0.0, 8)
+        for column in range(0, len(point), 8):
+            for lane in range(8):
+                store(by_center, 8 * lane, load(point, column, 8) - load(search.centers, starts[lane] + column, 8))
+            transpose(by_center, 0, by_column, 0, 8)
+            for lane in range(8):
+                sums = add_difference_in_order(sums, load(by_column, 8 * lane, 8), search.metric, n_features)
+        store(measured, 0, sums)
+        for lane in range(min(8, len(candidates) - first)):
+            if measured[lane] < sq_dists[0]:
+                _replace_top(sq_dists, labels, len(labels), measured[lane], candidates[first + lane])
+    for last in range(len(labels) - 1, -1, -1):
+        farthest, label = sq_dists[0], labels[0]
+        _replace_top(sq_dists, labels, last, sq_dists[last], labels[last])
+        sq_dists[last], labels[last] = to_distance(farthest, search.metric), label
+
+
+@inline
+def _clear_heap(keys: Floats, labels: Labels) -> None:
+    for at in range(len(keys)):
+        keys[at], labels[at] = math.inf, 0
+
+
+@routine
+def _replace_top(heap_keys: Floats, heap_labels: Labels, size: int, key: float, label: int) -> None:
+    """Replace the greatest entry of a binary heap that is ordered by key, and then by label."""
+    keys, labels, at = pointer(heap_keys, 0), pointer(heap_labels, 0), 0
+    while 2 * at + 1 < size:
+        left, right = 2 * at + 1, min(2 * at + 2, size - 1)
+        child = left + _follows(keys[right], labels[right], keys[left], labels[left])
+        if not _follows(keys[child], labels[child], key, label):
+            break
+        keys[at], labels[at], at = keys[child], labels[child], child
+    keys[at], labels[at] = key, label
+
+
+@inline
+def _follows(key: float, label: int, other_key: float, other_label: int) -> bool:
+    return (key > other_key) | ((key == other_key) & (label > other_label))
