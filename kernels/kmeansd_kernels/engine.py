@@ -14,6 +14,7 @@ from kmeansd_kernels.backends.interface import Backend, Rows
 from kmeansd_kernels.config import Config, Device, Scaling
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data import Matrix
+from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.data.segmented import DenseValues
 from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.memory import (
@@ -21,9 +22,11 @@ from kmeansd_kernels.memory import (
     count_snapshots,
     history_memory,
     memory_needed,
+    memory_to_find_nearest,
     memory_to_predict,
 )
 from kmeansd_kernels.metric import METRICS, MetricName
+from kmeansd_kernels.native import nearest
 from kmeansd_kernels.native.jit import on_first_compile
 from kmeansd_kernels.native.origins import choose_origin_spacing
 from kmeansd_kernels.result import Fit
@@ -33,8 +36,10 @@ __all__ = [
     "cluster",
     "count_snapshots",
     "device_report",
+    "find_nearest",
     "history_memory",
     "memory_needed",
+    "memory_to_find_nearest",
     "memory_to_predict",
     "predict",
     "warm_up",
@@ -72,9 +77,7 @@ def predict(
 ) -> tuple[Labels, Floats]:
     """Return each row's nearest of a fit's `centers`, and its distance."""
     control = control or Control()
-    if values.ndim == 2 and values.shape[1] != centers.shape[1]:
-        raise BadDataError(f"The model has {centers.shape[1]} columns, but the data has {values.shape[1]}.")
-    matrix, _ = validate_matrix(values, None, scaling or "none", metric == "cosine", control)
+    matrix = _validate_for_model(values, centers, metric, scaling, control)
 
     def label(backend: Backend) -> tuple[Labels, Floats]:
         with closing(backend.load(matrix, METRICS[metric], control)) as rows:
@@ -85,11 +88,28 @@ def predict(
     return dispatch.run(device, workload, label, control.resources)
 
 
+def find_nearest(
+    values: DenseValues, centers: Floats, metric: MetricName, scaling: Scaling | None, m: int, control: Control
+) -> tuple[Labels, Floats]:
+    """Return each row's m nearest of a fit's `centers`, nearest first, and their distances. It runs on the CPU."""
+    matrix = _validate_for_model(values, centers, metric, scaling, control)
+    return nearest.find_nearest(matrix, centers, m, METRICS[metric].code, control)
+
+
+def _validate_for_model(
+    values: DenseValues, centers: Floats, metric: MetricName, scaling: Scaling | None, control: Control
+) -> DenseMatrix:
+    if values.ndim == 2 and values.shape[1] != centers.shape[1]:
+        raise BadDataError(f"The model has {centers.shape[1]} columns, but the data has {values.shape[1]}.")
+    return validate_matrix(values, None, scaling or "none", metric == "cosine", control)[0]
+
+
 def warm_up(announce: Callable[[str], None]) -> None:
     """Load or compile every kernel, and find the device."""
     with on_first_compile(lambda: announce(_COMPILING)):
         for values, config in _list_warm_up_fits():
             cluster(values, config, np.ones(len(values)))
+        find_nearest(np.eye(2), np.eye(2), "euclidean", None, 2, Control())
     dispatch.warm_up(announce)
 
 

@@ -5,6 +5,7 @@ from kmeansd_kernels.algorithms.init.coreset import count_coreset_rows
 from kmeansd_kernels.backends.cpu.rows import cpu_memory
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.metric import METRICS, MetricName
+from kmeansd_kernels.native.nearest import count_scratch_bytes
 from kmeansd_kernels.native.pairwise import table_bytes
 from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
 from kmeansd_kernels.tuning import algorithms as tuning
@@ -77,6 +78,11 @@ def memory_to_predict(
     """Estimate a prediction, leaving out the model's own centres."""
     n_centers = min(k, n_rows + count_centers_at_once(n_rows, n_features))
     return 24 * n_rows + cpu_memory(n_rows, n_features, n_centers, METRICS[metric].code, resources)
+
+
+def memory_to_find_nearest(n_rows: int, n_features: int, k: int, m: int, resources: Resources) -> int:
+    """Estimate a search for each row's m nearest centres, with its answer and, under cosine, the rows' lengths."""
+    return (12 * m + 8) * n_rows + count_scratch_bytes(n_rows, n_features, k, resources.threads)
 
 
 def count_centers_at_once(n_rows: int, n_features: int) -> int:

@@ -99,6 +99,7 @@ def predict(
     encoding: str | None = None,
     sheet: str | int | None = None,
     include: Sequence[Literal["distances"]] | None = None,
+    nearest: int | None = None,
     device: Device | None = None,
     **unknown: Never,
 ) -> Prediction:

@@ -47,6 +47,7 @@ def run(
 
     With `any_output`, the outcome also holds what outputs other than `options.output` need.
     """
+    options.check_for_fit()
     began, control = time.perf_counter(), control or Control()
     prepared = prepare(source, options, start.preprocessor if start else None, limits, control)
     n_rows, n_features = prepared.values.shape
@@ -74,15 +75,18 @@ def run(
 def predict(
     source: Source, model: Model, options: Options, *, control: Control | None = None, limits: Limits = DEFAULT_LIMITS
 ) -> Outcome[Prediction]:
-    options.check_for_prediction()
+    options.check_for_prediction(len(model.centers))
     if model.preprocessor.kind == "table":
         options.refuse(COLUMN_CHOICES, "cannot go with this model, which knows its columns by name")
     control = control or Control()
     prepared = prepare(source, options, model.preprocessor, limits, control)
+    arguments = prepared.clustered, model.centers, model.metric, model.scaling
     with kernel_errors_translated():
-        labels, distances = engine.predict(
-            prepared.clustered, model.centers, model.metric, model.scaling, options.device, control
-        )
+        if options.nearest:
+            nearest = engine.find_nearest(*arguments, options.nearest, control)
+            labels, distances = nearest[0][:, 0].copy(), nearest[1][:, 0].copy()
+        else:
+            labels, distances = engine.predict(*arguments, options.device, control)
     row_distances = _expand_to_rows(distances, source)
     prediction = Prediction(
         k=len(model.centers),
@@ -91,6 +95,8 @@ def predict(
         labels=_expand_to_rows(labels, source),
         distances=row_distances,
     )
+    if options.nearest:
+        prediction.nearest_labels, prediction.nearest_distances = (_expand_to_rows(each, source) for each in nearest)
     return Outcome(prediction, prepared, model, labels, distances, control, predict=engine.predict)
 
 
@@ -108,6 +114,7 @@ def memory_needed(
 
     With `n_iterations`, a history is taken to end there, unless it is sure to be longer.
     """
+    options.check_for_fit()
     n_rows, n_features, itemsize, _ = footprint = estimate_footprint(
         source, options, start.preprocessor if start else None, limits
     )
@@ -139,10 +146,15 @@ def memory_to_predict(
     """Return the most bytes that `predict` and writing its output take, beyond the source itself."""
     footprint = estimate_footprint(source, options, model.preprocessor, limits)
     shape = Shape(source, footprint.rows, footprint.n_features, len(model.centers), model.metric)
-    labelling = engine.memory_to_predict(shape.rows, shape.n_features, shape.k, model.metric, resources)
+    held = 0
+    if m := options.nearest:
+        labelling = engine.memory_to_find_nearest(shape.rows, shape.n_features, shape.k, m, resources)
+        shape, held = shape._replace(n_nearest=m), 12 * m * (shape.rows + source.rows * isinstance(source, Picture))
+    else:
+        labelling = engine.memory_to_predict(shape.rows, shape.n_features, shape.k, model.metric, resources)
     if options.output in ("json", "npz"):
         shape = shape._replace(k=0)  # the reply holds no centres
-    return _add_answer_memory(labelling, shape, footprint, options.including("distances"))
+    return _add_answer_memory(labelling, shape, footprint, options.including("distances"), held)
 
 
 def memory_to_write(source: Source, model: Model, options: Options) -> int:

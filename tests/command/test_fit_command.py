@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 import kmeansd
-from kmeansd.schema.options import Options
+from kmeansd.schema.options import FIT_OPTIONS
 from tests.answers import as_csv, as_png, customers, hostile_csv, rendered
 from tests.servers import ROOT, serve
 
@@ -109,7 +109,7 @@ def test_neither_a_model_nor_a_redirected_input_is_replaced(folder):
 
 def test_help_lists_every_option():
     described = fit("--help", check=True).stdout.decode()
-    assert all(f"--{name.replace('_', '-')} " in described for name in Options.model_fields)
+    assert all(f"--{name.replace('_', '-')} " in described for name in FIT_OPTIONS)
 
 
 def test_rows_on_standard_output_leave_the_segments_to_standard_error():

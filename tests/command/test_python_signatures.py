@@ -9,7 +9,7 @@ from typing import Literal, get_args, get_origin
 import pytest
 
 import kmeansd
-from kmeansd.schema.options import NAMES, PREDICT_OPTIONS, Options
+from kmeansd.schema.options import FIT_OPTIONS, PREDICT_OPTIONS, Options
 
 POINTS = [[1, 1], [1.5, 2], [5, 7], [4.5, 5]]
 
@@ -31,7 +31,7 @@ def choices(schema):
     return {*schema.get("enum", ()), *filter(None, [schema.get("const")])}.union(*map(choices, parts))
 
 
-@pytest.mark.parametrize(("function", "names"), [("fit", NAMES), ("predict", PREDICT_OPTIONS)])
+@pytest.mark.parametrize(("function", "names"), [("fit", FIT_OPTIONS), ("predict", PREDICT_OPTIONS)])
 def test_the_keywords_are_the_options_that_need_no_server(function, names):
     defaults = {name: each.default for name, each in keywords(getattr(kmeansd, function)).items()}
     assert defaults == dict.fromkeys(names - {"output", "save"})

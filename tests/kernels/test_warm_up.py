@@ -7,6 +7,7 @@ import numpy as np
 from numba.core.dispatcher import Dispatcher
 from kmeansd_kernels import engine
 from kmeansd_kernels.config import Config
+from kmeansd_kernels.control import Control
 
 engine.warm_up(lambda message: None)
 late, compile_or_load = set(), Dispatcher.compile
@@ -24,6 +25,7 @@ for shape, dtype, config in itertools.product([(300, 3), (40_000, 3), (400, 800)
     fit = engine.cluster(values, config, weights if dtype == "u1" else None)
     fit.centers.flags.writeable = False
     engine.predict(np.asfortranarray(values), fit.centers, config.metric, fit.scaling)
+    engine.find_nearest(values, fit.centers, config.metric, fit.scaling, 1, Control())
 print(*sorted(late), sep="\\n", end="")
 """
 

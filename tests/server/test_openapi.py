@@ -2,7 +2,7 @@ import re
 import subprocess
 import sys
 
-from kmeansd.schema.options import NAMES
+from kmeansd.schema.options import FIT_OPTIONS
 from tests.server.samples import POINTS
 from tests.servers import serve
 
@@ -23,7 +23,7 @@ def test_every_example_works(http, client):
 
 def test_every_option_is_described(http):
     parameters = http.get("/openapi.json").json()["paths"]["/v1/cluster"]["post"]["parameters"]
-    assert {each["name"] for each in parameters if each["description"]} == NAMES
+    assert {each["name"] for each in parameters if each["description"]} == FIT_OPTIONS
 
 
 def test_the_docs_page_loads_everything_from_this_server(http):

@@ -58,9 +58,7 @@ class _Search(NamedTuple):
     distances: Floats  # (rows, m)
 
 
-def find_nearest(
-    points: DenseMatrix, centers: Floats, m: int, metric: int, control: Control
-) -> tuple[Labels, Floats]:
+def find_nearest(points: DenseMatrix, centers: Floats, m: int, metric: int, control: Control) -> tuple[Labels, Floats]:
     """Return the labels and distances of each row's m nearest centres, nearest first. Ties go to the lowest index."""
     reader, k = make_reader(points), len(centers)
     origin = np.median(centers[:: -(-k // _ORIGIN_SAMPLE)], axis=0)

@@ -9,7 +9,7 @@ from fastapi.openapi.utils import get_openapi
 from kmeansd.api.replies import PROBLEM_JSON
 from kmeansd.inputs.blobs import Blobs
 from kmeansd.outputs import FORMATS
-from kmeansd.schema.options import NAMES, PREDICT_OPTIONS, READING_OPTIONS, Options
+from kmeansd.schema.options import FIT_OPTIONS, PREDICT_OPTIONS, READING_OPTIONS, Options
 from kmeansd.schema.records import Problem
 from kmeansd.schema.result import Prediction, Result
 
@@ -90,8 +90,8 @@ _OPTIONS = {
 _OPTIONS["sheet"]["anyOf"].append({"type": "integer"})
 _MODEL_ID = {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}
 
-CLUSTER = _describe_request(NAMES, _FITS) | _describe_response("Result")
-SUBMIT = _describe_request(NAMES, _FITS)
+CLUSTER = _describe_request(FIT_OPTIONS, _FITS) | _describe_response("Result")
+SUBMIT = _describe_request(FIT_OPTIONS, _FITS)
 PREDICT = _describe_request(PREDICT_OPTIONS, {"matrix": {"data": [[1, 2]]}}, path=[_MODEL_ID]) | _describe_response(
     "Prediction"
 )

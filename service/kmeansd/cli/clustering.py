@@ -12,7 +12,7 @@ from kmeansd.inputs.read import detect_format
 from kmeansd.model.file import check_model_name
 from kmeansd.outputs.wording import percent, printable, rounded, shortened
 from kmeansd.schema.errors import BadOptionError, counted
-from kmeansd.schema.options import NAMES, PREDICT_OPTIONS
+from kmeansd.schema.options import FIT_OPTIONS, PREDICT_OPTIONS
 from kmeansd.schema.result import Column, Prediction, Result
 
 _MAX_SEGMENTS = 30
@@ -25,7 +25,7 @@ def add_fit_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "files", nargs="*", default=["-"], metavar="FILE", help=f"{_DATA_HELP}; - or none for standard input"
     )
-    add_shared_arguments(parser, NAMES - {"save"})
+    add_shared_arguments(parser, FIT_OPTIONS - {"save"})
     parser.add_argument(
         "--save",
         dest="model",

@@ -32,6 +32,7 @@ class Shape(NamedTuple):
     k: int
     metric: MetricName
     n_snapshots: int = 0
+    n_nearest: int = 0  # centres that a prediction lists for each row
 
 
 def memory_to_answer(shape: Shape, include: Collection[str], output: Output) -> int:
@@ -61,9 +62,10 @@ def seconds_to_answer(shape: Shape, include: Collection[str], output: Output) ->
 def _bound_json(shape: Shape, include: Collection[str]) -> int:
     """This also covers an NPZ file, whose smaller arrays leave room for the piece that is being copied."""
     floats = (shape.k + 2) * shape.n_features * (1 + shape.n_snapshots * ("history" in include))
-    floats += shape.source.rows * ("distances" in include)
+    floats += shape.source.rows * (("distances" in include) + shape.n_nearest)
     scratch = min(64 * (floats + shape.source.rows), 2**23)
-    return _FLOAT_TEXT_BYTES * floats + _LABEL_TEXT_BYTES * shape.source.rows + 64 * shape.k + scratch
+    labels = shape.source.rows * (1 + shape.n_nearest)
+    return _FLOAT_TEXT_BYTES * floats + _LABEL_TEXT_BYTES * labels + 64 * shape.k + scratch
 
 
 def _bound_npz(shape: Shape, include: Collection[str]) -> int:
@@ -74,18 +76,18 @@ def _bound_npz(shape: Shape, include: Collection[str]) -> int:
 def _bound_csv(shape: Shape, _: Collection[str]) -> int:
     from kmeansd.outputs.labelled import CSV_BATCHES_AT_ONCE, bound_text_bytes, count_batch_rows
 
-    source, text = shape.source, bound_text_bytes(shape.source)
-    at_once = min(1, CSV_BATCHES_AT_ONCE * count_batch_rows(source) / source.rows)
-    return int(text * (1.125 + 3 * at_once)) + _COLUMN_BYTES * len(source.names)
+    source, text = shape.source, bound_text_bytes(shape.source, shape.n_nearest)
+    at_once = min(1, CSV_BATCHES_AT_ONCE * count_batch_rows(source, shape.n_nearest) / source.rows)
+    return int(text * (1.125 + 3 * at_once)) + _COLUMN_BYTES * (len(source.names) + 2 * shape.n_nearest)
 
 
 def _bound_parquet(shape: Shape, _: Collection[str]) -> int:
     from kmeansd.outputs.labelled import ROW_GROUP_BYTES
 
     source = shape.source
-    size = 12 * source.rows
+    size, n_columns = 12 * source.rows * (1 + shape.n_nearest), len(source.names) + 2 * shape.n_nearest
     size += source.cells.nbytes if isinstance(source, Table) else source.rows * shape.n_features * 8
-    return size * 3 // 2 + 3 * min(size, ROW_GROUP_BYTES) + _COLUMN_BYTES * len(source.names) + 2**22
+    return size * 3 // 2 + 3 * min(size, ROW_GROUP_BYTES) + _COLUMN_BYTES * n_columns + 2**22
 
 
 def _bound_plot(shape: Shape, _: Collection[str]) -> int:

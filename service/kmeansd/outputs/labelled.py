@@ -18,6 +18,8 @@ from kmeansd.inputs.source import Matrix, Picture, Source, Table
 from kmeansd.outputs.outcome import AnyOutcome
 from kmeansd.runtime.cancellation import cancellable
 from kmeansd.schema.errors import BadOptionError
+from kmeansd.schema.result import Prediction
+from kmeansd_kernels.arrays import Numbers
 from kmeansd_kernels.control import Control
 
 _BATCH_CELLS = 2**17
@@ -33,22 +35,32 @@ _MAY_START_FORMULA = np.isin(np.arange(256), list(b"-+=@\t\r\n "))
 ROW_GROUP_BYTES = 64 * 2**20
 
 
-def _name_added_columns(source: Source) -> list[str]:
-    """Name the two new columns, with a number where the input has such columns already."""
-    taken = {name.lower() for name in source.names}
+def _list_nearest_columns(outcome: AnyOutcome) -> list[Numbers]:
+    """Return the label and the distance of each of a prediction's nearest centres in turn."""
+    result = outcome.result
+    if not isinstance(result, Prediction) or result.nearest_labels is None or result.nearest_distances is None:
+        return []
+    return list(chain.from_iterable(zip(result.nearest_labels.T, result.nearest_distances.T, strict=True)))
+
+
+def _name_added_columns(outcome: AnyOutcome) -> list[str]:
+    """Name the new columns, with a number where the input has such columns already."""
+    taken = {name.lower() for name in outcome.prepared.source.names}
+    ranks = range(1, len(_list_nearest_columns(outcome)) // 2 + 1)
+    stems = ["cluster", "distance", *(f"nearest_{rank}_{what}" for rank in ranks for what in ("cluster", "distance"))]
     endings = chain([""], (f"_{number}" for number in count(2)))
-    return next(names for end in endings if taken.isdisjoint(names := [f"cluster{end}", f"distance{end}"]))
+    return next(names for end in endings if taken.isdisjoint(names := [stem + end for stem in stems]))
 
 
-def count_batch_rows(source: Source) -> int:
+def count_batch_rows(source: Source, n_nearest: int = 0) -> int:
     """A long text or a list counts as many cells."""
-    cells = max(len(source.names) + 2, bound_text_bytes(source) // source.rows // _FLOAT_CHARS)
+    cells = max(len(source.names) + 2, bound_text_bytes(source, n_nearest) // source.rows // _FLOAT_CHARS)
     return max(_BATCH_CELLS // cells, min(_MIN_BATCH_ROWS, _MIN_BATCH_ROWS * 64 * len(source.names) // cells), 1)
 
 
-def bound_text_bytes(source: Source) -> int:
+def bound_text_bytes(source: Source, n_nearest: int = 0) -> int:
     """Bound the size of the labelled rows as text."""
-    added = source.rows * (_FLOAT_CHARS + 8)
+    added = source.rows * (_FLOAT_CHARS + 8) * (1 + n_nearest)
     if isinstance(source, Table):
         return added + sum(map(_bound_column_bytes, source.cells.columns))
     values = source.values if isinstance(source, Matrix) else source.colors
@@ -71,12 +83,13 @@ def _bound_column_bytes(cells: pa.ChunkedArray) -> int:
 def _iter_labelled_batches(outcome: AnyOutcome) -> Iterator[pa.RecordBatch]:
     source, start = outcome.prepared.source, 0
     assert outcome.distances is not None
-    names = source.names + _name_added_columns(source)
-    for columns in _iter_input_columns(source, count_batch_rows(source)):
+    names, nearest = source.names + _name_added_columns(outcome), _list_nearest_columns(outcome)
+    for columns in _iter_input_columns(source, count_batch_rows(source, len(nearest) // 2)):
         outcome.control.check()
         span = slice(start, start := start + len(columns[0]))
         rows = source.inverse.ravel()[span] if isinstance(source, Picture) else span
-        yield pa.record_batch([*columns, pa.array(outcome.labels[rows]), pa.array(outcome.distances[rows])], names)
+        added = [outcome.labels[rows], outcome.distances[rows], *(each[span] for each in nearest)]
+        yield pa.record_batch([*columns, *map(pa.array, added)], names)
 
 
 def _iter_input_columns(source: Source, batch_rows: int) -> Iterator[list[pa.Array]]:
@@ -94,12 +107,15 @@ def write_csv(outcome: AnyOutcome, file: IO[bytes]) -> None:
     source = outcome.prepared.source
     delimiter = source.delimiter if isinstance(source, Table) and source.delimiter in _KEPT_DELIMITERS else ","
     decimal = "," if any(each.decimal == "," for each in outcome.prepared.preprocessor.column_specs) else "."
-    headings = _format_cells(pa.array(_list_headings(source) + _name_added_columns(source)), delimiter, decimal)
+    added = _name_added_columns(outcome)
+    headings = _format_cells(pa.array(_list_headings(source) + added), delimiter, decimal)
     if isinstance(source, Table) and source.has_bom:
         file.write(BOM_UTF8)  # Without it, Excel reads the file in a legacy code page.
     file.write(f"{delimiter.join(headings.to_pylist())}\n".encode())
     batches = _iter_labelled_batches(outcome)
-    format_lines = partial(_format_lines, delimiter=delimiter, decimal=decimal, control=outcome.control)
+    format_lines = partial(
+        _format_lines, n_added=len(added), delimiter=delimiter, decimal=decimal, control=outcome.control
+    )
     while group := list(islice(batches, CSV_BATCHES_AT_ONCE)):
         file.writelines(map_in_threads(format_lines, group, sum(map(len, group)), group[0].num_columns))
 
@@ -108,11 +124,11 @@ def _list_headings(source: Source) -> list[str]:
     return source.headings if isinstance(source, Table) and source.headings else source.names
 
 
-def _format_lines(batch: pa.RecordBatch, delimiter: str, decimal: str, control: Control) -> memoryview:
-    *columns, distances = (_format_cells(column, delimiter, decimal) for column in cancellable(batch.columns, control))
+def _format_lines(batch: pa.RecordBatch, n_added: int, delimiter: str, decimal: str, control: Control) -> memoryview:
+    columns = [_format_cells(column, delimiter, decimal) for column in cancellable(batch.columns, control)]
     if decimal == "," and delimiter != ",":
-        distances = pc.replace_substring(distances, ".", ",")
-    ends = pc.binary_join_element_wise(distances, "", "\n")
+        columns[-n_added:] = [pc.replace_substring(each, ".", ",") for each in columns[-n_added:]]
+    ends = pc.binary_join_element_wise(columns.pop(), "", "\n")
     lines = pc.binary_join_element_wise(*columns, ends, delimiter, null_handling="replace")
     return view_bytes(lines)[0].data
 

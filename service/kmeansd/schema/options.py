@@ -23,7 +23,7 @@ from pydantic import (
     WithJsonSchema,
 )
 
-from kmeansd.schema.errors import BadOptionError, quoted, suggestion
+from kmeansd.schema.errors import BadOptionError, counted, quoted, suggestion
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.config import Algorithm, Device, EmptyPolicy, Scale, Start
 from kmeansd_kernels.metric import MetricName
@@ -41,7 +41,7 @@ Output = Literal["json", "csv", "parquet", "npz", "plot", "steps", "image"]
 LIST_OPTIONS = frozenset({"init_range", "weights", "columns", "exclude", "missing", "include"})
 READING_OPTIONS = {"delimiter", "decimal", "header", "encoding", "sheet"}
 COLUMN_CHOICES = frozenset({"columns", "exclude"})
-PREDICT_OPTIONS = READING_OPTIONS | COLUMN_CHOICES | {"include", "device", "output"}
+PREDICT_OPTIONS = READING_OPTIONS | COLUMN_CHOICES | {"include", "nearest", "device", "output"}
 FLAG_OPTIONS = frozenset({"header", "save"})
 _OTHER_TOOLS_NAMES = {"n_clusters": "k", "clusters": "k", "random_state": "seed", "sample_weight": "weights"}
 
@@ -259,6 +259,9 @@ class Options(BaseModel):
     include: Extras = Field(
         default=(), description="Extra result fields: distances, metrics, stability, history, profile, projection."
     )
+    nearest: Count | None = Field(
+        default=None, description="On predict: also return this many nearest centres for each row, nearest first."
+    )
     device: Device = Field(default="auto", description="Where to compute. One that is not there is refused.")
     output: Output = Field(default="json", description="The form of the answer.")
     save: bool = Field(default=False, description="Store a model, and add its id to the result.")
@@ -294,11 +297,22 @@ class Options(BaseModel):
         if given := self.model_fields_set & names:
             raise BadOptionError(f"Option '{min(given)}' {reason}.")
 
-    def check_for_prediction(self) -> None:
+    def check_for_fit(self) -> None:
+        if self.nearest:
+            raise BadOptionError("Option 'nearest' belongs to predict. Fit first, and give it the model.")
+
+    def check_for_prediction(self, k: int) -> None:
+        """`k` is the model's."""
         reason = "belongs to a fit, not to predict. For a fit that keeps these clusters, use 'start_from'"
         self.refuse(_FITTING_OPTIONS, reason)
         if extras := [each for each in self.include if each != "distances"]:
             raise BadOptionError(f"include={extras[0]} {reason}.")
+        if self.nearest and self.nearest > k:
+            raise BadOptionError(f"Option 'nearest' is {self.nearest:,}, but the model has {counted(k, 'centre')}.")
+        if self.nearest and self.output not in ("json", "npz", "csv", "parquet"):
+            raise BadOptionError(f"Option 'nearest' cannot go with output={self.output}, which has no place for it.")
+        if self.nearest and self.device not in ("auto", "cpu"):
+            raise BadOptionError(f"Option 'nearest' cannot go with device={self.device}: it runs on the CPU.")
 
     def resolve_defaults(self, model_metric: MetricName | None) -> tuple[Algorithm, MetricName]:
         """Return the algorithm and metric, whose defaults depend on the other options.
@@ -348,6 +362,7 @@ class Options(BaseModel):
 
 
 NAMES = frozenset(Options.model_fields)
+FIT_OPTIONS = NAMES - {"nearest"}
 _FITTING_OPTIONS = NAMES - PREDICT_OPTIONS
 
 

@@ -25,12 +25,15 @@ def _dict_of(record: type) -> GetPydanticSchema:
     return GetPydanticSchema(lambda _, handler: handler(typed))
 
 
-_INTEGERS = WithJsonSchema({"type": "array", "items": {"type": "integer"}})
+_INTEGER_LIST = {"type": "array", "items": {"type": "integer"}}
+_INTEGERS = WithJsonSchema(_INTEGER_LIST)
 _NUMBERS = {"type": "array", "items": {"type": "number"}}
 LabelArray = Annotated[Labels, _array_of(np.int32), _INTEGERS]
+LabelMatrix = Annotated[Labels, _array_of(np.int32), WithJsonSchema({"type": "array", "items": _INTEGER_LIST})]
 IndexArray = Annotated[Indices, _array_of(np.int64), _INTEGERS]
 Vector = Annotated[Floats, _array_of(np.float64), WithJsonSchema(_NUMBERS)]
 Centroids = Annotated[Floats, _array_of(np.float64), WithJsonSchema({"type": "array", "items": _NUMBERS})]
+DistanceMatrix = Centroids
 KScore = Annotated[dict[str, Any], _dict_of(kernel_result.KScore)]
 Metrics = Annotated[dict[str, Any], _dict_of(kernel_result.Metrics)]
 
@@ -197,3 +200,5 @@ class Prediction(Answer):
     model: str | None = None
     labels: LabelArray
     distances: Vector
+    nearest_labels: LabelMatrix | None = None
+    nearest_distances: DistanceMatrix | None = None

@@ -69,7 +69,7 @@ async def predict(request: Request) -> Response:
 
     def label(context: RequestContext) -> Response:
         loaded = parsed or read_into_memory(service, body, context)
-        loaded.options.check_for_prediction()  # before its options go into the estimate
+        loaded.options.check_for_prediction(len(model.centers))  # before its options go into the estimate
         source, held = open_rows(service, loaded, context)
         needed = pipeline.memory_to_predict(source, model, loaded.options, service.limits, service.resources)
         context.claim.resize(held + needed)
