@@ -3,7 +3,8 @@
     python -m benchmarks.beyond_memory [--gigabytes 6] [--cap 1.5] [--only WORD]
 
 The cap is RLIMIT_DATA, which counts a process's own memory and not the files that it maps. Each dataset is uploaded
-to a capped server. Its jobs run there, and again on a server with no cap. It needs four times the size on disk.
+to a capped server. Its jobs run there, and again on a server with no cap. Shards lie in the read-only folder instead,
+and their jobs are compared with those on one file of the same rows. It needs four times the size on disk.
 """
 
 import argparse
@@ -22,10 +23,12 @@ import kmeansd
 from tests.servers import Server
 
 BLOCK_VALUES = 1 << 23
+N_SHARDS = 100
 DATASETS = [  # suffix, dtype, columns, the jobs' options
     (".npy", "float32", 128, [{"k": 64}, {"k": 1024}]),
     (".npy", "float16", 768, [{"k": 64, "metric": "cosine"}]),
     (".parquet", "float32", 768, [{"k": 64}]),
+    (" shards", "float32", 128, [{"k": 64}]),
 ]
 
 
@@ -94,9 +97,27 @@ def compare(folder, file, jobs, cap):
         file.unlink()
         capped = list(run_jobs(server, dataset, jobs, "capped"))
     with Server(folder / "data") as server:
-        for one, other in zip(capped, run_jobs(server, dataset, jobs, "no cap"), strict=True):
-            same = np.array_equal(one.labels, other.labels) and np.array_equal(one.centroids, other.centroids)
-            print("    the same labels and centroids" if same else "    DIFFERENT ANSWERS", flush=True)
+        report_agreement(capped, run_jobs(server, dataset, jobs, "no cap"))
+
+
+def compare_shards(folder, file, jobs, cap):
+    (shards := file.parent / "shards").mkdir()
+    for number, rows in enumerate(np.array_split(np.load(file, "r"), N_SHARDS)):
+        np.save(shards / f"{number}.npy", rows)
+
+    def run_on(name, label, **settings):
+        with Server(folder / "data", datasets_dir=file.parent, **settings) as server:
+            dataset = next(each for each in kmeansd.Client(server.url).datasets() if each.file == name)
+            return list(run_jobs(server, dataset, jobs, label))
+
+    capped = run_on(shards.name, f"{N_SHARDS} shards, capped", memory_cap=cap)
+    report_agreement(capped, run_on(file.name, "one file, no cap"))
+
+
+def report_agreement(results, others):
+    for one, other in zip(results, others, strict=True):
+        same = np.array_equal(one.labels, other.labels) and np.array_equal(one.centroids, other.centroids)
+        print("    the same labels and centroids" if same else "    DIFFERENT ANSWERS", flush=True)
 
 
 def main():
@@ -110,9 +131,10 @@ def main():
         if arguments.only in (title := f"{rows:,} × {width}, {dtype}{suffix}"):
             print(title, flush=True)
             with tempfile.TemporaryDirectory() as folder:
-                file = Path(folder, f"rows{suffix}")
-                (write_npy if suffix == ".npy" else write_parquet)(file, rows, width, dtype)
-                compare(Path(folder), file, jobs, int(arguments.cap * 1e9))
+                file = Path(folder, "datasets", "rows.parquet" if suffix == ".parquet" else "rows.npy")
+                file.parent.mkdir()
+                (write_parquet if suffix == ".parquet" else write_npy)(file, rows, width, dtype)
+                (compare_shards if suffix == " shards" else compare)(Path(folder), file, jobs, int(arguments.cap * 1e9))
 
 
 if __name__ == "__main__":
