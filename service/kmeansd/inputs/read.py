@@ -156,8 +156,11 @@ def _detect_vector_format(body: Buffer) -> str | None:
 
 
 def _read_file(format_name: str, body: Buffer, options: Options, limits: Limits, control: Control) -> Source:
-    if format_name == "text" and not options.encoding:
-        format_name = _detect_vector_format(body) or format_name
+    if format_name == "text" and not options.encoding and (vector_format := _detect_vector_format(body)):
+        raise UnsupportedFormatError(
+            f"The data is {vector_format}, which is not supported as bare content. Python, the command and the "
+            "read-only folder read a path that ends in .fvecs, .bvecs or .fbin. Otherwise, send NPY."
+        )
     if format_name == "text" and len(body) > _SAMPLE_BYTES:
         limits.memory.expect(estimate_text_memory(bytes(body[:_SAMPLE_BYTES]), len(body)))
     if format_name == "npy":
