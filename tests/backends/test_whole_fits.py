@@ -10,6 +10,7 @@ from kmeansd_kernels.backends.cpu.hamerly_float32 import HamerlyFloat32
 from kmeansd_kernels.backends.reference import ArrayBackend
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.segmented import SegmentedArray
 from kmeansd_kernels.metric import METRICS
 from tests.backends.reference import blobs, make_points, sq_dists_between
 
@@ -41,6 +42,17 @@ def test_a_fit_is_the_same_as_on_the_reference_back_end(backend, use, name):
     np.testing.assert_allclose(found.centers, expected.centers, rtol=1e-9)
     assert found.inertia == pytest.approx(expected.inertia, rel=1e-9)
     assert (found.iterations, found.stopped) == (expected.iterations, expected.stopped)
+
+
+def test_rows_in_several_arrays_are_fitted_as_one(backend, use, monkeypatch):
+    monkeypatch.setattr("kmeansd_kernels.tuning.gpu.STAGED_VALUES", 256)  # Uploads then end within rows.
+    values, config = blobs(120, 10, 3).astype(np.float32), Config(k=3, algorithm="batch", init="rows", max_iter=2)
+    use(ArrayBackend())
+    expected = engine.cluster(values, config)
+    use(backend)
+    found = engine.cluster(SegmentedArray([rows.copy() for rows in np.split(values, [1, 50, 90])]), config)
+    np.testing.assert_array_equal(found.labels, expected.labels)
+    np.testing.assert_allclose(found.centers, expected.centers, rtol=1e-9)
 
 
 @pytest.mark.parametrize(("empty", "sizes"), [("reseed", [1, 2, 3]), ("keep", [0, 3, 3]), ("drop", [3, 3])])

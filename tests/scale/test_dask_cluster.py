@@ -21,7 +21,6 @@ from kmeansd_kernels.backends.dask.backend import VARIABLE, DaskBackend
 from kmeansd_kernels.backends.dask.span import register_mapping, span_of
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
-from kmeansd_kernels.data.segmented import SegmentedArray
 from kmeansd_kernels.errors import DeviceUnavailableError, FitCancelledError
 from kmeansd_kernels.metric import METRICS
 from kmeansd_kernels.resources import Resources
@@ -98,12 +97,6 @@ def test_workers_map_their_own_rows_of_shards(cluster, tmp_path, files_only, suf
     write_shards(tmp_path, suffix, VALUES, [700, 701, 4100])
     options = {"k": 9, "seed": 1, "max_iter": 8}
     assert_same(kmeansd.fit(tmp_path, device="dask", **options), kmeansd.fit(VALUES, device="cpu", **options))
-
-
-def test_shards_are_sent_to_workers_that_lack_them(cluster):
-    config, control = Config(k=9, device="dask"), Control(resources=Resources(scheduler=cluster.address))
-    found = engine.cluster(SegmentedArray(np.split(VALUES, [700, 4100])), config, control=control)
-    assert_same(found, engine.cluster(VALUES, Config(k=9, device="cpu")))
 
 
 @pytest.mark.parametrize("k", [9, 250, "auto"])
