@@ -19,6 +19,7 @@ def machine(monkeypatch):
             monkeypatch.setattr(selfcheck, "CASES", [selfcheck.Case(*case) for case in cases])
             monkeypatch.setattr(selfcheck, "STREAMED_CASES", [])
             monkeypatch.setattr(selfcheck, "CONTENDED_CASES", [])
+            monkeypatch.setattr(selfcheck, "NEARBY_CASES", [])
         monkeypatch.setitem(sys.modules, "cupy", module)
         return engine.device_report()
 

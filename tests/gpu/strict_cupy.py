@@ -19,7 +19,7 @@ from tests.gpu.interpreter import Module
 # Compute capability: multiprocessors are few so that programs must stride; shared memory is the real device's.
 SHARED_BYTES = {75: 65536, 80: 166912, 89: 101376, 90: 232448, 100: 232448, 120: 101376}
 PROCESSORS = 1
-WAITING = {"flatnonzero", "bincount", "nonzero", "unique"}
+WAITING = {"flatnonzero", "bincount", "nonzero", "unique", "argsort"}
 
 
 def check_keywords(function, keywords):
@@ -77,6 +77,7 @@ class DeviceArray:
 
     def get(self, out=None):
         self.device.wait()
+        self.device.downloaded += self.nbytes
         if out is None:
             return self.host.copy()
         assert (out.shape, out.dtype) == (self.shape, self.dtype)
@@ -104,7 +105,8 @@ def _forward(name):
     setattr(DeviceArray, name, in_place if name == "__iadd__" else method)
 
 
-for _name in ["add", "iadd", "sub", "mul", "rmul", "truediv", "matmul", "and", "eq", "ne", "lt", "gt", "le", "ge"]:
+_ARITHMETIC = ["add", "iadd", "sub", "mul", "rmul", "truediv", "floordiv", "matmul"]
+for _name in [*_ARITHMETIC, "and", "eq", "ne", "lt", "gt", "le", "ge"]:
     _forward(f"__{_name}__")
 for _kind in [int, float, bool]:
     setattr(DeviceArray, f"__{_kind.__name__}__", lambda self, kind=_kind: kind(self.get()[()]))
@@ -141,7 +143,7 @@ class StrictCupy(ModuleType):
         """A `dry` device compiles and checks each launch but runs nothing, and its fresh memory holds ones."""
         super().__init__("cupy")
         self.capability, self.memory, self.dry = capability, memory, dry
-        self.used = self.held = self.waits = self.uploaded = self.accesses = 0
+        self.used = self.held = self.waits = self.uploaded = self.downloaded = self.accesses = 0
         self.lasting_error = None  # as after an illegal access, it comes back from every call
         self.kernels = []  # every one that has been loaded
         self.captured = {}  # by thread

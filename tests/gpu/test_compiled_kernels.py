@@ -19,6 +19,8 @@ def backend(request):
     backend = GpuBackend(StrictCupy(request.param, dry=True))
     for case in selfcheck.CASES:
         list(selfcheck.collect_results(backend.load, case))
+    for case in selfcheck.NEARBY_CASES:
+        list(selfcheck.collect_nearby_results(backend.load, case))
     return backend
 
 
@@ -29,6 +31,13 @@ def test_the_filter_for_many_columns_is_pipelined_on_tensor_cores(backend):
     for kernel in filters:
         assert TENSOR_CORE_INSTRUCTION[device.capability] in kernel.compiled.asm["ptx"]
         assert "cp.async" in kernel.compiled.asm["ptx"]
+
+
+def test_candidates_are_scored_on_tensor_cores(backend):
+    device = backend.gpu.xp
+    scoring = [each.compiled.asm["ptx"] for each in device.kernels if each.name == "choose_candidates"]
+    assert len(scoring) == 3
+    assert all(re.search(rf"{TENSOR_CORE_INSTRUCTION[device.capability]}\S*tf32", ptx) for ptx in scoring)
 
 
 def test_no_kernel_spills_registers(backend, tmp_path):
@@ -53,4 +62,5 @@ def test_no_job_compiles_anything_after_the_start_up_check(backend):
         for dtype in ["uint8", "float32", "int64"]:
             for metric in ["manhattan", "euclidean"]:
                 list(selfcheck.collect_results(backend.load, selfcheck.Case(n_features, dtype, 3, metric=metric)))
+            list(selfcheck.collect_nearby_results(backend.load, selfcheck.Case(n_features, dtype, 5)))
     assert [each.name for each in kernels[at_start:]] == []

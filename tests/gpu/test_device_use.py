@@ -111,7 +111,7 @@ def test_rows_beyond_the_devices_memory_are_streamed():
 def test_concurrent_jobs_do_not_count_on_the_same_free_memory():
     """Either job fits alone, and both are loaded before either has allocated its state."""
     device, (points, exact) = (
-        StrictCupy(memory=1_010_000, dry=True),
+        StrictCupy(memory=1_045_000, dry=True),
         make_points(blobs(1000, 100, 3).astype(np.float16)),
     )
     backend = GpuBackend(device)

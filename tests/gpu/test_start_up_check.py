@@ -50,9 +50,11 @@ def seen():
     compiling = GpuBackend(strict_cupy.StrictCupy(dry=True))
     for case in selfcheck.CASES:
         list(selfcheck.collect_results(compiling.load, case))
+    for case in selfcheck.NEARBY_CASES:
+        list(selfcheck.collect_nearby_results(compiling.load, case))
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in ["exact", "float16_filter", "float32_filter", "hamerly", "low_precision", "sums"]:
+        for name in ["exact", "float16_filter", "float32_filter", "hamerly", "low_precision", "nearby", "sums"]:
             patch.setattr(f"kmeansd_kernels.backends.gpu.kernels.{name}.range", watched_range, raising=False)
         patch.setattr(interpreter.Function, "_run", watched_run)
         patch.setattr(GpuDevice, "record", watched_record)

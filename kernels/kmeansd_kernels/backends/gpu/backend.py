@@ -11,6 +11,7 @@ from types import ModuleType
 import numpy as np
 
 from kmeansd_kernels.backends.gpu.device import GpuDevice
+from kmeansd_kernels.backends.gpu.nearby import estimate_tile_total_bytes
 from kmeansd_kernels.backends.gpu.rows import GpuRows, StreamedRows
 from kmeansd_kernels.backends.gpu.transfer import N_COPY_STREAMS
 from kmeansd_kernels.backends.interface import Backend, Rows
@@ -87,7 +88,7 @@ class GpuBackend(Backend):
 
 
 def _estimate_row_bytes(n_features: int, itemsize: int) -> int:
-    return n_features * (max(itemsize, 2) + 2) + STATE_BYTES
+    return n_features * (max(itemsize, 2) + 2) + estimate_tile_total_bytes(n_features) + STATE_BYTES
 
 
 class CopyStreams:

@@ -19,8 +19,10 @@ from kmeansd_kernels.backends.gpu.device import GpuDevice
 from kmeansd_kernels.backends.gpu.filters import choose_transform
 from kmeansd_kernels.backends.gpu.kernels.access import DeviceMatrix, Labelling, RowList, wrap_matrix
 from kmeansd_kernels.backends.gpu.kernels.exact import measure_assigned, sum_candidate_costs
+from kmeansd_kernels.backends.gpu.nearby import assign_nearby
 from kmeansd_kernels.backends.gpu.transfer import upload
 from kmeansd_kernels.backends.interface import Costs, Rows, Steps, Totals
+from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals, new_totals
 from kmeansd_kernels.backends.reference import ArrayRowsBase, DeviceArray, choose_stored_type
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
@@ -76,6 +78,19 @@ class GpuRows(ArrayRowsBase):
 
     def labels(self) -> Labels:
         labels: Labels = self._assignment.labels.get()
+        return labels
+
+    def assign_nearby(self, search: NearbySearch) -> NearbyTotals:
+        if search.restart:
+            self._nearby_on_device = self._assignment.labels.copy()
+        return self.relabel_nearby(self._nearby_on_device, search)
+
+    def relabel_nearby(self, labels: DeviceArray, search: NearbySearch) -> NearbyTotals:
+        """Do `assign_nearby` from these labels, and change them in place."""
+        return assign_nearby(self._context, self._points, labels, search, self.control)
+
+    def nearby_labels(self) -> Labels:
+        labels: Labels = self._nearby_on_device.get()
         return labels
 
     def measure(self) -> Costs:
@@ -147,6 +162,20 @@ class StreamedRows(ArrayRowsBase):
         if len(centers) == len(self._centers):
             totals = totals._replace(moved=int(np.count_nonzero((labels != self._labels) & (self._weights > 0))))
         self._centers, self._labels = centers.copy(), labels
+        return totals
+
+    def assign_nearby(self, search: NearbySearch) -> NearbyTotals:
+        """Upload only the batch, so that an epoch copies each row once."""
+        if search.restart:
+            self._nearby_labels = self._labels.copy()
+        batch = np.arange(search.batch, self.matrix.n_rows, search.n_batches)
+        if not len(batch):
+            return new_totals(*search.centers.shape)
+        points = self.matrix if search.n_batches == 1 else self.matrix.subset(batch, self.matrix.weights_of(batch))
+        uploaded = GpuRows.upload(self._device, points, self.metric, self.control)
+        labels = upload(self._device.xp, self._nearby_labels[batch], self.control, np.int32)
+        totals = uploaded.relabel_nearby(labels, search._replace(batch=0, n_batches=1))
+        self._nearby_labels[batch] = labels.get()
         return totals
 
     def measure(self) -> Costs:

@@ -16,6 +16,7 @@ from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends.gpu import tiles, transfer
 from kmeansd_kernels.backends.interface import Rows
 from kmeansd_kernels.backends.means import cluster_means
+from kmeansd_kernels.backends.nearby import NearbySearch
 from kmeansd_kernels.backends.reference import ArrayBackend
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
@@ -29,6 +30,7 @@ Load = Callable[[DenseMatrix, Metric, Control], Rows]
 Results = Iterator[tuple[str, Any]]
 
 LLOYD_STEPS = 2  # The first records a CUDA graph, and the second launches it again.
+TOLERANCES = {"nearby removal_costs": 1e-2}  # These are differences of low-precision scores. All else is float64.
 
 
 class Case(NamedTuple):
@@ -53,15 +55,12 @@ CASES = [
 ]
 STREAMED_CASES = [Case(20, "float16", 5, n_rows=64, metric="cosine")]
 CONTENDED_CASES = [Case(20, "float16", 70)]
+# Each has more columns and candidates than a tile holds, and a cluster with more rows.
+NEARBY_CASES = [Case(40, dtype, 70, n_rows=150) for dtype in ("float16", "float32", "float64")]
 
 
 class SelfCheckError(Exception):
     pass
-
-
-def check_cases(load: Load, cases: list[Case]) -> None:
-    for case in cases:
-        compare(collect_results(load, case), collect_results(ArrayBackend().load, case), case)
 
 
 def check_upload(xp: ModuleType) -> None:
@@ -74,7 +73,7 @@ def check_upload(xp: ModuleType) -> None:
 
 def compare(ours: Results, reference: Results, case: Case) -> None:
     for (name, found), (_, expected) in zip(ours, reference, strict=True):
-        if not np.allclose(found, expected, rtol=1e-9, atol=1e-9):
+        if not np.allclose(found, expected, rtol=TOLERANCES.get(name, 1e-9), atol=1e-9):
             raise SelfCheckError(f"wrong {name} on {case.n_features} columns of {case.dtype}")
 
 
@@ -93,6 +92,29 @@ def collect_results(load: Load, case: Case) -> Results:
         yield "farthest row", rows.farthest()
         yield "sample sums", rows.sample_totals(rng.integers(case.n_rows, size=9), centers[:3]).sums
         yield "means", run_lloyd(rows, points.take(slice(case.k)), LLOYD_STEPS)  # This start leaves no cluster empty.
+
+
+def collect_nearby_results(load: Load, case: Case) -> Results:
+    """The rows lie close around three of the centres, so low precision cannot change a label."""
+    rng, k = np.random.default_rng(case.n_features), case.k
+    scattered, _ = make_problem(rng, case)
+    owners = rng.choice([0, k // 2, k - 1], case.n_rows, p=[0.2, 0.2, 0.6])
+    values = scattered.values[owners] + rng.normal(0, 0.1, scattered.values.shape)
+    points, centers = replace(scattered, values=values.astype(case.dtype)), scattered.take(slice(k))
+    axes = centers / np.linalg.norm(centers, axis=1, keepdims=True)
+    candidates = (np.arange(k)[:, None] + np.arange(k)).astype(np.int32) % k
+    candidates[k // 2, 3:] = -1
+    first = NearbySearch(centers, candidates, rng.uniform(1, 1.2, k), rng.uniform(0.8, 1, k), axes, restart=True)
+    with closing(load(points, METRICS[case.metric], Control())) as rows:
+        rows.assign(centers[:2])
+        for search in (first, first._replace(restart=False, batch=1, n_batches=2)):
+            yield from ((f"nearby {name}", total) for name, total in rows.assign_nearby(search)._asdict().items())
+            yield "nearby labels", rows.nearby_labels()
+
+
+def check_cases(load: Load, cases: list[Case], collect: Callable[[Load, Case], Results] = collect_results) -> None:
+    for case in cases:
+        compare(collect(load, case), collect(ArrayBackend().load, case), case)
 
 
 def run_lloyd(rows: Rows, centers: Floats, n_steps: int) -> Floats:
@@ -132,6 +154,7 @@ def check_tuned(backend: "GpuBackend") -> None:
         _check_contended(backend, case)
     with backend.gpu.limit_programs(programs=1):  # It must then go round each strided loop more than once.
         check_cases(backend.load, CASES)
+        check_cases(backend.load, NEARBY_CASES, collect_nearby_results)
     check_cases(load_streamed, STREAMED_CASES)
 
 

@@ -23,6 +23,8 @@ CANDIDATES = Tile(64, centers=16, warps=8)
 TOTALS = Tile(256, warps=8)
 PROOF = Tile(512, warps=8)
 CENTERS = Tile(4, 128)
+NEARBY_SCORES = Tile(64, 16, 64)
+NEARBY_SUMS = Tile(64, 32, warps=8)
 
 FLOAT32 = [Tile(1024, 2, 4), Tile(1024, 3, 4), Tile(512, 4, 4), Tile(512, MAX_FLOAT32_FEATURES, 4)]
 ONE_STEP = [Tile(128, 32, 64, stages=3), Tile(128, 64, 64, stages=3), Tile(128, 128, 64, stages=3)]
