@@ -1,9 +1,10 @@
 """Everything to run on a machine with a GPU: the back-end suite, times beside peers, whole fits, and tile sizes.
 
-    PYTHONPATH=kernels python -m benchmarks.gpu [tests] [peers] [fits] [tiles] [--minutes 7.5]
+    PYTHONPATH=kernels python -m benchmarks.gpu [tests] [peers] [fits] [many] [tiles] [--minutes 7.5]
 
 It needs NumPy, Numba, CuPy, Triton and pytest. PyTorch and flash-kmeans are timed where they are installed. Every
 side starts with its rows on the device and makes 25 iterations from one start; flash-kmeans gets float16, its fastest.
+`many` times the default fit beside faiss's `Emeans`, which needs PyTorch, and gives the error on held-out rows.
 Work that has not begun when the minutes run out is skipped, and named.
 """
 
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 from unittest import mock
@@ -29,9 +31,12 @@ from kmeansd_kernels.validate import validate_matrix
 
 SHAPES = [(10_000_000, 3, 256), (10_000_000, 32, 64), (1_000_000, 128, 1024), (2_000_000, 768, 4096)]
 FITS = [(100_000, 16, 10), (1_000_000, 16, 10), (100_000, 128, 100), (200_000, 64, 1024), *SHAPES]
+MANY_CLUSTERS = (10_000_000, 96, 16_384)
+HELD_OUT_ROWS = 100_000
+EMEANS_EPOCHS = [1, 2, 5]  # The last is its default.
 DATA = ["mixture", "overlapping", "noise"]
 ITERATIONS = 25
-STAGES = ["tests", "peers", "fits", "tiles"]
+STAGES = ["tests", "peers", "fits", "many", "tiles"]
 
 
 def generate(n_rows, n_features, k, data):
@@ -166,6 +171,51 @@ def time_fits(shape):
     print("|", " | ".join(cells), "|")
 
 
+def by_emeans(values, k, n_epochs, device="cuda"):
+    """From an array on the host to exact labels on the host, as our fit is. Also return the time of training alone."""
+    import torch
+    from faiss.contrib.e_means import Emeans
+
+    training = []
+
+    def run(_):
+        rows = torch.from_numpy(values).to(device)
+        rows[:1].cpu()  # wait for the copy
+        began, model = time.perf_counter(), Emeans(values.shape[1], k, nepochs=n_epochs)
+        centers = model.train(rows)[0].double().cpu().numpy()
+        training.append(time.perf_counter() - began)
+        model.assign(rows)[1].cpu()
+        return centers
+
+    seconds, centers = best_of(run, runs=2)
+    torch.cuda.empty_cache()
+    return seconds, min(training), centers
+
+
+def compare_many_clusters(backend, shape, has_time):
+    n_rows, n_features, k = shape
+    values = generate(n_rows + HELD_OUT_ROWS, n_features, k, "overlapping").values
+    values, held_out = values[:n_rows], validate_matrix(values[n_rows:], None, "none", False, Control())[0]
+
+    def error_of(centers):
+        with closing(backend.load(held_out, METRICS["euclidean"], Control())) as rows:
+            rows.assign(centers)
+            return rows.measure().squared.sum() / HELD_OUT_ROWS
+
+    print(f"| {describe(shape)} | Host to host | Training alone | Held-out error |")
+    ours, fit = best_of(lambda _: engine.cluster(values, Config(k=k, device="gpu")), runs=2)
+    error = error_of(fit.centers)
+    print(f"| kmeansd | {ours:.2f} s | | {error:.5g} |")
+    for n_epochs in reversed(EMEANS_EPOCHS):
+        name = f"Emeans, nepochs={n_epochs}"
+        if not (find_spec("torch") and find_spec("faiss")):
+            print(f"| {name} | not installed |")
+        elif has_time(name):
+            seconds, training, centers = by_emeans(values, k, n_epochs)
+            times = f"{seconds:.2f} s ({seconds / ours:.1f}×) | {training:.2f} s"
+            print(f"| {name} | {times} | {error_of(centers) / error - 1:+.2%} |")
+
+
 def other_tiles(shipped, n_features):
     if n_features <= tiles.MAX_FLOAT32_FEATURES:
         return [shipped._replace(rows=rows, warps=warps) for rows, warps in [(256, 4), (1024, 4), (1024, 8)]]
@@ -217,7 +267,7 @@ def before(deadline, work):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("stages", nargs="*", default=STAGES, help="all four, unless some are named")
+    parser.add_argument("stages", nargs="*", default=STAGES, help="all five, unless some are named")
     parser.add_argument("--minutes", type=float, default=7.5)
     arguments = parser.parse_args()
     if unknown := set(arguments.stages) - set(STAGES):
@@ -241,6 +291,8 @@ def main():
         for shape in FITS:
             if has_time(f"fits of {describe(shape)}"):
                 time_fits(shape)
+    if "many" in arguments.stages and has_time(f"many clusters, {describe(MANY_CLUSTERS)}"):
+        compare_many_clusters(found.backend, MANY_CLUSTERS, has_time)
     for shape in SHAPES if "tiles" in arguments.stages else []:
         if has_time(f"tiles for {describe(shape)}"):
             sweep(found.backend, shape, has_time)

@@ -14,7 +14,9 @@ from kmeansd_kernels.backends.gpu.kernels.access import DeviceMatrix, load_point
 from kmeansd_kernels.backends.reference import DeviceArray
 
 N_SCALAR_TOTALS = tl.constexpr(4)  # The fields of `NearbyTotals` that have one number for each cluster.
-CEILING = tl.constexpr(2.0**50)  # Scaled residuals are clamped to this, so that their squared norms fit in float32.
+# Scaled residuals are clamped to this, so that their squared norms fit in float32. It understates only a distance of
+# over 10¹³ times a typical row's size.
+CEILING = tl.constexpr(2.0**50)
 MAX_SCORE = tl.constexpr(2.0**127)
 TF32_UNIT = tl.constexpr(1 << 13)  # TF32 drops the lowest 13 bits of a float32.
 
