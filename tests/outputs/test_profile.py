@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import kmeansd
@@ -71,3 +72,72 @@ def test_profile_and_projection_survive_the_binary_format():
     direct = kmeansd.fit(as_csv(customers()), **options)
     assert back.profile == direct.profile
     assert np.array_equal(back.projection["frames"][0]["centers"], direct.projection["frames"][0]["centers"])
+
+
+def two_groups(**columns):
+    """Sixty rows that spend little and forty that spend much."""
+    noise = np.random.default_rng(0).normal(size=100)
+    return pd.DataFrame({"spend": np.repeat([10, 50], [60, 40]) + noise, **columns})
+
+
+def profile_of(frame, **options):
+    return kmeansd.fit(as_csv(frame), **{"k": 2, "include": "profile", **options}).profile
+
+
+def test_a_coded_column_is_described_by_its_values():
+    names = [each["name"] for each in profile_of(two_groups(Channel=np.repeat([1, 2], [60, 40])))]
+    assert names == ["Low spend, Channel mostly 1", "High spend, Channel mostly 2"]
+
+
+@pytest.mark.parametrize(("name", "values"), [("class", [3, 7]), ("InvoiceNo", [536365, 536999])])
+def test_left_out_labels_and_repeated_ids_describe_segments(name, values):
+    first, second = profile_of(two_groups(**{name: np.repeat(values, [60, 40])}))
+    assert f"{name} is {values[0]} in 100%" in first["summary"]
+    assert [each["column"] for each in second["traits"]] == ["spend"]
+
+
+def test_years_have_no_thousands_mark():
+    first, _ = profile_of(two_groups(born=np.repeat([1950, 1990], [60, 40]) + np.arange(100) % 5))
+    assert "born averages 1952 (overall 1968)" in first["summary"]
+
+
+def test_naming_the_columns_keeps_the_examples_and_makes_no_trait_of_a_date():
+    frame = two_groups(ID=np.arange(100) * 7 + 5000, joined=np.repeat(["2020-01-01", "2023-06-30"], [60, 40]))
+    assert profile_of(frame, columns="spend") == profile_of(frame)
+    assert all(each["examples"] and not each["common_values"] for each in profile_of(frame, columns="spend"))
+    _, late = profile_of(frame, columns="spend,joined")
+    assert late["name"] == "Late joined, high spend"
+    assert "joined averages 2023-06-30" in late["summary"]
+
+
+@pytest.mark.parametrize("in_one_column", [True, False])
+def test_embeddings_are_described_by_the_text_beside_them(in_one_column):
+    rng, topics = np.random.default_rng(0), [["rocket", "orbit", "lunar"], ["flour", "oven", "dough"]]
+    topic = np.repeat([0, 1], [60, 40])
+    texts = [f"The {' and the '.join(rng.choice(topics[each], 2))}, take {row}" for row, each in enumerate(topic)]
+    vectors = rng.normal(size=(2, 32))[topic] + 0.1 * rng.normal(size=(100, 32))
+    frame = pd.DataFrame({"vector": list(vectors)}) if in_one_column else pd.DataFrame(vectors).add_prefix("e")
+    profile = kmeansd.fit(frame.assign(id=range(100), text=texts), k=2, include="profile").profile
+    for segment, words in zip(profile, topics, strict=True):
+        assert sorted(segment["words"]) == sorted(segment["name"].lower().split(", ")) == sorted(words)
+        assert segment["examples"] == [texts[row] for row in segment["typical_rows"]]
+        assert not segment["traits"]
+
+
+def test_rows_of_nothing_but_blanks_are_counted_apart():
+    frame = two_groups(name=[f"n{row}" for row in range(100)])
+    frame.loc[:19, "spend"] = np.nan
+    profile = profile_of(frame)
+    assert [(each["size"], each["share"]) for each in profile] == [(40, 0.5), (40, 0.5)]
+    assert sum(each["blank_rows"] for each in profile) == 20
+
+
+def test_means_are_plain_beside_logs_and_blanks_and_a_long_tail_still_has_a_low_end():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(np.exp(rng.normal(size=(900, 1)) * 1.5 + 0.3 * rng.normal(size=(900, 2))), columns=["a", "b"])
+    frame.loc[::9, "b"] = np.nan
+    result = kmeansd.fit(frame, k=3, include="profile,stability")
+    assert result.scaling["logs"]
+    assert np.allclose([each["means"] for each in result.profile], frame.groupby(result.labels).mean())
+    assert "Low a, low b" in [each["name"] for each in result.profile]
+    assert [each["stability"] for each in result.profile] == result.stability.tolist()

@@ -13,8 +13,9 @@ import kmeansd
 from kmeansd import outputs
 from kmeansd.cli.console import Delivery, ProgressLine
 from kmeansd.cli.invocation import Invocation
+from kmeansd.cli.summary import MAX_SEGMENTS
 from kmeansd.inputs.objects import read_own_shards
-from kmeansd.inputs.read import read_request
+from kmeansd.inputs.read import detect_format, read_request
 from kmeansd.inputs.shards import limit_own_shards
 from kmeansd.inputs.source import Source
 from kmeansd.model.file import read_model_file, write_model_file
@@ -32,10 +33,16 @@ _RETRIES = 2  # a person is waiting
 _COMPILING = "Compiling for this processor. That takes up to a minute, and later runs skip it."
 
 
+def _including_summary(options: Options, invocation: Invocation) -> Options:
+    """Stability is worth its time only for segments that will all be shown."""
+    options, is_few = options.including("profile"), options.k == "auto" or options.k <= MAX_SEGMENTS
+    return options.including("stability") if is_few and detect_format(invocation.body)[0] != "image" else options
+
+
 def fit_remotely(invocation: Invocation, with_summary: bool, url: str, progress: ProgressLine) -> Delivery[Result]:
     """A file and the segments must come from one fit, so that case is a job, which is deleted afterwards."""
     options = Options.parse(invocation.fields)
-    options = options.including("profile") if with_summary else options
+    options = _including_summary(options, invocation) if with_summary else options
     with _connect(url, progress) as client, ExitStack() as afterwards:
         if outputs.FORMATS[options.output].module is None:
             result = client.cluster(_data_of(invocation), **options.given())
@@ -96,7 +103,7 @@ def fit_locally(
         if options.save:
             raise BadOptionError("The file's option 'save' belongs to a server. Here, use --save NAME.model.")
         start = read_model_file(Path(options.start_from)) if options.start_from else None
-        options = options.including("profile") if with_summary else options
+        options = _including_summary(options, invocation) if with_summary else options
         outcome = pipeline.run(source, options, start=start, control=control, limits=limits)
     if model_file:
         write_model_file(outcome.model, model_file)

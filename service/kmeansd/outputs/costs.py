@@ -55,7 +55,7 @@ def seconds_to_answer(shape: Shape, include: Collection[str], output: Output) ->
     cells = rows * (len(shape.source.names) if isinstance(shape.source, Table) else shape.n_features)
     seconds = rows * (6e-8 if "distances" in include else 1e-8)
     if "profile" in include or output == "plot":
-        seconds += 1e-8 * values + 3e-8 * shape.rows
+        seconds += 1e-8 * values + 3e-8 * shape.rows + 3e-5 * shape.k * ("profile" in include)
     return seconds + (cells + 2 * rows) * {"csv": 1e-7, "parquet": 2e-8, "image": 1e-8}.get(output, 0)
 
 
@@ -106,7 +106,12 @@ def _bound_image(shape: Shape, _: Collection[str]) -> int:
 
 def _bound_profile(shape: Shape) -> int:
     rows = 56 * shape.rows + min(25 * shape.source.rows, 2**23) * isinstance(shape.source, Picture)
-    return rows + shape.k * (_SEGMENT_BYTES + 48 * shape.n_features) + min(32 * shape.rows * shape.n_features, 2**22)
+    needed = rows + shape.k * (_SEGMENT_BYTES + 48 * shape.n_features) + min(32 * shape.rows * shape.n_features, 2**22)
+    if isinstance(shape.source, Table):
+        from kmeansd.outputs.profile.words import bound_word_search
+
+        needed += (32 + _FLOAT_TEXT_BYTES) * shape.k * shape.n_features + bound_word_search(shape.source)
+    return needed
 
 
 def _bound_projection(shape: Shape, max_rows: int) -> int:

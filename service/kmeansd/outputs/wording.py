@@ -1,14 +1,17 @@
 """Formats users' text and numbers for a sentence, a plot or a terminal."""
 
-import numpy as np
+import math
 
 from kmeansd.inputs.preprocess.preprocessor import Prepared
 from kmeansd.inputs.source import Picture
 
+_YEARS, _MAX_SPREAD_OF_YEARS = (1500, 2200), 75
+
 
 def printable(text: str) -> str:
     """Put the text on one line, and spell out control codes and marks that reorder text."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in " ".join(text.split()))
+    line = " ".join(text.split())
+    return line if line.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
 
 
 def shortened(text: str, length: int) -> str:
@@ -26,10 +29,11 @@ def rounded(value: float, spread: float | None = None) -> str:
     """Round to three digits, or to as many as show a tenth of the spread: a time near 1.7e9 may differ by seconds."""
     if spread and abs(value) < spread / 1000:
         return "0"
-    digits = 3 if not spread else int(np.clip(np.ceil(np.log10(abs(value) / spread)) + 2, 3, 15))
+    digits = 3 if not spread else min(max(math.ceil(math.log10(min(abs(value) / spread, 1e15))) + 2, 3), 15)
     if 999 <= abs(value) < 1e15:
         digits = max(digits, len(str(round(abs(value)))))
-    return f"{value:,.{digits}g}"
+    may_be_year = spread and spread < _MAX_SPREAD_OF_YEARS and _YEARS[0] <= value < _YEARS[1]
+    return f"{value:{'' if may_be_year else ','}.{digits}g}"
 
 
 def list_feature_names(prepared: Prepared) -> list[str]:

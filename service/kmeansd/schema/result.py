@@ -86,6 +86,7 @@ class Trait(TypedDict):
     mean: float
     overall_mean: float
     deviations: float
+    dates: NotRequired[list[str]]  # the two means, where they are days since 1970
 
 
 class CommonValue(TypedDict):
@@ -98,7 +99,10 @@ class CommonValue(TypedDict):
 
 
 class Segment(TypedDict):
-    """One cluster's profile. `typical_rows` are nearest its centre, from 0; `examples` are their names or ids."""
+    """One cluster's profile. `typical_rows` are nearest its centre, from 0; `examples` are their names or ids.
+
+    `size` and `share` leave out `blank_rows`, those with nothing but blanks. `means` follows the order of `features`.
+    """
 
     cluster: int
     name: str
@@ -109,6 +113,10 @@ class Segment(TypedDict):
     common_values: list[CommonValue]
     typical_rows: list[int]
     examples: list[str]
+    means: NotRequired[list[float]]
+    words: NotRequired[list[str]]
+    blank_rows: NotRequired[int]
+    stability: NotRequired[float]
 
 
 class Frame(TypedDict):

@@ -9,7 +9,10 @@ const FULL_BAR = 2.5; // standard deviations
 export function showAnswer(result) {
   const noun = result.palette ? "pixel" : "row";
   const { projection, profile } = result;
-  byId("headline").textContent = `${counted(result.labels.length, noun)} in ${counted(result.k, "cluster")}`;
+  const described = profile.reduce((total, each) => total + each.size, 0);
+  const blank = result.labels.length - described;
+  const apart = blank ? `, and ${counted(blank, noun)} with nothing but blanks` : "";
+  byId("headline").textContent = `${counted(described, noun)} in ${counted(result.k, "cluster")}${apart}`;
   byId("facts").textContent = [
     `algorithm ${result.algorithm} on ${result.device}`,
     counted(result.iterations, "iteration"),
@@ -43,15 +46,18 @@ function showScores(scores, chosen) {
 
 function segmentCard(segment, color, noun) {
   const typical = segment.examples.length ? segment.examples : segment.typical_rows;
+  const facts = [counted(segment.size, noun), percent(segment.share)];
+  if ("stability" in segment) facts.push(`stability ${segment.stability.toFixed(2)}`);
   const card = element(
     "article",
     { className: "card segment", title: segment.summary },
     element("h3", {}, element("span", { className: "number" }, segment.cluster), " ", segment.name),
-    element("p", { className: "muted" }, `${counted(segment.size, noun)} · ${percent(segment.share)}`),
+    element("p", { className: "muted" }, facts.join(" · ")),
   );
   if (noun === "row") {
     card.append(...segment.traits.slice(0, 4).map(traitRow), ...segment.common_values.slice(0, 2).map(valueRow));
-    card.append(element("p", { className: "muted" }, `Typical rows: ${typical.join(", ") || "none"}`));
+    if (segment.words) card.append(element("p", {}, `Distinctive words: ${segment.words.join(", ")}`));
+    card.append(element("p", { className: "muted" }, `Typical rows: ${typical.join(segment.examples.length ? " · " : ", ") || "none"}`));
   }
   card.style.setProperty("--color", color);
   return card;
@@ -62,13 +68,14 @@ function factRow(name, value, aside, ...rest) {
   return element("div", { className: "trait" }, element("span", {}, name), figures, ...rest);
 }
 
-function traitRow({ column, mean, overall_mean: overall, deviations }) {
-  const spread = (mean - overall) / deviations;
+function traitRow({ column, mean, overall_mean: overall, deviations, dates }) {
+  const spread = Math.abs((mean - overall) / deviations);
   const reach = Math.min(Math.abs(deviations) / FULL_BAR, 1) * 50;
   const fill = element("i");
   Object.assign(fill.style, { width: `${reach}%`, left: `${deviations > 0 ? 50 : 50 - reach}%` });
   const bar = element("div", { className: "bar" }, fill);
-  return factRow(column, rounded(mean, spread), `vs ${rounded(overall, spread)}`, bar);
+  const [own, others] = dates ?? [rounded(mean, spread), rounded(overall, spread)];
+  return factRow(column, own, `vs ${others}`, bar);
 }
 
 function valueRow({ column, value, share, overall_share: overall }) {

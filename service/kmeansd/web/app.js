@@ -7,6 +7,7 @@ import { byId, counted, element } from "./dom.js";
 import { buildOptions, chosenOptions, resetColumns, showColumns } from "./options.js";
 
 const SUFFIXES = { plot: "png", image: "png", steps: "gif" };
+const MAX_K_FOR_STABILITY = 30; // More clusters take long to resample.
 
 let source; // the data that is loaded
 let shown; // the request behind the answer on the page: { source, options, k }
@@ -53,7 +54,8 @@ async function load(chosen, name, signal) {
 async function fit(signal) {
   const options = chosenOptions();
   document.body.classList.add("stale");
-  const result = await (await api.cluster(source, { ...options, include: "profile,projection" }, signal)).json();
+  const include = Number(options.k) > MAX_K_FOR_STABILITY ? "profile,projection" : "profile,projection,stability";
+  const result = await (await api.cluster(source, { ...options, include }, signal)).json();
   shown = { source, options, k: result.k };
   document.body.classList.remove("stale");
   byId("welcome").hidden = true;

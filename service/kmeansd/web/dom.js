@@ -18,5 +18,7 @@ export function rounded(value, spread = Math.abs(value)) {
   const needed = Math.ceil(Math.log10(size / spread)) + 2;
   const notation = size < 1e-4 || size >= 1e15 ? "scientific" : "standard";
   const whole = notation === "standard" ? Math.ceil(Math.log10(size)) : 0;
-  return value.toLocaleString("en", { notation, maximumSignificantDigits: Math.min(Math.max(3, needed, whole), 15) });
+  const mayBeYear = spread < 75 && value >= 1500 && value < 2200;
+  const maximumSignificantDigits = Math.min(Math.max(3, needed, whole), 15);
+  return value.toLocaleString("en", { notation, maximumSignificantDigits, useGrouping: !mayBeYear });
 }

@@ -1,0 +1,75 @@
+"""Builds a profile: the figures that set each cluster apart, and a name and a sentence made from them."""
+
+from kmeansd.inputs.source import Picture, Table
+from kmeansd.outputs.outcome import AnyOutcome, Outcome
+from kmeansd.outputs.palette import list_hex_colors
+from kmeansd.outputs.profile.findings import Findings
+from kmeansd.outputs.profile.phrases import format_dates, keep_notable, make_distinct_names, summarize
+from kmeansd.outputs.profile.traits import compute_moments, count_blank_rows, find_traits, has_plain_means
+from kmeansd.outputs.profile.typical_rows import find_typical_rows
+from kmeansd.outputs.wording import row_noun
+from kmeansd.runtime.cancellation import cancellable
+from kmeansd.schema.result import Result, Segment
+from kmeansd_kernels.arrays import Floats
+
+_MAX_NAMED = 1000  # for a legend, which shows far fewer
+
+
+def build_profile(outcome: Outcome[Result]) -> list[Segment]:
+    result, prepared, typical = outcome.result, outcome.prepared, find_typical_rows(outcome)
+    findings, means = _examine_clusters(outcome, typical)
+    names, noun = _choose_names(outcome, findings), row_noun(prepared)
+    blanks = count_blank_rows(outcome)
+    sizes = (result.sizes - blanks).tolist()
+    total, segments = sum(sizes), []
+    for cluster, (size, found) in cancellable(enumerate(zip(sizes, findings, strict=True)), outcome.control):
+        segment = Segment(
+            cluster=cluster,
+            name=names[cluster] if size else "Empty",
+            summary=summarize(found, size, size / total, noun),
+            size=size,
+            share=size / total,
+            traits=keep_notable(found.traits),
+            common_values=found.common_values,
+            typical_rows=typical[cluster],
+            examples=found.examples,
+        )
+        if size and has_plain_means(prepared):
+            segment["means"] = means[cluster].tolist()
+        if found.words:
+            segment["words"] = found.words
+        if prepared.blank_rows is not None:
+            segment["blank_rows"] = int(blanks[cluster])
+        if result.stability is not None:
+            segment["stability"] = float(result.stability[cluster])
+        segments.append(segment)
+    return segments
+
+
+def name_clusters(outcome: AnyOutcome) -> list[str]:
+    """Name the first clusters, for a legend."""
+    no_rows: list[list[int]] = [[]] * min(outcome.result.k, _MAX_NAMED)
+    return _choose_names(outcome, _examine_clusters(outcome, no_rows)[0])
+
+
+def _examine_clusters(outcome: AnyOutcome, typical_rows: list[list[int]]) -> tuple[list[Findings], Floats]:
+    """Examine as many clusters as have an entry in `typical_rows`. Return their means as well."""
+    moments, findings = compute_moments(outcome), [Findings() for _ in typical_rows]
+    described: set[str] = set()
+    dates: dict[str, bool] = {}
+    if isinstance(table := outcome.prepared.source, Table):
+        from kmeansd.outputs.profile import cells, columns  # They load Arrow.
+
+        described = cells.describe_by_cells(table, outcome, moments, typical_rows, findings)
+        dates = columns.list_date_features(table, outcome.prepared)
+    for found, traits in zip(findings, find_traits(outcome, moments, len(findings), described), strict=True):
+        found.traits = traits
+        for trait in (each for each in traits if each["column"] in dates):
+            trait["dates"] = format_dates(trait, is_time_of_day=dates[trait["column"]])
+    return findings, moments.means
+
+
+def _choose_names(outcome: AnyOutcome, findings: list[Findings]) -> list[str]:
+    if isinstance(outcome.prepared.source, Picture):
+        return list_hex_colors(outcome, len(findings))
+    return make_distinct_names(findings, outcome.control)

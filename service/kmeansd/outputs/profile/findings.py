@@ -1,0 +1,16 @@
+"""What is found out about one cluster, before it is put into words."""
+
+from dataclasses import dataclass, field
+
+from kmeansd.schema.result import CommonValue, Trait
+
+
+@dataclass(slots=True)
+class Findings:
+    """Each list has the strongest first."""
+
+    traits: list[Trait] = field(default_factory=list)
+    common_values: list[CommonValue] = field(default_factory=list)
+    distinctive_values: list[CommonValue] = field(default_factory=list)  # far commoner here than overall
+    words: list[str] = field(default_factory=list)
+    examples: list[str] = field(default_factory=list)
