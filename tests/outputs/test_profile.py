@@ -141,3 +141,11 @@ def test_means_are_plain_beside_logs_and_blanks_and_a_long_tail_still_has_a_low_
     assert np.allclose([each["means"] for each in result.profile], frame.groupby(result.labels).mean())
     assert "Low a, low b" in [each["name"] for each in result.profile]
     assert [each["stability"] for each in result.profile] == result.stability.tolist()
+
+
+def test_a_series_of_years_is_named_as_a_whole_and_by_its_rows():
+    years = {str(year): two_groups().spend * (year - 1990) for year in range(2000, 2020)}
+    frame = pd.DataFrame({"place": [f"p{row}" for row in range(100)], "series": "GDP per head (dollars)", **years})
+    profile = kmeansd.fit(frame, k=2, include="profile").profile
+    assert [each["name"] for each in profile] == ["Low in most columns", "High in most columns"]
+    assert profile[0]["examples"] == frame.place[profile[0]["typical_rows"]].tolist()

@@ -19,10 +19,7 @@ def describe_result(result: Result) -> str:
         lines.append(f"Counted apart: {counted(n_blank, noun)} with nothing but blanks")
     lines += [*_describe_preparation(result), ""]
     heading = "stability  " * has_stability + "segment"
-    texts = [
-        (f"{each['stability']:9.2f}  " if has_stability else "") + _describe_segment(each)
-        for each in profile[:MAX_SEGMENTS]
-    ]
+    texts = list(map(_describe_segment, profile[:MAX_SEGMENTS]))
     lines += _format_table(sizes, texts, noun, heading, "--json --include profile")
     if result.metrics:
         scores = (f"{name} {rounded(score)}" for name, score in result.metrics.items() if isinstance(score, float))
@@ -46,15 +43,13 @@ def describe_prediction(prediction: Prediction, is_picture: bool) -> str:
 
 
 def _describe_segment(segment: Segment) -> str:
-    """A name made of words is followed by a text that has them."""
-    name, examples = printable(segment["name"]), segment["examples"]
+    """Typical rows are shown where they are texts or names, since an id tells a reader nothing."""
+    text, examples = printable(segment["name"]), segment["examples"]
     if "words" in segment and examples:
-        return f"{name}: “{examples[0]}”"
-    return (
-        f"{name}; such as {examples[0]}"
-        if examples and not any(map(str.isdigit, examples[0])) and examples[0] not in name
-        else name
-    )
+        text += f": “{examples[0]}”"
+    elif examples and examples[0] not in text and not any(map(str.isdigit, "".join(examples))):
+        text += f"; such as {', '.join(shortened(each, 24) for each in examples)}"
+    return f"{segment['stability']:9.2f}  {text}" if "stability" in segment else text
 
 
 def _describe_preparation(result: Result) -> list[str]:
@@ -81,7 +76,7 @@ def _shorten(name: str) -> str:
 
 def _join_names(names: list[str]) -> str:
     more = len(names) - _MAX_COLUMNS
-    return ", ".join(names[:_MAX_COLUMNS]) + (f" and {more:,} more" if more > 0 else "")
+    return f"{', '.join(names[:_MAX_COLUMNS])} and {more:,} more" if more > 1 else ", ".join(names)
 
 
 def _format_table(sizes: list[int], texts: list[str], noun: str, heading: str, flags_for_all: str) -> list[str]:

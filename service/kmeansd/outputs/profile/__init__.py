@@ -5,7 +5,13 @@ from kmeansd.outputs.outcome import AnyOutcome, Outcome
 from kmeansd.outputs.palette import list_hex_colors
 from kmeansd.outputs.profile.findings import Findings
 from kmeansd.outputs.profile.phrases import format_dates, keep_notable, make_distinct_names, summarize
-from kmeansd.outputs.profile.traits import compute_moments, count_blank_rows, find_traits, has_plain_means
+from kmeansd.outputs.profile.traits import (
+    compute_moments,
+    count_blank_rows,
+    find_shared_levels,
+    find_traits,
+    has_plain_means,
+)
 from kmeansd.outputs.profile.typical_rows import find_typical_rows
 from kmeansd.outputs.wording import row_noun
 from kmeansd.runtime.cancellation import cancellable
@@ -66,6 +72,9 @@ def _examine_clusters(outcome: AnyOutcome, typical_rows: list[list[int]]) -> tup
         found.traits = traits
         for trait in (each for each in traits if each["column"] in dates):
             trait["dates"] = format_dates(trait, is_time_of_day=dates[trait["column"]])
+    for cluster, level in ({} if described or dates else find_shared_levels(moments)).items():
+        if cluster < len(findings):
+            findings[cluster].shared_level = level
     return findings, moments.means
 
 

@@ -46,7 +46,7 @@ def describe_by_cells(
             naming = text.name
             for found, words in zip(findings, find_distinctive_words(table.cells[naming], outcome), strict=False):
                 found.words = words
-        # The coordinates of a vector mean nothing one by one, but numbered columns may be years or wavelengths.
+        # The coordinates of a vector mean nothing one by one, but numbered columns may be a survey's questions.
         if naming == text.name and (prepared.preprocessor.vectors or any(found.words for found in findings)):
             described.update(features)
     for found, rows in cancellable(zip(findings, typical_rows, strict=True), control):

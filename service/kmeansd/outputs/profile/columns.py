@@ -1,6 +1,7 @@
 """Chooses the columns of a table whose cells describe clusters. Those that were left out serve as well as the rest."""
 
 from dataclasses import dataclass, field, replace
+from string import digits
 
 import numpy as np
 import pyarrow as pa
@@ -43,9 +44,10 @@ def sort_left_out_columns(table: Table, prepared: Prepared, control: Control) ->
         n_distinct = len(decode_dictionary(column.cells.combine_chunks()).unique())
         if role in (roles.DATE, "constant", "side notes") or (role is None and n_distinct > _MAX_LEFT_OUT_CODES):
             continue
-        if role == roles.TEXT:
+        is_categorical = n_distinct <= max(_MAX_DISTINCT_SHARE * head.rows, 1)
+        if role == roles.TEXT and (n_distinct > _MAX_LEFT_OUT_CODES or not is_categorical):
             found.texts.append(column)
-        if n_distinct <= max(_MAX_DISTINCT_SHARE * head.rows, 1):
+        if is_categorical:
             found.categorical.append(column.name)
         elif roles.ROW_ID in (role, reasons[column.name]):
             ids.append(column.name)
@@ -100,7 +102,8 @@ def list_date_features(table: Table, prepared: Prepared) -> dict[str, bool]:
 
 
 def holds_embeddings(prepared: Prepared) -> bool:
-    """They come as one column of vectors, or as many columns whose names differ only by a number."""
-    preprocessor = prepared.preprocessor
-    stems = {name.rstrip("0123456789") for name in preprocessor.features or []}
-    return preprocessor.width >= _MIN_COORDINATES and len(stems) <= 1
+    """They come as one column of vectors, or as many columns that are numbered from the start, unlike years."""
+    names = prepared.preprocessor.feature_names
+    stem = names[0].rstrip(digits)
+    is_numbered = names[0].removeprefix(stem).lstrip("0") in ("", "1", "2")
+    return len(names) >= _MIN_COORDINATES and is_numbered and all(name.rstrip(digits) == stem for name in names)

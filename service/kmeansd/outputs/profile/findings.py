@@ -10,6 +10,7 @@ class Findings:
     """Each list has the strongest first."""
 
     traits: list[Trait] = field(default_factory=list)
+    shared_level: str | None = None  # where nearly all the features are high, or nearly all low
     common_values: list[CommonValue] = field(default_factory=list)
     distinctive_values: list[CommonValue] = field(default_factory=list)  # far commoner here than overall
     words: list[str] = field(default_factory=list)

@@ -13,7 +13,7 @@ from kmeansd.schema.errors import counted
 from kmeansd.schema.result import CommonValue, Trait
 from kmeansd_kernels.control import Control
 
-_NOTABLE, _CLEAR, _EXTREME = 0.3, 0.5, 1.5  # standard deviations
+NOTABLE, _CLEAR, _EXTREME = 0.3, 0.5, 1.5  # standard deviations
 _MOSTLY = 0.6  # of a cluster's rows
 _NAMED_TRAITS, _NAMED_PHRASES, _NAMED_WORDS = 2, 3, 4
 _MAX_CODE_LETTERS = 3
@@ -21,14 +21,14 @@ _MINUTES_A_DAY = 1440
 
 
 def describe_level(deviations: float) -> str:
-    if abs(deviations) < _NOTABLE:
+    if abs(deviations) < NOTABLE:
         return "average"
     degree = "very " if abs(deviations) >= _EXTREME else "" if abs(deviations) >= _CLEAR else "slightly "
     return degree + ("high" if deviations > 0 else "low")
 
 
 def keep_notable(traits: list[Trait]) -> list[Trait]:
-    return [each for each in traits if abs(each["deviations"]) >= _NOTABLE]
+    return [each for each in traits if abs(each["deviations"]) >= NOTABLE]
 
 
 def make_distinct_names(findings: list[Findings], control: Control) -> list[str]:
@@ -48,6 +48,8 @@ def _compose_name(found: Findings, n_extra: int, with_means: bool) -> str:
         _describe_trait(each, with_means)
         for each in sorted(traits, key=itemgetter("column"))  # so that names can be compared at a glance
     ]
+    if found.shared_level and not (n_extra or with_means):
+        phrases = [f"{found.shared_level} in most columns"]
     # A value that most rows lack is named only where there is little else to say.
     values = [each for each in found.distinctive_values if each["share"] >= _MOSTLY]
     if len(phrases) + len(values) < _NAMED_TRAITS + n_extra or with_means:
@@ -61,7 +63,8 @@ def _compose_name(found: Findings, n_extra: int, with_means: bool) -> str:
 
 def _describe_trait(trait: Trait, with_mean: bool) -> str:
     level = trait["level"].replace("high", "late").replace("low", "early") if "dates" in trait else trait["level"]
-    return f"{level} {format_column(trait['column'])}" + (f" ({_format_means(trait)[0]})" if with_mean else "")
+    column = "in " * trait["column"].isdigit() + format_column(trait["column"])
+    return f"{level} {column}" + (f" ({_format_means(trait)[0]})" if with_mean else "")
 
 
 def _list_columns(values: list[CommonValue]) -> tuple[str, ...]:

@@ -7,13 +7,14 @@ import numpy as np
 
 from kmeansd.inputs.preprocess.preprocessor import Prepared
 from kmeansd.outputs.outcome import AnyOutcome
-from kmeansd.outputs.profile.phrases import describe_level
+from kmeansd.outputs.profile.phrases import NOTABLE, describe_level
 from kmeansd.outputs.wording import list_feature_names
 from kmeansd.runtime.cancellation import cancellable
 from kmeansd.schema.result import Trait
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
 
 _MAX_TRAITS = 5
+_MIN_ALIKE_FEATURES, _NEARLY_ALL = 6, 0.9
 _CHUNK_VALUES = 2**16
 _CLUSTERS_AT_ONCE = 1024
 _WEIGHT_OF_A_BLANK = 1e-30  # Its estimate counts only where a cluster has no other value.
@@ -68,6 +69,16 @@ def _measure(values: Numbers, outcome: AnyOutcome) -> Moments:
     stds = np.sqrt((squares / total - overall**2).clip(0))
     deviations = np.divide(means - overall, stds, out=np.zeros_like(means), where=stds > 0)
     return Moments(means + origin, overall + origin, deviations)
+
+
+def find_shared_levels(moments: Moments) -> dict[int, str]:
+    """Find the clusters that lie to one side on nearly all of many features, so that naming two would mislead."""
+    deviations = moments.deviations
+    if deviations.shape[1] < _MIN_ALIKE_FEATURES:
+        return {}
+    shares = np.maximum((deviations >= NOTABLE).mean(axis=1), (deviations <= -NOTABLE).mean(axis=1))
+    clusters = np.flatnonzero(shares >= _NEARLY_ALL).tolist()
+    return dict(zip(clusters, map(describe_level, np.median(deviations[clusters], axis=1)), strict=True))
 
 
 def find_traits(
