@@ -149,3 +149,10 @@ def test_a_series_of_years_is_named_as_a_whole_and_by_its_rows():
     profile = kmeansd.fit(frame, k=2, include="profile").profile
     assert [each["name"] for each in profile] == ["Low in most columns", "High in most columns"]
     assert profile[0]["examples"] == frame.place[profile[0]["typical_rows"]].tolist()
+
+
+def test_thousands_of_clusters_are_described_only_while_there_is_time():
+    rows = np.random.default_rng(0).normal(size=(6000, 2))
+    result = kmeansd.fit(rows, init=rows, algorithm="batch", time_limit=1e-3, include="profile")
+    assert [bool(each["summary"]) for each in result.profile] == [True] * 5000 + [False] * 1000
+    assert "first 5,000 clusters" in result.warnings[-1]

@@ -8,6 +8,7 @@ from kmeansd.schema.result import Cap, Prediction, Result, Segment
 
 MAX_SEGMENTS = 30
 _MAX_COLUMNS = 8
+_MAX_LISTED_LETTERS = 45
 
 
 def describe_result(result: Result) -> str:
@@ -48,7 +49,8 @@ def _describe_segment(segment: Segment) -> str:
     if "words" in segment and examples:
         text += f": “{examples[0]}”"
     elif examples and examples[0] not in text and not any(map(str.isdigit, "".join(examples))):
-        text += f"; such as {', '.join(shortened(each, 24) for each in examples)}"
+        listed = ", ".join(examples)
+        text += f"; such as {listed if len(listed) <= _MAX_LISTED_LETTERS else examples[0]}"
     return f"{segment['stability']:9.2f}  {text}" if "stability" in segment else text
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from kmeansd.inputs.source import Picture, Source, Table
 from kmeansd.outputs.palette import MAX_ENTRIES
+from kmeansd.outputs.profile import SECONDS_PER_SEGMENT
 from kmeansd.outputs.projection import MAX_FRAMES, PLOTTED_ROWS, PROJECTED_ROWS, STEPPED_ROWS, limit_sample_size
 from kmeansd.schema.options import Output
 from kmeansd_kernels import engine
@@ -55,7 +56,7 @@ def seconds_to_answer(shape: Shape, include: Collection[str], output: Output) ->
     cells = rows * (len(shape.source.names) if isinstance(shape.source, Table) else shape.n_features)
     seconds = rows * (6e-8 if "distances" in include else 1e-8)
     if "profile" in include or output == "plot":
-        seconds += 1e-8 * values + 3e-8 * shape.rows + 3e-5 * shape.k * ("profile" in include)
+        seconds += 1e-8 * values + 3e-8 * shape.rows + SECONDS_PER_SEGMENT * shape.k * ("profile" in include)
     return seconds + (cells + 2 * rows) * {"csv": 1e-7, "parquet": 2e-8, "image": 1e-8}.get(output, 0)
 
 

@@ -18,21 +18,31 @@ from kmeansd.runtime.cancellation import cancellable
 from kmeansd.schema.result import Result, Segment
 from kmeansd_kernels.arrays import Floats
 
+SECONDS_PER_SEGMENT = 3e-5  # as measured on one slow core
+_ALWAYS_DESCRIBED = 5000  # clusters, however little time is left
 _MAX_NAMED = 1000  # for a legend, which shows far fewer
 
 
 def build_profile(outcome: Outcome[Result]) -> list[Segment]:
     result, prepared, typical = outcome.result, outcome.prepared, find_typical_rows(outcome)
-    findings, means = _examine_clusters(outcome, typical)
+    n_described = int(min(result.k, max(outcome.control.seconds_left / SECONDS_PER_SEGMENT, _ALWAYS_DESCRIBED)))
+    if n_described < result.k:
+        result.warnings.append(f"The time limit left only the first {n_described:,} clusters described in the profile.")
+    findings, means = _examine_clusters(outcome, typical[:n_described])
     names, noun = _choose_names(outcome, findings), row_noun(prepared)
     blanks = count_blank_rows(outcome)
     sizes = (result.sizes - blanks).tolist()
     total, segments = sum(sizes), []
-    for cluster, (size, found) in cancellable(enumerate(zip(sizes, findings, strict=True)), outcome.control):
+    for cluster, size in cancellable(enumerate(sizes), outcome.control):
+        if cluster < n_described:
+            found, name = findings[cluster], names[cluster]
+            summary = summarize(found, size, size / total, noun)
+        else:
+            found, name, summary = Findings(), f"Cluster {cluster}", ""
         segment = Segment(
             cluster=cluster,
-            name=names[cluster] if size else "Empty",
-            summary=summarize(found, size, size / total, noun),
+            name=name if size else "Empty",
+            summary=summary,
             size=size,
             share=size / total,
             traits=keep_notable(found.traits),
