@@ -61,7 +61,7 @@ def test_it_writes_labelled_rows_and_prints_the_segments(folder):
     assert (folder / "out.csv").read_bytes() == rendered(TABLE, "csv", k=4)
     assert "200 rows in 4 clusters" in printed
     assert "customer_id (row id)" in printed
-    assert printed.splitlines()[-1].split()[:6] == ["3", "20", "10%", "Very", "high", "age,"]
+    assert printed.splitlines()[-1].split()[:7] == ["3", "20", "10%", "1.00", "Very", "high", "age,"]
 
 
 def test_options_reach_the_fit_from_standard_input():

@@ -11,7 +11,8 @@ from kmeansd.outputs.profile.phrases import NOTABLE, describe_level
 from kmeansd.outputs.wording import list_feature_names
 from kmeansd.runtime.cancellation import cancellable
 from kmeansd.schema.result import Trait
-from kmeansd_kernels.arrays import Floats, Indices, Numbers
+from kmeansd_kernels.arrays import Floats, Indices
+from kmeansd_kernels.data.segmented import DenseValues
 
 _MAX_TRAITS = 5
 _MIN_ALIKE_FEATURES, _NEARLY_ALL = 6, 0.9
@@ -46,7 +47,7 @@ def compute_moments(outcome: AnyOutcome) -> Moments:
     return plain._replace(deviations=_measure(prepared.compressed, outcome).deviations)
 
 
-def _measure(values: Numbers, outcome: AnyOutcome) -> Moments:
+def _measure(values: DenseValues, outcome: AnyOutcome) -> Moments:
     weights, blanks, k = outcome.prepared.weights, outcome.prepared.blanks, outcome.result.k
     n_features = values.shape[1]
     origin = values[0 if weights is None else weights.argmax()].astype(np.float64)
