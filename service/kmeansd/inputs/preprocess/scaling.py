@@ -160,6 +160,6 @@ def _fit_scaling(
     matrix, scaling = validate_matrix(prepared.clustered, prepared.weights, scale, False, control)
     assert scaling
     scaling.scale[flags] *= np.maximum((matrix.high - matrix.low)[flags] / thresholds.MAX_FLAG_STEP, 1)
-    # Unscaled, a text column's variances sum to under 1. Under minmax, two of its values lie 1 apart.
-    scaling.scale[is_one_hot] = 1 if scale == "standard" else np.sqrt(2)
+    # Unscaled, a text column's variances sum to under 1. Under minmax, a numeric column has at most 1/4.
+    scaling.scale[is_one_hot] = 1 if scale == "standard" else 2
     return scaling

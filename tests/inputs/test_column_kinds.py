@@ -1,0 +1,170 @@
+"""Codes for a blank, text columns, booleans, dates, and numeric columns that are no features."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.metrics import adjusted_rand_score
+
+import kmeansd
+from kmeansd import BadInputError, BadOptionError
+from tests.inputs.reading import fitted, predicted, prepared
+
+AIR = "temp,co\n10,1\n11,1.2\n10,0.9\n30,5\n31,5.2\n29,4.9\n-200,-200\n-200,-200\n"
+N = 60
+NOISE = np.random.default_rng(0).normal(size=N).round(3)
+
+
+def as_csv(**columns):
+    return pd.DataFrame(columns).to_csv(index=False)
+
+
+def reasons(table):
+    return {column["name"]: column["reason"] for column in table.columns if not column["used"]}
+
+
+def test_a_repeated_negative_extreme_is_a_blank():
+    result = fitted(AIR, k=2).result
+    assert_allclose(np.sort(result.centroids[:, 0]), [31 / 3, 30])
+    assert result.columns[0] == {"name": "temp", "used": True, "count": 6, "mean": 121 / 6, "missing": [-200]}
+    assert "-200 was read as a blank in 'temp', 'co'" in result.warnings[0]
+    assert fitted(AIR, k=2, missing="none").result.centroids.min() == pytest.approx(-200)
+
+
+@pytest.mark.parametrize(
+    ("cells", "codes"),
+    [
+        ([-9, -9, *np.arange(N - 2) % 5 + 1], [-9]),
+        ([-999, -999, -99, -99, *np.arange(N - 4) % 20], [-999, -99]),
+        ([-9999, -9999, *range(20_000, 20_000 + 900 * (N - 2), 900)], [-9999]),
+        (np.arange(N) % 3 - 1, None),
+        (np.arange(N) % 2 * 2 - 1, None),
+        (np.arange(N) % 11 - 5, None),
+        ([0, 0, *NOISE[2:] + 500], None),
+        ([1, 1, *[0] * (N - 2)], None),
+        ([-122.42, -122.42, *NOISE[2:] + 10], None),
+        ([999, 999, *np.arange(N - 2) * 15 + 50], None),
+    ],
+)
+def test_codes_are_told_from_values(cells, codes):
+    table = prepared(as_csv(noise=NOISE, value=cells))
+    assert table.columns[1].get("missing") == codes
+    assert any("'missing'" in warning for warning in table.warnings) == bool(codes)
+
+
+def test_a_positive_code_is_kept_with_a_warning_until_it_is_named():
+    body = as_csv(age=[9999] * 4 + list(np.arange(N - 4) % 40 + 20), noise=NOISE)
+    kept = prepared(body)
+    assert kept.values.max() == 9999
+    assert "name it in 'missing'" in kept.warnings[0]
+    for missing in ("9999", "-1,9999", [9999], 9999):
+        named = prepared(body, missing=missing)
+        assert (named.values.max(), named.warnings) == (59, [])
+
+
+@pytest.mark.parametrize("fields", [{"missing": "NA"}, {"missing": "[[1]]"}, {"missing": "inf"}, {"categories": "all"}])
+def test_a_bad_value_is_refused(fields):
+    with pytest.raises(BadOptionError, match=next(iter(fields))):
+        prepared(AIR, **fields)
+
+
+@pytest.mark.parametrize("fields", [{"missing": "-1"}, {"categories": "use"}])
+def test_a_matrix_and_a_model_refuse_the_options_of_a_table(fields):
+    for body, more in (("[[1], [2]]", {}), (AIR, {"start_from": "id"})):
+        with pytest.raises(BadOptionError, match=next(iter(fields))):
+            prepared(body, **fields, **more)
+
+
+@pytest.mark.parametrize("scale", ["auto", "standard", "minmax"])
+def test_a_text_column_weighs_no_more_than_a_numeric_one(scale):
+    body = "sales,region\n1,n\n2,e\n1,s\n90,n\n91,e\n90,s\n"
+    labels = fitted(body, k=2, columns="sales,region", scale=scale).result.labels
+    assert adjusted_rand_score(labels, [0, 0, 0, 1, 1, 1]) == 1
+
+
+def test_the_answers_of_a_survey_are_used():
+    body = (
+        "q1,q2,age\nAgree,Agree,20\nAgree,Strongly agree,60\nStrongly agree,Agree,41\n"
+        "Disagree,Disagree,21\nStrongly disagree,Disagree,61\nDisagree,Strongly disagree,40\n"
+    )
+    assert reasons(prepared(body)) == {}
+    assert reasons(prepared(body, categories="ignore")) == {"q1": "text", "q2": "text"}
+
+
+def test_a_table_of_text_alone_is_clustered():
+    rng, classes = np.random.default_rng(0), np.arange(300) % 3
+    answers = np.where(rng.random((300, 8)) < 0.9, classes[:, None], rng.integers(0, 3, (300, 8)))
+    frame = pd.DataFrame(np.array(["red", "green", "blue"])[answers]).add_prefix("q").mask(rng.random((300, 8)) < 0.1)
+    result = kmeansd.fit(frame.assign(name=[f"Person {n}" for n in range(300)]), k=3)
+    assert adjusted_rand_score(classes, result.labels) > 0.95
+    assert_array_equal(kmeansd.predict(result, frame).labels, result.labels)
+
+
+def test_text_that_is_unrelated_to_every_other_column_is_left_out():
+    rng, classes = np.random.default_rng(0), np.arange(200) % 4
+    numbers = {"income": rng.normal(classes % 2 * 8), "spend": rng.normal(classes // 2 * 8)}
+    texts = {name: rng.choice(["yes", "no"], 200) for name in ("gender", "mail", "app")}
+    result = fitted(as_csv(**numbers, **texts, plan=np.array(["a", "b"])[classes % 2]), k=4).result
+    assert reasons(result) == dict.fromkeys(texts, "unrelated to the other columns")
+    assert adjusted_rand_score(classes, result.labels) == 1
+    assert reasons(prepared(as_csv(**numbers, app=texts["app"]), categories="use")) == {}
+
+
+def test_booleans_are_used_as_0_and_1():
+    frame = pd.get_dummies(pd.DataFrame({"noise": NOISE, "plan": ["a", "b", "b"] * 20}))
+    for body in (frame.to_parquet(), frame.to_csv(index=False), frame.to_json(orient="records")):
+        assert_array_equal(prepared(body).values, frame.astype(float))
+    result = kmeansd.fit(frame, k=3)
+    assert_array_equal(kmeansd.predict(result, frame.astype(float)).labels, result.labels)
+    assert kmeansd.fit(frame, k=3, categories="ignore").features == ["noise"]
+
+
+def test_a_count_with_a_name_is_data():
+    count = np.arange(1, N + 1)
+    assert reasons(prepared(as_csv(tenure_months=count, noise=NOISE, visits=count[::-1]))) == {}
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "reason"),
+    [
+        ("Rank", np.arange(N) + 1, "row id"),
+        ("InvoiceNo", 536365 + np.arange(N) // 7, "code"),
+        ("StockCode", [f"{20000 + n % 9 * 811}{'A' * (n % 8 == 0)}" for n in range(N)], "code"),
+        ("class", np.arange(N) % 3, "class label"),
+        ("Target", np.arange(N) % 2, "class label"),
+    ],
+)
+def test_a_numeric_column_left_out_on_a_guess_is_warned_of(name, cells, reason):
+    table = prepared(body := as_csv(**{name: cells}, noise=NOISE))
+    assert reasons(table) == {name: reason}
+    assert f"'{name}' looks like a {reason}" in table.warnings[0]
+    assert reasons(prepared(body, columns=[name, "noise"])) == {}
+
+
+def test_the_row_names_of_r_are_ids_and_a_target_of_many_values_is_a_feature():
+    names = [f"{n // 3 + 1}{['', '.1', '.2'][n % 3]}" for n in range(N)]
+    assert reasons(prepared(as_csv(**{"": names}, target=NOISE))) == {"#0": "row id"}
+
+
+@pytest.mark.parametrize(
+    "spelling", ["%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y %I:%M %p", "%d/%m/%y", "%d-%b-%Y", "%B %d, %Y", "%Y-%m-%dT%H:%M:%SZ"]
+)
+def test_a_named_date_is_one_number(spelling):
+    dates = pd.Series(pd.date_range("2023-01-01", periods=N, freq="131h"))
+    dates = pd.to_datetime(dates.dt.strftime(spelling), format=spelling)
+    days = (dates - pd.Timestamp(0)) / pd.Timedelta(days=1)
+    outcome = fitted(as_csv(joined=dates.dt.strftime(spelling), noise=NOISE), k=3, columns="joined,noise")
+    assert_allclose(outcome.prepared.values[:, 0], days)
+    typed = pd.DataFrame({"joined": dates, "noise": NOISE})
+    for body in (typed.to_parquet(), typed.to_csv()):
+        assert_array_equal(predicted(outcome.model, body).labels, outcome.result.labels)
+    assert_allclose(prepared(typed.to_parquet(), columns="joined").values[:, 0], days)
+    with pytest.raises(BadInputError, match="must hold dates"):
+        predicted(outcome.model, typed.assign(joined=1).to_parquet())
+
+
+def test_dates_that_can_be_read_two_ways_are_warned_of():
+    table = prepared("when,x\n01/02/2024,1\n03/02/2024,2\n,3\nsoon,4\n" + "03/02/2024,2\n" * 9, columns="when,x")
+    assert table.values[1, 0] - table.values[0, 0] == 2
+    assert "day first" in table.warnings[0]
+    assert "'soon' in row 3" in table.warnings[1]
