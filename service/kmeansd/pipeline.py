@@ -8,6 +8,7 @@ import numpy as np
 from kmeansd.inputs.preprocess.names import match_init_columns
 from kmeansd.inputs.preprocess.prepare import Footprint, estimate_footprint, prepare
 from kmeansd.inputs.preprocess.preprocessor import Prepared
+from kmeansd.inputs.preprocess.scaling import choose_scaling
 from kmeansd.inputs.preprocess.tails import expand
 from kmeansd.inputs.source import Picture, Source, Table
 from kmeansd.model import Model
@@ -53,7 +54,7 @@ def run(
     n_rows, n_features = prepared.values.shape
     config = _build_config(options, start)
     config = _request_path(config, options, n_rows, n_features, any_output)
-    config = _adapt_to_prepared(config, prepared, start)
+    config = _adapt_to_prepared(config, prepared, start, control)
     if isinstance(source, Picture):
         config = _adapt_to_picture(config, source, prepared.warnings)
     with kernel_errors_translated():
@@ -225,14 +226,15 @@ def _build_config(options: Options, start: Model | None) -> Config:
     return replace(config, init=start.centroids, init_weights=counts, scale=start.scaling or "none")
 
 
-def _adapt_to_prepared(config: Config, prepared: Prepared, start: Model | None) -> Config:
+def _adapt_to_prepared(config: Config, prepared: Prepared, start: Model | None, control: Control) -> Config:
     """Take the scaling that preparation chose, and give any first centres the rows' own logs and caps."""
     init, preprocessor = config.init, prepared.preprocessor
     if isinstance(init, np.ndarray):
         init = match_init_columns(init, preprocessor.features or []) if init.dtype.names else init
         if init.shape[1] == preprocessor.width:  # The engine refuses any other.
             init = preprocessor.compress(init)
-    return replace(config, init=init, scale=config.scale if start else prepared.scale)
+    with kernel_errors_translated():
+        return replace(config, init=init, scale=config.scale if start else choose_scaling(prepared, control))
 
 
 def _restore_units(fitted: Fit, prepared: Prepared, config: Config) -> None:

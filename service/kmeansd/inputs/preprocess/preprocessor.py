@@ -13,7 +13,7 @@ from kmeansd.inputs.preprocess.tails import RowsT, Tail, compress
 from kmeansd.inputs.source import Source
 from kmeansd.schema.result import Column
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
-from kmeansd_kernels.config import Scale, Scaling
+from kmeansd_kernels.config import Scale
 from kmeansd_kernels.data.segmented import DenseValues
 
 
@@ -92,7 +92,8 @@ class Prepared:
     blanks: Numbers | None = None  # (rows, features): true where a value was filled; None if none was
     blank_rows: Indices | None = None  # the rows with nothing but blanks, which have no weight; None if there are none
     compressed: DenseValues | None = None  # `values` after logs and caps; read it as `clustered`
-    scale: Scale | Scaling = "none"  # what a fit is to do to `clustered`
+    scale: Scale = "none"  # what a fit is to do to `clustered`
+    flags: list[int] = field(default_factory=list)  # the features that have one value, with rare exceptions
 
     @property
     def clustered(self) -> DenseValues:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from kmeansd.inputs.preprocess.tails import Tail, compress, expand, learn_tail
 from kmeansd.schema.errors import counted, quoted
 from kmeansd.schema.options import Options
 from kmeansd_kernels.arrays import Floats, Numbers
-from kmeansd_kernels.config import Scaling
+from kmeansd_kernels.config import Scale, Scaling
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.validate import validate_matrix
 
@@ -36,19 +36,18 @@ class _Shapes(NamedTuple):
 def learn_scaling(prepared: Prepared, options: Options, control: Control) -> None:
     """Do what the `scale` option asks, and record it in the preprocessor. Only `auto` and `robust` impute."""
     scale, is_table = options.scale, prepared.preprocessor.kind == "table"
-    flags: list[int] = []
     with np.errstate(all="ignore"):  # The engine refuses numbers that overflow, and says where they are.
         if scale == "robust" or (scale == "auto" and is_table and options.metric in (None, "euclidean", "manhattan")):
             shapes = _measure_shapes(prepared, control)
             if options.init_range:  # It is one range for all columns, which logs would put in different units.
                 scale = "standard"
             elif scale == "robust" or not _is_on_one_scale(prepared.preprocessor, shapes):
-                scale, flags = "robust", _learn_tails(prepared, shapes, control)
+                scale, prepared.flags = "robust", _learn_tails(prepared, shapes, control)
         if is_table and options.scale in ("auto", "robust") and prepared.preprocessor.width > 1:
             _learn_imputer(prepared, control)
     apply_preprocessor(prepared, control)
     if scale != "auto" and scale != "none":
-        prepared.scale = _fit_scaling(prepared, "standard" if scale == "robust" else scale, flags, control)
+        prepared.scale = "standard" if scale == "robust" else scale
 
 
 def apply_preprocessor(prepared: Prepared, control: Control) -> None:
@@ -150,12 +149,10 @@ def _learn_imputer(prepared: Prepared, control: Control) -> None:
     prepared.preprocessor = replace(prepared.preprocessor, imputer=imputer)
 
 
-def _fit_scaling(
-    prepared: Prepared, scale: Literal["standard", "minmax"], flags: list[int], control: Control
-) -> Literal["standard", "minmax"] | Scaling:
+def choose_scaling(prepared: Prepared, control: Control) -> Scale | Scaling:
     """Leave plain numbers to the engine. Scaling each one-hot feature would weigh a text column once for each value."""
-    is_one_hot: Numbers = prepared.preprocessor.is_one_hot
-    if not flags and not is_one_hot.any():
+    scale, flags = prepared.scale, prepared.flags
+    if scale == "none" or not ((is_one_hot := prepared.preprocessor.is_one_hot).any() or flags):
         return scale
     matrix, scaling = validate_matrix(prepared.clustered, prepared.weights, scale, False, control)
     assert scaling
