@@ -26,7 +26,7 @@ CURL_HINT = "With curl, send a file by --data-binary; -d strips its line ends."
 _INFLATED_IN_MEMORY = 8 * 2**20
 BLOCK_BYTES = 2**20
 _SUSPICIOUS_RATIO = 20  # of the inflated size to the gzipped size
-_OFFSET_BYTES = 4
+OFFSET_BYTES = 4
 _COPIES_OF_A_LINE = 4  # in pieces, joined, decoded and cut
 
 
@@ -157,9 +157,17 @@ def align_to_lines(blocks: Iterator[bytes], limits: Limits) -> Iterator[bytes]:
 
 def estimate_cell_bytes(text: bytes, delimiters: bytes = b",;\t|") -> int:
     """Estimate what a text's cells take in Arrow, where an offset replaces each delimiter and line end."""
-    content = np.frombuffer(text, np.uint8)
-    cells = sum(int(np.count_nonzero(content == mark)) for mark in delimiters + (b"\n" if b"\n" in text else b"\r"))
-    return len(text) + (_OFFSET_BYTES - 1) * cells
+    cells = count_line_breaks(text) + sum(_count_byte(text, mark) for mark in delimiters)
+    return len(text) + (OFFSET_BYTES - 1) * cells
+
+
+def count_line_breaks(text: bytes) -> int:
+    return _count_byte(text, ord("\n")) or _count_byte(text, ord("\r"))
+
+
+def _count_byte(text: bytes, byte: int) -> int:
+    """NumPy counts several times as fast as `bytes.count`."""
+    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == byte)) if byte in text else 0
 
 
 def add_fragmentation(size: int) -> int:

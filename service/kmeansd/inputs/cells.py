@@ -85,6 +85,16 @@ def view_bytes(text: pa.Array) -> tuple[Numbers, Numbers]:
     return np.frombuffer(content or b"", np.uint8)[edges[0] : edges[-1]], edges - edges[0]
 
 
+def read_first_bytes(text: pa.Array) -> Numbers:
+    """Return each cell's first byte, or a space for an empty one. This settles most cells far sooner than trimming."""
+    content, edges = view_bytes(text)
+    first = content.take(edges[:-1], mode="clip") if len(content) else np.empty(len(text), np.uint8)
+    first[edges[1:] == edges[:-1]] = ord(" ")
+    if text.null_count:
+        first[np.asarray(text.is_null())] = ord(" ")
+    return first
+
+
 def is_vector(dtype: pa.DataType) -> bool:
     is_list = isinstance(dtype, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
     return is_list and bool(pa.types.is_floating(dtype.value_type) or pa.types.is_integer(dtype.value_type))

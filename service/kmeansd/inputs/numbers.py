@@ -91,7 +91,8 @@ def is_number(cell: str) -> bool:
 def is_mostly_numbers(cells: list[str]) -> bool:
     """Judge a column by its sample. An empty sample passes, so that a sparse column is parsed in full."""
     some = cells[:: 1 + len(cells) // 40]
-    return all(map(_is_amount, some[:: 1 + len(some) // 4])) or 2 * sum(map(_is_amount, some)) >= len(some)
+    few = some[:: 1 + len(some) // 4]
+    return all(map(_WITH_POINT.match, few)) or all(map(_is_amount, few)) or 2 * sum(map(_is_amount, some)) >= len(some)
 
 
 def _is_amount(cell: str) -> bool:

@@ -7,12 +7,23 @@ from pathlib import PurePosixPath
 from xml.etree.ElementTree import ParseError
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
+from isal import isal_zlib
+
 from kmeansd.inputs.body import BLOCK_BYTES, CURL_HINT, BodyFile, Buffer, check_decompressed, spool
 from kmeansd.schema.errors import BadInputError, KmeansdError, UnsupportedFormatError, counted, quoted
 from kmeansd.schema.limits import Limits
 from kmeansd_kernels.control import Control
 
-_DAMAGE_ERRORS = (BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, KeyError, ParseError)
+_DAMAGE_ERRORS = (
+    BadZipFile,
+    zlib.error,
+    isal_zlib.error,
+    EOFError,
+    NotImplementedError,
+    ValueError,
+    KeyError,
+    ParseError,
+)
 _WORKBOOK_MEMBERS = {"xl/workbook.xml": "xlsx", "xl/workbook.bin": "XLSB"}
 _ODS_TYPE = b"application/vnd.oasis.opendocument.spreadsheet"
 _DIRECTORY_GROWTH = 12  # from its shortest entries to Python's objects
@@ -41,6 +52,8 @@ def open_archive(body: Buffer, limits: Limits, kind: str = "ZIP or XLSX") -> Ite
 
 def iter_member(archive: ZipFile, name: str, control: Control) -> Iterator[bytes]:
     with archive.open(name) as member:
+        # ISA-L inflates faster than zlib, which `zipfile` keeps if it ever renames this attribute.
+        vars(member)["_decompressor"] = isal_zlib.decompressobj(-zlib.MAX_WBITS)
         while block := member.read(BLOCK_BYTES):
             control.check()
             yield block

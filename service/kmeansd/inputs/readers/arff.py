@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from kmeansd.inputs.body import CURL_HINT, Buffer, check_columns, check_decompressed
+from kmeansd.inputs.body import CURL_HINT, Buffer, check_columns, check_decompressed, count_line_breaks
 from kmeansd.inputs.cells import make_unique_names
 from kmeansd.inputs.readers.delimited import BlockParser
 from kmeansd.inputs.sniff import dialect
@@ -25,6 +25,7 @@ _QUOTED = rb"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
 _VALUE = _QUOTED + rb"|[^\s,{}%]++"
 _ATTRIBUTE = re.compile(rb"@attribute\s++(%b)\s*+(?:\{\s*+(%b)|(relational))?" % (_VALUE, _VALUE), re.IGNORECASE)
 _TOKEN = re.compile(_VALUE + rb"|[{}]|%.*")
+_HAS_COMMAS = re.compile(rb"\s*+(?:%b) *+," % _VALUE)
 _ESCAPE, _ESCAPED = re.compile(rb"\\(.)"), {b"n": b" ", b"r": b" ", b"t": b" "}
 _REWRITTEN_BYTES = 2**20
 _TOKEN_GROWTH = 40  # from a line to the list of its values
@@ -72,12 +73,12 @@ def _read_header(blocks: Iterator[bytes], limits: Limits, control: Control) -> t
 def _rewrite_as_csv(
     blocks: Iterator[bytes], attributes: list[_Attribute], line_number: int, limits: Limits, control: Control
 ) -> Iterator[bytes]:
-    """Yield blocks of CSV, line for line. Most need no change."""
+    """Yield blocks of CSV, line for line. Most need only their quotes changed."""
     defaults, size = [attribute.default for attribute in attributes], 0
     for block in blocks:
-        if b"," in block and not any(mark in block for mark in b"'\"%{"):
-            line_number += block.count(b"\n")
-            yield block
+        if not any(mark in block for mark in b'"%{\\') and _HAS_COMMAS.match(block):
+            line_number += count_line_breaks(block)
+            yield block.replace(b"'", b'"')
             continue
         rewritten = bytearray()
         for line in io.BytesIO(block):

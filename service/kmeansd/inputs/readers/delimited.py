@@ -13,10 +13,12 @@ import pyarrow.csv
 
 from kmeansd.inputs.body import (
     CURL_HINT,
+    OFFSET_BYTES,
     Buffer,
     add_fragmentation,
     check_columns,
     check_decompressed,
+    count_line_breaks,
     estimate_cell_bytes,
 )
 from kmeansd.inputs.cells import build_grid, view_bytes
@@ -151,12 +153,13 @@ class BlockParser:
         for block in _join_blocks(blocks, min(self.n_columns * _BYTES_PER_COLUMN_OF_A_BATCH, _MAX_BLOCK_BYTES)):
             control.check()
             block = unfinished + block
-            size = estimate_cell_bytes(block, self.delimiter.encode())
+            n_breaks = count_line_breaks(block)
+            size = len(block) + (OFFSET_BYTES - 1) * min(n_breaks * self.n_columns, len(block))
             self.limits.memory.add(
                 kept=add_fragmentation(size) + CHUNK_BYTES * self.n_columns,
                 scratch=_ARROW_GROWTH * size + _COPIES_OF_A_BLOCK * len(block),
             )
-            grid, unfinished = self._parse_regular(block) or self._parse_irregular(block, size, control)
+            grid, unfinished = self._parse_regular(block, n_breaks) or self._parse_irregular(block, control)
             yield grid
         if unfinished:
             raise dialect.build_quote_error(self.lines_read + 1)
@@ -174,7 +177,7 @@ class BlockParser:
             if lines
         ]
 
-    def _parse_regular(self, block: bytes) -> tuple[pa.Table, bytes] | None:
+    def _parse_regular(self, block: bytes, n_breaks: int) -> tuple[pa.Table, bytes] | None:
         """Return what `_parse_irregular` would, or None if Arrow might read the block differently."""
         if self.delimiter == " " and any(odd in block for odd in (b"  ", b"\t", b"\n ", b" \n", b" \r")):
             return None
@@ -187,8 +190,7 @@ class BlockParser:
         parse = self._parse_by_arrow if self.n_columns <= _MAX_COLUMNS_BY_ARROW else self._parse_as_one_column
         if len(block) - end > csv.field_size_limit() or not (grid := parse(content[:end], quotes)):
             return None
-        line_feeds = int(np.count_nonzero(content[:end] == ord("\n")))  # This beats bytes.count.
-        lines = (line_feeds or block.count(b"\r", 0, end)) + (block[end - 1] not in b"\n\r")
+        lines = n_breaks - block.count(b"\n", end) + (block[end - 1] not in b"\n\r")
         if not is_well_quoted and grid.num_rows != lines:  # A stray quote may have swallowed rows.
             return None
         self.lines_read += lines
@@ -217,8 +219,9 @@ class BlockParser:
         by_column = column[0].combine_chunks().take(np.arange(cells, dtype=np.int32).reshape(n_rows, -1).T.ravel())
         return pa.table({f"f{index}": by_column.slice(index * n_rows, n_rows) for index in range(self.n_columns)})
 
-    def _parse_irregular(self, block: bytes, size: int, control: Control) -> tuple[pa.Table, bytes]:
+    def _parse_irregular(self, block: bytes, control: Control) -> tuple[pa.Table, bytes]:
         """Return the grid, and the lines of a last row whose quote the next block may close."""
+        size = estimate_cell_bytes(block, self.delimiter.encode())
         self.limits.memory.add(scratch=_PYTHON_GROWTH * (size - len(block)) + 8 * len(block))
         lines = io.StringIO(block.decode(), newline="").readlines()
         rows: list[Sequence[str | None]] = []

@@ -18,6 +18,7 @@ _COUNT = rb"""\s*+=\s*+["']\+?(\d{1,20})"""
 _ROW_REPEATS = re.compile(rb"rows-repeated" + _COUNT)
 _CELL_REPEATS = re.compile(rb"columns-repeated" + _COUNT)
 _SPACES = re.compile(rb"text:c" + _COUNT)
+_COUNT_MARKS = (b"-repeated", b"text:c")
 _FILLED_MARKS = (b":value", b"-value", b":formula")
 _MARKUP_PER_CELL = 40  # at least, in a filled one
 _BYTES_PER_HELD_CELL = 2 * (BYTES_PER_CELL + 24)  # its value and formula, as parsed and in the rectangle
@@ -27,26 +28,25 @@ def read(body: Buffer, options: Options, limits: Limits, control: Control) -> Ta
     """calamine holds every sheet at once."""
     with open_archive(body, limits, "ODS") as archive:
         sheets = [_Extent()]
-        for row in _split_rows(iter_member(archive, "content.xml", control), limits):
-            sheets[-1].add_row(row)
-            if _SHEET_END in row:
-                sheets.append(_Extent())
+        for xml in _align_to_rows(iter_member(archive, "content.xml", control), limits):
+            for index, part in enumerate(xml.split(_SHEET_END)):
+                sheets += [_Extent()] if index else []
+                sheets[-1].add_rows(part)
     cells, texts = sum(sheet.height * sheet.width for sheet in sheets), sum(sheet.text_bytes for sheet in sheets)
     check_decompressed(BYTES_PER_CELL * cells + texts, limits)
     limits.memory.add(kept=_BYTES_PER_HELD_CELL * cells + texts)
     return read_sheet(body, options, limits, control)
 
 
-def _split_rows(blocks: Iterator[bytes], limits: Limits) -> Iterator[bytes]:
-    unfinished = bytearray()
+def _align_to_rows(blocks: Iterator[bytes], limits: Limits) -> Iterator[bytes]:
+    pending: list[bytes] = []
     for block in blocks:
-        limits.memory.add(scratch=3 * (len(unfinished) + len(block)))
-        unfinished += block
-        if _ROW in block:
-            *rows, last = bytes(unfinished).split(_ROW)
-            unfinished = bytearray(last)
-            yield from rows
-    yield bytes(unfinished)
+        limits.memory.add(scratch=4 * (sum(map(len, pending)) + len(block)))
+        if (start := block.rfind(_ROW)) >= 0:
+            yield b"".join([*pending, block[:start]])
+            pending, block = [], block[start:]
+        pending.append(block)
+    yield b"".join(pending)
 
 
 @dataclass(slots=True)
@@ -58,10 +58,24 @@ class _Extent:
     width: int = 0
     text_bytes: int = 0
 
-    def add_row(self, row: bytes) -> None:
-        repeats = int(found[1]) if (found := _ROW_REPEATS.search(row)) else 1
+    def add_rows(self, xml: bytes) -> None:
+        """Rows with no counts in them are measured together, as if all their cells were filled."""
+        rows = xml.split(_ROW)[1:]
+        if any(xml.find(mark, xml.find(_ROW)) >= 0 for mark in _COUNT_MARKS):
+            for row in rows:
+                self._add_row(row)
+        elif widths := [row.count(b"<table:") for row in rows]:
+            self.height = self.rows_seen = self.rows_seen + len(rows)
+            self.width = max(self.width, *widths)
+            self.text_bytes += max(len(xml) - _MARKUP_PER_CELL * sum(widths), 0)
+
+    def _add_row(self, row: bytes) -> None:
+        repeats = int(found[1]) if (found := _ROW_REPEATS.search(row, 0, max(row.find(b"<"), 0))) else 1
         self.rows_seen += repeats
-        if (last_filled := max(map(row.rfind, _FILLED_MARKS))) < 0:
+        last_filled = -1
+        for mark in _FILLED_MARKS:
+            last_filled = max(last_filled, row.rfind(mark, last_filled + 1))
+        if last_filled < 0:
             return
         end = _find_next_cell(row, last_filled)
         width = row.count(b"<table:", 0, end)

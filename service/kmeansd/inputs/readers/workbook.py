@@ -85,7 +85,7 @@ def _read_cells(sheet: CalamineSheet, options: Options, limits: Limits, control:
     limits.memory.add(kept=COLUMN_BYTES * sheet.width)
     rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True) if sheet.height else iter(())
     batch = list(islice(rows, TOP_ROWS))
-    header = find_header([list(map(_format_cell, row)) for row in batch], options.header)
+    header = find_header(list(map(_format_cells, batch)), options.header)
     batch, grids = batch[header.start :], []
     while batch:
         control.check()
@@ -102,14 +102,20 @@ def _claim_rows(sheet: CalamineSheet, rows: int, limits: Limits) -> None:
 def _convert_rows(rows: list[list[Any]]) -> pa.Table:
     """Convert rows to a grid. Arrow formats numbers far faster than Python, and alike if there is no exponent."""
     n_rows, n_columns = len(rows), len(rows[0])
-    cells = list(chain.from_iterable(zip(*rows, strict=True)))
-    numbers = np.array([cell if type(cell) is float else np.nan for cell in cells])
+    cells = np.fromiter(chain.from_iterable(zip(*rows, strict=True)), object, n_rows * n_columns)
+    types = np.fromiter(map(type, cells), object, len(cells))
+    is_numeric = np.equal(types, np.array(float)) | np.equal(types, np.array(int))
+    numbers = np.where(is_numeric, cells, np.nan).astype(np.float64)
     is_other = ~(((np.abs(numbers) >= 1e-4) & (np.abs(numbers) < 1e9)) | (numbers == 0))
-    others = pa.array([_format_cell(cells[index]) for index in np.flatnonzero(is_other).tolist()], pa.string())
+    others = pa.array(_format_cells(cells[is_other].tolist()), pa.string())
     texts = pc.replace_with_mask(pa.array(numbers).cast(pa.string()), is_other, others)
     is_empty = np.asarray(pc.equal(texts, "")).reshape(n_columns, n_rows).all(axis=0)
     texts = pc.if_else(np.tile(is_empty, n_columns), NO_TEXT, texts)
     return pa.table({f"f{index}": texts.slice(index * n_rows, n_rows) for index in range(n_columns)})
+
+
+def _format_cells(cells: list[Any]) -> list[str]:
+    return [cell if type(cell) is str else _format_cell(cell) for cell in cells]
 
 
 def _format_cell(cell: Any) -> str:
@@ -130,18 +136,21 @@ def _open_named_sheet(book: CalamineWorkbook, wanted: str) -> CalamineSheet:
 
 def _open_numeric_sheet(book: CalamineWorkbook, limits: Limits, control: Control) -> CalamineSheet:
     """Open the first sheet with a table of numbers, since covers and notes often come before the data."""
+    kind = SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible
+    names = [each.name for each in book.sheets_metadata if (each.typ, each.visible) == kind]
     best, max_rows = None, -1
-    for metadata in book.sheets_metadata:
-        if metadata.typ == SheetTypeEnum.WorkSheet and metadata.visible == SheetVisibleEnum.Visible:
-            control.check()
-            sheet = book.get_sheet_by_name(metadata.name, load_merged_cells=False)
-            _claim_rows(sheet, TOP_ROWS, limits)
-            rows = sum(any(is_number(_format_cell(cell)) for cell in row) for row in sheet.to_python(nrows=TOP_ROWS))
-            if rows >= _MIN_NUMERIC_ROWS and rows * 2 >= min(sheet.height, TOP_ROWS):
-                return sheet
-            if rows > max_rows:
-                best, max_rows = sheet, rows
-            del sheet
+    for name in names:
+        control.check()
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        if len(names) == 1:
+            return sheet
+        _claim_rows(sheet, TOP_ROWS, limits)
+        rows = sum(any(map(is_number, _format_cells(row))) for row in sheet.to_python(nrows=TOP_ROWS))
+        if rows >= _MIN_NUMERIC_ROWS and rows * 2 >= min(sheet.height, TOP_ROWS):
+            return sheet
+        if rows > max_rows:
+            best, max_rows = sheet, rows
+        del sheet
     if best is None:
         raise BadInputError("The workbook has no visible sheet. Name a hidden one with 'sheet'.")
     return best

@@ -19,7 +19,7 @@ from kmeansd.inputs.readers.workbook import (
     read_sheet,
 )
 from kmeansd.inputs.source import Table
-from kmeansd.inputs.zipped import open_archive
+from kmeansd.inputs.zipped import iter_member, open_archive
 from kmeansd.schema.limits import Limits
 from kmeansd.schema.options import Options
 from kmeansd_kernels.control import Control
@@ -50,6 +50,7 @@ _TIME_CODE = re.compile(r"[dmyhs]", re.IGNORECASE)
 _STYLED_NUMBER = re.compile(
     rb'<c\b([^>]*?\bs="(\d+)"[^>]*)>(?:<f\b[^>]*>(?:[^<]*</f>)?)?<v>(-?\d+\.?\d*(?:[eE][-+]?\d+)?)</v>'
 )
+_FORMULA = re.compile(rb"f(?<=<f)")  # "f" is far rarer than "<".
 _TYPE = re.compile(rb'\st="\w*"')
 # A formula whose result is the empty text has the type "str" and an empty value.
 _FORMULA_ALONE = re.compile(
@@ -100,11 +101,9 @@ def _measure_shared_strings(archive: ZipFile, limits: Limits, control: Control) 
 
 
 def _scan_member(archive: ZipFile, name: str, control: Control) -> Iterator[bytes]:
-    with archive.open(name) as member:
-        piece = b""
-        while more := member.read(_SCAN_BYTES):
-            control.check()
-            yield (piece := piece[-_LONGEST_TAG:] + more)
+    piece = b""
+    for block in iter_member(archive, name, control):
+        yield (piece := piece[-_LONGEST_TAG:] + block)
 
 
 def _count_cells(scan: _Scan) -> tuple[int, int]:
@@ -145,7 +144,7 @@ def _warn_of_formulas(archive: ZipFile, limits: Limits, control: Control, sheet:
     """Programs that write formulas leave Excel to compute them."""
     for member in _find_sheet_members(archive, sheet, limits):
         for piece in _scan_member(archive, member, control):
-            if b"<f" in piece and (found := _FORMULA_ALONE.search(piece)):
+            if _FORMULA.search(piece) and (found := _FORMULA_ALONE.search(piece)):
                 return [
                     f"Formulas with no stored value, from cell {found[1].decode()} on, were read as blanks. "
                     "Open the workbook in a spreadsheet and save it, so that they are worked out."

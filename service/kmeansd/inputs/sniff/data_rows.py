@@ -4,6 +4,7 @@ A row of totals would get a cluster of its own, and squash every other row toget
 """
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from itertools import islice
 
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmeansd.inputs.cells import count_threads, is_blank, make_unique_names, map_batches, take_rows
+from kmeansd.inputs.cells import count_threads, is_blank, make_unique_names, map_batches, read_first_bytes, take_rows
 from kmeansd.inputs.numbers import Notation, find_fitting_marks, is_number, parse_numbers
 from kmeansd.inputs.sniff.header import NO_ROWS, Header
 from kmeansd.inputs.source import Table
@@ -21,6 +22,7 @@ from kmeansd_kernels.arrays import Indices, Numbers
 from kmeansd_kernels.control import Control
 
 _NOTES_SHOWN = 3
+_PADDING = " \t\ufeff"
 _FOOTER_ROWS = 8
 _SAMPLED_HEADINGS = 100
 _SEARCHED_ROWS, _BYTES_PER_SEARCHED_ROW = 2**16, 60  # on each thread
@@ -78,7 +80,14 @@ def _count_copied_bytes(cells: pa.Table, kept: Numbers) -> int:
 
 
 def _is_filled(cells: pa.ChunkedArray) -> Numbers:
-    return np.asarray(pc.binary_length(pc.ascii_trim_whitespace(cells)).fill_null(0)) > 0
+    return np.concatenate([np.empty(0, bool), *map(_is_chunk_filled, cells.chunks)])
+
+
+def _is_chunk_filled(cells: pa.Array) -> Numbers:
+    is_filled = read_first_bytes(cells) > ord(" ")
+    if len(unsure := np.flatnonzero(~is_filled)):
+        is_filled[unsure] = np.asarray(pc.binary_length(pc.ascii_trim_whitespace(cells.take(unsure))).fill_null(0)) > 0
+    return is_filled
 
 
 def _find_matching_rows(
@@ -91,7 +100,8 @@ def _find_matching_rows(
         for index in range(batch.num_columns):
             control.check()
             missed += misses(index, batch[index] if len(rows) == batch.num_rows else batch[index].take(rows))
-            rows, missed = rows[missed <= max_misses], missed[missed <= max_misses]
+            if index >= max_misses:
+                rows, missed = rows[missed <= max_misses], missed[missed <= max_misses]
             if not len(rows):
                 break
         return start + rows, missed
@@ -107,8 +117,13 @@ def _find_repeated_headers(grid: pa.Table, headings: list[str], control: Control
         return np.empty(0, np.int64)
 
     def differs(index: int, cells: pa.Array) -> Numbers:
-        lowered = pc.ascii_lower(pc.utf8_trim(cells, " \t\ufeff")).fill_null("")
-        return np.asarray(pc.not_equal(lowered, pc.ascii_lower(headings[index].strip(" \t"))))
+        heading, first = headings[index].strip(_PADDING).encode().lower(), read_first_bytes(cells)
+        is_different = (first != heading.ljust(1)[0]) & (first != heading.upper().ljust(1)[0])
+        is_different &= (first > ord(" ")) & (first != BOM_UTF8[0])
+        if len(unsure := np.flatnonzero(~is_different)):
+            lowered = pc.ascii_lower(pc.utf8_trim(cells.take(unsure), _PADDING)).fill_null("")
+            is_different[unsure] = np.asarray(pc.not_equal(lowered, heading.decode()))
+        return is_different
 
     return _find_matching_rows(grid, differs, min(words // 4, 2), control)[0]
 
@@ -116,7 +131,7 @@ def _find_repeated_headers(grid: pa.Table, headings: list[str], control: Control
 def _drop_notes(grid: pa.Table, kept: Numbers, limits: Limits, control: Control) -> list[str]:
     """Clear `kept` for notes and for the empty rows around them. A lone empty row amid the data stays."""
     max_filled = 1 if grid.num_columns > 1 else 0
-    rows, filled = _find_matching_rows(grid, lambda _, cells: _is_filled(cells), max_filled, control)
+    rows, filled = _find_matching_rows(grid, lambda _, cells: _is_chunk_filled(cells), max_filled, control)
     if not len(rows):
         return []
     limits.memory.add(scratch=len(rows) * (_BYTES_PER_SPARSE_ROW + 3 * grid.nbytes // grid.num_rows))

@@ -9,6 +9,7 @@ from kmeansd.schema.errors import BadInputError, quoted
 
 _DECISIVE_MAJORITY = 3
 _MARK = re.compile(r"\d[.,]\d{3}")
+_PLAIN_FRACTION = re.compile(r"^-?[0-9]*\.(?:[0-9]{1,2}|[0-9]{4,})$", re.MULTILINE)
 _GROUPED_MONEY = re.compile(r"[$£¥₹] ?-?\d+,")  # after these signs, the comma of 1,234 groups thousands
 _THREE_DIGITS = re.compile(r"\D*[1-9]\d\d\D*")
 
@@ -17,6 +18,9 @@ class _Evidence(NamedTuple):
     mark: str | None  # by the cells that fit one decimal mark only
     ambiguous: str | None  # a cell that fits both, with two values
     has_hundreds: bool  # with "987" beside "1.234", and never "1.23", the mark groups thousands
+
+
+_POINT, _NO_MARK = _Evidence(".", None, False), _Evidence(None, None, False)
 
 
 def choose_marks(samples: dict[str, list[str]], delimiter: str | None) -> tuple[dict[str, str], list[str]]:
@@ -47,6 +51,9 @@ def _pick_majority(votes: dict[str, int]) -> str:
 
 
 def _gather_evidence(cells: list[str]) -> _Evidence:
+    text = "\n".join(cells)
+    if "," not in text and ("." not in text or _PLAIN_FRACTION.search(text)):  # Most columns need no vote.
+        return _POINT if "." in text else _NO_MARK
     votes, ambiguous = {".": 0, ",": 0}, None
     for cell in cells:
         if "." in cell or "," in cell:

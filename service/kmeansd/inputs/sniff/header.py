@@ -71,7 +71,7 @@ def find_header(rows: list[Row], header: bool | None) -> Header:
 
 
 def _count_filled(row: Row) -> int:
-    return sum(map(bool, map(str.strip, row)))
+    return len(row) - list(map(str.strip, row)).count("")
 
 
 def _is_words_and_years(row: Row) -> bool:
@@ -85,7 +85,8 @@ def _is_words_and_years(row: Row) -> bool:
 
 def _is_import_ids(row: Row) -> bool:
     """Detect the third row of a survey's export, which follows a row of names and a row of questions."""
-    return sum(bool(_IMPORT_ID.match(cell)) for cell in row) * 2 > _count_filled(row)
+    cells = row[:_EDGE_COLUMNS]
+    return sum(bool(_IMPORT_ID.match(cell)) for cell in cells) * 2 > _count_filled(cells)
 
 
 def _join_subheadings(headings: Row, below: Row) -> Row:
@@ -114,8 +115,9 @@ class _RowClassifier:
 
     def __init__(self, rows: list[Row]) -> None:
         self.rows = rows
-        self.usual_filled = median_high(map(_count_filled, rows[len(rows) // 2 :]))
-        full = [row for row in rows if not self.is_narrow(row)]
+        filled = list(map(_count_filled, rows))
+        self.usual_filled = median_high(filled[len(rows) // 2 :])
+        full = [row for row, count in zip(rows, filled, strict=True) if count * 2 > self.usual_filled]
         self.lower_rows = full[len(full) // 2 :][-_SAMPLED_ROWS:]
         n_columns = max(map(len, self.lower_rows))
         sampled = [index for index in range(n_columns) if not _EDGE_COLUMNS <= index < n_columns - _EDGE_COLUMNS]
