@@ -25,6 +25,7 @@ SUPPORTED_FORMATS = "CSV and its kin, XLSX, XLS, ODS, ARFF, Parquet, Arrow, NPY,
 CURL_HINT = "With curl, send a file by --data-binary; -d strips its line ends."
 _INFLATED_IN_MEMORY = 8 * 2**20
 BLOCK_BYTES = 2**20
+_COUNTED_BYTES = 2**16
 _SUSPICIOUS_RATIO = 20  # of the inflated size to the gzipped size
 OFFSET_BYTES = 4
 _COPIES_OF_A_LINE = 4  # in pieces, joined, decoded and cut
@@ -45,9 +46,11 @@ def map_file(path: Path) -> Buffer:
 
 
 def iter_slices(body: Buffer, size: int) -> Iterator[bytes]:
-    """Yield the body in order. A mapped file's pages are dropped on the way, so it is never all in memory."""
-    for start in range(0, len(body), size):
-        yield bytes(body[start : start + size])
+    """Yield the body in order, cut after a line feed if there is one. A mapped file is never all in memory."""
+    start = 0
+    while start < len(body):
+        end = len(body) if start + size >= len(body) else body.rfind(b"\n", start + size // 2, start + size) + 1
+        yield bytes(body[start : (start := end or start + size)])
         _drop_pages(body)
 
 
@@ -146,7 +149,10 @@ def align_to_lines(blocks: Iterator[bytes], limits: Limits) -> Iterator[bytes]:
     pending: list[bytes | memoryview] = []
     for block in blocks:
         limits.memory.add(scratch=_COPIES_OF_A_LINE * (len(block) + sum(map(len, pending))))
-        if pending and (end := block.find(b"\n") + 1 or block.find(b"\r", 0, -1) + 1):
+        if block.endswith(b"\n"):
+            yield b"".join([*pending, block])
+            pending = []
+        elif pending and (end := block.find(b"\n") + 1 or block.find(b"\r", 0, -1) + 1):
             yield b"".join([*pending, block[:end]])
             pending = [memoryview(block)[end:]]
         else:
@@ -166,8 +172,10 @@ def count_line_breaks(text: bytes) -> int:
 
 
 def _count_byte(text: bytes, byte: int) -> int:
-    """NumPy counts several times as fast as `bytes.count`."""
-    return int(np.count_nonzero(np.frombuffer(text, np.uint8) == byte)) if byte in text else 0
+    """NumPy counts several times as fast as `bytes.count`, in pieces that stay in the cache."""
+    content = np.frombuffer(text if byte in text else b"", np.uint8)
+    pieces = (content[start : start + _COUNTED_BYTES] for start in range(0, len(content), _COUNTED_BYTES))
+    return sum(int(np.count_nonzero(piece == byte)) for piece in pieces)
 
 
 def add_fragmentation(size: int) -> int:

@@ -128,12 +128,15 @@ def sample_text(cells: pa.Table, names: Sequence[str]) -> dict[str, list[str]]:
     if not (texts := [name for name in names if is_text(dtypes[name])]):
         return {}
     size = min(cells.num_rows, _SAMPLED_ROWS, max(_MIN_SAMPLED_ROWS, _SAMPLED_CELLS // len(texts)))
-    sampled = cells.select(texts)
-    if size < cells.num_rows:
-        sampled = take_rows(sampled, np.sort(np.random.default_rng(0).choice(cells.num_rows, size, replace=False)))
-    chunks = (chunk for column in sampled.columns for chunk in column.chunks)
-    joined = pa.chunked_array(each if isinstance(each, pa.StringArray) else each.cast(pa.string()) for each in chunks)
-    words = trim_to_null(joined.combine_chunks()).to_pylist()
+    sampled, rows = cells.select(texts), np.sort(np.random.default_rng(0).choice(cells.num_rows, size, replace=False))
+    is_short = cells.num_rows <= _SAMPLED_ROWS  # Joining short columns whole is quicker than taking from each.
+    chunks = (
+        chunk for column in (sampled if is_short else take_rows(sampled, rows)).columns for chunk in column.chunks
+    )
+    joined = pa.concat_arrays([each if isinstance(each, pa.StringArray) else each.cast(pa.string()) for each in chunks])
+    if is_short:
+        joined = joined.take((cells.num_rows * np.arange(len(texts))[:, None] + rows).ravel())
+    words = trim_to_null(joined).to_pylist()
     return {name: list(filter(None, words[index * size : (index + 1) * size])) for index, name in enumerate(texts)}
 
 

@@ -59,12 +59,15 @@ class _Extent:
     text_bytes: int = 0
 
     def add_rows(self, xml: bytes) -> None:
-        """Rows with no counts in them are measured together, as if all their cells were filled."""
+        """Rows with no counts in them are measured together, if the last is filled."""
         rows = xml.split(_ROW)[1:]
-        if any(xml.find(mark, xml.find(_ROW)) >= 0 for mark in _COUNT_MARKS):
+        if not rows:
+            return
+        if _FILLED_MARKS[0] not in rows[-1] or any(xml.find(mark, xml.find(_ROW)) >= 0 for mark in _COUNT_MARKS):
             for row in rows:
                 self._add_row(row)
-        elif widths := [row.count(b"<table:") for row in rows]:
+        else:
+            widths = [row.count(b"<table:") for row in rows]
             self.height = self.rows_seen = self.rows_seen + len(rows)
             self.width = max(self.width, *widths)
             self.text_bytes += max(len(xml) - _MARKUP_PER_CELL * sum(widths), 0)

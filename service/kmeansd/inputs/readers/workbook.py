@@ -110,7 +110,8 @@ def _convert_rows(rows: list[list[Any]]) -> pa.Table:
     others = pa.array(_format_cells(cells[is_other].tolist()), pa.string())
     texts = pc.replace_with_mask(pa.array(numbers).cast(pa.string()), is_other, others)
     is_empty = np.asarray(pc.equal(texts, "")).reshape(n_columns, n_rows).all(axis=0)
-    texts = pc.if_else(np.tile(is_empty, n_columns), NO_TEXT, texts)
+    if is_empty.any():
+        texts = pc.if_else(np.tile(is_empty, n_columns), NO_TEXT, texts)
     return pa.table({f"f{index}": texts.slice(index * n_rows, n_rows) for index in range(n_columns)})
 
 

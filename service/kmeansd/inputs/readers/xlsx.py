@@ -2,13 +2,14 @@
 
 import io
 import re
-import string
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from xml.etree.ElementTree import Element, fromstring
 from zipfile import ZipFile
+
+import numpy as np
 
 from kmeansd.inputs.body import Buffer, check_decompressed
 from kmeansd.inputs.readers.workbook import (
@@ -22,6 +23,7 @@ from kmeansd.inputs.source import Table
 from kmeansd.inputs.zipped import iter_member, open_archive
 from kmeansd.schema.limits import Limits
 from kmeansd.schema.options import Options
+from kmeansd_kernels.arrays import Floats, Numbers
 from kmeansd_kernels.control import Control
 
 # These serve the estimate of calamine's memory.
@@ -29,10 +31,7 @@ _MARKUP_PER_CELL = 20
 _SCAN_BYTES, _LONGEST_TAG = 2**19, 200
 _LONG_TEXT = 100
 _SHARED_STRINGS = "xl/sharedStrings.xml"
-_DIGITS, _LETTERS = string.digits.encode(), string.ascii_uppercase.encode()
-# These open with a fixed character, which `re` finds far sooner than a boundary.
-_FILLED_REFERENCE = re.compile(rb"""r=(?<!\wr=)["']([A-Za-z]+\d{1,10})["'][^>/]*+>""")
-_ANY_REFERENCE = re.compile(rb"""r=(?<!\wr=)["']([A-Za-z]*\d{1,10})["']""")
+_LONGEST_REFERENCE = 18  # Longer ones are as far beyond the limit when cut to this.
 _NO_REFERENCE = rb"(?! r=)(?:>|\s(?![^>]*\br=)[^>]*[^/]>)"
 _UNREFERENCED_CELL = re.compile(rb"<c" + _NO_REFERENCE)
 _UNREFERENCED_PREFIXED_CELL = re.compile(rb"<\w++:c" + _NO_REFERENCE)
@@ -112,8 +111,8 @@ def _count_cells(scan: _Scan) -> tuple[int, int]:
     for piece in scan():
         if _UNREFERENCED_CELL.search(piece) or (b":c" in piece and _UNREFERENCED_PREFIXED_CELL.search(piece)):
             return _bound_unreferenced_cells(scan)
-        references = _FILLED_REFERENCE.findall(piece)
-        corner, filled = _extend_corner(corner, references), filled + len(references)
+        rows, columns, is_filled = _parse_references(piece)
+        corner, filled = _extend_corner(corner, rows[is_filled], columns[is_filled]), filled + int(is_filled.sum())
     return corner[0] * corner[1], filled
 
 
@@ -121,7 +120,7 @@ def _bound_unreferenced_cells(scan: _Scan) -> tuple[int, int]:
     """A row or cell with no reference such as "B2" follows the one before it, even an empty one."""
     corner, rows, widest, unfinished, filled = (0, 0), 0, 0, 0, 0
     for piece in scan():
-        corner = _extend_corner(corner, _ANY_REFERENCE.findall(piece))
+        corner = _extend_corner(corner, *_parse_references(piece)[:2])
         widths = [len(_CELL.findall(row)) for row in _ROW.split(piece)]
         filled += sum(widths)
         widths[0] += unfinished
@@ -129,15 +128,28 @@ def _bound_unreferenced_cells(scan: _Scan) -> tuple[int, int]:
     return (corner[0] + rows) * (corner[1] + widest), filled
 
 
-def _extend_corner(corner: tuple[int, int], references: list[bytes]) -> tuple[int, int]:
-    """Return the last row and column, given more references such as "AB12"."""
-    text = b" ".join(references).upper()
-    numbers, letters = (set(text.translate(None, others).split()) for others in (_LETTERS, _DIGITS))
-    return max([corner[0], *map(int, numbers)]), max([corner[1], *map(_parse_column_letters, letters)])
+def _extend_corner(corner: tuple[int, int], rows: Floats, columns: Floats) -> tuple[int, int]:
+    return int(rows.max(initial=corner[0])), int(columns.max(initial=corner[1]))
 
 
-def _parse_column_letters(letters: bytes) -> int:
-    return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters[:8])))
+def _parse_references(xml: bytes) -> tuple[Floats, Floats, Numbers]:
+    """Return the row and column of each reference such as r="AB12", and whether it is a filled cell's."""
+    content = np.frombuffer(xml[: xml.rfind(b">") + 1], np.uint8)
+    starts = np.flatnonzero((content[1:-2] == ord("r")) & (content[2:-1] == ord("=")) & (content[:-3] <= ord(" "))) + 4
+    rows, columns, is_open = np.zeros(len(starts)), np.zeros(len(starts)), np.ones(len(starts), bool)
+    for offset in range(_LONGEST_REFERENCE):
+        byte = content.take(starts + offset, mode="clip")
+        digit, letter = byte - ord("0"), (byte | 0x20) - ord("a")  # These wrap around, and 0x20 lowers the case.
+        is_digit, is_letter = is_open & (digit < 10), is_open & (letter < 26)
+        if not (is_open := is_digit | is_letter).any():
+            break
+        rows, columns = (
+            np.where(is_digit, 10 * rows + digit, rows),
+            np.where(is_letter, 26 * columns + letter + 1, columns),
+        )
+    tag_ends = np.flatnonzero(content == ord(">"))
+    is_empty = content[tag_ends.take(np.searchsorted(tag_ends, starts), mode="clip") - 1] == ord("/")
+    return rows, columns, (rows > 0) & (columns > 0) & ~is_empty
 
 
 def _warn_of_formulas(archive: ZipFile, limits: Limits, control: Control, sheet: str) -> list[str]:

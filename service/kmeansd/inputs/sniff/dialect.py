@@ -20,6 +20,7 @@ from kmeansd_kernels.control import Control
 _LIKELY_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp932", "gb18030", "cp949"]
 _LIKELY_ENCODINGS += ["cp1251", "cp1252", "cp1253", "cp1254"]
 _BLOCK_BYTES = 2**22
+_SEARCHED_BYTES = 2**19
 _HEAD_BYTES = 1024
 _SAMPLE_BYTES = 2**14
 _CONTROL_CODE = re.compile(rb"[\x00-\x08\x0e-\x19]")
@@ -46,7 +47,7 @@ def choose_encoding(body: Buffer, named: str | None, control: Control) -> tuple[
 
 def _detect_encoding(body: Buffer, control: Control) -> str:
     """Ask chardet about the first lines that are not ASCII, since one line may hold too few letters to tell."""
-    for block in iter_slices(body, _BLOCK_BYTES):
+    for block in iter_slices(body, _SEARCHED_BYTES):
         control.check()
         if not block.isascii():
             import chardet
