@@ -27,7 +27,7 @@ ARFF_ROWS = {
 }
 
 
-@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("style", ARFF_ROWS)
 def test_arff(style, ending):
     table = prepared((ATTRIBUTES + ARFF_ROWS[style]).replace("\n", ending), scale="none")

@@ -60,7 +60,7 @@ _SIGNATURES = {
     "JSON in UTF-16": rb"\xff\xfe[\[{]\0",
     "MATLAB": rb"MATLAB \d\.\d MAT-file",
     "Matrix Market": rb"(?i:%%MatrixMarket)",
-    "arff": rb"(?:\xef\xbb\xbf)?(?:\s*+%[^\n]*+)*+\s*+(?i:@relation)\s",
+    "arff": rb"(?:\xef\xbb\xbf)?(?:\s*+%[^\r\n]*+)*+\s*+(?i:@relation)\s",
     # This matches a label and its index:value pairs, perhaps below comments and rows with no pairs.
     # Rows such as "5 12:30" hold times of day, unless one of the first twenty cannot, or has indices 1 and 2.
     "LIBSVM": (

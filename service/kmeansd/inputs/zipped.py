@@ -46,7 +46,7 @@ def open_archive(body: Buffer, limits: Limits, kind: str = "ZIP or XLSX") -> Ite
         yield archive
     except KmeansdError:
         raise
-    except _DAMAGE_ERRORS:
+    except _DAMAGE_ERRORS:  # type: ignore[misc]
         raise BadInputError(f"The {kind} file is truncated or damaged. {CURL_HINT}") from None
 
 

@@ -38,7 +38,7 @@ class _Attribute(NamedTuple):
 
 def read(body: Buffer, options: Options, limits: Limits, control: Control) -> Table:
     encoding, warnings = dialect.choose_encoding(body, options.encoding, control)
-    blocks = dialect.decode_blocks(body, encoding, limits)
+    blocks = map(_end_lines_with_feeds, dialect.decode_blocks(body, encoding, limits))
     attributes, header_lines, rest = _read_header(blocks, limits, control)
     parser = BlockParser(",", len(attributes), limits, lines_read=header_lines)
     rows = _rewrite_as_csv(chain([rest], blocks), attributes, header_lines, limits, control)
@@ -48,6 +48,10 @@ def read(body: Buffer, options: Options, limits: Limits, control: Control) -> Ta
     headings = [attribute.name for attribute in attributes]
     cells = pa.concat_tables(grids).rename_columns(make_unique_names(headings))
     return Table(cells, headings, ",", ".", (*parser.list_warnings(), *warnings))
+
+
+def _end_lines_with_feeds(block: bytes) -> bytes:
+    return block if b"\n" in block else block.replace(b"\r", b"\n")
 
 
 def _read_header(blocks: Iterator[bytes], limits: Limits, control: Control) -> tuple[list[_Attribute], int, bytes]:

@@ -1,13 +1,11 @@
 """Reads XLS. xlrd finds its records, which are scanned for the memory that calamine, far the quicker, will take."""
 
 import io
-import struct
 from array import array
 
 import numpy as np
 import xlrd
 from numpy.typing import NDArray
-from xlrd.compdoc import CompDocError
 
 from kmeansd.inputs.body import CURL_HINT, Buffer, check_decompressed
 from kmeansd.inputs.readers.workbook import BYTES_PER_CELL, BYTES_PER_FILLED_CELL, read_sheet
@@ -17,7 +15,6 @@ from kmeansd.schema.limits import Limits
 from kmeansd.schema.options import Options
 from kmeansd_kernels.control import Control
 
-_DAMAGE_ERRORS = (CompDocError, AssertionError, LookupError, ValueError, TypeError, ArithmeticError, struct.error)
 _SCAN_GROWTH = 12  # from the file to xlrd's shared texts, and to the arrays of its records
 _SCAN_BYTES = 2**20
 
@@ -46,7 +43,9 @@ def _estimate_memory(content: bytes, control: Control) -> int:
         raise UnsupportedFormatError(
             "The data is a workbook with a password or a damaged one, or another kind of Office file."
         ) from None
-    except _DAMAGE_ERRORS:
+    except MemoryError:
+        raise
+    except Exception:  # Damage comes out of xlrd as an error of almost any class.
         raise BadInputError(f"The XLS file is truncated or damaged. {CURL_HINT}") from None
     text_sizes = np.array([*(len(text.encode(errors="replace")) for text in book._sharedstrings), 0])
     stream = book.mem[book.base : book.base + book.stream_len]

@@ -118,7 +118,7 @@ def _find_repeated_headers(grid: pa.Table, headings: list[str], control: Control
 
     def differs(index: int, cells: pa.Array) -> Numbers:
         heading, first = headings[index].strip(_PADDING).encode().lower(), read_first_bytes(cells)
-        is_different = (first != heading.ljust(1)[0]) & (first != heading.upper().ljust(1)[0])
+        is_different: Numbers = (first != heading.ljust(1)[0]) & (first != heading.upper().ljust(1)[0])
         is_different &= (first > ord(" ")) & (first != BOM_UTF8[0])
         if len(unsure := np.flatnonzero(~is_different)):
             lowered = pc.ascii_lower(pc.utf8_trim(cells.take(unsure), _PADDING)).fill_null("")
