@@ -62,8 +62,8 @@ def _describe_request(names: Iterable[str], examples: Json, stored: bool = True,
     }
     description = (
         "A JSON object, a file, or a form with a `file`. The content tells a file's format: CSV and its kin, XLSX, "
-        "Parquet, Arrow, NPY, JSON, JSON Lines, PNG or JPEG, gzipped or not. Options may be in the query string, "
-        "the object or the form."
+        "XLS, ODS, ARFF, Parquet, Arrow, NPY, NPZ, JSON, JSON Lines, PNG or JPEG, perhaps gzipped or zipped. "
+        "Options may be in the query string, the object or the form."
     )
     return {
         "parameters": [*path, *query],
