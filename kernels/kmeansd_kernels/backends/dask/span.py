@@ -3,8 +3,10 @@
 import mmap
 import os
 import threading
+from bisect import bisect_right
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from operator import itemgetter
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
@@ -55,8 +57,9 @@ class SegmentedSpan:
 Span = FileSpan | SegmentedSpan
 
 
-# For each live mapping: the address of its first byte, and its file's path and stamp when it was mapped.
-_registered: WeakKeyDictionary[mmap.mmap, tuple[int, Path, tuple[int, int]]] = WeakKeyDictionary()
+# The address of a mapping's first byte, and its file's path and stamp when it was mapped.
+_Mapping = tuple[int, Path, tuple[int, int]]
+_registered: WeakKeyDictionary[mmap.mmap, _Mapping] = WeakKeyDictionary()
 _registering = threading.Lock()
 
 
@@ -67,23 +70,22 @@ def register_mapping(mapping: mmap.mmap, path: Path, status: os.stat_result) -> 
 
 
 def span_of(values: DenseValues, control: Control | None = None) -> Span | None:
-    """Return None unless these C-ordered values lie in a read-only mapping of a file that is still at its path."""
+    """Return None unless these values lie in a read-only mapping of a file that is still at its path."""
+    with _registering:
+        mappings = sorted(_registered.values())
     with suppress(OSError, ValueError):  # The file is gone, or has shrunk.
         if isinstance(values, SegmentedArray):
-            spans = tuple(filter(None, map(_find_registered, values.segments)))
+            spans = tuple(filter(None, (_find_registered(each, mappings) for each in values.segments)))
             return SegmentedSpan(spans) if len(spans) == len(values.segments) else None
-        return _find_registered(values) or _find_memmap(values, control or Control())
+        return _find_registered(values, mappings) or _find_memmap(values, control or Control())
     return None
 
 
-def _find_registered(values: Numbers) -> FileSpan | None:
+def _find_registered(values: Numbers, mappings: list[_Mapping]) -> FileSpan | None:
     """Search by address, since an array that came through Arrow has no `base` that leads back to its mapping."""
-    with _registering:
-        mappings = list(_registered.values())
-    first_byte, n_bytes = values.ctypes.data, values.nbytes
-    for address, path, stamp in mappings:
-        offset = first_byte - address
-        if 0 <= offset <= stamp[0] - n_bytes:
+    if n_before := bisect_right(mappings, values.ctypes.data, key=itemgetter(0)):
+        address, path, stamp = mappings[n_before - 1]
+        if (offset := values.ctypes.data - address) <= stamp[0] - values.nbytes:
             span = FileSpan(path, stamp, offset, values.shape, values.dtype.str, values.strides)
             return span if span.is_here() else None
     return None
