@@ -72,4 +72,4 @@ def test_long_arrays_are_written_whole():
 
 def test_a_model_from_a_later_version_is_refused():
     with pytest.raises(KmeansdError, match="later version"):
-        Model.from_bytes(pack(unpack(fitted(text(), k=2).model.to_bytes()) | {"version": 2}))
+        Model.from_bytes(pack(unpack(fitted(text(), k=2).model.to_bytes()) | {"version": 99}))
