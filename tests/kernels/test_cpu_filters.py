@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from kmeansd_kernels import engine
-from kmeansd_kernels.backends.cpu import CpuBackend, assigner
+from kmeansd_kernels.backends.cpu import CpuBackend, assigner, yinyang
 from kmeansd_kernels.backends.cpu.hamerly_float32 import HamerlyFloat32
 from kmeansd_kernels.backends.cpu.hamerly_int16 import HamerlyInt16
 from kmeansd_kernels.backends.cpu.yinyang import Yinyang
@@ -19,6 +19,7 @@ from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.metric import METRICS
 from kmeansd_kernels.tuning import cpu as tuning
+from kmeansd_kernels.tuning import fresh_pass
 from kmeansd_kernels.validate import validate_matrix
 
 DRAWS = {
@@ -73,7 +74,37 @@ def test_every_pass_is_exact(draw, dtype, n_features, k, filter_type, budget, se
         patch.setattr(tuning, "MIN_FEATURES_TO_START_IN_INT16", 0)
         patch.setattr(tuning, "MAX_BOUNDS_BYTES", budget)
         patch.setattr(tuning, "MAX_CACHE_BYTES", budget)
+        patch.setattr(fresh_pass, "MIN_GROUPS_TO_SCREEN", seed % 3 * 2)
         check_passes(values, k, 2, rng)
+
+
+@pytest.mark.parametrize("draw", DRAWS)
+@pytest.mark.parametrize("screens", [False, True])
+@pytest.mark.parametrize(("n_features", "k"), [(3, 180), (37, 290)])
+def test_no_guess_and_no_screening_changes_a_label_or_a_sum(monkeypatch, draw, screens, n_features, k):
+    monkeypatch.setattr(assigner, "choose_filter", lambda *_: Yinyang)
+    monkeypatch.setattr(tuning, "int16_is_too_coarse", lambda *_: False)
+    monkeypatch.setattr(fresh_pass, "MIN_GROUPS_TO_SCREEN", 0)
+    monkeypatch.setattr(yinyang, "HAS_VNNI", screens)  # Screening works without VNNI, if slowly.
+    rng = np.random.default_rng(k)
+    values = DRAWS[draw](rng, (4703, n_features)).astype(np.float32)
+    centers = values[:k].astype(float)
+    centers[-20:] = centers[:20]
+    moved = centers + 1e-3 * (centers[::-1] - centers)
+    plain = load(values, 2, SmallBackend)
+    expected = [(plain.assign(each).weights, plain.labels().copy()) for each in (centers, moved)]
+    right = expected[0][1]
+    last_copies, wrong = np.where(right < 20, right + k - 20, right), rng.integers(k, size=len(values), dtype=np.int32)
+    sums = load(values, 2).assign(centers).sums
+    for guesses in (right, last_copies, wrong, right - 1, right + k, right[1:]):
+        rows = load(values, 2)
+        rows.start_from_labels(guesses)
+        for each, (weights, labels) in zip((centers, moved), expected, strict=True):
+            totals = rows.assign(each)
+            np.testing.assert_array_equal(rows.labels(), labels)
+            np.testing.assert_array_equal(totals.weights, weights)
+            if each is centers:
+                np.testing.assert_array_equal(totals.sums, sums)
 
 
 @pytest.mark.parametrize("draw", DRAWS)

@@ -16,10 +16,11 @@ from kmeansd_kernels.backends.interface import Steps, Totals
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.metric import MANHATTAN
-from kmeansd_kernels.native.parallel import run_parts
-from kmeansd_kernels.native.reader import Reader
+from kmeansd_kernels.native.parallel import part_count, run_parts
+from kmeansd_kernels.native.reader import Reader, make_reader
 from kmeansd_kernels.native.sums import apply_changes, new_sums, recompute_sums, renumber_labels, update_origins
 from kmeansd_kernels.tuning import cpu as tuning
+from kmeansd_kernels.tuning import fresh_pass
 
 
 def choose_filter(n_features: int, k: int, metric: int) -> type[Filter]:
@@ -68,10 +69,12 @@ class Assigner:
     def assign(
         self, reader: Reader, centers: Floats, max_steps: int = 0, min_shift: float = 0.0, guesses: Labels | None = None
     ) -> Steps:
-        """Assign the rows, and take Lloyd steps as `Rows.lloyd_steps` describes."""
+        """Assign the rows, and take Lloyd steps as `Rows.lloyd_steps` describes. Only Yinyang uses guessed labels."""
         was_assigned, spacing = bool(self.labels[0] >= 0), self._points.origin_spacing
         origins_moved = update_origins(self._sums, centers, spacing)
         state, current = self._prepare(reader, plain(centers), was_assigned)
+        if guesses is not None and current.fresh and isinstance(state, Yinyang):
+            state = self._take_guesses(state, current, guesses)
         # Only Python can end a fresh pass, change the filter or move an origin.
         if current.fresh or self._filter_type is not self._preferred or spacing:
             max_steps = 0
@@ -113,6 +116,31 @@ class Assigner:
         )
         prepare_pass(self._filter, current)
         return self._filter, current
+
+    def _take_guesses(self, state: Yinyang, current: Pass, guesses: Labels) -> Yinyang:
+        """Give the filter the guesses, and the centres' own bounds. A pass over the centres as rows makes those."""
+        n_rows, k, n_features = len(self.labels), len(self.centers.exact), current.reader.n_features
+        are_labels = len(guesses) == n_rows and 0 <= guesses.min() <= guesses.max() < k
+        if not are_labels or n_rows < fresh_pass.MIN_ROWS_PER_CENTER_FOR_GUESSES * k:
+            return state
+        centers, zeros = plain(self.centers.exact[:, :n_features]), np.zeros(n_features)
+        no_weights = np.zeros(k)  # This keeps them out of the cluster sums.
+        matrix = DenseMatrix(centers, no_weights, zeros, zeros + 1, None, zeros, zeros, zeros)
+        of_centers, labels = state.with_rows(k), np.full(k, -1, np.int32)
+        over_centers = current._replace(
+            reader=make_reader(matrix),
+            transform=current.transform._replace(from_float32=False),
+            cache=self._no_cache,
+            labels=labels,
+            rechecks=np.zeros(1, RECHECK_COUNTS),
+        )
+        arguments = of_centers, over_centers, Stepping(centers, 0, 0.0, np.zeros(1, OUTCOME))
+        cycles = self._cycles_per_pass * k / n_rows
+        run_parts(run_passes, k, part_count(k, n_features, 8), cycles, self._control, *arguments)
+        # A centre's bounds leave out its label, so they serve only if that is itself. A repeated centre's is not.
+        if not np.array_equal(labels[labels], labels):
+            return state
+        return state._replace(guesses=labels[guesses], center_bounds=of_centers.lower)
 
     def _run(self, state: Filter, current: Pass, stepping: Stepping) -> int:
         """Run the passes, and learn from their cost. Return about how many rows were tied in the last one."""

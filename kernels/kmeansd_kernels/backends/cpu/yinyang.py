@@ -13,6 +13,10 @@ This departs from the paper in three ways:
 - There is no local filter. A whole group is scored at once, since a SIMD vector of centres costs no more than one.
 - Lower bounds are never shrunk in memory. Each group sums its largest shifts into a *drift*, and a bound is stored with
   the drift at that time added. The bound now is the stored value less the drift now.
+
+A fresh pass has no bounds to go by, and a prediction or a last labelling is nothing else. So it first makes loose ones:
+- From a guess at the row's label. No centre is nearer to the row than it is to the guess, less the row's own distance.
+- By *screening* the groups in int8 (see `int8`), where the CPU does that twice as fast.
 """
 
 import math
@@ -22,7 +26,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from kmeansd_kernels.arrays import Indices, Labels, Numbers, Singles
-from kmeansd_kernels.backends.cpu import int16, passes
+from kmeansd_kernels.backends.cpu import int8, int16, passes
 from kmeansd_kernels.backends.cpu.int16 import MAX_ROWS_AHEAD
 from kmeansd_kernels.backends.cpu.passes import Pass
 from kmeansd_kernels.backends.cpu.recheck import Candidates, choose_candidate, new_candidates
@@ -33,10 +37,13 @@ from kmeansd_kernels.native.jit import allocating, implements, inline
 from kmeansd_kernels.native.parallel import Parts
 from kmeansd_kernels.native.reader import CACHE_LINE, prefetch, prefetch_row, round_up
 from kmeansd_kernels.native.simd import (
+    HAS_VNNI,
     LANES,
     Memory,
     Single,
     Vector,
+    add_pair_products,
+    address_of,
     bits,
     convert,
     first_bits,
@@ -44,9 +51,9 @@ from kmeansd_kernels.native.simd import (
     list_bits,
     load,
     lowest_bit,
+    maximum,
     minimum,
     multiply_add,
-    pair_products,
     pointer,
     pointer_at,
     row_minima,
@@ -58,10 +65,12 @@ from kmeansd_kernels.native.simd import (
 from kmeansd_kernels.native.sums import count_sum_parts
 from kmeansd_kernels.resources import Resources
 from kmeansd_kernels.tuning import cpu as tuning
+from kmeansd_kernels.tuning import fresh_pass
 
 _BATCH_BYTES = 1 << 18  # A batch's quantized rows should stay in the second-level cache.
 _NOT_SCORED = INFINITY  # stands for the least score of a group that a row has skipped
 _NO_OTHER_CENTER = np.float32(1e37)  # is above any score, but does not mark its group as skipped
+_LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
 
 
 class Groups(NamedTuple):
@@ -80,6 +89,7 @@ class Groups(NamedTuple):
     sq_norms: Singles  # (slots,)
     drift: Singles  # (groups rounded up to LANES,)
     max_norm: Singles  # (1,): of any centre
+    screen: int8.Panels  # the centres of the last fresh pass; empty if screening does not pay
 
 
 class Yinyang(NamedTuple):
@@ -88,6 +98,8 @@ class Yinyang(NamedTuple):
     upper: Singles  # (rows,)
     lower: Singles  # (rows × groups, and padding): see `_lower_bounds_of`
     error: Single  # see `int16.relative_error`
+    guesses: Labels  # (rows,) in a fresh pass that has them, and otherwise empty
+    center_bounds: Singles  # with the guesses: `lower`, for the centres as rows
 
     @staticmethod
     def create(n_rows: int, n_features: int, k: int, resources: Resources) -> "Yinyang":
@@ -95,6 +107,7 @@ class Yinyang(NamedTuple):
         max_groups = max(1, _max_bounds_bytes(resources) // (4 * n_rows))
         size = round_up(max(-(-k // max_groups), math.isqrt(32 * k // n_features)), LANES)
         n_slots, n_groups = round_up(k, size), -(-k // size)
+        screens = HAS_VNNI and n_features <= int8.MAX_FEATURES and n_groups >= fresh_pass.MIN_GROUPS_TO_SCREEN
         groups = Groups(
             size,
             center_at=np.zeros(n_slots, np.int32),
@@ -105,21 +118,34 @@ class Yinyang(NamedTuple):
             sq_norms=np.full(n_slots, INFINITY),
             drift=np.zeros(round_up(n_groups, LANES), np.float32),
             max_norm=np.zeros(1, np.float32),
+            screen=int8.new_panels(n_slots * screens, n_groups, n_features),
         )
-        lower = np.empty(n_rows * n_groups + (n_rows // 64 + 1) * LANES, np.float32)
-        return Yinyang(groups, n_groups, np.empty(n_rows, np.float32), lower, int16.relative_error(n_features))
+        error, no_guesses, no_bounds = int16.relative_error(n_features), np.empty(0, np.int32), np.empty(0, np.float32)
+        return Yinyang(groups, n_groups, *_new_bounds(n_rows, n_groups), error, no_guesses, no_bounds)
 
     @staticmethod
     def estimate_bytes(n_rows: int, n_features: int, k: int, resources: Resources) -> int:
         """With many centres, the scores are nearly all of each thread's batch."""
         bounds = min(n_rows * k // 2, max(_max_bounds_bytes(resources), 4 * n_rows))
         n_threads = min(resources.threads, count_sum_parts(n_rows, n_features, k))
-        scores = 4 * k * int(_batch_size(-(-n_features // 2)))
-        return int16.cache_bytes(n_rows, n_features, resources) + bounds + n_threads * scores
+        batch_size = int(_batch_size(-(-n_features // 2)))
+        scores = 4 * k * batch_size
+        center_bounds = bounds // fresh_pass.MIN_ROWS_PER_CENTER_FOR_GUESSES
+        screen = (k + n_threads * batch_size) * (n_features + 128)
+        return int16.cache_bytes(n_rows, n_features, resources) + bounds + center_bounds + screen + n_threads * scores
+
+    def with_rows(self, n_rows: int) -> "Yinyang":
+        """Return a filter for other rows, which shares these groups."""
+        upper, lower = _new_bounds(n_rows, self.n_groups)
+        return self._replace(upper=upper, lower=lower)
 
     def renumber(self, order: Indices) -> None:
         self.groups.slot_of[:] = self.groups.slot_of[order]
         self.groups.center_at[self.groups.slot_of] = np.arange(len(order))
+
+
+def _new_bounds(n_rows: int, n_groups: int) -> tuple[Singles, Singles]:
+    return np.empty(n_rows, np.float32), np.empty(n_rows * n_groups + (n_rows // 64 + 1) * LANES, np.float32)
 
 
 def _max_bounds_bytes(resources: Resources) -> int:
@@ -134,7 +160,8 @@ class Batch(NamedTuple):
     factors: Singles  # (size,): -2 × the row's scale, as it enters a score
     norms: Singles  # (size,)
     sq_norms: Singles  # (size,)
-    own_scores: Singles  # (size,): against the centre that the row had; infinite in a fresh pass
+    own_scores: Singles  # (size,): against the row's own centre; infinite if it has none
+    own_centers: Labels  # (size,): the centre that the row had, or in a fresh pass its guess, or -1
     needs: Numbers  # (groups / LANES, size): a bit for each group that the row must be scored against
     scores: Singles  # (panels, size, LANES); valid only for those groups
     group_minima: Singles  # (size, groups): the least score in each group, or _NOT_SCORED
@@ -142,6 +169,7 @@ class Batch(NamedTuple):
     spare: Labels  # (size, pairs): room for rows that are not in the cache
     values: Singles  # room for one row in float32
     candidates: Candidates
+    screened: int8.Vectors  # (size,): the rows in int8; empty if this pass does not screen
 
 
 @register_jitable  # type: ignore[untyped-decorator]
@@ -161,6 +189,7 @@ def _new_batch(state: Yinyang, current: Pass) -> Batch:
         norms=np.empty(size, np.float32),
         sq_norms=np.empty(size, np.float32),
         own_scores=np.empty(size, np.float32),
+        own_centers=np.empty(size, np.int32),
         needs=np.zeros((len(groups.drift) // LANES, size), np.int16),
         scores=np.empty((len(groups.panels), size + 1, LANES), np.float32),
         group_minima=np.full((size, len(groups.drift) | LANES), _NOT_SCORED),
@@ -168,6 +197,7 @@ def _new_batch(state: Yinyang, current: Pass) -> Batch:
         spare=np.empty((size, n_pairs | LANES), np.int32),
         values=np.zeros(2 * n_pairs, np.float32),
         candidates=new_candidates(len(groups.scales), current.reader.padded),
+        screened=int8.new_vectors(size if current.fresh and len(groups.screen.scales) else 0, n_pairs),
     )
 
 
@@ -190,13 +220,25 @@ def _update_centers(state: Yinyang, current: Pass) -> None:
             max_shift, max_sq_norm = max(max_shift, shifts[center]), max(max_sq_norm, groups.sq_norms[slot])
         groups.drift[group] = 0 if current.fresh else (groups.drift[group] + max_shift) * ROUND_UP
     groups.max_norm[0] = int16.max_norm_of(max_sq_norm)
+    if current.fresh and len(groups.screen.scales):
+        _fill_screen(groups, state.error)
+
+
+@allocating
+def _fill_screen(groups: Groups, error: Single) -> None:
+    n_pairs = groups.pairs.shape[1]
+    center = int8.new_vectors(1, n_pairs)
+    groups.screen.radii.fill(0)
+    for slot in range(len(groups.slot_of)):
+        int8.quantize(address_of(pointer(groups.pairs, slot * n_pairs)), n_pairs, groups.scales[slot], error, center, 0)
+        int8.fill_slot(groups.screen, slot, slot // groups.size, center)
 
 
 @allocating
 def _group_centers(centers: Singles, groups: Groups) -> None:
     """Make each group from the first centre that is left and those nearest to it. Any grouping would be correct."""
     order, (k, stride) = groups.center_at, centers.shape
-    sq_dists = np.empty(k, np.float32)
+    sq_dists = np.full(k + 64, INFINITY)
     for slot in range(k):
         order[slot] = slot
     for first in range(0, k - groups.size, groups.size):
@@ -204,13 +246,23 @@ def _group_centers(centers: Singles, groups: Groups) -> None:
         for slot in range(first + 1, k):
             sq_dists[slot] = sq_dist_between(centers, seed, centers, order[slot] * stride, stride, 8, EUCLIDEAN)
         for slot in range(first + 1, first + groups.size):  # This is a selection sort that stops early.
-            nearest = slot
-            for other in range(slot + 1, k):
-                nearest = other if sq_dists[other] < sq_dists[nearest] else nearest
+            nearest = _find_least(sq_dists, slot, k)
             order[slot], order[nearest] = order[nearest], order[slot]
             sq_dists[nearest] = sq_dists[slot]
     for slot in range(k):
         groups.slot_of[order[slot]] = slot
+
+
+@inline
+def _find_least(values: Singles, start: int, stop: int) -> int:
+    """Return the first position of the least value. `values` goes on with 64 infinities."""
+    minima = load(values, start, 64)
+    for first in range(start + 64, stop, 64):
+        minima = minimum(minima, load(values, first, 64))
+    lowest = least(minima)
+    while bits(load(values, start, 64) <= lowest) == 0:
+        start += 64
+    return int(start + lowest_bit(bits(load(values, start, 64) <= lowest)))
 
 
 @implements(passes.label_batch, Yinyang)
@@ -220,10 +272,15 @@ def _label_batch(state: Yinyang, current: Pass, batch: Batch, parts: Parts, part
     # 2. Score each remaining row against its own centre.
     for at in range(n_listed):
         _quantize_row(current, batch, at)
-        batch.own_scores[at] = INFINITY if current.fresh else _score_own_center(state.groups, current, batch, at)
+        _score_own_center(state, current, batch, at)
     # 3. The group filter: tighten the upper bound with that score, and mark the groups that it still allows.
     for at in range(n_listed):
-        _mark_needed_groups(state, current, batch, at)
+        state.upper[batch.rows[at]] = _to_upper_bound(state, batch, at, batch.own_scores[at])
+        if current.fresh:
+            _start_lower_bounds(state, batch, at)
+        _mark_needed_groups(state, batch, at)
+    if len(batch.screened.scales):
+        _screen_groups(state, batch, n_listed)
     # 4. Score group by group, so that a group's centres stay in the first-level cache for all the rows that need it.
     for group in range(state.n_groups):
         _score_group(state.groups, batch, group, n_listed)
@@ -240,11 +297,16 @@ def _label_batch(state: Yinyang, current: Pass, batch: Batch, parts: Parts, part
 
 @inline
 def _lower_bounds_of(state: Yinyang, row: int) -> Memory:
+    return pointer(state.lower, _locate_bounds(state, row))
+
+
+@inline
+def _locate_bounds(state: Yinyang, row: int) -> int:
     """A row's last vector of bounds runs on into the next row's, which it rewrites unchanged.
 
     Threads' parts are multiples of 64 rows, so a vector of padding after every 64 keeps them off each other's bounds.
     """
-    return pointer(state.lower, row * state.n_groups + (row >> 6) * LANES)
+    return row * state.n_groups + (row >> 6) * LANES
 
 
 @inline
@@ -309,20 +371,63 @@ def _quantize_row(current: Pass, batch: Batch, at: int) -> None:
 
 
 @inline
-def _score_own_center(groups: Groups, current: Pass, batch: Batch, at: int) -> Single:
-    slot, n_pairs = groups.slot_of[current.labels[batch.rows[at]]], groups.pairs.shape[1]
+def _score_own_center(state: Yinyang, current: Pass, batch: Batch, at: int) -> None:
+    groups, known = state.groups, state.guesses if current.fresh else current.labels
+    if len(known) == 0:
+        batch.own_centers[at], batch.own_scores[at] = -1, INFINITY
+        return
+    batch.own_centers[at] = center = known[batch.rows[at]]
+    slot, n_pairs = groups.slot_of[center], groups.pairs.shape[1]
     row_pairs = pointer_at(batch.addresses[at], np.int32)
     product = int16.dot_product(row_pairs, pointer(groups.pairs, slot * n_pairs), n_pairs)
-    return product * groups.scales[slot] * batch.factors[at] + groups.sq_norms[slot]
+    batch.own_scores[at] = product * groups.scales[slot] * batch.factors[at] + groups.sq_norms[slot]
 
 
 @inline
-def _mark_needed_groups(state: Yinyang, current: Pass, batch: Batch, at: int) -> None:
-    row = batch.rows[at]
-    state.upper[row] = upper = _to_upper_bound(state, batch, at, batch.own_scores[at])
+def _start_lower_bounds(state: Yinyang, batch: Batch, at: int) -> None:
+    """Set the bounds from those of the row's guess, or else to zero. There is no drift yet."""
+    row, guess = batch.rows[at], batch.own_centers[at]
+    lower, lanes = _lower_bounds_of(state, row), load(_LANE_NUMBERS, 0, LANES)
     for first in range(0, state.n_groups, LANES):
-        needed = _existing_groups(state, first) if current.fresh else _groups_within(state, row, first, upper)
-        batch.needs[first // LANES, at] = needed
+        bounds = splat(np.float32(0), LANES)
+        if guess >= 0:
+            from_guess = load(state.center_bounds, _locate_bounds(state, guess) + first, LANES)
+            bounds = maximum((from_guess - state.upper[row]) * ROUND_DOWN, bounds)
+        store(lower, first, where(lanes < state.n_groups - first, bounds, load(lower, first, LANES)))
+
+
+@inline
+def _mark_needed_groups(state: Yinyang, batch: Batch, at: int) -> None:
+    row = batch.rows[at]
+    for first in range(0, state.n_groups, LANES):
+        batch.needs[first // LANES, at] = _groups_within(state, row, first, state.upper[row])
+
+
+@inline
+def _screen_groups(state: Yinyang, batch: Batch, n_listed: int) -> None:
+    """Score the marked groups in int8, tighten the bounds with that, and mark the groups that they still allow."""
+    groups, n_pairs, n_panels = state.groups, state.groups.pairs.shape[1], state.groups.size // LANES
+    for at in range(n_listed):
+        scale = batch.factors[at] * np.float32(-0.5)
+        int8.quantize(batch.addresses[at], n_pairs, scale, state.error, batch.screened, at)
+    for group in range(state.n_groups):
+        for first in range(0, _list_rows_needing(batch, group, n_listed), 8):
+            positions = pointer(batch.positions, first)
+            minima = int8.least_scores(
+                groups.screen, group * n_panels, (group + 1) * n_panels, batch.screened, positions
+            )
+            _store_minima(batch, group, positions, minima)
+    for at in range(n_listed):
+        row, minima_of_row = batch.rows[at], pointer(batch.group_minima, at * batch.group_minima.shape[1])
+        lower, uppers = _lower_bounds_of(state, row), splat(state.upper[row], LANES)
+        for first in range(0, state.n_groups, LANES):
+            scores = load(minima_of_row, first, LANES)
+            at_least, at_most = int8.bound_distances(groups.screen, first, batch.screened, at, scores)
+            store(lower, first, where(scores < _NOT_SCORED, at_least, load(lower, first, LANES)))
+            store(minima_of_row, first, splat(_NOT_SCORED, LANES))
+            uppers = minimum(uppers, at_most)
+        state.upper[row] = least(uppers)
+        _mark_needed_groups(state, batch, at)
 
 
 # Step 4.
@@ -331,15 +436,21 @@ def _mark_needed_groups(state: Yinyang, current: Pass, batch: Batch, at: int) ->
 @inline
 def _score_group(groups: Groups, batch: Batch, group: int, n_listed: int) -> None:
     """Fill `batch.scores` and `batch.group_minima` for the rows that need this group, eight rows at a time."""
-    scores, minima_by_row, n_panels = stack(np.float32, 128), stack(np.float32, 8), groups.size // LANES
+    scores, n_panels = stack(np.float32, 128), groups.size // LANES
     for first in range(0, _list_rows_needing(batch, group, n_listed), 8):
         positions, minima = pointer(batch.positions, first), splat(INFINITY, 8)
         for panel in range(group * n_panels, (group + 1) * n_panels):
             _score_panel(groups, batch, panel, positions, scores)
             minima = minimum(minima, row_minima(scores, 0, LANES))
-        store(minima_by_row, 0, minima)
-        for row in range(8):
-            pointer(batch.group_minima, group)[positions[row] * batch.group_minima.shape[1]] = minima_by_row[row]
+        _store_minima(batch, group, positions, minima)
+
+
+@inline
+def _store_minima(batch: Batch, group: int, positions: Memory, minima: Vector) -> None:
+    by_row = stack(np.float32, 8)
+    store(by_row, 0, minima)
+    for row in range(8):
+        pointer(batch.group_minima, group)[positions[row] * batch.group_minima.shape[1]] = by_row[row]
 
 
 @inline
@@ -368,7 +479,7 @@ def _score_panel(groups: Groups, batch: Batch, panel: int, positions: Memory, sc
         centers = load(groups.panels, (panel * n_pairs + pair) * LANES, LANES)
         for row in range(8):
             row_pair = splat(pointer_at(addresses[positions[row]], np.int32)[pair], LANES)
-            store(products, row * LANES, load(products, row * LANES, LANES) + pair_products(row_pair, centers))
+            store(products, row * LANES, add_pair_products(load(products, row * LANES, LANES), row_pair, centers))
     # score = centre's squared norm - 2 × row's scale × centre's scale × dot product
     scales, sq_norms = load(groups.scales, panel * LANES, LANES), load(groups.sq_norms, panel * LANES, LANES)
     for row in range(8):
@@ -392,9 +503,10 @@ def _label_row(state: Yinyang, current: Pass, batch: Batch, part: int, at: int) 
     for first in range(0, state.n_groups, LANES):
         lane_minima = minimum(lane_minima, load(minima, first, LANES))
     if least(lane_minima) == _NOT_SCORED:  # The tightened upper bound ruled out every group.
+        passes.set_label(current, part, batch.rows[at], batch.own_centers[at])
         return
     row, norm, best = batch.rows[at], batch.norms[at], min(least(lane_minima), batch.own_scores[at])
-    old_label = -1 if current.fresh else current.labels[row]
+    old_label = batch.own_centers[at]
     state.upper[row] = upper = _to_upper_bound(state, batch, at, best)
 
     # The nearest centre's score is within a margin of the best. Usually only one centre's is.
