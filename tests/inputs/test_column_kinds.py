@@ -130,6 +130,7 @@ def test_a_count_with_a_name_is_data():
         ("Rank", np.arange(N) + 1, "row id"),
         ("InvoiceNo", 536365 + np.arange(N) // 7, "code"),
         ("StockCode", [f"{20000 + n % 9 * 811}{'A' * (n % 8 == 0)}" for n in range(N)], "code"),
+        ("Part No", [f"{20 + n % 9}{'A' * (n % 3 == 0)}" for n in range(N)], "code"),
         ("class", np.arange(N) % 3, "class label"),
         ("Target", np.arange(N) % 2, "class label"),
     ],

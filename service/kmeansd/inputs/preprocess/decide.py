@@ -87,7 +87,7 @@ def _decide_numeric(column: ParsedColumn, is_requested: bool) -> Decision | None
         return None
     if not numbers.n_valid or (not is_requested and roles.is_mixed_with_text(numbers, column.sample)):
         if roles.is_named_as_code(name):
-            return Decision(reason=roles.CODE)
+            return Decision(reason=roles.CODE, warning=_describe_guess(name, roles.CODE))
         return Decision(
             reason="mixed numbers and text",
             warning=f"Column {quoted(name)} was left out: {numbers.n_damaged:,} of its cells are not numbers. "
@@ -100,13 +100,16 @@ def _decide_numeric(column: ParsedColumn, is_requested: bool) -> Decision | None
     if role == roles.MIXED_UNITS:
         return Decision(spec, role, f"Column {quoted(name)} was left out: its amounts are in several currencies.")
     if is_guess:
-        warning = f"Column {quoted(name)} looks like a {role}, and was left out. To use it, name it in 'columns'."
-        return Decision(spec, role, warning)
+        return Decision(spec, role, _describe_guess(name, role))
     is_unnamed_first = not table.headings and column.index == 0 and table.cells.num_columns > 2
     if not role and is_unnamed_first and roles.may_be_unnamed_id(numbers):
         warning = "The first column has no name, and was used. If it holds ids, name '#0' in 'exclude'."
         return Decision(spec, warning=warning)
     return Decision(spec, role)
+
+
+def _describe_guess(name: str, role: str | None) -> str:
+    return f"Column {quoted(name)} looks like a {role}, and was left out. To use it, name it in 'columns'."
 
 
 def _decide_text(column: ParsedColumn, is_requested: bool, limits: Limits, control: Control) -> Decision:
