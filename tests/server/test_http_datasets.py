@@ -108,7 +108,7 @@ def test_the_operators_folder_gives_datasets_and_nothing_outside_it(tmp_path):
         os.utime(outside / "private.npy", ns=(stamp, stamp))
         (directory / "link.npy").replace(directory / "points.npy")
         assert "changed" in problem(http.post("/v1/cluster", json={"dataset": found["points.npy"]["id"]}), 404)
-        assert listed().keys() == {"sub/table.parquet"}
+        assert listed().keys() == {"sub", "sub/table.parquet"}
     assert (outside / "private.npy").exists()
 
 
