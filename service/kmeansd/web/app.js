@@ -54,7 +54,8 @@ async function load(chosen, name, signal) {
 async function fit(signal) {
   const options = chosenOptions();
   document.body.classList.add("stale");
-  const include = Number(options.k) > MAX_K_FOR_STABILITY ? "profile,projection" : "profile,projection,stability";
+  const skipsStability = Number(options.k) > MAX_K_FOR_STABILITY || source.file?.type.startsWith("image/");
+  const include = skipsStability ? "profile,projection" : "profile,projection,stability";
   const result = await (await api.cluster(source, { ...options, include }, signal)).json();
   shown = { source, options, k: result.k };
   document.body.classList.remove("stale");
