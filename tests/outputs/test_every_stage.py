@@ -266,3 +266,14 @@ def test_long_steps_are_spread_evenly_from_the_start_to_the_end():
     assert (iterations[0], iterations[-1], 60 <= len(path) <= 120) == (0, 1000, True)
     assert len({after - before for before, after in itertools.pairwise(iterations[:-1])}) == 1
     assert all(np.allclose(each.centroids, whole[each.iteration].centroids) for each in path)
+
+
+def fit_a_table_far_wider_than_long():
+    rendered(customers(), "json", k=2)  # loads the code
+    source, options = request(pd.DataFrame(normal(60, 8000)).add_prefix("gene"), k=4)
+    with within(pipeline.memory_needed(source, options)):
+        answer(source, options, Control(resources=Resources(threads=1)))
+
+
+def test_the_claim_covers_preparing_a_table_far_wider_than_long(fresh_process):
+    fresh_process.submit(fit_a_table_far_wider_than_long).result()

@@ -15,6 +15,7 @@ _SAMPLED_VALUES, _MIN_SAMPLED_ROWS = 2**16, 100
 _ROUNDS = 8
 _MIN_NOISE = 0.01  # of a feature's variance; it keeps a few rows from being fitted exactly
 _TILE_VALUES = 2**17
+_BYTES_PER_SAMPLED_VALUE, _BYTES_PER_FEATURE = 48, 2000  # from the peak on a table of 60 × 20,000
 _PRODUCTS_ON_ONE_THREAD = 2**18  # OpenBLAS's limit
 
 
@@ -40,6 +41,11 @@ def choose_sample(n_rows: int, n_features: int) -> Numbers:
     """Choose the rows to learn from, at random, since rows at even steps may all be of one kind."""
     size = max(_SAMPLED_VALUES // n_features, _MIN_SAMPLED_ROWS)
     return np.arange(n_rows) if n_rows <= size else np.sort(np.random.default_rng(0).choice(n_rows, size, False))
+
+
+def bound_learning_bytes(n_rows: int, n_features: int) -> int:
+    n_sampled = min(n_rows, max(_SAMPLED_VALUES // n_features, _MIN_SAMPLED_ROWS))
+    return n_features * (_BYTES_PER_SAMPLED_VALUE * n_sampled + _BYTES_PER_FEATURE)
 
 
 def count_tile_rows(n_features: int) -> int:

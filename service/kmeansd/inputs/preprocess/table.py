@@ -13,6 +13,7 @@ from kmeansd.inputs.numbers import is_mostly_numbers
 from kmeansd.inputs.preprocess import thresholds
 from kmeansd.inputs.preprocess.categories import may_have_few_values
 from kmeansd.inputs.preprocess.decide import learn_preprocessor
+from kmeansd.inputs.preprocess.impute import bound_learning_bytes
 from kmeansd.inputs.preprocess.missing import blank_codes, describe_codes, list_names
 from kmeansd.inputs.preprocess.parse import ParsedColumn, parse_for_fit, parse_for_model, parse_weights
 from kmeansd.inputs.preprocess.preprocessor import Prepared, Preprocessor
@@ -142,6 +143,8 @@ def estimate_table_footprint(
     n_parsed = n_features if preprocessor else len(table.names)
     scratch = _COPIES_OF_A_COLUMN * min(count_threads(table.rows, n_parsed), n_parsed)
     columns = n_parsed + max(n_features, scratch) + _BYTES_PER_COLUMN * len(table.names) / (8 * table.rows)
+    if not preprocessor:
+        columns += bound_learning_bytes(table.rows, max(n_features, 1)) / (8 * table.rows)
     return n_features, 8, max(2, round(columns / n_features))
 
 

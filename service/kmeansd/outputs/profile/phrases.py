@@ -52,7 +52,7 @@ def _compose_name(found: Findings, n_extra: int, with_means: bool) -> str:
         phrases = [f"{found.shared_level} in most columns"]
     # A value that most rows lack is named only where there is little else to say.
     values = [each for each in found.distinctive_values if each["share"] >= _MOSTLY]
-    if len(phrases) + len(values) < _NAMED_TRAITS + n_extra or with_means:
+    if len(phrases) + len(values) < _NAMED_TRAITS or (with_means and not traits):
         values += [each for each in found.distinctive_values if each["share"] < _MOSTLY][:1]
     phrases += map(_describe_value, values[: max(_NAMED_PHRASES + n_extra + with_means - len(phrases), 1)])
     if not phrases and not found.traits and found.examples:
