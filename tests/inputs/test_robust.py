@@ -172,12 +172,13 @@ def test_only_a_model_that_0_1_0_reads_rightly_keeps_its_format(customers):
     assert [unpack(each.model.to_bytes())["version"] for each in outcomes] == [1, 2, 2]
 
 
-def test_a_model_of_format_1_fills_with_its_means_and_knows_no_codes():
+def test_a_model_of_format_1_fills_with_its_means_and_knows_no_codes_or_magnitudes():
     ingredients = [{"name": "a", "fill": 1.0}, {"name": "b", "fill": 2.0}]
     fields = {"version": 1, "metric": "euclidean", "recipe": {"kind": "table", "width": 2, "ingredients": ingredients}}
     arrays = {"centroids": np.zeros((1, 2)), "centers": np.zeros((1, 2)), "counts": np.ones(1)}
     model = Model.from_bytes(pack(fields | arrays))
-    assert_allclose(predicted(model, "a,b\n0,\n-999,0\n-999,0\n3,4\n").distances, [2, 999, 999, 5])
+    assert_allclose(predicted(model, "a,b\n0,\n-999,0\n-999,0\n3,4\n5K,0\n").distances, [2, 999, 999, 5, 1])
+    assert_allclose(predicted(fitted("a\n1\n3\n", k=1).model, "a\n5K\n").distances, [4998])
 
 
 def test_a_row_with_one_value_joins_the_rows_like_it():

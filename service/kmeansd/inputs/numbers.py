@@ -118,6 +118,7 @@ def _match_grammars(cell: str) -> str:
 class Notation(NamedTuple):
     decimal: str = "."
     unit: str = ""  # typed after each number
+    reads_magnitudes: bool = True  # Otherwise "5K" is a damaged cell.
 
 
 def to_floats(cells: pa.Array, notation: Notation) -> Floats:
@@ -139,7 +140,7 @@ def chunks_to_floats(chunks: list[pa.Array], notation: Notation, control: Contro
     return floats
 
 
-def _parse_text(cells: pa.Array, decimal: str, unit: str) -> pa.Array:
+def _parse_text(cells: pa.Array, decimal: str, unit: str, reads_magnitudes: bool) -> pa.Array:
     """Use the cheapest of three ways that works: a plain cast, a cast after trimming, or the full grammar."""
     if unit:
         cells = pc.replace_substring_regex(cells, rf"(\d)\s*\Q{unit}\E\s*$", r"\1")
@@ -149,7 +150,7 @@ def _parse_text(cells: pa.Array, decimal: str, unit: str) -> pa.Array:
     if (numbers := _parse_plain(cells, decimal)) is not None:
         return numbers
     distinct = cells.dictionary_encode()
-    return _parse_formatted(distinct.dictionary, decimal).take(distinct.indices)
+    return _parse_formatted(distinct.dictionary, decimal, reads_magnitudes).take(distinct.indices)
 
 
 def _parse_plain(cells: pa.Array, decimal: str) -> pa.Array | None:
@@ -173,7 +174,7 @@ def _cast_to_float(cells: pa.Array) -> pa.Array:
     return pc.call_function("cast", [cells], _TO_FLOAT)
 
 
-def _parse_formatted(cells: pa.Array, decimal: str) -> pa.Array:
+def _parse_formatted(cells: pa.Array, decimal: str, reads_magnitudes: bool) -> pa.Array:
     """A cell that only the other decimal mark fits, such as "2,5" among points, is read by that one."""
     numbers = _parse_by_grammar(pc.utf8_trim(cells, _COMMON_SYMBOLS), decimal)
     if not numbers.null_count:
@@ -183,6 +184,8 @@ def _parse_formatted(cells: pa.Array, decimal: str) -> pa.Array:
         rest = pc.replace_substring_regex(rest, pattern, replacement)
     for power, pattern in _BARE_MAGNITUDES.items():
         rest = pc.replace_substring_regex(rest, pattern, rf"\1{_TIMES_TEN_TO}{power}")
+    if not reads_magnitudes:
+        rest = pc.if_else(pc.match_substring(rest, _TIMES_TEN_TO), NO_TEXT, rest)
     rest = pc.coalesce(_parse_by_grammar(rest, decimal), _parse_by_grammar(rest, OTHER_MARK[decimal]), _DAMAGED)
     return pc.replace_with_mask(numbers, numbers.is_null(), rest)
 

@@ -93,7 +93,9 @@ def _decide_numeric(column: ParsedColumn, is_requested: bool) -> Decision | None
             warning=f"Column {quoted(name)} was left out: {numbers.n_damaged:,} of its cells are not numbers. "
             "To use it, with those as blanks, name it in 'columns'.",
         )
-    spec = ColumnSpec(name, numbers.mean, column.notation.decimal, column.notation.unit, missing=column.codes)
+    spec = ColumnSpec(
+        name, numbers.mean, column.notation.decimal, column.notation.unit, missing=column.codes, reads_magnitudes=True
+    )
     if is_requested:
         return Decision(spec)
     role, is_guess = roles.classify_numbers(name, column.index, numbers, column.sample, bool(table.headings))

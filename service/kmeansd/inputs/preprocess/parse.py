@@ -118,7 +118,10 @@ def parse_for_model(
             raise BadInputError(f"Column {quoted(name)} must hold numbers, not {str(dtype)[:40]}.")
     samples = {} if decimal else sample_text(table.cells, list(numeric))
     marks = infer_marks(samples)
-    notations = {name: Notation(decimal or marks.get(name, spec.decimal), spec.unit) for name, spec in numeric.items()}
+    notations = {
+        name: Notation(decimal or marks.get(name, spec.decimal), spec.unit, spec.reads_magnitudes)
+        for name, spec in numeric.items()
+    }
     columns = _parse_columns(table, names, samples, notations, control)
     for column, spec in zip(columns, specs, strict=True):
         _finish_parsing(column, spec, control)

@@ -29,6 +29,7 @@ class ColumnSpec:
     shares: list[float] | None = None  # of the rows in each category; they replace a blank likewise
     missing: list[float] = field(default_factory=list)  # the codes that mean a blank
     date_format: str | None = None  # of a column of dates, whose feature is days since 1970
+    reads_magnitudes: bool = False  # "5K" is 5,000; in a model of format 1 it is a damaged cell
     is_boolean: bool = False  # true is 1, and false is 0
 
     @property
