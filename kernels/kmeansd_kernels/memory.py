@@ -1,7 +1,9 @@
 """Every estimate of the memory that a fit or a prediction takes, in bytes, beyond the values themselves."""
 
 from kmeansd_kernels.algorithms import fasterpam, medians
+from kmeansd_kernels.algorithms.auto.many_clusters import has_many_clusters
 from kmeansd_kernels.algorithms.init.coreset import count_coreset_rows
+from kmeansd_kernels.backends.cpu import nearby_int16
 from kmeansd_kernels.backends.cpu.rows import cpu_memory
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.metric import METRICS, MetricName
@@ -9,13 +11,15 @@ from kmeansd_kernels.native.nearest import count_scratch_bytes
 from kmeansd_kernels.native.pairwise import table_bytes
 from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
 from kmeansd_kernels.tuning import algorithms as tuning
-from kmeansd_kernels.tuning import scores
+from kmeansd_kernels.tuning import many_clusters, scores
 
 _BYTES_PER_ROW = {"online": 32, "medians": 40, "medoids": 64}
 # A sample has an assigner of its own, and `online` has sums of its own. Up to 70 and 6 were measured.
 _BYTES_PER_CENTER_VALUE = {"sampled": 96, "online": 24}
 # A search was measured to take up to 51 beyond its back end, and the allocator to hold back up to 15 MB more.
 _SEARCH_BYTES_PER_CENTER_VALUE, _MAX_HELD_BACK_BYTES = 56, 2**25
+_EPOCH_BYTES_PER_CENTER_VALUE = 120  # At the peak, two epochs hold fifteen float64 arrays between them.
+_BYTES_PER_NEIGHBOUR = 28  # five lists and a distance
 _BYTES_PER_PAIRWISE_VALUE = 24  # three float64 copies at the peak
 _SMALL_BACKEND_BYTES = 6 * 2**20  # It copies a small input or a sample. Up to 4.5 MB was measured.
 _SNAPSHOT_BYTES = 400  # its Python objects
@@ -35,21 +39,32 @@ def memory_needed(
     if config.algorithm == "sampled":
         per_row += int(24 * (config.sample_rate or tuning.DEFAULT_SAMPLE_RATE))
     # While a coreset is searched, all the rows have been assigned only to a few rough centres.
-    rows_per_center = tuning.COARSE_ROWS_PER_CENTER if is_auto else tuning.SEEDING_ROWS_PER_CENTER
-    n_sampled = min(n_rows, max(tuning.MAX_CORESET_ROWS, rows_per_center * k))
-    if is_auto and config.given_k and k < tuning.MANY_CLUSTERS:
+    n_sampled = min(n_rows, max(tuning.MAX_CORESET_ROWS, tuning.SEEDING_ROWS_PER_CENTER * k))
+    if is_auto and config.given_k:
         n_sampled = min(n_sampled, count_coreset_rows(n_rows, tuning.search_rows(n_rows, n_features, k)))
     searching = n_sampled * (n_features + 8) * (itemsize + 4) + estimate_backend(n_rows, min(k, tuning.ROUGH_CENTERS))
-    if is_auto and k >= tuning.MANY_CLUSTERS:
-        searching += 12 * n_rows
     if is_auto:  # With few rows for each centre, the search's copies of the centres weigh most.
         copies = _SEARCH_BYTES_PER_CENTER_VALUE * k * n_features
         searching = max(searching, estimate_backend(n_sampled, k) + copies + min(copies // 2, _MAX_HELD_BACK_BYTES))
+    if has_many_clusters(n_rows, n_features, k, config):
+        per_row += 4  # The epochs' labels stay beside the exact ones.
+        coarse = estimate_backend(n_rows, k // many_clusters.CENTERS_PER_COARSE_CLUSTER + tuning.ROUGH_CENTERS)
+        in_epochs = coarse + _estimate_epochs(n_rows, n_features, config)
+        searching = in_epochs if config.given_k else max(searching, in_epochs)
     iterating = estimate_backend(n_rows, k) + 8 * n_rows * (metric.spherical or config.distances)
     history = history_memory(n_features, config) * min(config.n_init, 2)  # The best run's is kept too.
     small = min(40 * n_rows * (n_features + 4), _SMALL_BACKEND_BYTES)
     on_host = _estimate_host_work(n_rows, n_features, config, resources)
     return n_rows * per_row + history + small + max(searching, iterating) + on_host
+
+
+def _estimate_epochs(n_rows: int, n_features: int, config: Config) -> int:
+    """Estimate what `auto` takes with many clusters, beyond the coarse clusters' assignment."""
+    k, n_epochs = config.likely_k, many_clusters.count_epochs(config.max_iter)
+    per_value = _EPOCH_BYTES_PER_CENTER_VALUE + 8 * n_epochs * (count_snapshots(config) > 0)
+    per_center = per_value * n_features + _BYTES_PER_NEIGHBOUR * many_clusters.count_neighbours(n_features, k, n_epochs)
+    grouping = 8 * n_rows  # The start lists the rows by coarse cluster.
+    return k * per_center + max(grouping, nearby_int16.estimate_bytes(n_rows, n_features, k))
 
 
 def _estimate_host_work(n_rows: int, n_features: int, config: Config, resources: Resources) -> int:

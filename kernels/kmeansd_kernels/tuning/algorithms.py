@@ -27,6 +27,7 @@ MAX_EXACT_PAIR_WORK = 1 << 25  # rows² × columns, up to which `farthest` can a
 # matters less to the whole as k grows.
 MIN_STEP_GAIN, MIN_ROUND_GAIN = 5e-4, 3e-3  # to go on with Lloyd steps, and to count a round of breathing a success
 START_STEPS, COMPARISON_STEPS = 12, 3  # Lloyd steps that rank starts, and that rank minima found on other rows
+STEPS_AFTER_ADDING, STEPS_AFTER_MERGING = 4, 25  # in a round of breathing; only the second descent is judged
 MAX_STARTS, MAX_PATIENCE = 10, 12  # The quality aimed at is that of ten restarts.
 MAX_SUBSAMPLES, SUBSAMPLE_STARTS, SUBSAMPLE_PATIENCE = 4, 2, 3  # Four short searches stand for those ten starts.
 MAX_ROUNDS, BREATHING_WORK = 50, 4e9  # On huge inputs, the effort stops growing.
@@ -53,22 +54,6 @@ def search_rows(n_rows: int, n_features: int, k: int) -> int:
 def search_starts(k: int, reduction: int) -> int:
     """With few centres, minima differ throughout, and only a fresh start leads from one to another."""
     return min(max(40 * min(reduction, 3) // k, 1), MAX_STARTS)
-
-
-# `auto` with many clusters (`python -m benchmarks.many_clusters`)
-MANY_CLUSTERS = 200  # From here up, the k passes of k-means++ cost more than they gain.
-CENTERS_PER_COARSE_CLUSTER = 64  # It is the root of k = 4,096, where both levels then cost the same.
-COARSE_ROWS_PER_CENTER, MAX_FINE_ROWS_PER_CENTER, BREATHING_ROWS_PER_CENTER = 16, 256, 50
-COARSE_STEPS, FINE_STEPS = 5, 3  # Both levels are only a start.
-PASSES_PER_ROUND = 24  # Breathing gets one round on all the rows' worth of work for this many passes.
-
-
-def pass_budget(k: int, pass_work: int) -> int:
-    """With 250 centres Lloyd still gains for some 40 passes; with 1,000, the first brings most of what is left.
-
-    With thousands, the coarse clusters have many borders, which take a few passes to mend. Cheap passes are all made.
-    """
-    return int(max(round((1200 / k) ** 2.5), min(k // 600, 3), 1e10 / pass_work))
 
 
 # `sampled` (`python -m benchmarks.paper`, which measures the rate: 0.1 is best there, as in the paper)

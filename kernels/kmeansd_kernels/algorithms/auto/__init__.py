@@ -1,17 +1,17 @@
 """The default algorithm: search a small summary of the rows for good centres, and then run Lloyd on all the rows.
 
 The summary is a coreset, reduced by PCA if the rows are wide. The search takes the best of several k-means++ starts,
-and improves it by breathing. With hundreds of clusters, a two-level start replaces k-means++.
+and improves it by breathing. From a hundred clusters up, `many_clusters` takes over.
 """
 
 import time
 
 from kmeansd_kernels.algorithms.auto.breathing import Effort, LocalMinimum, breathe, descend, pick_best_start
+from kmeansd_kernels.algorithms.auto.many_clusters import has_many_clusters, run_many_clusters
 from kmeansd_kernels.algorithms.auto.pca import project
-from kmeansd_kernels.algorithms.auto.two_level import seed_in_two_levels
 from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, Solution
 from kmeansd_kernels.algorithms.init import init_centers
-from kmeansd_kernels.algorithms.init.coreset import build_coreset, count_coreset_rows
+from kmeansd_kernels.algorithms.init.coreset import build_coreset
 from kmeansd_kernels.algorithms.init.kmeans_plus_plus import add_missing_centers
 from kmeansd_kernels.algorithms.lloyd import run_lloyd
 from kmeansd_kernels.arrays import Floats
@@ -21,13 +21,10 @@ from kmeansd_kernels.tuning import algorithms as tuning
 
 def run_auto(context: FitContext, k: int) -> Solution:
     config = context.config
+    if has_many_clusters(context.matrix.n_rows, context.matrix.n_features, k, config):
+        return run_many_clusters(context, k)
     if k in (1, context.matrix.n_rows) or not isinstance(config.init, str):
         centers = init_centers(context, k)  # There is nothing to search for, or the caller gave the centres.
-    elif k >= tuning.MANY_CLUSTERS and config.init == "k-means++":
-        # Passes are dear and soon gain little, so the start does most of the work.
-        max_passes = tuning.pass_budget(k, context.matrix.pass_work(k))
-        centers = _seed_many_clusters(context, k, max_passes)
-        context = context.with_config(max_iter=config.max_iter or min(max_passes, config.iteration_limit))
     else:
         centers = _search_coreset(context, k)
     return run_lloyd(context, centers, after_search=True)
@@ -95,19 +92,3 @@ def _improve(context: FitContext, start: LocalMinimum, patience: int) -> LocalMi
 def _pick_cheapest(minima: list[LocalMinimum]) -> LocalMinimum:
     least_cost = min(minimum.cost for minimum in minima)
     return next(minimum for minimum in minima if minimum.cost <= least_cost * (1 + COST_ROUNDING))
-
-
-def _seed_many_clusters(context: FitContext, k: int, max_passes: int) -> Floats:
-    """Seed in two levels. That leaves a few clusters with two centres and a few with none, which breathing mends."""
-    control, n_rows = context.rows.control, context.matrix.n_rows
-    centers = add_missing_centers(context, seed_in_two_levels(context, k), k)
-    size = tuning.BREATHING_ROWS_PER_CENTER * k
-    rounds_on_all_rows = max(max_passes / tuning.PASSES_PER_ROUND, tuning.BREATHING_WORK / context.matrix.pass_work(k))
-    max_rounds = min(int(rounds_on_all_rows * n_rows / count_coreset_rows(n_rows, size)), tuning.MAX_ROUNDS)
-    if max_rounds <= 1 or not context.rows.has_time():
-        return centers
-    with control.reserving(control.seconds_left / 2):
-        coreset = build_coreset(context, size, k, centers)
-        start = descend(coreset.rows, centers, 2, 0.0, context.rows.metric.code)
-        effort = Effort(max_rounds, n_added=k // 12, patience=2, steps_after_adding=3, steps_after_merging=4)
-        return breathe(coreset, start, effort).centers

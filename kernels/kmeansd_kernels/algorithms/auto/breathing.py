@@ -34,8 +34,6 @@ class Effort(NamedTuple):
     max_rounds: int
     n_added: int  # centres, in a round that follows a success
     patience: int  # rounds in a row that may fail
-    steps_after_adding: int = 4
-    steps_after_merging: int = 25
 
 
 @portable
@@ -91,9 +89,9 @@ def _run_rounds(rows: Rows, best: LocalMinimum, fractions: Floats, effort: Effor
             break
         n_added = effort.n_added - n_failures % effort.n_added  # After a failure, the next round adds fewer.
         centers = add_centers(rows, best.centers, fractions[index, :n_added])
-        grown = descend(rows, centers, effort.steps_after_adding, best.cost, metric_code)
+        grown = descend(rows, centers, tuning.STEPS_AFTER_ADDING, best.cost, metric_code)
         centers = merge_clusters(grown.centers, grown.cluster_weights, k, metric_code)
-        found = descend(rows, centers, effort.steps_after_merging, best.cost, metric_code)
+        found = descend(rows, centers, tuning.STEPS_AFTER_MERGING, best.cost, metric_code)
         n_failures = 0 if found.cost < best.cost * (1 - tuning.MIN_ROUND_GAIN / k) else n_failures + 1
         if found.cost < best.cost * (1 - COST_ROUNDING):
             best = found

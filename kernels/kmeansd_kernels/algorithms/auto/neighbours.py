@@ -29,17 +29,16 @@ class Neighbours(NamedTuple):
     sq_dists: Floats  # (k, m)
 
 
-def find_neighbours(centers: Floats, origin: Floats, n_neighbours: int, control: Control) -> Neighbours:
-    """Compare all pairs, by direct differences. `origin` lies amid most centres."""
+def find_neighbours(centers: Floats, origin: Floats, n_neighbours: int, control: Control) -> Labels:
+    """List each centre and its nearest, by direct differences between all pairs. `origin` lies amid most centres."""
     points = centers - origin
-    unit = float(np.abs(points).max()) / 2**40 or 1.0
-    points /= unit
+    points /= float(np.abs(points).max()) / 2**40 or 1.0  # This keeps their squares within float32's range.
     sq_norms = np.einsum("ij,ij->i", points, points)
     for dtype in (np.float32, np.float64):
         found = _compare_all(points.astype(dtype), n_neighbours, control)
         if (found.sq_dists[:, -1] * _MAX_RANGE**2 > sq_norms).all():
             break
-    return Neighbours(found.centers, found.sq_dists * unit * unit)
+    return found.centers
 
 
 def _compare_all(points: Numbers, n_neighbours: int, control: Control) -> Neighbours:

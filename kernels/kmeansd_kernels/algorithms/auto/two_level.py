@@ -1,39 +1,42 @@
-"""Two-level (hierarchical) k-means, as a start for hundreds of clusters and more.
+"""Two-level (hierarchical) k-means, as a start for many clusters.
 
-A coarse clustering divides the rows, and each coarse cluster finds its share of the centres. Its rows are compared
+A coarse clustering divides the rows, and each coarse cluster gets a share of the centres. Its rows are then compared
 only with those, so the whole costs a fraction of one exact pass.
 """
 
 import numpy as np
 
 from kmeansd_kernels.algorithms.auto.breathing import descend
-from kmeansd_kernels.algorithms.auto.ward import merge_clusters
 from kmeansd_kernels.algorithms.context import FitContext
 from kmeansd_kernels.algorithms.init.coreset import draw_in_layers, sample_by_weight
-from kmeansd_kernels.algorithms.members import group_by_label, unite_indices
-from kmeansd_kernels.arrays import Floats, Indices
-from kmeansd_kernels.backends.host import load_subset
-from kmeansd_kernels.tuning import algorithms as tuning
+from kmeansd_kernels.algorithms.members import group_by_label
+from kmeansd_kernels.arrays import Floats, Indices, Labels
+from kmeansd_kernels.tuning import many_clusters as tuning
 
 
-def seed_in_two_levels(context: FitContext, k: int) -> Floats:
-    """Return up to k centres: a coarse cluster may have fewer rows than its share."""
+def seed_in_two_levels(context: FitContext, k: int) -> tuple[Floats, Labels]:
+    """Assign the rows to coarse clusters. Return k centres, and those of each coarse cluster, padded with -1.
+
+    Centres may coincide, and some may belong to no coarse cluster, if the rows have many duplicates.
+    """
     rows, coarse_k = context.rows, k // tuning.CENTERS_PER_COARSE_CLUSTER
-    sample = sample_by_weight(context, tuning.COARSE_ROWS_PER_CENTER * k, coarse_k)
+    sample = sample_by_weight(context, tuning.ROWS_PER_COARSE_CLUSTER * coarse_k, coarse_k)
     start = sample.rows.take(sample.draw_rows(coarse_k))
     coarse = descend(sample.rows, start, tuning.COARSE_STEPS, 0.0, rows.metric.code)
-    # Rows drawn by cost give small, far clusters a centre, which rows drawn evenly would not. Outliers become coarse
-    # clusters of their own, or their cost would win their neighbours all the centres.
-    _, weights, _, far_rows = draw_in_layers(context, coarse.centers, k // 4)[-1]
-    labels = rows.labels()
-    members, starts = group_by_label(labels, context.matrix.weights, weights > 0)
+    # Outliers become coarse clusters of their own, or their cost would win their neighbours all the centres.
+    coarse_centers, weights, _, _ = draw_in_layers(context, coarse.centers, k // 4)[-1]
+    members, starts = group_by_label(rows.labels(), context.matrix.weights, weights > 0)
     shares = _share_out(k, weights, rows.measure().squared, np.diff(starts))
-    centers = []
-    for cluster in np.flatnonzero(shares):
-        rows.control.report("seeding", int(cluster), len(weights))
-        own_rows, own_far_rows = members[starts[cluster] : starts[cluster + 1]], far_rows[labels[far_rows] == cluster]
-        centers.append(_subdivide(context, own_rows, own_far_rows, int(shares[cluster])))
-    return np.vstack(centers)
+
+    drawn = [
+        _draw_members(context, own, share) for own, share in zip(np.split(members, starts[1:-1]), shares, strict=True)
+    ]
+    parents = coarse_centers.repeat(shares, axis=0)
+    seeds = parents + tuning.SEED_REACH * (rows.take(np.concatenate(drawn)) - parents)
+    slots, firsts = np.arange(shares.max()), shares.cumsum() - shares
+    candidates = np.where(slots < shares[:, None], firsts[:, None] + slots, -1).astype(np.int32)
+    candidates[shares == 0, 0] = 0  # Only rows of no weight are in these.
+    return np.resize(seeds, (k, seeds.shape[1])), candidates
 
 
 def _share_out(k: int, weights: Floats, costs: Floats, sizes: Indices) -> Indices:
@@ -47,12 +50,9 @@ def _share_out(k: int, weights: Floats, costs: Floats, sizes: Indices) -> Indice
     return shares
 
 
-def _subdivide(context: FitContext, members: Indices, far_rows: Indices, k: int) -> Floats:
-    """Find twice as many centres as are wanted, and merge them: that is both quicker and better than k-means++ here."""
-    matrix, metric_code, max_rows = context.matrix, context.rows.metric.code, tuning.MAX_FINE_ROWS_PER_CENTER * k
-    if len(members) > max_rows:
-        members = unite_indices(context.rng.choice(members, max_rows, replace=False), far_rows)
-    start = unite_indices(context.rng.choice(members, min(2 * k, len(members)), replace=False), far_rows[: 2 * k])
-    rows = load_subset(context.rows, members, matrix.weights_of(members), len(start))
-    found = descend(rows, matrix.take(start), tuning.FINE_STEPS, 0.0, metric_code)
-    return merge_clusters(found.centers, found.cluster_weights, k, metric_code)
+def _draw_members(context: FitContext, members: Indices, n_draws: int) -> Indices:
+    """Draw by weight, without replacement, which is to take the largest log weights after adding Gumbel noise."""
+    weights = context.matrix.weights_of(members)
+    if weights is None:
+        return context.rng.choice(members, n_draws, replace=False)
+    return members[np.argsort(-context.rng.gumbel(np.log(weights)))[:n_draws]]

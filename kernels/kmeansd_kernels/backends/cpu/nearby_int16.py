@@ -82,7 +82,8 @@ class Tile(NamedTuple):
 
 
 def estimate_bytes(n_rows: int, n_features: int, k: int) -> int:
-    return 4 * n_rows + 12 * min(n_rows, _MAX_RUN_ROWS) + 28 * k * round_up(n_features, 16)
+    """Estimate what a call takes, beyond the labels."""
+    return 16 * min(n_rows, _MAX_RUN_ROWS) + 28 * k * round_up(n_features, 16)
 
 
 def assign_nearby(

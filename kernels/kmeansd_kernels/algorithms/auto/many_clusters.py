@@ -1,0 +1,173 @@
+"""`auto` with many clusters: a two-level start, epochs that search only nearby centres, and then exact labels.
+
+In an epoch a row is compared with the centres nearest its own. Four things take the epochs lower than Lloyd goes:
+- Centres are relocated, from where they are cheap to where they are needed.
+- Distances are weighted by what leaving or joining does to the inertia (J. A. Hartigan, "Clustering Algorithms", 1975).
+- A penalty on the row's own centre makes rows near a border cross it. It is annealed to nothing.
+- Centres are over-relaxed: they move past their means.
+"""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansd_kernels.algorithms.auto.neighbours import find_neighbours
+from kmeansd_kernels.algorithms.auto.relocation import NO_MOVES, Moves, choose_moves, follow_moves
+from kmeansd_kernels.algorithms.auto.two_level import seed_in_two_levels
+from kmeansd_kernels.algorithms.context import FitContext, History, Solution
+from kmeansd_kernels.algorithms.init.kmeans_plus_plus import add_missing_centers
+from kmeansd_kernels.algorithms.lloyd import assign_rows, run_lloyd
+from kmeansd_kernels.arrays import Floats, Labels
+from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals
+from kmeansd_kernels.backends.small import is_small
+from kmeansd_kernels.config import Config
+from kmeansd_kernels.tuning import many_clusters as tuning
+
+
+class Clusters(NamedTuple):
+    """What an epoch found."""
+
+    means: Floats  # (k, n_features); under cosine, at unit length
+    relaxed: Floats  # (k, n_features): the means, over-relaxed
+    axes: Floats  # (k, n_features): each cluster's principal axis, one step of power iteration further on
+    axis_costs: Floats  # (k,): the cost along that axis, which is about what a split would gain
+    effective_rows: Floats  # (k,): how many rows of equal weight would pin the mean down as well
+
+
+def has_many_clusters(n_rows: int, n_features: int, k: int, config: Config) -> bool:
+    """Small jobs can afford the longer search that fewer clusters get."""
+    has_usual_start = config.algorithm == "auto" and isinstance(config.init, str) and config.init == "k-means++"
+    return has_usual_start and tuning.MIN_CLUSTERS <= k < n_rows and not is_small(n_rows, n_features, k)
+
+
+def run_many_clusters(context: FitContext, k: int) -> Solution:
+    rows, config = context.rows, context.config
+    if not rows.has_time():
+        return run_lloyd(context, add_missing_centers(context, np.empty((0, context.matrix.n_features)), k))
+    n_epochs = tuning.count_epochs(config.max_iter)
+    max_iter = config.max_iter or n_epochs + int(tuning.LLOYD_WORK / context.matrix.pass_work(k))
+    context = context.with_config(max_iter=min(max_iter, config.iteration_limit))
+
+    # Epochs count as iterations, but a low `max_iter` does not cut them short: earlier ones count as the start.
+    path: deque[Floats] = deque(maxlen=max_iter + 1 if config.history or config.max_snapshots else 1)
+    for n_done, means in enumerate(_run_epochs(context, k, n_epochs)):
+        path.append(means)
+        n_iter = min(n_done, max_iter)
+    guesses, centers = rows.nearby_labels(), path.pop()
+    history = History(context, path.popleft() if path else centers)
+    while path:
+        history.record(path.popleft(), assigned=False)
+
+    rows.start_from_labels(guesses)
+    centers, totals, _ = assign_rows(context.with_config(empty="reseed"), centers)
+    if n_iter:
+        history.record(centers, n_iter - history.n_iter)
+    if n_iter < max_iter and not rows.control.ran_out:
+        return run_lloyd(context, centers, history=history, after_search=True)
+    return Solution(centers, totals, rows.labels(), history, "max_iter")
+
+
+def _run_epochs(context: FitContext, k: int, n_epochs: int) -> Iterator[Floats]:
+    """Yield the means after the start, and after each epoch that there is time for."""
+    rows, matrix = context.rows, context.matrix
+    n_neighbours = tuning.count_neighbours(matrix.n_features, k, n_epochs)
+    rows.control.report("seeding", 0, 1)
+    centers, candidates = seed_in_two_levels(context, k)
+    centers, ones = _constrain(context, centers, matrix.take(context.draw_rows(1))), np.ones(k)
+    search = NearbySearch(centers, candidates, ones, ones, _draw_axes(context, k), restart=True)
+    neighbours = np.empty((k, 0), np.int32)
+
+    for epoch in range(n_epochs + 1):
+        rows.control.report("searching", epoch, n_epochs)
+        began = time.monotonic()
+        totals = rows.assign_nearby(search)
+        # About half of an epoch goes into distances, and the exact pass that must follow computes them all.
+        seconds_needed = (time.monotonic() - began) * (1 + k / (2 * n_neighbours))
+        clusters = _summarize(context, search, totals)
+        yield clusters.means
+        if epoch == n_epochs or not rows.control.has_time(seconds_needed):
+            return
+
+        moves = NO_MOVES
+        if 0 < epoch < n_epochs - tuning.FINAL_EPOCHS:
+            moves = choose_moves(clusters.means, totals.weights, totals.removal_costs, clusters.axis_costs, neighbours)
+        centers = _relocate(context, clusters, totals.weights, moves)
+        near_old_places = follow_moves(neighbours, moves) if epoch else neighbours
+        if tuning.renews_neighbours(epoch):
+            neighbours = find_neighbours(centers, matrix.origin, n_neighbours, rows.control)
+        else:
+            neighbours = _list_near_new_places(near_old_places, moves)
+        candidates = neighbours.copy()
+        if epoch:  # The rows of a removed centre are still where it was.
+            candidates[moves.removed] = near_old_places[moves.removed]
+        penalty = _measure_margin(totals) * tuning.OWN_CENTER_PENALTY * (1 - epoch / (n_epochs - 1))
+        sizes = np.maximum(clusters.effective_rows, tuning.MIN_EFFECTIVE_ROWS)
+        own_factors, other_factors = sizes / (sizes - 1) * (1 + penalty), sizes / (sizes + 1)
+        search = NearbySearch(centers, candidates, own_factors, other_factors, clusters.axes, restart=False)
+
+
+def _summarize(context: FitContext, search: NearbySearch, totals: NearbyTotals) -> Clusters:
+    steps = _divide(totals.residuals, totals.weights)
+    means = _constrain(context, search.centers + steps, search.centers)
+    relaxed = means - search.centers
+    is_trend = _dot(relaxed, relaxed) * totals.weights < tuning.MAX_RELAXED_SHIFT * totals.costs
+    relaxed *= (is_trend * (0 if search.restart else tuning.OVER_RELAXATION))[:, None]
+    relaxed += means
+    # The moments are taken about the means, and as shares of the cost, so that their squares stay in range.
+    moments = _divide(totals.moments - totals.residuals * _dot(steps, search.axes)[:, None], totals.costs)
+    axis_shares = np.sqrt(_dot(moments, moments))
+    axes = _divide(moments, axis_shares)
+    axes[axis_shares == 0] = search.axes[axis_shares == 0]
+    effective_rows = totals.weights**2 / np.where(totals.sq_weights > 0, totals.sq_weights, 1)
+    return Clusters(means, relaxed, axes, axis_shares * totals.costs, effective_rows)
+
+
+def _relocate(context: FitContext, clusters: Clusters, weights: Floats, moves: Moves) -> Floats:
+    """Return the next centres. The clusters' axes and sizes are changed to suit them."""
+    centers, (removed, split) = clusters.relaxed, moves
+    reach = tuning.SPLIT_REACH * np.sqrt(clusters.axis_costs[split] / weights[split])
+    offsets = clusters.axes[split] * reach[:, None]
+    centers[removed], centers[split] = clusters.means[split] + offsets, clusters.means[split] - offsets
+    clusters.effective_rows[removed] = clusters.effective_rows[split] = clusters.effective_rows[split] / 2
+    clusters.axes[removed] = clusters.axes[split] = _draw_axes(context, len(split))
+    return _constrain(context, centers, clusters.means)
+
+
+def _list_near_new_places(near_old_places: Labels, moves: Moves) -> Labels:
+    """A split cluster's list begins with its two halves. The new half takes the same list, with itself first."""
+    neighbours = near_old_places.copy()
+    neighbours[moves.removed] = neighbours[moves.split]
+    neighbours[moves.removed, 0], neighbours[moves.removed, 1] = moves.removed, moves.split
+    return neighbours
+
+
+def _measure_margin(totals: NearbyTotals) -> float:
+    """Return what the typical cluster would cost to remove, as a share of its own cost, up to 1."""
+    margins = np.minimum(totals.removal_costs, totals.costs) / np.where(totals.costs > 0, totals.costs, 1)
+    return float(np.median(margins))
+
+
+def _constrain(context: FitContext, centers: Floats, fallback: Floats) -> Floats:
+    """Under cosine, bring the centres to unit length. One that has no direction takes its fallback."""
+    if not context.rows.metric.spherical:
+        return centers
+    lengths = np.sqrt(_dot(centers, centers))
+    return np.where(lengths[:, None] > 1e-6, _divide(centers, lengths), fallback)
+
+
+def _draw_axes(context: FitContext, n_axes: int) -> Floats:
+    axes = context.rng.random((n_axes, context.matrix.n_features)) - 0.5
+    return _divide(axes, np.sqrt(_dot(axes, axes)))
+
+
+def _dot(these: Floats, those: Floats) -> Floats:
+    products: Floats = np.einsum("ij,ij->i", these, those)
+    return products
+
+
+def _divide(vectors: Floats, divisors: Floats) -> Floats:
+    """Divide each vector by its divisor, unless that is 0."""
+    return vectors / np.where(divisors > 0, divisors, 1)[:, None]

@@ -1,0 +1,46 @@
+"""The constants of `auto` with many clusters.
+
+They were fitted one at a time, by held-out error, on the cases of `python -m benchmarks.many_clusters` other than
+the one with 768 columns. A percentage below is a change in that error.
+"""
+
+import math
+
+MIN_CLUSTERS = 100  # With fewer, a row's neighbouring centres are most of the centres.
+
+# The start. Halving or doubling any of these changed the error by under 0.1%.
+CENTERS_PER_COARSE_CLUSTER, ROWS_PER_COARSE_CLUSTER, COARSE_STEPS = 32, 128, 5
+SEED_REACH = 0.3  # A seed lies this far from its coarse centre toward a row. The row itself was up to 0.2% worse.
+
+# Epochs.
+USUAL_EPOCHS, MAX_EPOCHS = 12, 40
+OVER_RELAXATION = 0.7  # A centre passes its mean by this share of its step, which gained about 0.1%.
+MAX_RELAXED_SHIFT = 0.25  # A step that saves more than this share of a cluster's cost is a jump, not a trend.
+# At first a row's own centre is made to seem farther, by this share of the typical margin. It gained 0.2 to 0.5%.
+OWN_CENTER_PENALTY = 0.6
+MIN_EFFECTIVE_ROWS = 1.5  # Hartigan's factor for a cluster of one row would be infinite.
+LLOYD_WORK = 1.5e8  # Exact iterations follow for as long as they fit in this much work, which is a few milliseconds.
+
+# Relocation.
+FINAL_EPOCHS = 2  # These move no centre, so that the last ones moved can find their rows.
+MAX_RELOCATED_SHARE = 1 / 6
+FROZEN_NEIGHBOURS = 2  # They take most rows of a removed centre, so their own costs of removal no longer hold.
+SPLIT_REACH = 0.8  # The halves of a normal distribution have their means this many standard deviations out.
+
+
+def count_epochs(max_iter: int | None) -> int:
+    return min(max(max_iter or 0, USUAL_EPOCHS), MAX_EPOCHS)
+
+
+def count_neighbours(n_features: int, k: int, n_epochs: int) -> int:
+    """To come within 0.2% of e-means took about 48 with 8 columns, 64 with 100, and 96 to 128 with 384.
+
+    More epochs gain little unless the search widens too. The kernels score eight centres at a time.
+    """
+    usual = min(24 * n_features**0.25, k / 4)
+    return 8 * math.ceil(usual * math.sqrt(n_epochs / USUAL_EPOCHS) / 8)
+
+
+def renews_neighbours(epoch: int) -> bool:
+    """Centres move most at first."""
+    return epoch < 2 or epoch % 3 == 0
