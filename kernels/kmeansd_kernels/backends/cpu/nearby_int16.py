@@ -27,6 +27,7 @@ from kmeansd_kernels.native.simd import (
     add_pair_products,
     as_pairs,
     convert,
+    gather,
     least,
     load,
     maximum,
@@ -45,9 +46,10 @@ from kmeansd_kernels.native.simd import (
 _RUN_BYTES = (
     1 << 28
 )  # Sorted rows are read out of order, so a mapped file is worked through in runs that stay in memory.
-_MAX_RUN_ROWS = 1 << 22
+_MAX_RUN_ROWS = 1 << 21
 _QUANTIZED_NORM = np.float32(32000)  # With this norm no entry overflows 16 bits, and no dot product 32.
-_ZERO, _ADDED = np.float32(0), np.float32(-1)
+_ZERO = np.float32(0)
+_ADDED = np.int32(-1)  # stands for the destination of a row that is in the totals already
 
 
 class Job(NamedTuple):
@@ -61,9 +63,16 @@ class Job(NamedTuple):
     own_factors: Singles
     other_factors: Singles
     totals: NearbyTotals
-    labels: Labels  # of all the rows
-    first_row: int  # of this run
-    margins: Singles  # (rows in the run,): the second least score less the least; _ADDED once the row is in the totals
+
+
+class Round(NamedTuple):
+    """Rows in order of label. Below, `at` is always a position in this order."""
+
+    choosing: bool  # The first round chooses centres, and the second only adds the rows that moved.
+    rows: Indices  # (size, and LANES more to prefetch)
+    starts: Indices  # (labels + 1,)
+    destinations: Labels  # (size,), in the first round
+    margins: Singles  # (size,): the second least score less the least
 
 
 class Tile(NamedTuple):
@@ -83,63 +92,64 @@ class Tile(NamedTuple):
 
 def estimate_bytes(n_rows: int, n_features: int, k: int) -> int:
     """Estimate what a call takes, beyond the labels."""
-    return 16 * min(n_rows, _MAX_RUN_ROWS) + 28 * k * round_up(n_features, 16)
+    return 32 * min(n_rows, _MAX_RUN_ROWS) + 28 * k * round_up(n_features, 16)
 
 
 def assign_nearby(
     points: DenseMatrix, reader: Reader, labels: Labels, search: NearbySearch, control: Control
 ) -> NearbyTotals:
     """Change `labels` in place."""
-    (k, n_features), (n_lists, n_candidates) = search.centers.shape, search.candidates.shape
+    k, n_features = search.centers.shape
     totals = new_totals(k, round_up(n_features, 16))
     centers, axes = np.zeros(totals.moments.shape), np.zeros(totals.moments.shape, np.float32)
     centers[:, :n_features], axes[:, :n_features] = search.centers, search.axes
     gain = float(choose_transform(points, reader, search.centers).gain[0])
     factors = plain(search.own_factors, np.float32), plain(search.other_factors, np.float32)
+    job = Job(reader, gain, centers, axes, plain(search.candidates, np.int32), *factors, totals)
     run_rows = min(max(_RUN_BYTES // (n_features * reader.itemsize), 1), _MAX_RUN_ROWS)
     run_rows = round_up(-(-reader.rows // -(-reader.rows // run_rows)), search.n_batches)  # The runs are made even.
     for start in range(search.batch, reader.rows, run_rows):
-        margins = np.full(min(run_rows, reader.rows - start), _ADDED)
-        margins[:: search.n_batches] = 0
-        job = Job(
-            reader, gain, centers, axes, plain(search.candidates, np.int32), *factors, totals, labels, start, margins
-        )
-        for n_labels, choosing in ((n_lists, True), (k, False)):
-            rows, starts = _sort_by_label(labels, start, margins, n_labels)
-            cycles = len(rows) * (30 + n_features * (1 + choosing * n_candidates / 32))
-            run_parts(_visit_clusters, n_labels, min(n_labels, 256), cycles, control, job, rows, starts, choosing)
+        _assign_run(job, labels, slice(start, start + run_rows, search.n_batches), control)
     return totals._replace(residuals=totals.residuals[:, :n_features], moments=totals.moments[:, :n_features])
 
 
+def _assign_run(job: Job, labels: Labels, run: slice, control: Control) -> None:
+    def visit(current: Round, work_per_value: float) -> None:
+        n_labels, cycles = len(current.starts) - 1, len(current.margins) * (30 + job.reader.n_features * work_per_value)
+        run_parts(_visit_clusters, n_labels, min(n_labels, 256), cycles, control, job, current)
+
+    rows, starts = _sort_by_label(plain(labels[run], np.int32), len(job.candidates), run.start, run.step)
+    destinations, margins = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
+    visit(Round(True, rows, starts, destinations, margins), 1 + job.candidates.shape[1] / 32)
+    if len(moved := np.flatnonzero(destinations != _ADDED)):
+        labels[rows[moved]] = destinations = destinations[moved]
+        order, starts = _sort_by_label(destinations, len(job.centers), 0, 1)
+        moved = moved[order]
+        visit(Round(False, rows[moved], starts, destinations, margins[moved[:-LANES]]), 1)
+
+
 @kernel
-def _sort_by_label(labels: Labels, first_row: int, margins: Singles, n_labels: int) -> tuple[Indices, Indices]:
-    """Return the run's rows that are yet to be added, and the offsets that divide them by label."""
-    waiting, counts = np.empty(len(margins) + 1, np.int32), np.zeros(n_labels + 2, np.int64)
-    starts, label_at, n_waiting = pointer(counts, 0), pointer(labels, first_row), 0
-    for at in range(len(margins)):
-        waiting[n_waiting] = at
-        n_waiting += margins[at] != _ADDED
-    for index in range(n_waiting):
-        starts[label_at[waiting[index]] + 2] += 1
+def _sort_by_label(labels: Labels, n_labels: int, first_row: int, step: int) -> tuple[Indices, Indices]:
+    """Return `Round.rows` and `Round.starts` for the labels of every `step`th row from `first_row` on."""
+    rows, counts = np.empty(len(labels) + LANES, np.int64), np.zeros(n_labels + 2, np.int64)
+    starts = pointer(counts, 0)
+    for label in labels:
+        starts[label + 2] += 1
     for label in range(2, n_labels + 2):
         starts[label] += starts[label - 1]
-    rows = np.empty(n_waiting + LANES, np.int64)
-    for index in range(n_waiting):
-        label = label_at[waiting[index]]
-        pointer(rows, 0)[starts[label + 1]] = first_row + waiting[index]
+    for index, label in enumerate(labels):
+        pointer(rows, 0)[starts[label + 1]] = first_row + index * step
         starts[label + 1] += 1
-    store(rows, n_waiting, splat(first_row, LANES))  # Prefetching reads past the last row.
-    return rows, counts
+    store(rows, len(labels), splat(first_row, LANES))
+    return rows, counts[:-1]
 
 
 @kernel
-def _visit_clusters(parts: Parts, job: Job, rows: Indices, starts: Indices, choosing: bool) -> None:
+def _visit_clusters(parts: Parts, job: Job, current: Round) -> None:
     tile, part = _new_tile(job), first_part(parts)
     while part >= 0:
         for label in range(part * parts.rows // parts.total, (part + 1) * parts.rows // parts.total):
-            _visit_cluster(
-                parts, job, tile, label, pointer(rows, starts[label]), starts[label + 1] - starts[label], choosing
-            )
+            _visit_cluster(parts, job, current, tile, label)
         part = next_part(parts)
 
 
@@ -161,22 +171,21 @@ def _new_tile(job: Job) -> Tile:
 
 
 @routine
-def _visit_cluster(
-    parts: Parts, job: Job, tile: Tile, label: int, members: Memory, n_members: int, choosing: bool
-) -> None:
-    """Label the members and add those that stay or, if they have been labelled, add them all."""
-    origin = job.candidates[label, 0] if choosing else label
-    n_candidates = _quantize_candidates(job, tile, label) if choosing and n_members else 0
-    for first in range(0, n_members, LANES):
+def _visit_cluster(parts: Parts, job: Job, current: Round, tile: Tile, label: int) -> None:
+    start, stop = current.starts[label], current.starts[label + 1]
+    origin = job.candidates[label, 0] if current.choosing else label
+    n_candidates = _quantize_candidates(job, tile, label) if current.choosing and start < stop else 0
+    for at in range(start, stop, LANES):
         if halted(parts):
             return
-        rows, n_rows = pointer(members, first), min(n_members - first, LANES)
-        _read_rows(job, tile, origin, rows, n_rows)
-        if choosing:
-            _choose_centers(job, tile, label, n_candidates, rows, n_rows)
+        n_rows = min(stop - at, LANES)
+        # Scoring prefetches two rows of the next tile for every eight candidates. Reading prefetches the rest.
+        _read_rows(job, tile, origin, pointer(current.rows, at), n_rows, (n_candidates + 7) // 8 * 2)
+        if current.choosing:
+            _choose_centers(job, current, tile, label, n_candidates, at, n_rows)
         else:
             for lane in range(n_rows):
-                pointer(tile.margins, 0)[lane] = pointer(job.margins, 0)[rows[lane] - job.first_row]
+                pointer(tile.margins, 0)[lane] = pointer(current.margins, at)[lane]
         if origin == label:
             _add_rows(job, tile, label, n_rows)
 
@@ -216,13 +225,16 @@ def _quantize_candidates(job: Job, tile: Tile, label: int) -> int:
 
 
 @inline
-def _read_rows(job: Job, tile: Tile, origin: int, rows: Memory, n_rows: int) -> None:
-    """Fill the tile with residuals from this centre, and prefetch the next tile."""
+def _read_rows(job: Job, tile: Tile, origin: int, rows: Memory, n_rows: int, first_to_prefetch: int) -> None:
+    """Fill the tile with residuals from this centre. `rows` goes on with those of the next tile."""
     reader, n_columns = job.reader, job.centers.shape[1]
     center, axis = pointer(job.centers, origin * n_columns), pointer(job.axes, origin * n_columns)
     squares_by_row, products_by_row = stack(np.float32, 128), stack(np.float32, 128)
     for lane in range(n_rows):
-        located, coming = locate(reader, rows[lane]), locate(reader, rows[lane + LANES]).address
+        located, coming = (
+            locate(reader, rows[lane]),
+            locate(reader, rows[n_rows + min(first_to_prefetch + lane, LANES - 1)]).address,
+        )
         squares = products = splat(_ZERO, 8)
         for column in range(0, reader.padded, 8):
             prefetch(coming + column * reader.itemsize)
@@ -273,13 +285,13 @@ def _quantize_rows(tile: Tile, n_rows: int) -> Vector:
 
 
 @inline
-def _choose_centers(job: Job, tile: Tile, label: int, n_candidates: int, rows: Memory, n_rows: int) -> None:
+def _choose_centers(job: Job, current: Round, tile: Tile, label: int, n_candidates: int, at: int, n_rows: int) -> None:
     """Label the tile's rows, and zero the weights of those that are left for the second round."""
     factors, sq_norms = _quantize_rows(tile, n_rows) * np.float32(-2), load(tile.sq_norms, 0, LANES)
     best = second = splat(INFINITY, LANES)
     slots, products, chosen = splat(np.int32(0), LANES), stack(np.int32, 128), stack(np.int32, 16)
     for first in range(0, n_candidates, 8):
-        _multiply(tile, first, (job.reader.n_features + 1) >> 1, products)
+        _multiply(job.reader, tile, first, pointer(current.rows, at + n_rows + min(first >> 2, LANES - 2)), products)
         for each in range(8):
             slot = first + each
             scaled = convert(load(products, each * LANES, LANES), np.float32) * pointer(tile.center_scales, 0)[slot]
@@ -287,34 +299,31 @@ def _choose_centers(job: Job, tile: Tile, label: int, n_candidates: int, rows: M
             scores = sq_dists * pointer(tile.center_factors, 0)[slot]
             slots = where(scores < best, np.int32(slot), slots)
             best, second = minimum(scores, best), minimum(second, maximum(scores, best))
-    store(chosen, 0, slots)
     store(tile.margins, 0, where(second < INFINITY, second - best, _ZERO))
     candidates = pointer(job.candidates, label * job.candidates.shape[1])
-    staying_slot, weights, margins = (
-        0 if candidates[0] == label else -1,
-        pointer(tile.weights, 0),
-        pointer(tile.margins, 0),
-    )
-    store(weights, 0, where(slots == staying_slot, load(weights, 0, LANES), 0.0))
-    waiting = stack(np.float32, 16)
-    store(waiting, 0, where(slots == staying_slot, _ADDED, load(margins, 0, LANES)))
+    stays = slots == (0 if candidates[0] == label else -1)
+    store(tile.weights, 0, where(stays, load(tile.weights, 0, LANES), 0.0))
+    store(chosen, 0, where(stays, _ADDED, gather(candidates, slots)))
     for lane in range(n_rows):
-        pointer(job.labels, 0)[rows[lane]] = candidates[chosen[lane]]
-        pointer(job.margins, 0)[rows[lane] - job.first_row] = waiting[lane]
+        pointer(current.destinations, at)[lane] = chosen[lane]
+        pointer(current.margins, at)[lane] = pointer(tile.margins, 0)[lane]
 
 
 @inline
-def _multiply(tile: Tile, first: int, n_pairs: int, products: Memory) -> None:
+def _multiply(reader: Reader, tile: Tile, first: int, coming_rows: Memory, products: Memory) -> None:
     """This is the innermost loop. Each of eight candidates has a register of products, with a lane for each row."""
-    stride = tile.center_pairs.shape[1]
+    stride, coming = tile.center_pairs.shape[1], (locate(reader, coming_rows[0]), locate(reader, coming_rows[1]))
     centers = pointer(tile.center_pairs, first * stride)
     for each in range(8):
         store(products, each * LANES, splat(np.int32(0), LANES))
-    for pair in range(n_pairs):
-        rows = load(tile.pairs, pair * LANES, LANES)
-        for each in range(8):
-            center = splat(centers[each * stride + pair], LANES)
-            store(products, each * LANES, add_pair_products(load(products, each * LANES, LANES), rows, center))
+    for first_pair in range(0, reader.padded >> 1, 4):
+        prefetch(coming[0].address + 2 * first_pair * reader.itemsize)
+        prefetch(coming[1].address + 2 * first_pair * reader.itemsize)
+        for pair in range(4):
+            rows = load(tile.pairs, (first_pair + pair) * LANES, LANES)
+            for each in range(8):
+                center = splat(centers[each * stride + first_pair + pair], LANES)
+                store(products, each * LANES, add_pair_products(load(products, each * LANES, LANES), rows, center))
 
 
 @inline
