@@ -97,12 +97,15 @@ def test_tuned_back_ends_round_near_ties_alike(backend, case, monkeypatch):
     np.testing.assert_array_equal(found.labels(), expected.labels())
 
 
-def test_hundreds_of_clusters_are_numbered_alike(use):
-    values, labels = blobs(3000, 6, 100), []
-    for backend in [ArrayBackend(), CpuBackend()]:
-        use(backend)
-        labels.append(engine.cluster(values, Config(k=300)).labels)
-    np.testing.assert_array_equal(*labels)
+@pytest.mark.parametrize("backend", ["cpu", "dask"], indirect=True)
+def test_many_clusters_are_as_good_as_in_float64(backend, use):
+    """Their epochs are approximate, so back ends may end in different minima."""
+    values, fits = blobs(3000, 6, 100), []
+    for each in [ArrayBackend(), backend]:
+        use(each)
+        fits.append(engine.cluster(values, Config(k=300)))
+    assert fits[1].inertia == pytest.approx(fits[0].inertia, rel=0.01)
+    np.testing.assert_array_equal(fits[1].labels, sq_dists_between(values, fits[1].centers, 2).argmin(axis=1))
 
 
 def test_predict(backend, use):
