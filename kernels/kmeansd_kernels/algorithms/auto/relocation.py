@@ -29,7 +29,8 @@ def choose_moves(means: Floats, weights: Floats, removal_costs: Floats, gains: F
     n_tried = int(tuning.MAX_RELOCATED_SHARE * len(means)) + np.count_nonzero(weights == 0)
 
     moves: dict[int, int] = {}
-    frozen, splittable = set(), iter(np.argsort(-gains, kind="stable").tolist())
+    frozen: set[int] = set()
+    splittable = iter(np.argsort(-gains, kind="stable").tolist())
     for cheap in np.argsort(costs, kind="stable")[:n_tried].tolist():
         has_rows = weights[cheap] > 0
         if cheap in frozen or (has_rows and nearest[cheap] in moves):
