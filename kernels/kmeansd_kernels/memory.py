@@ -11,7 +11,7 @@ from kmeansd_kernels.native.nearest import count_scratch_bytes
 from kmeansd_kernels.native.pairwise import table_bytes
 from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
 from kmeansd_kernels.tuning import algorithms as tuning
-from kmeansd_kernels.tuning import many_clusters, scores
+from kmeansd_kernels.tuning import many_clusters, scores, select_k
 
 _BYTES_PER_ROW = {"online": 32, "medians": 40, "medoids": 64}
 # A sample has an assigner of its own, and `online` has sums of its own. Up to 70 and 6 were measured.
@@ -55,6 +55,8 @@ def memory_needed(
     history = history_memory(n_features, config) * min(config.n_init, 2)  # The best run's is kept too.
     small = min(40 * n_rows * (n_features + 4), _SMALL_BACKEND_BYTES)
     on_host = _estimate_host_work(n_rows, n_features, config, resources)
+    if not config.given_k and select_k.can_order_rows(n_rows, n_features):
+        searching += n_rows * (n_features * itemsize + 40)
     return n_rows * per_row + history + small + max(searching, iterating) + on_host
 
 
@@ -80,7 +82,7 @@ def _estimate_host_work(n_rows: int, n_features: int, config: Config, resources:
         fitting += table_bytes(n_candidates, n_features, fasterpam.USUAL_PASSES)
     n_scored = min(n_rows, tuning.exact_silhouette_rows(n_features) + scores.SILHOUETTE_ROWS_PER_CLUSTER * k)
     scoring = n_rows * 32 + n_scored * n_features * _BYTES_PER_PAIRWISE_VALUE + table_bytes(n_scored, n_features, 1)
-    if config.stability:  # A sample and one resample of it are held, and fitted as the rows were.
+    if config.stability or not config.given_k:  # A sample and one resample of it are held, and fitted as the rows were.
         n_sampled = min(n_rows, scores.STABILITY_ROWS + scores.STABILITY_ROWS_PER_CLUSTER * k)
         backend = cpu_memory(n_sampled, n_features, k, METRICS[config.metric].code, resources)
         fitting += n_rows * 32 + 2 * (backend + n_sampled * (n_features + 8) * _BYTES_PER_PAIRWISE_VALUE)

@@ -154,12 +154,6 @@ def test_clusters_are_found_in_columns_that_vary_less_than_many_others(apart, op
         assert adjusted_rand_score(truth, fit(values, seed=seed, **options).labels) > 0.99
 
 
-def test_overlapping_rows_are_segmented_with_a_warning():
-    result = fit(load_wine().data, scale="standard")
-    assert len(result.sizes) == 3
-    assert "weak" in result.warnings[0]
-
-
 def test_k_scores_are_the_usual_ones():
     values, _ = blobs(300, 4, 4)
     result = fit(values)

@@ -79,7 +79,7 @@ def test_noise_in_whole_numbers_is_one_cluster(rows, columns, spread):
         assert len(fit(np.random.default_rng(seed).normal(50, spread, (rows, columns)).round()).sizes) == 1
 
 
-@pytest.mark.parametrize(("blobs", "apart"), [(20, 5)])
+@pytest.mark.parametrize(("blobs", "apart"), [(2, 6), (20, 5)])
 def test_small_blobs_close_together_are_never_noise(blobs, apart):
     for seed in range(50):
         assert len(fit(lattice(np.random.default_rng([seed, blobs, 2]), (blobs,), 2, apart=apart)).sizes) > 1, seed

@@ -15,12 +15,12 @@ from kmeansd_kernels.algorithms.medoids import run_medoids
 from kmeansd_kernels.algorithms.online import run_online
 from kmeansd_kernels.algorithms.sampled import run_sampled
 from kmeansd_kernels.algorithms.scores import score_clustering
-from kmeansd_kernels.algorithms.select_k import select_k
+from kmeansd_kernels.algorithms.select_k import Selection, select_k
 from kmeansd_kernels.algorithms.stability import measure_stability, warn_of_unsteady
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.config import Algorithm, Scaling
 from kmeansd_kernels.native.sums import count_labels, renumber_labels
-from kmeansd_kernels.result import Fit, KScore, Snapshot
+from kmeansd_kernels.result import Fit, Snapshot
 from kmeansd_kernels.tuning import algorithms as tuning
 
 # These begin from `init_centers`. `auto` finds its own start.
@@ -35,14 +35,15 @@ _ALGORITHMS: dict[Algorithm, Callable[[FitContext, Floats], Solution]] = {
 
 def solve(context: FitContext, scaling: Scaling | None, device: str) -> Fit:
     config = context.config
-    k, k_scores, warnings = (config.given_k, None, []) if config.given_k else select_k(context)
+    selection = Selection(config.given_k, None, []) if config.given_k else select_k(context)
+    k = selection.k
     solution = _renumber_with_ties(context, _run_restarts(context, k))
-    solution.warnings[:0] = warnings
+    solution.warnings[:0] = selection.warnings
     if (n_found := len(solution.centers)) < k:
         dropped = config.empty == "drop"
         cause = "The rest were empty, and empty=drop" if dropped else "The data has no more distinct rows"
         solution.warnings.append(f"Found {n_found:,} of the {k:,} clusters asked for. {cause}.")
-    return _build_fit(context, solution, scaling, device, k_scores)
+    return _build_fit(context, solution, scaling, device, selection)
 
 
 def _run_restarts(context: FitContext, k: int) -> Solution:
@@ -129,7 +130,7 @@ def _reorder_centers(context: FitContext, solution: Solution, order: Indices) ->
 
 
 def _build_fit(
-    context: FitContext, solution: Solution, scaling: Scaling | None, device: str, k_scores: list[KScore] | None
+    context: FitContext, solution: Solution, scaling: Scaling | None, device: str, selection: Selection
 ) -> Fit:
     """Measure the solution. `centroids` and `path` are in the user's units, and `centers` stays scaled."""
     rows, config, entries = context.rows, context.config, solution.history.entries
@@ -146,7 +147,7 @@ def _build_fit(
     else:
         centroids = context.matrix.take_unscaled(solution.medoids)  # Unscaling would round them.
     metrics = score_clustering(context, solution.labels, len(sizes)) if config.metrics else None
-    stability = _judge_stability(context, solution) if config.stability else None
+    stability = _judge_stability(context, solution) if config.stability or selection.may_be_unsteady else None
     path = []
     for entry in entries:
         rows.control.check()
@@ -168,19 +169,22 @@ def _build_fit(
         scaling=scaling,
         warnings=solution.warnings,
         medoids=solution.medoids,
-        k_scores=k_scores,
+        k_scores=selection.scores,
         distances=distances,
         metrics=metrics,
-        stability=stability,
+        stability=stability if config.stability else None,
         path=path,
     )
 
 
 def _judge_stability(context: FitContext, solution: Solution) -> Floats | None:
     """It draws from a random stream of its own, so that asking for other scores does not change it."""
-    stability = measure_stability(replace(context, rng=np.random.default_rng([context.config.seed, 3])), solution)
-    late = ["The time limit left no time to measure stability."]
-    solution.warnings += late if stability is None else warn_of_unsteady(stability)
+    context = replace(context, rng=np.random.default_rng([context.config.seed, 3]))
+    stability = measure_stability(context, solution.centers, solution.labels, solution.totals.weights)
+    if stability is not None:
+        solution.warnings += warn_of_unsteady(stability)
+    elif context.config.stability:
+        solution.warnings.append("The time limit left no time to measure stability.")
     return stability
 
 

@@ -27,27 +27,29 @@ _WITHOUT_MEANS: dict[Algorithm, Callable[[FitContext, Floats], Solution]] = {
 }
 
 
-def measure_stability(context: FitContext, solution: Solution) -> Floats | None:
+def measure_stability(
+    context: FitContext, centers: Floats, labels: Labels, cluster_weights: Floats, n_resamples: int = tuning.RESAMPLES
+) -> Floats | None:
     """Return each cluster's stability, which is 0 if it has no rows. Return None if no resample is fitted in time."""
-    rows, centers, k = context.rows, solution.centers, len(solution.centers)
+    rows, k = context.rows, len(centers)
     if k == 1:
         return np.ones(1)
     if not rows.has_time():
         return None
-    shares = solution.totals.weights / solution.totals.weights.sum()
+    shares = cluster_weights / cluster_weights.sum()
     quotas = np.ceil(shares * tuning.STABILITY_ROWS).astype(np.int64).clip(min=tuning.STABILITY_ROWS_PER_CLUSTER)
-    picked, weights = sample_clusters(context, solution.labels, quotas)
-    labels = solution.labels[picked]
+    picked, weights = sample_clusters(context, labels, quotas)
+    labels = labels[picked]
     sample = context.with_rows(load_subset(rows, picked, weights, k).localize())
     sample = sample.with_config(empty="reseed", history=False, max_snapshots=0, init_weights=None, max_iter=None)
     if context.config.algorithm not in _WITHOUT_MEANS:
         sample, centers = _reduce_columns(sample, labels, centers)
     overlaps: list[Floats] = []
-    while len(overlaps) < tuning.RESAMPLES and rows.has_time():
-        rows.control.report("resampling", len(overlaps), tuning.RESAMPLES)
-        sample.rows.assign(_refit(draw_resample(sample, k), centers))
+    while len(overlaps) < n_resamples and rows.has_time():
+        rows.control.report("resampling", len(overlaps), n_resamples)
+        sample.rows.assign(_refit(_draw_resample(sample, k), centers))
         if rows.has_time():  # A fit that was cut short is still at its start, which would pass for stability.
-            overlaps.append(find_best_overlaps(labels, sample.rows.labels(), weights, k))
+            overlaps.append(_find_best_overlaps(labels, sample.rows.labels(), weights, k))
     return np.mean(overlaps, axis=0) if overlaps else None
 
 
@@ -63,7 +65,7 @@ def warn_of_unsteady(stability: Floats) -> list[str]:
     ]
 
 
-def draw_resample(sample: FitContext, k: int) -> FitContext:
+def _draw_resample(sample: FitContext, k: int) -> FitContext:
     """Draw a Poisson bootstrap resample. A heavy row stands for several, so its weight varies less."""
     weights = sample.matrix.weights if sample.matrix.weights is not None else np.ones(sample.matrix.n_rows)
     unit = weights.sum() / len(weights)
@@ -77,7 +79,7 @@ def draw_resample(sample: FitContext, k: int) -> FitContext:
     return sample.with_rows(load_subset(sample.rows, kept, drawn[kept], k))
 
 
-def find_best_overlaps(labels: Labels, others: Labels, weights: Floats | None, k: int) -> Floats:
+def _find_best_overlaps(labels: Labels, others: Labels, weights: Floats | None, k: int) -> Floats:
     """Return each of k clusters' greatest Jaccard overlap with a cluster of the other labelling, which has up to k."""
     pairs, places = np.unique(labels.astype(np.int64) * k + others, return_inverse=True)
     own, other, shared = pairs // k, pairs % k, np.bincount(places, weights)

@@ -51,7 +51,7 @@ class Projection:
         return bool(least_gain < self.last_variance * found.cluster_weights.sum())
 
 
-def project(context: FitContext, k: int, with_residual: bool = False) -> Projection:
+def project(context: FitContext, k: int, with_residual: bool = False, origin: Floats | None = None) -> Projection:
     """Reduce the rows for a search among up to k centres. Where that would save little, return the identity."""
     rows, matrix, weights = context.rows, context.matrix, context.matrix.weights
     n_components = round_up(max(2 * k + 8, tuning.MIN_COMPONENTS), 8)
@@ -62,7 +62,10 @@ def project(context: FitContext, k: int, with_residual: bool = False) -> Project
     if is_small(matrix.n_rows, matrix.n_features, k) or rows.control.seconds_left < seconds:
         return Projection(context)
 
-    origin = np.zeros(matrix.n_features) if rows.metric.spherical else matrix.origin
+    if rows.metric.spherical:
+        origin = np.zeros(matrix.n_features)
+    elif origin is None:
+        origin = matrix.origin
     guess = rows.take(context.draw_rows(n_components)) - origin
     # Noise keeps the guesses independent where rows repeat.
     guess += context.rng.uniform(-1e-3, 1e-3, guess.shape) * np.abs(guess).max(axis=1, keepdims=True)

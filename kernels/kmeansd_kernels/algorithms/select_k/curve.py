@@ -87,15 +87,21 @@ class InertiaCurve:
             if len(self.ks) == known:
                 searched.add(k)
                 for neighbour in (high, k, low):
-                    self._search(neighbour)
+                    self._search(neighbour, Effort(max_rounds=8, n_added=6, patience=2))
             k = max((other for other in self.ks if low <= other <= high), key=self._near_bend)
 
-    def _search(self, k: int) -> None:
+    def polish(self, k_max: int) -> None:
+        """Search further at each k up to `k_max`. A minimum that is poor by 1% would show as a slight bend."""
+        for k in reversed(self.ks[1:]):
+            if k <= k_max and not self.is_exact(k) and self.context.rows.has_time():
+                self._search(k, Effort(max_rounds=3, n_added=min(k + 1, 6), patience=2))
+
+    def _search(self, k: int, effort: Effort) -> None:
         rows, metric_code, start = self.context.rows, self.context.rows.metric.code, self.minima[k]
         above = self.minima[self.ks[min(self.ks.index(k) + 1, len(self.ks) - 1)]]
         merged = merge_clusters(above.centers, above.cluster_weights, k, metric_code)
         start = min(start, descend(rows, merged, 4 * _STEPS, start.cost, metric_code), key=lambda found: found.cost)
-        self.minima[k] = breathe(self.context, start, Effort(max_rounds=8, n_added=6, patience=2))
+        self.minima[k] = breathe(self.context, start, effort)
 
     def _near_bend(self, k: int) -> float:
         index = self.ks.index(k)
