@@ -1,12 +1,19 @@
-"""What `assign_nearby` copies, waits for and allocates on a device. tests/backends/ checks its answers."""
+"""`assign_nearby` on a device: what it copies, waits for and allocates, and a whole fit that is made of it."""
 
 import numpy as np
 import pytest
 
+from kmeansd_kernels import engine
+from kmeansd_kernels.algorithms.auto import many_clusters
+from kmeansd_kernels.backends import dispatch
 from kmeansd_kernels.backends.gpu.backend import GpuBackend
+from kmeansd_kernels.backends.gpu.rows import GpuRows
+from kmeansd_kernels.backends.reference import ArrayBackend
+from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.errors import FitCancelledError
 from kmeansd_kernels.metric import METRICS
+from kmeansd_kernels.tuning import many_clusters as tuning
 from tests.backends.reference import CheckedRows, blobs, make_points
 from tests.backends.test_nearby import list_nearest, make_search
 from tests.gpu.strict_cupy import StrictCupy
@@ -79,3 +86,25 @@ def test_a_row_and_a_centre_beyond_float32_spoil_no_others():
     totals = checked.rows.assign_nearby(search._replace(own_factors=np.ones(4), other_factors=np.ones(4)))
     np.testing.assert_array_equal(checked.rows.nearby_labels(), list_nearest(checked.exact, search.centers, 1)[:, 0])
     assert 1e20 * totals.removal_costs[:3].max() < totals.removal_costs[3] < np.inf
+
+
+def test_a_whole_fit_matches_the_reference_and_moves_the_rows_only_once(monkeypatch):
+    """The thresholds are lowered, since a hundred clusters take long to emulate."""
+    for name, value in {
+        "MIN_CLUSTERS": 12,
+        "CENTERS_PER_COARSE_CLUSTER": 4,
+        "USUAL_EPOCHS": 6,
+        "LLOYD_WORK": 0,
+    }.items():
+        monkeypatch.setattr(tuning, name, value)
+    monkeypatch.setattr(many_clusters, "is_small", lambda *_: False)
+    searches, assign_nearby = [], GpuRows.assign_nearby
+    monkeypatch.setattr(GpuRows, "assign_nearby", lambda *given: searches.append(1) or assign_nearby(*given))
+    device, values, fits = StrictCupy(), blobs(800, 16, 12), []
+    for backend in [ArrayBackend(), GpuBackend(device)]:
+        monkeypatch.setattr(dispatch, "run", lambda device, workload, job, *_, backend=backend: job(backend))
+        fits.append(engine.cluster(values, Config(k=12), np.linspace(1, 2, 800)))
+    assert len(searches) > 6
+    assert fits[1].inertia == pytest.approx(fits[0].inertia, rel=1e-3)
+    np.testing.assert_array_equal(fits[1].labels, list_nearest(values, fits[1].centers, 1)[:, 0])
+    assert device.downloaded < values.nbytes < device.uploaded < 2 * values.nbytes
