@@ -89,6 +89,40 @@ def test_the_answers_of_a_survey_are_used():
     )
     assert reasons(prepared(body)) == {}
     assert reasons(prepared(body, categories="ignore")) == {"q1": "text", "q2": "text"}
+    assert adjusted_rand_score(fitted(body, k=2).result.labels, [0, 0, 0, 1, 1, 1]) == 1
+
+
+SCALES = [
+    ["Strongly disagree", "Disagree", "Neither agree nor disagree", "Agree", "Strongly agree"],
+    ["Very dissatisfied", "Somewhat dissatisfied", "No opinion", "Somewhat satisfied", "Very satisfied"],
+    ["Not at all likely", "Not very likely", "Not sure", "Very likely", "Extremely likely"],
+]
+
+
+def test_a_short_survey_is_divided_by_its_answers_rather_than_by_age():
+    rng, classes = np.random.default_rng(0), np.arange(300) % 2
+    steps = rng.normal(0.6 + 2.8 * classes, 0.7, (3, 300)).round().clip(0, 4).astype(int)
+    frame = pd.DataFrame({f"q{n}": np.array(SCALES[n])[steps[n]] for n in range(3)}).mask(rng.random((300, 3)) < 0.03)
+    frame["age"] = rng.integers(18, 70, 300)
+    result = kmeansd.fit(frame, k=2, include=["profile"])
+    assert adjusted_rand_score(classes, result.labels) > 0.9
+    for column, scale in zip(result.columns, SCALES, strict=False):
+        assert column["scores"] == dict(zip(scale, range(-2, 3), strict=True))
+    assert all(each["value"] in SCALES[int(each["column"][1])] for each in result.profile[0]["common_values"])
+    assert_array_equal(kmeansd.predict(result, frame).labels, result.labels)
+
+    new = pd.DataFrame({"q0": ["Pass", "AGREE"], "q1": "Very satisfied", "q2": "Very likely", "age": 30})
+    unseen, blank = (kmeansd.predict(result, each, include=["distances"]) for each in (new, new.replace("Pass", None)))
+    assert "1 cell that the model has not seen" in unseen.warnings[0]
+    assert_allclose(unseen.distances, blank.distances)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [("male", "female", "other"), ("Employed", "Unemployed", "Student"), ("Paid early", "Paid late", "Not paid")],
+)
+def test_kinds_that_share_a_word_are_no_rating_scale(values):
+    assert prepared(as_csv(kind=values * 20, x=NOISE), categories="use").values.shape[1] == 4
 
 
 def test_a_table_of_text_alone_is_clustered():

@@ -71,6 +71,7 @@ class Column(TypedDict):
     count: NotRequired[int]
     mean: NotRequired[float]
     missing: NotRequired[list[float]]  # the codes in it that were read as blanks
+    scores: NotRequired[dict[str, float]]  # the number for each answer, if it is a rating scale
 
 
 class Step(TypedDict):

@@ -9,8 +9,9 @@ import pyarrow as pa
 from kmeansd.inputs.cells import is_text, value_type
 from kmeansd.inputs.preprocess.categories import choose_categories
 from kmeansd.inputs.preprocess.dates import ISO_FORMAT, list_fitting_formats
-from kmeansd.inputs.preprocess.parse import BOOLEAN_WORDS, Categories, ParsedColumn, is_date
+from kmeansd.inputs.preprocess.parse import BOOLEAN_WORDS, ParsedColumn, is_date
 from kmeansd.inputs.preprocess.preprocessor import ColumnSpec, Preprocessor
+from kmeansd.inputs.preprocess.ratings import score_answers
 from kmeansd.inputs.preprocess.selection import Selection
 from kmeansd.inputs.sniff import roles
 from kmeansd.schema.errors import BadInputError, TooLargeError, quoted
@@ -58,13 +59,15 @@ def learn_preprocessor(
         chosen = choose_categories(texts, numeric, categories, control)
         for column in (each for each in texts if each.name in chosen):
             reason = chosen[column.name]
-            spec = None if reason else _learn_one_hot(column.name, column.parse_categories(control), limits)
+            spec = None if reason else _learn_encoding(column, limits, control)
             decisions[column.name] = Decision(spec, reason)
     if all(decision.reason for decision in decisions.values()):
         decisions = _use_rejected_columns(decisions, selection, columns[0].table.rows)
     for report in reports:
         if reason := decisions[report["name"]].reason:
             report["used"], report["reason"] = False, reason
+        elif (spec := decisions[report["name"]].spec) and spec.scores:
+            report["scores"] = dict(spec.scores)
     used = {name: decision.spec for name, decision in decisions.items() if decision.spec and not decision.reason}
     specs = tuple(used[name] for name in selection.columns or used if name in used)
     return (
@@ -124,7 +127,7 @@ def _decide_text(column: ParsedColumn, is_requested: bool, limits: Limits, contr
     role = roles.DATE if is_temporal else roles.classify_text(name, column.sample)
     if is_requested:
         as_date = _decide_date(column, control) if role == roles.DATE else None
-        return as_date or Decision(_learn_one_hot(name, column.parse_categories(control), limits))
+        return as_date or Decision(_learn_encoding(column, limits, control))
     if role == roles.MIXED_UNITS:
         return Decision(reason=role, warning=f"Column {quoted(name)} was left out: its numbers are in several units.")
     return Decision(reason=role)
@@ -159,13 +162,16 @@ def _decide_date(column: ParsedColumn, control: Control) -> Decision | None:
     return Decision(spec, warning=warning if len(formats) > 1 else None)
 
 
-def _learn_one_hot(name: str, categories: Categories, limits: Limits) -> ColumnSpec:
-    values, codes = categories
+def _learn_encoding(column: ParsedColumn, limits: Limits, control: Control) -> ColumnSpec:
+    """Score a rating scale, and encode any other text as one-hot."""
+    name, (values, codes) = column.name, column.parse_categories(control)
     if not 0 < len(values) <= limits.categories:
         raise (TooLargeError if len(values) else BadInputError)(
             f"Column {quoted(name)} has {len(values):,} distinct values; one-hot encoding takes 1 to "
             f"{limits.categories:,}. Leave it out of 'columns'."
         )
+    if scores := score_answers(values.to_pylist()):
+        return ColumnSpec(name, column.parse_scores(scores, control).mean, scores=scores)
     counts = np.bincount(codes[codes >= 0])
     shares = dict(sorted(zip(values.to_pylist(), (counts / counts.sum()).tolist(), strict=True)))
     return ColumnSpec(name, categories=list(shares), shares=list(shares.values()))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kmeansd.inputs.cells import encode_categories, is_numeric, is_text, iter_pieces, sample_text, value_type
+from kmeansd.inputs.cells import encode_categories, fold_case, is_numeric, is_text, iter_pieces, sample_text, value_type
 from kmeansd.inputs.numbers import Notation, ParsedNumbers, chunks_to_floats, is_mostly_numbers, parse_numbers
 from kmeansd.inputs.preprocess.dates import to_days
 from kmeansd.inputs.preprocess.preprocessor import ColumnSpec, Preprocessor
@@ -52,10 +52,14 @@ class ParsedColumn:
         return self._categories
 
     def parse_booleans(self, control: Control) -> ParsedNumbers:
+        return self.parse_scores({"false": 0, "true": 1, "0": 0, "1": 1}, control)
+
+    def parse_scores(self, scores: dict[str, float], control: Control) -> ParsedNumbers:
+        """A value with no score is a damaged cell."""
         values, codes = self.parse_categories(control)
-        spellings = pa.array([*BOOLEAN_WORDS, "0", "1"])
-        numbers = np.asarray(pc.index_in(pc.utf8_lower(values), spellings).fill_null(-1))
-        return self._set_numbers(np.append(np.where(numbers < 0, np.inf, numbers % 2), np.nan)[codes])
+        self._categories = None  # From here on it counts as a column of numbers.
+        indices = np.asarray(pc.index_in(fold_case(values), fold_case(pa.array(list(scores)))).fill_null(-1))
+        return self._set_numbers(np.append(np.array([*scores.values(), np.inf])[indices], np.nan)[codes])
 
     def parse_dates(self, date_format: str, control: Control) -> ParsedNumbers:
         pieces = [to_days(piece, date_format) for piece in iter_pieces(self.cells.chunks, control)]
@@ -111,7 +115,7 @@ def parse_for_model(
     numeric = {
         name: spec
         for name, spec in zip(names, specs, strict=True)
-        if spec.categories is None and spec.date_format is None and not spec.is_boolean
+        if spec.date_format is None and not (spec.is_text or spec.is_boolean)
     }
     for name, dtype in table.dtypes.items():
         if name in numeric and not (is_text(dtype) or is_numeric(dtype)):
@@ -131,6 +135,11 @@ def parse_for_model(
 def _finish_parsing(column: ParsedColumn, spec: ColumnSpec, control: Control) -> None:
     if spec.missing:
         column.blank_codes(spec.missing)
+    elif spec.is_text:
+        if pa.types.is_nested(column.cells.type):
+            raise BadInputError(f"Column {quoted(spec.name)} must hold text, not {str(column.cells.type)[:40]}.")
+        if spec.scores:
+            column.parse_scores(spec.scores, control)
     elif spec.is_boolean or spec.date_format is not None:
         dtype = value_type(column.cells.type)
         is_typed = pa.types.is_boolean(dtype) or is_numeric(dtype) if spec.is_boolean else is_date(dtype)

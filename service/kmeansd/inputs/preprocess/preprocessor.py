@@ -19,7 +19,7 @@ from kmeansd_kernels.data.segmented import DenseValues
 
 @dataclass(frozen=True, slots=True)
 class ColumnSpec:
-    """How a table's column is encoded: as one feature if it is numeric, or else one-hot."""
+    """How a table's column is encoded: one-hot if it has categories, or else as one feature."""
 
     name: str
     fill: float = 0.0  # replaces a blank number, where there is no imputer
@@ -31,6 +31,11 @@ class ColumnSpec:
     date_format: str | None = None  # of a column of dates, whose feature is days since 1970
     reads_magnitudes: bool = False  # "5K" is 5,000; in a model of format 1 it is a damaged cell
     is_boolean: bool = False  # true is 1, and false is 0
+    scores: dict[str, float] | None = None  # of the answers on a rating scale
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.categories or self.scores)
 
     @property
     def n_features(self) -> int:

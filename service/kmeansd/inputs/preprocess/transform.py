@@ -11,7 +11,7 @@ from kmeansd.inputs.numbers import ParsedNumbers
 from kmeansd.inputs.preprocess.parse import ParsedColumn
 from kmeansd.inputs.preprocess.preprocessor import ColumnSpec, Prepared, Preprocessor
 from kmeansd.inputs.source import Table
-from kmeansd.schema.errors import BadInputError, counted, quoted
+from kmeansd.schema.errors import counted, quoted
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
 from kmeansd_kernels.control import Control
 
@@ -44,7 +44,8 @@ def transform(table: Table, columns: list[ParsedColumn], preprocessor: Preproces
             blanks[:, offset] = ~np.isfinite(column.numbers.floats)
         if column.numbers.n_damaged:
             damaged = np.flatnonzero(np.isinf(column.numbers.floats))
-            warnings.append(_describe_bad_cells(column, damaged, "with no valid number, read as blank"))
+            fault = "that the model has not seen" if spec.scores else "with no valid number"
+            warnings.append(_describe_bad_cells(column, damaged, f"{fault}, read as blank"))
         elif not column.numbers.n_valid:
             warnings.append(f"Column {quoted(column.name)} has no values, so the model's estimates stand in for them.")
     if numeric:
@@ -65,8 +66,6 @@ def transform(table: Table, columns: list[ParsedColumn], preprocessor: Preproces
 
 def _count_blanks(column: ParsedColumn, spec: ColumnSpec, control: Control) -> int:
     if spec.categories:
-        if pa.types.is_nested(column.cells.type):
-            raise BadInputError(f"Column {quoted(spec.name)} must hold text, not {str(column.cells.type)[:40]}.")
         column.parse_categories(control)
     return column.count_blanks()
 

@@ -29,7 +29,7 @@ def describe_by_cells(
     prepared, control = outcome.prepared, outcome.control
     left_out = columns.sort_left_out_columns(table, prepared, control)
     specs, features = prepared.preprocessor.column_specs, list_feature_names(prepared)
-    described = {feature for spec in specs if spec.categories for feature in spec.features}
+    described = {feature for spec in specs if spec.is_text for feature in spec.features}
     for name in columns.list_encoded_columns(table, prepared)[:_MAX_ENCODED_COLUMNS] + left_out.categorical:
         _count_values(name, *encode_categories(table.cells[name], control), outcome, findings)
     for name in filter(table.names.__contains__, columns.list_possible_codes(prepared, moments.deviations)):

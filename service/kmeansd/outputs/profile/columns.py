@@ -78,14 +78,14 @@ def list_possible_codes(prepared: Prepared, deviations: Floats) -> list[str]:
     is_whole = probe == np.floor(probe)  # A blank may have been filled with a fraction.
     n_codes = np.ptp(probe, axis=0) + 1
     is_coded = (is_whole.mean(axis=0) > 0.5) & (n_codes <= min(MAX_CODES, len(values) / _MIN_ROWS_PER_CODE))
-    numeric = {spec.name for spec in prepared.preprocessor.column_specs if not (spec.categories or spec.date_format)}
+    numeric = {spec.name for spec in prepared.preprocessor.column_specs if not (spec.is_text or spec.date_format)}
     strongest = np.argsort(-np.abs(deviations).max(axis=0), kind="stable")
     return [features[index] for index in strongest[is_coded[strongest]] if features[index] in numeric][:_MAX_COLUMNS]
 
 
 def list_encoded_columns(table: Table, prepared: Prepared) -> list[str]:
     names = set(table.names)
-    return [spec.name for spec in prepared.preprocessor.column_specs if spec.categories and spec.name in names]
+    return [spec.name for spec in prepared.preprocessor.column_specs if spec.is_text and spec.name in names]
 
 
 def list_date_features(table: Table, prepared: Prepared) -> dict[str, bool]:
