@@ -30,7 +30,7 @@ SETS = {
 }
 CASES = ["fashion-256", "tokens-512", "tokens-2048", "patches-4096", "patches-16384", "bert-1024"]
 NOT_TUNED_ON = "bert-1024"
-RAISED_MAX_ITER = 30
+RAISED_MAX_ITER = 20
 REFERENCE = "e-means, 5"
 
 

@@ -62,9 +62,10 @@ def memory_needed(
 
 def _estimate_epochs(n_rows: int, n_features: int, config: Config) -> int:
     """Estimate what `auto` takes with many clusters, beyond the coarse clusters' assignment."""
-    k, n_epochs = config.likely_k, many_clusters.count_epochs(config.max_iter)
+    k, n_epochs = config.likely_k, many_clusters.count_epochs(config.likely_k, config.max_iter)
     per_value = _EPOCH_BYTES_PER_CENTER_VALUE + 8 * n_epochs * (count_snapshots(config) > 0)
-    per_center = per_value * n_features + _BYTES_PER_NEIGHBOUR * many_clusters.count_neighbours(n_features, k, n_epochs)
+    n_neighbours = many_clusters.count_neighbours(n_features, k, config.max_iter)
+    per_center = per_value * n_features + _BYTES_PER_NEIGHBOUR * n_neighbours
     grouping = 8 * n_rows  # The start lists the rows by coarse cluster.
     return k * per_center + max(grouping, nearby_int16.estimate_bytes(n_rows, n_features, k))
 

@@ -27,6 +27,11 @@ def test_it_ends_below_converged_k_means_and_max_iter_takes_it_lower(patches):
     assert longer.iterations == 30
 
 
+def test_clusters_of_a_few_rows_do_not_swing_between_epochs(patches):
+    values = patches[:12_000]
+    assert fit(values, k=3000).inertia < 1.03 * KMeans(3000, random_state=0).fit(values).inertia_
+
+
 def test_iterations_beyond_the_epochs_converge(patches):
     result = fit(patches[:5000], k=100, max_iter=300, tol=0)
     assert result.stopped == "labels_unchanged"

@@ -13,32 +13,36 @@ CENTERS_PER_COARSE_CLUSTER, ROWS_PER_COARSE_CLUSTER, COARSE_STEPS = 32, 128, 5
 SEED_REACH = 0.3  # A seed lies this far from its coarse centre toward a row. The row itself was up to 0.2% worse.
 
 # Epochs.
-USUAL_EPOCHS, MAX_EPOCHS = 12, 40
+USUAL_EPOCHS, MAX_EPOCHS = 10, 40
 OVER_RELAXATION = 0.7  # A centre passes its mean by this share of its step, which gained about 0.1%.
 MAX_RELAXED_SHIFT = 0.25  # A step that saves more than this share of a cluster's cost is a jump, not a trend.
-# At first a row's own centre is made to seem farther, by this share of the typical margin. It gained 0.2 to 0.5%.
-OWN_CENTER_PENALTY = 0.6
-MIN_EFFECTIVE_ROWS = 1.5  # Hartigan's factor for a cluster of one row would be infinite.
 LLOYD_WORK = 1.5e8  # Exact iterations follow for as long as they fit in this much work, which is a few milliseconds.
 
 # Relocation.
 FINAL_EPOCHS = 2  # These move no centre, so that the last ones moved can find their rows.
 MAX_RELOCATED_SHARE = 1 / 6
 FROZEN_NEIGHBOURS = 2  # They take most rows of a removed centre, so their own costs of removal no longer hold.
+SPLIT_GAIN = 0.75  # of the cost along the axis: 0.64 for a normal distribution, and 1 for two far groups
 SPLIT_REACH = 0.8  # The halves of a normal distribution have their means this many standard deviations out.
 
 
-def count_epochs(max_iter: int | None) -> int:
-    return min(max(max_iter or 0, USUAL_EPOCHS), MAX_EPOCHS)
+def count_epochs(k: int, max_iter: int | None) -> int:
+    """With thousands of clusters the exact pass dominates, so a few more epochs cost little."""
+    return min(max(max_iter or 0, USUAL_EPOCHS + min(k // 2048, 4)), MAX_EPOCHS)
 
 
-def count_neighbours(n_features: int, k: int, n_epochs: int) -> int:
+def count_neighbours(n_features: int, k: int, max_iter: int | None) -> int:
     """To come within 0.2% of e-means took about 48 with 8 columns, 64 with 100, and 96 to 128 with 384.
 
     More epochs gain little unless the search widens too. The kernels score eight centres at a time.
     """
-    usual = min(24 * n_features**0.25, k / 4)
-    return 8 * math.ceil(usual * math.sqrt(n_epochs / USUAL_EPOCHS) / 8)
+    widening = min(max(max_iter or 0, USUAL_EPOCHS), MAX_EPOCHS) / USUAL_EPOCHS
+    return 8 * min(math.ceil(min(24 * n_features**0.25, k / 4) * widening / 8), k // 8)
+
+
+def own_center_penalty(margin: float) -> float:
+    """The best was about 0.025 where the margin is 0.08, and 0.13 where it is 0.22. There it gained 0.2 to 0.5%."""
+    return min(3 * margin**2, 0.6)
 
 
 def renews_neighbours(epoch: int) -> bool:

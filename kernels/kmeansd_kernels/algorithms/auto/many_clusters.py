@@ -1,8 +1,7 @@
 """`auto` with many clusters: a two-level start, epochs that search only nearby centres, and then exact labels.
 
-In an epoch a row is compared with the centres nearest its own. Four things take the epochs lower than Lloyd goes:
+In an epoch a row is compared with the centres nearest its own. Three things take the epochs lower than Lloyd goes:
 - Centres are relocated, from where they are cheap to where they are needed.
-- Distances are weighted by what leaving or joining does to the inertia (J. A. Hartigan, "Clustering Algorithms", 1975).
 - A penalty on the row's own centre makes rows near a border cross it. It is annealed to nothing.
 - Centres are over-relaxed: they move past their means.
 """
@@ -33,8 +32,7 @@ class Clusters(NamedTuple):
     means: Floats  # (k, n_features); under cosine, at unit length
     relaxed: Floats  # (k, n_features): the means, over-relaxed
     axes: Floats  # (k, n_features): each cluster's principal axis, one step of power iteration further on
-    axis_costs: Floats  # (k,): the cost along that axis, which is about what a split would gain
-    effective_rows: Floats  # (k,): how many rows of equal weight would pin the mean down as well
+    axis_costs: Floats  # (k,): the cost along that axis
 
 
 def has_many_clusters(n_rows: int, n_features: int, k: int, config: Config) -> bool:
@@ -47,9 +45,8 @@ def run_many_clusters(context: FitContext, k: int) -> Solution:
     rows, config = context.rows, context.config
     if not rows.has_time():
         return run_lloyd(context, add_missing_centers(context, np.empty((0, context.matrix.n_features)), k))
-    n_epochs = tuning.count_epochs(config.max_iter)
+    n_epochs = tuning.count_epochs(k, config.max_iter)
     max_iter = config.max_iter or n_epochs + int(tuning.LLOYD_WORK / context.matrix.pass_work(k))
-    context = context.with_config(max_iter=min(max_iter, config.iteration_limit))
 
     # Epochs count as iterations, but a low `max_iter` does not cut them short: earlier ones count as the start.
     path: deque[Floats] = deque(maxlen=max_iter + 1 if config.history or config.max_snapshots else 1)
@@ -66,14 +63,14 @@ def run_many_clusters(context: FitContext, k: int) -> Solution:
     if n_iter:
         history.record(centers, n_iter - history.n_iter)
     if n_iter < max_iter and not rows.control.ran_out:
-        return run_lloyd(context, centers, history=history, after_search=True)
+        return run_lloyd(context.with_config(max_iter=max_iter), centers, history=history, after_search=True)
     return Solution(centers, totals, rows.labels(), history, "max_iter")
 
 
 def _run_epochs(context: FitContext, k: int, n_epochs: int) -> Iterator[Floats]:
     """Yield the means after the start, and after each epoch that there is time for."""
     rows, matrix = context.rows, context.matrix
-    n_neighbours = tuning.count_neighbours(matrix.n_features, k, n_epochs)
+    n_neighbours = tuning.count_neighbours(matrix.n_features, k, context.config.max_iter)
     rows.control.report("seeding", 0, 1)
     centers, candidates = seed_in_two_levels(context, k)
     centers, ones = _constrain(context, centers, matrix.take(context.draw_rows(1))), np.ones(k)
@@ -93,7 +90,8 @@ def _run_epochs(context: FitContext, k: int, n_epochs: int) -> Iterator[Floats]:
 
         moves = NO_MOVES
         if 0 < epoch < n_epochs - tuning.FINAL_EPOCHS:
-            moves = choose_moves(clusters.means, totals.weights, totals.removal_costs, clusters.axis_costs, neighbours)
+            gains = tuning.SPLIT_GAIN * clusters.axis_costs
+            moves = choose_moves(clusters.means, totals.weights, totals.removal_costs, gains, neighbours)
         centers = _relocate(context, clusters, totals.weights, moves)
         near_old_places = follow_moves(neighbours, moves) if epoch else neighbours
         if tuning.renews_neighbours(epoch):
@@ -103,10 +101,8 @@ def _run_epochs(context: FitContext, k: int, n_epochs: int) -> Iterator[Floats]:
         candidates = neighbours.copy()
         if epoch:  # The rows of a removed centre are still where it was.
             candidates[moves.removed] = near_old_places[moves.removed]
-        penalty = _measure_margin(totals) * tuning.OWN_CENTER_PENALTY * (1 - epoch / (n_epochs - 1))
-        sizes = np.maximum(clusters.effective_rows, tuning.MIN_EFFECTIVE_ROWS)
-        own_factors, other_factors = sizes / (sizes - 1) * (1 + penalty), sizes / (sizes + 1)
-        search = NearbySearch(centers, candidates, own_factors, other_factors, clusters.axes, restart=False)
+        penalty = tuning.own_center_penalty(_measure_margin(totals)) * (1 - epoch / (n_epochs - 1))
+        search = NearbySearch(centers, candidates, ones + penalty, ones, clusters.axes, restart=False)
 
 
 def _summarize(context: FitContext, search: NearbySearch, totals: NearbyTotals) -> Clusters:
@@ -121,17 +117,15 @@ def _summarize(context: FitContext, search: NearbySearch, totals: NearbyTotals) 
     axis_shares = np.sqrt(_dot(moments, moments))
     axes = _divide(moments, axis_shares)
     axes[axis_shares == 0] = search.axes[axis_shares == 0]
-    effective_rows = totals.weights**2 / np.where(totals.sq_weights > 0, totals.sq_weights, 1)
-    return Clusters(means, relaxed, axes, axis_shares * totals.costs, effective_rows)
+    return Clusters(means, relaxed, axes, axis_shares * totals.costs)
 
 
 def _relocate(context: FitContext, clusters: Clusters, weights: Floats, moves: Moves) -> Floats:
-    """Return the next centres. The clusters' axes and sizes are changed to suit them."""
+    """Return the next centres. The two halves of a split cluster also get a new axis."""
     centers, (removed, split) = clusters.relaxed, moves
     reach = tuning.SPLIT_REACH * np.sqrt(clusters.axis_costs[split] / weights[split])
     offsets = clusters.axes[split] * reach[:, None]
     centers[removed], centers[split] = clusters.means[split] + offsets, clusters.means[split] - offsets
-    clusters.effective_rows[removed] = clusters.effective_rows[split] = clusters.effective_rows[split] / 2
     clusters.axes[removed] = clusters.axes[split] = _draw_axes(context, len(split))
     return _constrain(context, centers, clusters.means)
 
