@@ -203,3 +203,32 @@ def test_dates_that_can_be_read_two_ways_are_warned_of():
     assert table.values[1, 0] - table.values[0, 0] == 2
     assert "day first" in table.warnings[0]
     assert "'soon' in row 3" in table.warnings[1]
+
+
+@pytest.mark.parametrize("codes", [[-9, -8, -7], [-999, -998], [-999.25]])
+def test_a_series_of_codes_is_blank(codes):
+    classes = np.arange(N) % 2
+    rating = np.r_[codes * 2, (1 + 3 * classes + (NOISE > 0))[2 * len(codes) :]]
+    result = fitted(as_csv(rating=rating, spend=NOISE + 9 * classes), k=2).result
+    assert result.columns[0]["missing"] == codes
+    assert adjusted_rand_score(classes, result.labels) == 1
+
+
+def test_a_cluster_of_whole_negative_numbers_is_no_series_of_codes():
+    temperatures = np.arange(N) % 3 + np.where(np.arange(N) % 2, -9, 25)
+    assert prepared(as_csv(temperature=temperatures, wind=NOISE)).blanks is None
+
+
+def test_repeated_codes_are_left_out_by_their_names():
+    cycle = np.arange(N) % 20
+    assert reasons(prepared(as_csv(x=NOISE, Invoice=500_000 + cycle, order=9000 + 500 * cycle))) == {"Invoice": "code"}
+    table = prepared(as_csv(x=NOISE, ProductCode=100 + cycle, grade_code=cycle % 5, lines_of_code=100 + cycle))
+    assert reasons(table) == {"ProductCode": "code"}
+
+
+def test_blanks_are_filled_alike_in_any_order_of_the_rows():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(3000, 1)) + rng.normal(size=(3000, 30))).add_prefix("x")
+    frame, order = frame.mask(rng.random(frame.shape) < 0.1), rng.permutation(3000)
+    filled, shuffled = (prepared(each.to_csv(index=False)).values for each in (frame, frame.iloc[order]))
+    assert_allclose(shuffled, filled[order], atol=1e-9)

@@ -156,3 +156,25 @@ def test_thousands_of_clusters_are_described_only_while_there_is_time():
     result = kmeansd.fit(rows, init=rows, algorithm="batch", time_limit=1e-3, include="profile")
     assert [bool(each["summary"]) for each in result.profile] == [True] * 5000 + [False] * 1000
     assert "first 5,000 clusters" in result.warnings[-1]
+
+
+def test_a_slight_lean_gives_way_to_values_that_most_rows_have():
+    rng, is_bar = np.random.default_rng(0), np.arange(400) % 2
+    frame = pd.DataFrame({"price": rng.normal(0.9 * is_bar), "bar": is_bar, "chocolate": is_bar, "fruity": 1 - is_bar})
+    for segment in kmeansd.fit(frame, k=2, include="profile").profile:
+        assert segment["traits"][0]["level"].startswith("slightly")
+        assert "price" not in segment["name"]
+        assert "chocolate mostly" in segment["name"]
+
+
+def test_examples_are_names_rather_than_codes():
+    frame = pd.DataFrame({"iso": ["NOR", "SWE", "TCD", "MLI"], "country": ["Norway", "Sweden", "Chad", "Mali"]})
+    profile = kmeansd.fit(frame.assign(income=[90, 80, 2, 3]), k=2, include="profile").profile
+    assert {name for segment in profile for name in segment["examples"]} == set(frame.country)
+
+
+def test_codes_need_not_be_consecutive():
+    groups = np.arange(90) % 3
+    frame = pd.DataFrame({"spend": np.random.default_rng(0).normal(20 * groups), "zone": 10 + 10 * groups})
+    names = [segment["name"] for segment in kmeansd.fit(frame, k=3, include="profile").profile]
+    assert sorted(name.split("zone ")[1] for name in names) == ["mostly 10", "mostly 20", "mostly 30"]

@@ -9,6 +9,7 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Numbers
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.tuning.select_k import can_order_rows
 
 _MAX_FACTORS = 8  # A row with blanks costs the cube of this.
 _SAMPLED_VALUES, _MIN_SAMPLED_ROWS = 2**16, 100
@@ -37,10 +38,18 @@ class Imputer:
         return estimates
 
 
-def choose_sample(n_rows: int, n_features: int) -> Numbers:
+def choose_sample(values: Numbers, blanks: Numbers | None) -> Numbers:
     """Choose the rows to learn from, at random, since rows at even steps may all be of one kind."""
+    (n_rows, n_features), rng = values.shape, np.random.default_rng(0)
     size = max(_SAMPLED_VALUES // n_features, _MIN_SAMPLED_ROWS)
-    return np.arange(n_rows) if n_rows <= size else np.sort(np.random.default_rng(0).choice(n_rows, size, False))
+    if n_rows <= size:
+        return np.arange(n_rows)
+    rows = np.sort(rng.choice(n_rows, size, False))
+    if blanks is None or not can_order_rows(n_rows, n_features):
+        return rows
+    # The filled values bear on the choice of k, which must not depend on the order of the rows.
+    keys = np.einsum("rf,f", np.where(blanks, np.pi, values), rng.standard_normal(n_features))
+    return np.argsort(keys)[rows]
 
 
 def bound_learning_bytes(n_rows: int, n_features: int) -> int:

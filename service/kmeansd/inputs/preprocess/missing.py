@@ -13,7 +13,7 @@ from kmeansd.schema.errors import quoted
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.control import Control
 
-_NINES = re.compile(r"-?99+(\.9+)?")
+_NINES = re.compile(r"-?(99(\.9+)?|999+(\.\d+)?)")  # Well logs use -999.25, but -99.13 is a longitude.
 _NAMES_SHOWN = 5
 
 
@@ -30,14 +30,14 @@ def blank_codes(
         codes = set()
         for column, numbers in numeric:
             control.check()
-            while _is_code(numbers):
-                codes.add(numbers.low)
-                numbers = column.blank_codes([numbers.low])
+            while found := _find_lowest_codes(numbers):
+                codes.update(found)
+                numbers = column.blank_codes(found)
         # A code holds for the whole table, so less evidence will do elsewhere, and new rows may have it anywhere.
         for column, _ in numeric:
             for code in sorted(codes.difference(column.codes)):
                 control.check()
-                if column.numbers and _lies_apart(code, column.numbers):
+                if column.numbers and _lies_apart(code, column.numbers, codes):
                     column.blank_codes([code])
 
 
@@ -55,7 +55,7 @@ def describe_codes(columns: list[ParsedColumn]) -> list[str]:
         "If it is a real value, set 'missing' to none."
         for code, names in list(blanked.items())[:_NAMES_SHOWN]
     ] + [
-        f"{code:.10g} lies far above the other values of {list_names(names)}, and was kept. "
+        f"{code:.10g} lies far above the other values of {list_names(names)}, and was kept as a number. "
         "If it means a blank, name it in 'missing'."
         for code, names in list(kept.items())[:_NAMES_SHOWN]
     ]
@@ -66,24 +66,36 @@ def list_names(names: list[str]) -> str:
     return ", ".join(map(quoted, names[:_NAMES_SHOWN])) + more
 
 
-def _is_code(numbers: ParsedNumbers) -> bool:
+def _find_lowest_codes(numbers: ParsedNumbers) -> list[float]:
     """A code is a round negative extreme that is repeated, far below the rest of its column."""
     code = numbers.low
-    if code >= 0 or not (code.is_integer() or _is_nines(code)) or np.count_nonzero(numbers.floats == code) < 2:
-        return False
-    rest = _drop(code, numbers)
-    if not len(rest) or (low := rest.min()) == numbers.high or low < code / 2:
-        return False
-    if low - code > thresholds.CODE_RANGES * (numbers.high - low):
-        return True
-    return bool(low >= 0 and low - code > thresholds.CODE_STEPS * np.median(np.diff(np.unique(rest))))
+    if code >= 0 or not (code.is_integer() or _is_nines(code)):
+        return []
+    values = numbers.values
+    is_low = values < code / 2
+    lows, rest = values[is_low], values[~is_low]
+    if len(lows) < 2 or not len(rest) or (low := rest.min()) == numbers.high:
+        return []
+    codes: list[float] = np.unique(lows).tolist()
+    if len(codes) > 1 and not (low >= 0 and _is_series_of_codes(codes, len(lows), len(values))):
+        return []
+    gap = low - code
+    is_far = gap > thresholds.CODE_RANGES * (numbers.high - low)
+    return codes if is_far or (low >= 0 and gap > thresholds.CODE_STEPS * np.median(np.diff(np.unique(rest)))) else []
 
 
-def _lies_apart(code: float, numbers: ParsedNumbers) -> bool:
-    """Tell whether a known code is the column's only negative value, or lies a whole range below the rest."""
+def _is_series_of_codes(codes: list[float], n_coded: int, n_rows: int) -> bool:
+    """Surveys tell kinds of blank apart, as with -9, -8 and -7. A cluster of real values seldom ends at nines."""
+    is_minority = n_rows >= thresholds.MIN_ROWS_TO_JUDGE and n_coded <= thresholds.MAX_SHARE_IN_CODE_SERIES * n_rows
+    are_round = (codes[0] == -9 or _is_nines(codes[0])) and all(code.is_integer() for code in codes)
+    return is_minority and are_round and len(codes) <= min(thresholds.MAX_CODES_IN_SERIES, n_coded / 2)
+
+
+def _lies_apart(code: float, numbers: ParsedNumbers, codes: set[float]) -> bool:
+    """Tell whether a known code lies a whole range below the column's other values, or none of those is negative."""
     if code > numbers.low:
         return False
-    low = _drop(code, numbers).min(initial=np.inf) if code == numbers.low else numbers.low
+    low = _drop(list(codes), numbers).min(initial=np.inf) if numbers.low in codes else numbers.low
     is_sign = code == -1 == numbers.low and numbers.high == 1
     return not is_sign and bool(low >= 0 or low - code > numbers.high - low)
 
@@ -92,7 +104,7 @@ def _may_be_positive_code(numbers: ParsedNumbers) -> bool:
     code = numbers.high
     if code <= 0 or not _is_nines(code) or np.count_nonzero(numbers.floats == code) < 2:
         return False
-    high = _drop(code, numbers).max(initial=numbers.low)
+    high = _drop([code], numbers).max(initial=numbers.low)
     return bool(code - high > high - numbers.low > 0)
 
 
@@ -100,7 +112,7 @@ def _is_nines(number: float) -> bool:
     return bool(_NINES.fullmatch(f"{number:.15g}"))
 
 
-def _drop(code: float, numbers: ParsedNumbers) -> Floats:
+def _drop(codes: list[float], numbers: ParsedNumbers) -> Floats:
     values = numbers.values
-    rest: Floats = values[values != code]
+    rest: Floats = values[~np.isin(values, codes)]
     return rest

@@ -141,7 +141,7 @@ def _warn_of_wild_values(prepared: Prepared, values: Numbers, capped: list[Tail]
 
 def _learn_imputer(prepared: Prepared, control: Control) -> None:
     """A fit with no blanks learns one too, since new rows may have some."""
-    rows = choose_sample(*prepared.values.shape)
+    rows = choose_sample(np.asarray(prepared.values), prepared.blanks)
     if prepared.weights is not None and (has_weight := prepared.weights[rows] > 0).any():
         rows = rows[has_weight]
     sample = compress(prepared.values[rows], prepared.preprocessor.tails)

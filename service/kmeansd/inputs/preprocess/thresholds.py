@@ -29,6 +29,8 @@ ONE_SCALE_RATIO = 5.0
 # A missing-value code lies this many ranges below the rest of its column or, as the only negative value, this many
 # of the usual steps between values. The first finds -9 beside ratings of 1 to 5, and the second -999 beside incomes.
 CODE_RANGES, CODE_STEPS = 2.0, 20.0
+# Several codes side by side, such as -9 to -6, are at most so many, and fill at most this share of their column.
+MAX_CODES_IN_SERIES, MAX_SHARE_IN_CODE_SERIES = 4, 0.25
 # With this share of blanks, a column's filled values shape the clusters noticeably.
 MANY_BLANKS = 0.2
 

@@ -27,15 +27,16 @@ _NUMBERING_NAME = re.compile(
     r"(?:^| )(?:no|nr|code|key|serial|#|sku|ref|ssn|ean|upc|isbn|fips|c[oó]digo|номер|код)$"
     r"|(?:(?<!i)num|number|nummer|num[eé]ro|número|barcode|编号|番号|번호)$"
 )
-# These name an id only over distinct whole numbers.
+# These name an id only over distinct whole numbers, and a code over long ones of one length.
 _ROW_NAME = re.compile(
     r"^(?:index|idx|row|rownames|unnamed|index level|sno|obs|observation|record|case|reference"
     r"|account|customer|client|member|user|employee|student|patient|subject|respondent|participant"
     r"|order|invoice|ticket|transaction|store|product|item)$"
 )
-_LABEL_NAMES = frozenset({"class", "target", "label"})
+_LABEL_NAMES = frozenset({"class", "target", "label", "labels"})
 _MAX_CLASSES = 30
 _MIN_CODE = 1000  # Counts start lower.
+_MAX_GRADES = 10
 _RATE_WORDS = frozenset({"per", "of"})  # "sales per customer", "lines of code"
 _QUANTITY_NAMES = frozenset({"x", "y", "z", "t", "age", "time", "hour", "day", "week", "month", "year"})
 _CODE_NAME = re.compile(r"(?:^| )(?:zip|(?:zip|pin|post|postal) ?code|plz|(?:tele)?phone(?: number| no)?)$")
@@ -126,7 +127,7 @@ def _classify_whole_numbers(name: str, words: list[str], index: int, numbers: Pa
         return Role(ROW_ID, is_guess=True)
     if _is_named_label(words) and len(np.unique(numbers.values)) <= _MAX_CLASSES:
         return Role(LABEL, is_guess=True)
-    if (numbers.low >= _MIN_CODE and is_named_as_code(name)) or _is_long_code(numbers) or _is_zero_padded(sample):
+    if _is_code_by_name(name, words, numbers) or _is_long_code(numbers) or _is_zero_padded(sample):
         return Role(CODE, is_guess=True)
     return Role(DATE, is_guess=True) if _is_packed_date(numbers) else Role()
 
@@ -184,6 +185,14 @@ def _is_running_count(numbers: ParsedNumbers, index: int, words: list[str]) -> b
     is_seen = np.zeros(n_valid, bool)
     is_seen[(numbers.values - low).astype(np.intp)] = True
     return bool(is_seen.all())
+
+
+def _is_code_by_name(name: str, words: list[str], numbers: ParsedNumbers) -> bool:
+    """A "number" may be a count, and a "code" of few values may be a grade."""
+    if _ROW_NAME.search(" ".join(words)):  # "Invoice" may be an amount, but amounts differ in length.
+        return numbers.low >= _MIN_CODE and len(f"{numbers.low:.0f}") == len(f"{numbers.high:.0f}") > 4
+    is_plainly_named = words[-1:] in (["code"], ["sku"]) and numbers.high - numbers.low > _MAX_GRADES
+    return (is_plainly_named or numbers.low >= _MIN_CODE) and is_named_as_code(name)
 
 
 def _is_named_contact(words: list[str], numbers: ParsedNumbers) -> bool:

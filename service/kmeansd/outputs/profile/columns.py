@@ -49,12 +49,17 @@ def sort_left_out_columns(table: Table, prepared: Prepared, control: Control) ->
             found.texts.append(column)
         if is_categorical:
             found.categorical.append(column.name)
-        elif roles.ROW_ID in (role, reasons[column.name]):
+        elif roles.ROW_ID in (role, reasons[column.name]) or (role == roles.TEXT and _has_one_length(column)):
             ids.append(column.name)
         elif role == roles.TEXT:
             distinct_texts.append(column.name)
     found.naming = next(iter(distinct_texts + ids), None)
     return found
+
+
+def _has_one_length(column: ParsedColumn) -> bool:
+    """Codes such as "NOR" do, and names do not."""
+    return len(set(map(len, column.sample))) == 1
 
 
 def _has_values(dtype: pa.DataType) -> bool:
@@ -76,7 +81,8 @@ def list_possible_codes(prepared: Prepared, deviations: Floats) -> list[str]:
         return []
     probe = values[:: max(len(values) // _PROBED_ROWS, values.size // _PROBED_VALUES, 1)]
     is_whole = probe == np.floor(probe)  # A blank may have been filled with a fraction.
-    n_codes = np.ptp(probe, axis=0) + 1
+    ordered = np.sort(np.where(is_whole, probe, np.nan), axis=0)
+    n_codes = np.count_nonzero(ordered[1:] > ordered[:-1], axis=0) + 1
     is_coded = (is_whole.mean(axis=0) > 0.5) & (n_codes <= min(MAX_CODES, len(values) / _MIN_ROWS_PER_CODE))
     numeric = {spec.name for spec in prepared.preprocessor.column_specs if not (spec.is_text or spec.date_format)}
     strongest = np.argsort(-np.abs(deviations).max(axis=0), kind="stable")

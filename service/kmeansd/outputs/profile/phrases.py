@@ -44,14 +44,16 @@ def make_distinct_names(findings: list[Findings], control: Control) -> list[str]
 
 def _compose_name(found: Findings, n_extra: int, with_means: bool) -> str:
     traits = (found.traits if with_means else keep_notable(found.traits))[: _NAMED_TRAITS + n_extra]
+    # A value that most rows lack is named only where there is little else to say.
+    values = [each for each in found.distinctive_values if each["share"] >= _MOSTLY]
+    if values and not (n_extra or with_means):  # A value that most rows have says more than a slight lean.
+        traits = [each for each in traits if abs(each["deviations"]) >= _CLEAR]
     phrases = found.words[: _NAMED_WORDS + n_extra] + [
         _describe_trait(each, with_means)
         for each in sorted(traits, key=itemgetter("column"))  # so that names can be compared at a glance
     ]
     if found.shared_level and not (n_extra or with_means):
         phrases = [f"{found.shared_level} in most columns"]
-    # A value that most rows lack is named only where there is little else to say.
-    values = [each for each in found.distinctive_values if each["share"] >= _MOSTLY]
     if len(phrases) + len(values) < _NAMED_TRAITS or (with_means and not traits):
         values += [each for each in found.distinctive_values if each["share"] < _MOSTLY][:1]
     phrases += map(_describe_value, values[: max(_NAMED_PHRASES + n_extra + with_means - len(phrases), 1)])
