@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, Numbers
+from kmeansd_kernels.arrays import Floats, Indices, Numbers
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.tuning.select_k import can_order_rows
 
@@ -57,6 +57,15 @@ def bound_learning_bytes(n_rows: int, n_features: int) -> int:
     return n_features * (_BYTES_PER_SAMPLED_VALUE * n_sampled + _BYTES_PER_FEATURE)
 
 
+def find_rows_with_blanks(blanks: Numbers) -> Indices:
+    """Search each tile as one run of cells, which is many times as quick as `any` along short rows."""
+    n_rows, n_features = blanks.shape
+    has_blank, step = np.zeros(n_rows, bool), max(_TILE_VALUES // n_features, 1)
+    for start in range(0, n_rows, step):
+        has_blank[start + np.flatnonzero(blanks[start : start + step]) // n_features] = True
+    return np.flatnonzero(has_blank)
+
+
 def count_tile_rows(n_features: int) -> int:
     return max(_TILE_VALUES // max(n_features, _MAX_FACTORS**2), 16)
 
@@ -65,7 +74,10 @@ def learn_imputer(rows: Floats, blanks: Numbers | None, control: Control) -> Imp
     """Learn from rows whose blanks hold a first guess. Return None if their numbers are too large to square."""
     n_features = rows.shape[1]
     columns = np.ascontiguousarray(rows.T)
-    known: Numbers | bool = True if blanks is None else (~blanks | blanks.all(axis=0)).T
+    known: Numbers | bool = True
+    if blanks is not None:
+        is_blank = np.ascontiguousarray(blanks.T)
+        known = ~is_blank | is_blank.all(axis=1, keepdims=True)
     mean, spread = columns.mean(axis=1, where=known), columns.std(axis=1, where=known)
     if not np.isfinite(spread).all():
         return None
@@ -74,16 +86,26 @@ def learn_imputer(rows: Floats, blanks: Numbers | None, control: Control) -> Imp
     standard = (rows - mean) / spread
     n_factors = min(n_features - 1, _MAX_FACTORS)
     basis = np.eye(n_features) if n_features <= 2 * _MAX_FACTORS else _draw_basis(standard)
-    if blanks is not None and len(partial := np.flatnonzero(blanks.any(axis=1))):
-        standard[blanks] = 0
+    if blanks is not None and len(partial := find_rows_with_blanks(blanks)):
+        mask = blanks[partial]
+        standard = np.concatenate([np.where(mask, 0, standard[partial]), _condense(np.delete(standard, partial, 0))])
+        some = standard[: len(partial)]
         for round_ in range(_ROUNDS):
             control.check()
             # Spare factors would learn the first guesses by heart, so they are added one by one.
-            loadings, basis = _find_loadings(standard, basis, min(round_ // 2 + 1, n_factors))
-            some, mask = standard[partial], blanks[partial]
-            standard[partial] = np.where(mask, _expect(some, mask, loadings), some)
-    loadings, _ = _find_loadings(standard, basis, n_factors)
+            loadings, basis = _find_loadings(standard, len(rows), basis, min(round_ // 2 + 1, n_factors))
+            np.copyto(some, _expect(some, mask, loadings), where=mask)
+    loadings, _ = _find_loadings(standard, len(rows), basis, n_factors)
     return Imputer(*(each.tolist() for each in (mean, spread, low, high, loadings)))
+
+
+def _condense(standard: Floats) -> Floats:
+    """Replace many narrow rows with one for each feature. Their sums of products, which are all that counts, stay."""
+    if standard.shape[1] > min(len(standard), 2 * _MAX_FACTORS):
+        return standard
+    squares, vectors = np.linalg.eigh(_multiply(standard.T, standard))
+    condensed: Floats = (vectors * np.sqrt(squares.clip(0))).T
+    return condensed
 
 
 def _draw_basis(standard: Floats) -> Floats:
@@ -96,10 +118,9 @@ def _improve_basis(standard: Floats, basis: Floats) -> Floats:
     return improved
 
 
-def _find_loadings(standard: Floats, basis: Floats, n_factors: int) -> tuple[Floats, Floats]:
+def _find_loadings(standard: Floats, n_rows: int, basis: Floats, n_factors: int) -> tuple[Floats, Floats]:
     """Return the loadings, and a basis nearer to the leading components. One that spans all features is kept."""
-    n_rows, n_features = standard.shape
-    reduced = standard
+    n_features, reduced = standard.shape[1], standard
     if basis.shape[1] < n_features:
         basis = _improve_basis(standard, basis)
         reduced = _multiply(standard, basis)

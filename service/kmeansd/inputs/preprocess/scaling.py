@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd.inputs.preprocess import thresholds
-from kmeansd.inputs.preprocess.impute import choose_sample, count_tile_rows, learn_imputer
+from kmeansd.inputs.preprocess.impute import choose_sample, count_tile_rows, find_rows_with_blanks, learn_imputer
 from kmeansd.inputs.preprocess.preprocessor import Prepared, Preprocessor
 from kmeansd.inputs.preprocess.tails import Tail, compress, expand, learn_tail
 from kmeansd.schema.errors import counted, quoted
@@ -56,12 +56,13 @@ def apply_preprocessor(prepared: Prepared, control: Control) -> None:
     with np.errstate(all="ignore"):
         if blanks is not None and preprocessor.imputer:
             assert isinstance(values, np.ndarray)  # Only a table has blanks.
-            partial, step = np.flatnonzero(blanks.any(axis=1)), count_tile_rows(preprocessor.width)
+            partial, step = find_rows_with_blanks(blanks), count_tile_rows(preprocessor.width)
             for start in range(0, len(partial), step):
                 control.check()
                 rows = partial[start : start + step]
-                estimates = preprocessor.imputer.estimate(preprocessor.compress(values[rows]), blanks[rows])
-                values[rows] = np.where(blanks[rows], expand(estimates, preprocessor.tails), values[rows])
+                tile, is_blank = values.take(rows, axis=0), blanks.take(rows, axis=0)
+                estimates = preprocessor.imputer.estimate(preprocessor.compress(tile), is_blank)
+                values[rows] = np.where(is_blank, expand(estimates, preprocessor.tails), tile)
         prepared.compressed = preprocessor.compress(values)
 
 
@@ -72,7 +73,8 @@ def _measure_shapes(prepared: Prepared, control: Control) -> _Shapes:
     low, high, sums = np.zeros(n_features), np.zeros(n_features), np.zeros((3, n_features))
     for start in range(0, n_rows, step):
         control.check()
-        tile = np.subtract(values[start : start + step].T, origin[:, None], order="C")
+        # NumPy is quickest with the tile's longer side contiguous.
+        tile = np.subtract(values[start : start + step].T, origin[:, None], order="C" if step > n_features else "F")
         squares = tile * tile
         low, high = np.minimum(low, tile.min(axis=1)), np.maximum(high, tile.max(axis=1))
         sums += tile.sum(axis=1), squares.sum(axis=1), np.einsum("fr,fr->f", squares, tile)

@@ -78,11 +78,20 @@ def read_frame(frame: Any, limits: Limits) -> Table:
     columns = []
     for _, series in frame.items():
         try:
-            # Arrow's own search for NaN takes several times as long as pandas's.
-            columns.append(pa.array(series, from_pandas=series.dtype.kind != "f" or series.hasnans))
+            columns.append(_convert_series(series))
         except (pa.ArrowException, TypeError, OverflowError):
             columns.append(build_column(series.astype(object).where(series.notna(), None).tolist()))
     return build_typed_table(pa.table(columns, list(map(str, frame.columns))), limits)
+
+
+def _convert_series(series: Any) -> pa.Array | pa.ChunkedArray:
+    """Mark NaN as null with NumPy, since Arrow's and pandas's own searches take several times as long."""
+    if not isinstance(series.dtype, np.dtype) or series.dtype not in (np.float32, np.float64):
+        return pa.array(series, from_pandas=True)
+    values = np.ascontiguousarray(series.to_numpy())
+    is_valid = values == values
+    validity = None if is_valid.all() else pa.py_buffer(np.packbits(is_valid, bitorder="little"))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [validity, pa.py_buffer(values)])
 
 
 def build_typed_table(cells: pa.Table, limits: Limits) -> Table:

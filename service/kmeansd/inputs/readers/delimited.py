@@ -21,7 +21,7 @@ from kmeansd.inputs.body import (
     count_line_breaks,
     estimate_cell_bytes,
 )
-from kmeansd.inputs.cells import build_grid, view_bytes
+from kmeansd.inputs.cells import build_grid, map_in_threads, view_bytes
 from kmeansd.inputs.numbers import is_number
 from kmeansd.inputs.sniff import dialect
 from kmeansd.inputs.sniff.data_rows import build_table
@@ -41,6 +41,7 @@ _LINES_SHOWN = 5
 _BYTES_PER_COLUMN_OF_A_BATCH = 4096
 _MAX_BLOCK_BYTES = 2**24
 _MAX_COLUMNS_BY_ARROW = 2000  # Its reader reserves the whole block's size for each column.
+_RUNS_OF_COLUMNS = 8
 # These are measured peaks while a block is parsed, over the size of its cells, on cells of one digit and of two.
 _ARROW_GROWTH, _PYTHON_GROWTH = 5, 44
 _COPIES_OF_A_BLOCK = 5
@@ -215,9 +216,7 @@ class BlockParser:
         column = _read_csv(lines, 1, self.delimiter, has_quotes=bool(len(quotes)), skips_empty_lines=False)
         if not column or column.num_rows != cells:
             return None
-        n_rows = len(row_ends)
-        by_column = column[0].combine_chunks().take(np.arange(cells, dtype=np.int32).reshape(n_rows, -1).T.ravel())
-        return pa.table({f"f{index}": by_column.slice(index * n_rows, n_rows) for index in range(self.n_columns)})
+        return _reshape(column[0].combine_chunks(), len(row_ends), self.n_columns)
 
     def _parse_irregular(self, block: bytes, control: Control) -> tuple[pa.Table, bytes]:
         """Return the grid, and the lines of a last row whose quote the next block may close."""
@@ -284,6 +283,19 @@ def _read_csv(
         )
     except pa.ArrowInvalid:
         return None
+
+
+def _reshape(cells: pa.Array, n_rows: int, n_columns: int) -> pa.Table:
+    """Make a grid of cells that are listed row by row. Threads each gather a run of columns."""
+    row_starts, step = np.arange(0, len(cells), n_columns, dtype=np.int32), -(-n_columns // _RUNS_OF_COLUMNS)
+
+    def gather(first: int) -> list[pa.Array]:
+        indices = np.arange(first, min(first + step, n_columns), dtype=np.int32)[:, None] + row_starts
+        run = cells.take(indices.ravel())
+        return [run.slice(start, n_rows) for start in range(0, len(run), n_rows)]
+
+    runs = map_in_threads(gather, range(0, n_columns, step), step * n_rows, _RUNS_OF_COLUMNS)
+    return pa.table(list(chain.from_iterable(runs)), [f"f{index}" for index in range(n_columns)])
 
 
 def _join_blocks(blocks: Iterator[bytes], min_bytes: int) -> Iterator[bytes]:

@@ -81,18 +81,19 @@ def _read_chosen_sheet(
 
 
 def _read_cells(sheet: CalamineSheet, options: Options, limits: Limits, control: Control) -> tuple[Header, pa.Table]:
-    _claim_rows(sheet, max(TOP_ROWS, _BATCH_CELLS // max(sheet.width, 1)), limits)
+    batch_rows = max(TOP_ROWS, _BATCH_CELLS // max(sheet.width, 1))  # The first batch shows the header.
+    _claim_rows(sheet, batch_rows, limits)
     limits.memory.add(kept=COLUMN_BYTES * sheet.width)
     rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True) if sheet.height else iter(())
-    batch = list(islice(rows, TOP_ROWS))
-    header = find_header(list(map(_format_cells, batch)), options.header)
-    batch, grids = batch[header.start :], []
-    while batch:
+    grids = []
+    while batch := list(islice(rows, batch_rows)):
         control.check()
         grids.append(_convert_rows(batch))
-        limits.memory.add(kept=grids[-1].nbytes + CHUNK_BYTES * header.n_columns)
-        batch = list(islice(rows, 1 + _BATCH_CELLS // header.n_columns))
-    return header, pa.concat_tables(grids)
+        limits.memory.add(kept=grids[-1].nbytes + CHUNK_BYTES * len(batch[0]))
+        batch_rows = 1 + _BATCH_CELLS // len(batch[0])
+    top = ([cell or "" for cell in column.to_pylist()] for column in grids[0][:TOP_ROWS].columns) if grids else ()
+    header = find_header(list(map(list, zip(*top, strict=True))), options.header)
+    return header, pa.concat_tables(grids)[header.start :]
 
 
 def _claim_rows(sheet: CalamineSheet, rows: int, limits: Limits) -> None:

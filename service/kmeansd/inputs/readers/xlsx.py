@@ -35,6 +35,7 @@ _LONGEST_REFERENCE = 18  # Longer ones are as far beyond the limit when cut to t
 _NO_REFERENCE = rb"(?! r=)(?:>|\s(?![^>]*\br=)[^>]*[^/]>)"
 _UNREFERENCED_CELL = re.compile(rb"<c" + _NO_REFERENCE)
 _UNREFERENCED_PREFIXED_CELL = re.compile(rb"<\w++:c" + _NO_REFERENCE)
+_PREFIX = re.compile(rb":c")  # This is three times as quick as `in`, which "c" keeps interrupting.
 _ROW, _CELL = re.compile(rb"<(?:\w++:)?row\b"), re.compile(rb"<(?:\w++:)?c\b")
 _SHARED_TEXT = re.compile(rb"""t=["']s["'][^>]*>\s*<(?:\w+:)?v>(\d{1,10})""")
 
@@ -60,19 +61,23 @@ _FORMULA_ALONE = re.compile(
 
 def read(body: Buffer, options: Options, limits: Limits, control: Control) -> Table:
     with open_archive(body, limits, "XLSX") as archive:
-        _claim_workbook(archive, limits, control)
-        list_warnings = partial(_warn_of_formulas, archive, limits, control)
+        formulas = _scan_workbook(archive, limits, control)
+        list_warnings = partial(_warn_of_formulas, archive, formulas, limits)
         with suppress(CalaminePanicError):
             return read_sheet(body, options, limits, control, list_warnings)
         return read_sheet(_replace_huge_times(archive, limits, control), options, limits, control, list_warnings)
 
 
-def _claim_workbook(archive: ZipFile, limits: Limits, control: Control) -> None:
-    """calamine holds the rectangle around a sheet's cells, and copies a shared text into each cell that uses it."""
+def _scan_workbook(archive: ZipFile, limits: Limits, control: Control) -> dict[str, str]:
+    """Claim calamine's memory, and return each member's first cell that has a formula but no value.
+
+    calamine holds the rectangle around a sheet's cells, and copies a shared text into each cell that uses it.
+    """
     sizes = _measure_shared_strings(archive, limits, control)
     longest, sheets = max(sizes), [0]
+    formulas: dict[str, str] = {}
     for member in archive.infolist():
-        scan = partial(_scan_member, archive, member.filename, control)
+        scan = partial(_scan_member, archive, member.filename, formulas, control)
         cells, filled = _count_cells(scan)
         uses = (int(at) for piece in scan() for at in _SHARED_TEXT.findall(piece)) if longest > _LONG_TEXT else ()
         texts = sum(sizes[at % len(sizes)] for at in uses)
@@ -83,6 +88,7 @@ def _claim_workbook(archive: ZipFile, limits: Limits, control: Control) -> None:
         own_texts = max(0, member.file_size - _MARKUP_PER_CELL * filled)
         sheets.append(cells * BYTES_PER_CELL + filled * BYTES_PER_FILLED_CELL + texts + own_texts)
     limits.memory.add(kept=sum(sorted(sheets)[-2:]))  # The best sheet so far is held while the next is read.
+    return formulas
 
 
 def _measure_shared_strings(archive: ZipFile, limits: Limits, control: Control) -> "array[int]":
@@ -99,17 +105,21 @@ def _measure_shared_strings(archive: ZipFile, limits: Limits, control: Control) 
     return sizes
 
 
-def _scan_member(archive: ZipFile, name: str, control: Control) -> Iterator[bytes]:
+def _scan_member(archive: ZipFile, name: str, formulas: dict[str, str], control: Control) -> Iterator[bytes]:
+    """Yield overlapping pieces. Formulas are noted on the way, which saves inflating the sheet again."""
     piece = b""
     for block in iter_member(archive, name, control):
-        yield (piece := piece[-_LONGEST_TAG:] + block)
+        piece = piece[-_LONGEST_TAG:] + block
+        if name not in formulas and _FORMULA.search(piece) and (found := _FORMULA_ALONE.search(piece)):
+            formulas[name] = found[1].decode()
+        yield piece
 
 
 def _count_cells(scan: _Scan) -> tuple[int, int]:
     """Count the cells in the rectangle around a sheet's cells, and the filled ones among them."""
     corner, filled = (0, 0), 0
     for piece in scan():
-        if _UNREFERENCED_CELL.search(piece) or (b":c" in piece and _UNREFERENCED_PREFIXED_CELL.search(piece)):
+        if _UNREFERENCED_CELL.search(piece) or (_PREFIX.search(piece) and _UNREFERENCED_PREFIXED_CELL.search(piece)):
             return _bound_unreferenced_cells(scan)
         rows, columns, is_filled = _parse_references(piece)
         corner, filled = _extend_corner(corner, rows[is_filled], columns[is_filled]), filled + int(is_filled.sum())
@@ -152,15 +162,14 @@ def _parse_references(xml: bytes) -> tuple[Floats, Floats, Numbers]:
     return rows, columns, (rows > 0) & (columns > 0) & ~is_empty
 
 
-def _warn_of_formulas(archive: ZipFile, limits: Limits, control: Control, sheet: str) -> list[str]:
+def _warn_of_formulas(archive: ZipFile, formulas: dict[str, str], limits: Limits, sheet: str) -> list[str]:
     """Programs that write formulas leave Excel to compute them."""
-    for member in _find_sheet_members(archive, sheet, limits):
-        for piece in _scan_member(archive, member, control):
-            if _FORMULA.search(piece) and (found := _FORMULA_ALONE.search(piece)):
-                return [
-                    f"Formulas with no stored value, from cell {found[1].decode()} on, were read as blanks. "
-                    "Open the workbook in a spreadsheet and save it, so that they are worked out."
-                ]
+    for member in _find_sheet_members(archive, sheet, limits) if formulas else ():
+        if member in formulas:
+            return [
+                f"Formulas with no stored value, from cell {formulas[member]} on, were read as blanks. "
+                "Open the workbook in a spreadsheet and save it, so that they are worked out."
+            ]
     return []
 
 

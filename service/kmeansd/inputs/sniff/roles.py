@@ -69,7 +69,7 @@ def find_earlier_results(names: list[str]) -> set[str]:
 
 def find_shared_unit(sample: list[str]) -> str:
     """Return the "kg" of "12 kg", if most cells have it and none has another unit."""
-    if not any(map(_QUANTITY.match, sample[:3])):
+    if not any(_QUANTITY.match(cell) for cell in sample[:3] if not cell[-1].isdecimal()):
         return ""
     units = [match[1] for cell in sample if (match := _QUANTITY.match(cell))]
     is_shared = len(set(units)) == 1 and len(units) > 0.8 * len(sample)
@@ -106,8 +106,10 @@ def classify_numbers(name: str, index: int, numbers: ParsedNumbers, sample: list
         return Role("side notes")
     if numbers.low == numbers.high:
         return Role("constant")
-    if len(set(_CURRENCY_SIGN.findall("".join(sample)))) > 1:
+    if not (text := "".join(sample)).isascii() and len(set(_CURRENCY_SIGN.findall(text))) > 1:
         return Role(MIXED_UNITS)
+    if index and not numbers.may_be_whole:  # Fractions are ids only in the first column, so the name can go unread.
+        return Role()
     words = _split_words(name) if has_header and name != f"#{index}" else []
     is_index = has_header and index == 0 and words in ([], ["unnamed"]) and (bool(words) or name == "#0")
     if is_index and (len(set(sample)) == len(sample) > 0 or _is_nearly_unique(numbers.values)):
