@@ -46,8 +46,9 @@ def _compose_name(found: Findings, n_extra: int, with_means: bool) -> str:
     traits = (found.traits if with_means else keep_notable(found.traits))[: _NAMED_TRAITS + n_extra]
     # A value that most rows lack is named only where there is little else to say.
     values = [each for each in found.distinctive_values if each["share"] >= _MOSTLY]
-    if values and not (n_extra or with_means):  # A value that most rows have says more than a slight lean.
-        traits = [each for each in traits if abs(each["deviations"]) >= _CLEAR]
+    clear = [each for each in traits if abs(each["deviations"]) >= _CLEAR]
+    if len(clear) + len(values) >= _NAMED_TRAITS and not (n_extra or with_means):
+        traits = clear  # A value that most rows have says more than a slight lean.
     phrases = found.words[: _NAMED_WORDS + n_extra] + [
         _describe_trait(each, with_means)
         for each in sorted(traits, key=itemgetter("column"))  # so that names can be compared at a glance
