@@ -62,7 +62,8 @@ def memory_needed(
 
 def _estimate_epochs(n_rows: int, n_features: int, config: Config) -> int:
     """Estimate what `auto` takes with many clusters, beyond the coarse clusters' assignment."""
-    k, n_epochs = config.likely_k, many_clusters.count_epochs(config.likely_k, config.max_iter)
+    k = config.likely_k
+    n_epochs = many_clusters.count_epochs(n_rows, n_features, k, config.max_iter)
     per_value = _EPOCH_BYTES_PER_CENTER_VALUE + 8 * n_epochs * (count_snapshots(config) > 0)
     n_neighbours = many_clusters.count_neighbours(n_features, k, config.max_iter)
     per_center = per_value * n_features + _BYTES_PER_NEIGHBOUR * n_neighbours

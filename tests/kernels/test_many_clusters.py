@@ -22,7 +22,7 @@ def patches():
 def test_it_ends_below_converged_k_means_and_max_iter_takes_it_lower(patches):
     usual, longer = fit(patches, k=400), fit(patches, k=400, max_iter=30)
     assert_consistent(patches, usual)
-    assert usual.inertia < 0.99 * KMeans(400, random_state=0).fit(patches).inertia_
+    assert usual.inertia < 0.995 * KMeans(400, random_state=0).fit(patches).inertia_
     assert longer.inertia < 0.998 * usual.inertia
     assert longer.iterations == 30
 

@@ -6,6 +6,8 @@ the one with 768 columns. A percentage below is a change in that error.
 
 import math
 
+from kmeansd_kernels.tuning.cpu import pass_work
+
 MIN_CLUSTERS = 100  # With fewer, a row's neighbouring centres are most of the centres.
 
 # The start. Halving or doubling any of these changed the error by under 0.1%.
@@ -26,9 +28,14 @@ SPLIT_GAIN = 0.75  # of the cost along the axis: 0.64 for a normal distribution,
 SPLIT_REACH = 0.8  # The halves of a normal distribution have their means this many standard deviations out.
 
 
-def count_epochs(k: int, max_iter: int | None) -> int:
-    """With thousands of clusters the exact pass dominates, so a few more epochs cost little."""
-    return min(max(max_iter or 0, USUAL_EPOCHS + min(k // 2048, 4)), MAX_EPOCHS)
+def count_epochs(n_rows: int, n_features: int, k: int, max_iter: int | None) -> int:
+    """Where epochs take milliseconds, twice as many lowered the inertia by 0.2 to 0.9%.
+
+    With thousands of clusters the exact pass dominates, so a few more cost little there too.
+    """
+    are_cheap = n_features <= 4 or pass_work(n_rows, n_features, k) < 1e8
+    usual = 2 * USUAL_EPOCHS if are_cheap else USUAL_EPOCHS + min(k // 2048, 4)
+    return min(max(max_iter or 0, usual), MAX_EPOCHS)
 
 
 def count_neighbours(n_features: int, k: int, max_iter: int | None) -> int:
@@ -41,8 +48,8 @@ def count_neighbours(n_features: int, k: int, max_iter: int | None) -> int:
 
 
 def own_center_penalty(margin: float) -> float:
-    """The best was about 0.025 where the margin is 0.08, and 0.13 where it is 0.22. There it gained 0.2 to 0.5%."""
-    return min(3 * margin**2, 0.6)
+    """The best was about 0.03 where the margin is 0.08, and 0.13 to 0.3 where it is 0.22. There it gained 0.2 to 0.5%."""
+    return min(5 * margin**2, 0.6)
 
 
 def renews_neighbours(epoch: int) -> bool:

@@ -45,7 +45,7 @@ def run_many_clusters(context: FitContext, k: int) -> Solution:
     rows, config = context.rows, context.config
     if not rows.has_time():
         return run_lloyd(context, add_missing_centers(context, np.empty((0, context.matrix.n_features)), k))
-    n_epochs = tuning.count_epochs(k, config.max_iter)
+    n_epochs = tuning.count_epochs(context.matrix.n_rows, context.matrix.n_features, k, config.max_iter)
     max_iter = config.max_iter or n_epochs + int(tuning.LLOYD_WORK / context.matrix.pass_work(k))
 
     # Epochs count as iterations, but a low `max_iter` does not cut them short: earlier ones count as the start.
