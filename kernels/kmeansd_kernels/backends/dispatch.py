@@ -1,4 +1,4 @@
-"""Chooses the back end for a job, and falls back to another when a GPU or a cluster fails under it."""
+"""Chooses the back end for a fit or a prediction, and falls back to another when a GPU or a cluster fails under it."""
 
 import math
 from collections.abc import Callable, Collection
@@ -66,38 +66,38 @@ class Workload(NamedTuple):
         return waiting + traffic / tuning.DASK_BYTES_PER_SECOND + self.work / speed
 
 
-def run(device: Device, workload: Workload, job: Callable[[Backend], Outcome], resources: Resources) -> Outcome:
+def run(device: Device, workload: Workload, task: Callable[[Backend], Outcome], resources: Resources) -> Outcome:
     """Do a job where it was asked for or, under `auto`, where it should finish first. It may be started twice."""
     if device == "dask":
-        return job(DaskBackend(resources.scheduler))
+        return task(DaskBackend(resources.scheduler))
     cpu_seconds = workload.estimate_cpu_seconds(resources.threads)
     if device == "auto" and resources.scheduler and cpu_seconds > 2 * tuning.DASK_START_SECONDS:
         try:
-            return job(DaskBackend(resources.scheduler, partial(_is_dask_faster, workload, cpu_seconds)))
+            return task(DaskBackend(resources.scheduler, partial(_is_dask_faster, workload, cpu_seconds)))
         except NotWorthwhileError:
             pass
         except DeviceUnavailableError as error:
             probe.log.warning("%s The job runs on this machine instead.", error)
     if device == "gpu" or (device == "auto" and _estimate_on_this_gpu(workload, cpu_seconds) < cpu_seconds):
         try:
-            return _run_on_gpu(job)
+            return _run_on_gpu(task)
         except DeviceUnavailableError as error:
             if device == "gpu":
                 advice = "Try again later, or leave" if isinstance(error, DeviceFullError) else "Leave"
                 raise type(error)(f"{error} {advice} out device to let the CPU take the job.") from None
             probe.log.warning("%s The job runs on the CPU instead.", error)
     small = is_small(workload.n_rows, workload.n_features, workload.k, not workload.only_iterating)
-    return job(SmallBackend() if small else CpuBackend())
+    return task(SmallBackend() if small else CpuBackend())
 
 
-def _run_on_gpu(job: Callable[[Backend], Outcome]) -> Outcome:
+def _run_on_gpu(task: Callable[[Backend], Outcome]) -> Outcome:
     status = state.get_status()
     if status.backend is None:
         refusal = DeviceFullError if status.is_full else DeviceUnavailableError
         raise refusal(f"device=gpu cannot be used. {status.reason}")
     try:
         with state.translate_errors(status):
-            return job(status.backend)
+            return task(status.backend)
     finally:
         state.release_spare_memory(status)
 

@@ -4,6 +4,8 @@ No figures are on record for them, so take each as a judgement, whose comment gi
 the choice between filters was set at a measured break-even, but that measurement was not kept.
 """
 
+import math
+
 from numba.extending import register_jitable
 
 # Threads.
@@ -58,6 +60,11 @@ MAX_STORED_SQ_DISTS = 1 << 22  # More could rival the data in size, and a draw n
 MIN_FEATURES_FOR_PAIRWISE_PRODUCTS = 32
 MAX_TABLE_ROWS = 6400  # A table of all their distances takes 164 MB.
 MIN_TABLE_WORK = 256  # This is features × uses. Below it, computing a distance again is as cheap as storing it.
+
+
+def group_size(k: int, n_features: int) -> int:
+    """Return the centres in a Yinyang group. Small groups skip more distances, and large ones keep fewer bounds."""
+    return math.isqrt(32 * k // n_features)
 
 
 @register_jitable  # type: ignore[untyped-decorator]

@@ -39,7 +39,7 @@ def rounded(value: float, spread: float | None = None) -> str:
 def list_feature_names(prepared: Prepared) -> list[str]:
     if isinstance(prepared.source, Picture):
         return prepared.source.names
-    return prepared.preprocessor.features or [f"#{index}" for index in range(prepared.preprocessor.width)]
+    return prepared.preprocessor.feature_names
 
 
 def format_column(name: str, length: int = 32) -> str:

@@ -69,8 +69,8 @@ class Queue(Records[Job]):
                     self._models.lock_row(connection, start_from)
                 connection.execute(jobs.insert().values(row | hidden))
         except sa.exc.IntegrityError:
-            if key and (twin := self.find_by_key(key)):
-                return twin
+            if key and (existing := self.find_by_key(key)):
+                return existing
             raise
         return Job.model_validate(row)
 

@@ -125,7 +125,7 @@ def score_margin(distance: Vector, norm: Vector, max_center_norm: Vector, error:
     """Return how far the difference of two scores can be wrong, if both centres are within `distance`.
 
     The row's own error counts only along the line between the two centres. That makes this far tighter than the bounds
-    above when the centres crowd together.
+    above when the centres lie close together.
     """
     row_error, center_error = error * norm, error * minimum(max_center_norm, norm + distance)
     cross_terms = _TWO * _TWO * (row_error * minimum(max_center_norm, distance) + center_error * distance)

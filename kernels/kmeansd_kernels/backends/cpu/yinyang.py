@@ -3,9 +3,10 @@
 Y. Ding and others, "Yinyang K-Means: A Drop-In Replacement of the Classic K-Means with Consistent Speedup", 2015.
 
 The centres are split into groups of near neighbours. Each row keeps an upper bound on the distance to its own centre
-and, for each group, a lower bound on the distance to that group's other centres. When the centres move, the upper bound
-grows by its centre's shift, and each lower bound shrinks by the largest shift in its group. A group whose lower bound
-is still above the upper bound cannot hold the nearest centre. `_label_batch` has the steps of a pass.
+and, for each group, a lower bound on the distance to that group's other centres. A centre's *shift* is the distance
+that it has moved. The upper bound grows by its centre's shift, and each lower bound shrinks by the largest shift in its
+group. A group whose lower bound is still above the upper bound cannot hold the nearest centre. The paper calls these
+tests *filters*; in the rest of this package, a filter is a whole kernel. `_label_batch` has the steps of a pass.
 
 This departs from the paper in three ways:
 - Distances are bounded from int16 *scores* (see `int16`), and rows that those leave ambiguous are rechecked in float64.
@@ -19,7 +20,6 @@ A fresh pass has no bounds to go by, and a prediction or a last labelling is not
 - By *screening* the groups in int8 (see `int8`), where the CPU does that twice as fast.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -70,21 +70,23 @@ from kmeansd_kernels.tuning import fresh_pass
 _BATCH_BYTES = 1 << 18  # A batch's quantized rows should stay in the second-level cache.
 _NOT_SCORED = INFINITY  # stands for the least score of a group that a row has skipped
 _NO_OTHER_CENTER = np.float32(1e37)  # is above any score, but does not mark its group as skipped
+Int32s = Labels  # Packed features and positions have the labels' type.
 _LANE_NUMBERS = np.arange(LANES, dtype=np.int32)
 
 
 class Groups(NamedTuple):
     """The quantized centres, in grouped order.
 
-    A centre's *slot* is its position in that order, so its group is `slot // size`. A *panel* is LANES slots in a row,
-    which fill one SIMD vector. A group is a whole number of panels. Unused slots at the end score infinity.
+    A centre's *slot* is its position in that order, so its group is `slot // group_size`. A *panel* is LANES slots in a
+    row, which fill one SIMD vector. A group is a whole number of panels. Unused slots at the end score infinity.
+    A *pair* is two int16 features packed into one int32.
     """
 
-    size: int
+    group_size: int
     center_at: Labels  # (slots,)
     slot_of: Labels  # (k,)
-    pairs: Labels  # (slots, pairs): for scoring one centre
-    panels: Labels  # (panels, pairs, LANES): the same, transposed for scoring a panel
+    pairs: Int32s  # (slots, pairs): for scoring one centre
+    panels: Int32s  # (panels, pairs, LANES): the same, transposed for scoring a panel
     scales: Singles  # (slots,)
     sq_norms: Singles  # (slots,)
     drift: Singles  # (groups rounded up to LANES,)
@@ -103,9 +105,8 @@ class Yinyang(NamedTuple):
 
     @staticmethod
     def create(n_rows: int, n_features: int, k: int, resources: Resources) -> "Yinyang":
-        # Small groups skip more distances, and large ones have fewer bounds to keep up and to store.
         max_groups = max(1, _max_bounds_bytes(resources) // (4 * n_rows))
-        size = round_up(max(-(-k // max_groups), math.isqrt(32 * k // n_features)), LANES)
+        size = round_up(max(-(-k // max_groups), tuning.group_size(k, n_features)), LANES)
         n_slots, n_groups = round_up(k, size), -(-k // size)
         screens = HAS_VNNI and n_features <= int8.MAX_FEATURES and n_groups >= fresh_pass.MIN_GROUPS_TO_SCREEN
         groups = Groups(
@@ -126,7 +127,7 @@ class Yinyang(NamedTuple):
     @staticmethod
     def estimate_bytes(n_rows: int, n_features: int, k: int, resources: Resources) -> int:
         """With many centres, the scores are nearly all of each thread's batch."""
-        bounds = min(n_rows * k // 2, max(_max_bounds_bytes(resources), 4 * n_rows))
+        bounds = min(n_rows * k // 2, max(_max_bounds_bytes(resources), 4 * n_rows))  # 4 bytes for a group of 8
         n_threads = min(resources.threads, count_sum_parts(n_rows, n_features, k))
         batch_size = int(_batch_size(-(-n_features // 2)))
         scores = 4 * k * batch_size
@@ -165,8 +166,8 @@ class Batch(NamedTuple):
     needs: Numbers  # (groups / LANES, size): a bit for each group that the row must be scored against
     scores: Singles  # (panels, size, LANES); valid only for those groups
     group_minima: Singles  # (size, groups): the least score in each group, or _NOT_SCORED
-    positions: Labels  # the rows that need the group at hand
-    spare: Labels  # (size, pairs): room for rows that are not in the cache
+    positions: Int32s  # the rows that need the group at hand
+    spare: Int32s  # (size, pairs): room for rows that are not in the cache
     values: Singles  # room for one row in float32
     candidates: Candidates
     screened: int8.Vectors  # (size,): the rows in int8; empty if this pass does not screen
@@ -210,7 +211,7 @@ def _update_centers(state: Yinyang, current: Pass) -> None:
     values, max_sq_norm = np.zeros(2 * n_pairs, np.float32), np.float32(0)
     for group in range(state.n_groups):
         max_shift = np.float32(0)
-        for slot in range(group * groups.size, min((group + 1) * groups.size, len(shifts))):
+        for slot in range(group * groups.group_size, min((group + 1) * groups.group_size, len(shifts))):
             center, pairs = groups.center_at[slot], pointer(groups.pairs, slot * n_pairs)
             if current.fresh or shifts[center] > 0:
                 scale, sq_norm = int16.quantize_center(current.centers, center, values, pairs)
@@ -231,7 +232,7 @@ def _fill_screen(groups: Groups, error: Single) -> None:
     groups.screen.radii.fill(0)
     for slot in range(len(groups.slot_of)):
         int8.quantize(address_of(pointer(groups.pairs, slot * n_pairs)), n_pairs, groups.scales[slot], error, center, 0)
-        int8.fill_slot(groups.screen, slot, slot // groups.size, center)
+        int8.fill_slot(groups.screen, slot, slot // groups.group_size, center)
 
 
 @allocating
@@ -241,11 +242,11 @@ def _group_centers(centers: Singles, groups: Groups) -> None:
     sq_dists = np.full(k + 64, INFINITY)
     for slot in range(k):
         order[slot] = slot
-    for first in range(0, k - groups.size, groups.size):
+    for first in range(0, k - groups.group_size, groups.group_size):
         seed = order[first] * stride
         for slot in range(first + 1, k):
             sq_dists[slot] = sq_dist_between(centers, seed, centers, order[slot] * stride, stride, 8, EUCLIDEAN)
-        for slot in range(first + 1, first + groups.size):  # This is a selection sort that stops early.
+        for slot in range(first + 1, first + groups.group_size):  # This is a selection sort that stops early.
             nearest = _find_least(sq_dists, slot, k)
             order[slot], order[nearest] = order[nearest], order[slot]
             sq_dists[nearest] = sq_dists[slot]
@@ -297,6 +298,7 @@ def _label_batch(state: Yinyang, current: Pass, batch: Batch, parts: Parts, part
 
 @inline
 def _lower_bounds_of(state: Yinyang, row: int) -> Memory:
+    """Return the address of the row's lower bounds."""
     return pointer(state.lower, _locate_bounds(state, row))
 
 
@@ -324,7 +326,7 @@ def _groups_within(state: Yinyang, row: int, first: int, distance: Single) -> in
 
 @inline
 def _to_upper_bound(state: Yinyang, batch: Batch, at: int, score: Single) -> Single:
-    """The bounds work on vectors, so this makes one of a single lane, and `least` takes its value out."""
+    """Return an upper bound on the distance that has this score. `int16` works on vectors, hence the single lane."""
     return least(int16.max_distance(splat(score + batch.sq_norms[at], 1), batch.norms[at], state.error))
 
 
@@ -406,7 +408,7 @@ def _mark_needed_groups(state: Yinyang, batch: Batch, at: int) -> None:
 @inline
 def _screen_groups(state: Yinyang, batch: Batch, n_listed: int) -> None:
     """Score the marked groups in int8, tighten the bounds with that, and mark the groups that they still allow."""
-    groups, n_pairs, n_panels = state.groups, state.groups.pairs.shape[1], state.groups.size // LANES
+    groups, n_pairs, n_panels = state.groups, state.groups.pairs.shape[1], state.groups.group_size // LANES
     for at in range(n_listed):
         scale = batch.factors[at] * np.float32(-0.5)
         int8.quantize(batch.addresses[at], n_pairs, scale, state.error, batch.screened, at)
@@ -436,7 +438,7 @@ def _screen_groups(state: Yinyang, batch: Batch, n_listed: int) -> None:
 @inline
 def _score_group(groups: Groups, batch: Batch, group: int, n_listed: int) -> None:
     """Fill `batch.scores` and `batch.group_minima` for the rows that need this group, eight rows at a time."""
-    scores, n_panels = stack(np.float32, 128), groups.size // LANES
+    scores, n_panels = stack(np.float32, 128), groups.group_size // LANES
     for first in range(0, _list_rows_needing(batch, group, n_listed), 8):
         positions, minima = pointer(batch.positions, first), splat(INFINITY, 8)
         for panel in range(group * n_panels, (group + 1) * n_panels):
@@ -532,9 +534,9 @@ def _list_candidates(state: Yinyang, batch: Batch, at: int, minima: Memory, old_
     for first in range(0, state.n_groups, LANES):
         near_groups = bits(load(minima, first, LANES) <= cutoff)
         while near_groups:
-            start = (first + lowest_bit(near_groups)) * groups.size
+            start = (first + lowest_bit(near_groups)) * groups.group_size
             near_groups &= near_groups - 1
-            for slot in range(start, start + groups.size, LANES):
+            for slot in range(start, start + groups.group_size, LANES):
                 near = bits(load(_scores_of(batch, slot // LANES, at), 0, LANES) <= cutoff)
                 near &= bits(load(groups.center_at, slot, LANES) != old_label)
                 while near:
@@ -560,7 +562,7 @@ def _renew_lower_bounds(state: Yinyang, batch: Batch, at: int, minima: Memory, o
     """Set the bounds of the groups that were scored, and reset `minima` for the next batch."""
     groups, lower = state.groups, _lower_bounds_of(state, batch.rows[at])
     # A group's bound leaves out the row's own centre.
-    group = groups.slot_of[label] // groups.size
+    group = groups.slot_of[label] // groups.group_size
     if minima[group] < _NOT_SCORED:
         minima[group] = _least_other_score(groups, batch, at, group, label)
     for first in range(0, state.n_groups, LANES):
@@ -570,7 +572,7 @@ def _renew_lower_bounds(state: Yinyang, batch: Batch, at: int, minima: Memory, o
         store(minima, first, splat(_NOT_SCORED, LANES))
     # So when the row leaves a centre, that group's bound must take it in.
     if old_label >= 0 and old_label != label:
-        group = groups.slot_of[old_label] // groups.size
+        group = groups.slot_of[old_label] // groups.group_size
         bound = _to_stored_lower_bounds(state, batch, at, splat(batch.own_scores[at], 1), load(groups.drift, group, 1))
         lower[group] = min(lower[group], least(bound))
 
@@ -579,7 +581,7 @@ def _renew_lower_bounds(state: Yinyang, batch: Batch, at: int, minima: Memory, o
 def _least_other_score(groups: Groups, batch: Batch, at: int, group: int, center: int) -> Single:
     """Return the row's least score in the group, leaving out this centre."""
     minima = splat(_NO_OTHER_CENTER, LANES)
-    for slot in range(group * groups.size, (group + 1) * groups.size, LANES):
+    for slot in range(group * groups.group_size, (group + 1) * groups.group_size, LANES):
         scores = load(_scores_of(batch, slot // LANES, at), 0, LANES)
         minima = minimum(minima, where(load(groups.center_at, slot, LANES) == center, INFINITY, scores))
     return least(minima)
