@@ -129,7 +129,7 @@ def test_the_reference_back_end_agrees_on_a_read_only_file(cluster, monkeypatch,
     np.save(tmp_path / "rows.npy", noise(30_000, 5).astype(np.float32))
     values = np.load(tmp_path / "rows.npy", mmap_mode="r")
     tuned = cluster(values, k=6, max_iter=6, scale="minmax")
-    monkeypatch.setattr(dispatch, "run", lambda *arguments: arguments[-1](ArrayBackend()))
+    monkeypatch.setattr(dispatch, "run", lambda *arguments: arguments[2](ArrayBackend()))
     plain = cluster(values, k=6, max_iter=6, scale="minmax")
     assert_array_equal(tuned.labels, plain.labels)
     assert_allclose(tuned.centroids, plain.centroids)
