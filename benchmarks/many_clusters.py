@@ -132,7 +132,7 @@ def plot(results, path):
             axes.plot(seconds, 100 * (errors / runs[REFERENCE].error - 1), marker=marker, label=library)
         axes.set_xlim(left=0)
     figure.axes[0].legend()
-    figure.supylabel("held-out error, % above e-means's default")
+    figure.supylabel("held-out error, % over e-means")
     figure.savefig(path, dpi=100)
 
 

@@ -48,8 +48,8 @@ def count_neighbours(n_features: int, k: int, max_iter: int | None) -> int:
 
 
 def own_center_penalty(margin: float) -> float:
-    """The best was about 0.03 at a margin of 0.08, and 0.13 to 0.3 at 0.22, where it gained 0.2 to 0.5%."""
-    return min(5 * margin**2, 0.6)
+    """The best was under 0.03 at a margin of 0.08, and 0.13 to 0.3 at 0.22, where it gained 0.2 to 0.5%."""
+    return min(25 * margin**3, 0.6)
 
 
 def renews_neighbours(epoch: int) -> bool:

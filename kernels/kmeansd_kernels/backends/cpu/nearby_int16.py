@@ -92,7 +92,7 @@ class Tile(NamedTuple):
 
 def estimate_bytes(n_rows: int, n_features: int, k: int) -> int:
     """Estimate what a call takes, beyond the labels."""
-    return 32 * min(n_rows, _MAX_RUN_ROWS) + 28 * k * round_up(n_features, 16)
+    return 52 * min(n_rows, _MAX_RUN_ROWS) + 28 * k * round_up(n_features, 16)
 
 
 def assign_nearby(
