@@ -54,10 +54,10 @@ def test_cosine_finds_directions_whatever_the_lengths():
 
 @pytest.mark.parametrize(("scale", "offset", "apart"), [(1e-80, 0, 0), (1e80, 0, 0), (1, 1e12, 0), (1, 0, 1e9)])
 def test_every_cluster_is_found_at_any_scale_and_distance(scale, offset, apart):
-    values, centers = grid(12, 80)
+    values, centers = grid(16, 48)
     values[len(values) // 2 :] += apart
     centers[len(centers) // 2 :] += apart
-    assert missed_clusters(fit(values * scale + offset, k=144).centroids / scale - offset, centers) == 0
+    assert missed_clusters(fit(values * scale + offset, k=256).centroids / scale - offset, centers) == 0
 
 
 def test_weights_steer_the_centres():

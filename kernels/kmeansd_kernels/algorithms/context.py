@@ -61,7 +61,7 @@ class FitContext:
         found: Indices = np.searchsorted(running, fractions * running[-1], side="right")
         return found
 
-    def list_weighted_rows(self) -> Indices:
+    def list_positive_weight_rows(self) -> Indices:
         """Return the rows of positive weight."""
         return np.arange(self.matrix.n_rows) if self.matrix.weights is None else np.flatnonzero(self.matrix.weights)
 

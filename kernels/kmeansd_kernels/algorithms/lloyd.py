@@ -14,7 +14,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kmeansd_kernels.algorithms.context import FitContext, History, Solution
-from kmeansd_kernels.algorithms.members import drop_duplicates, find_nearest_members, load_measured, pick_farthest
+from kmeansd_kernels.algorithms.members import drop_duplicates, find_nearest_members, load_with_sq_dists, pick_farthest
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.host import load_subset
 from kmeansd_kernels.backends.interface import UNIT_ROUNDING, Steps, Totals
@@ -122,7 +122,9 @@ def _pick_far_rows(context: FitContext, centers: Floats, n_wanted: int) -> Float
     n_draws = n_wanted * tuning.RESEED_CANDIDATES_PER_CENTER
     drawn = np.append(rows.farthest()[0], rows.draw((np.arange(n_draws) + 0.5) / n_draws))
     epsilon = UNIT_ROUNDING**2 if rows.metric.spherical else 0.0  # A row within this squared distance is on a centre.
-    picked = pick_farthest(load_measured(rows, drawn, centers), n_wanted, epsilon) if rows.has_time() else centers[:0]
+    picked = (
+        pick_farthest(load_with_sq_dists(rows, drawn, centers), n_wanted, epsilon) if rows.has_time() else centers[:0]
+    )
     if len(picked) == n_wanted or rows.has_time():
         return picked
     # With no time left, the rest are taken all at once, though they may lie close together.

@@ -41,7 +41,7 @@ def _find_central_rows(context: FitContext) -> Indices:
 
 def _prepare_swaps(coreset: FitContext, medoids: Floats) -> FasterPam:
     """The starting medoids join the coreset at no weight, since it may not hold them."""
-    k, candidates = len(medoids), coreset.list_weighted_rows()
+    k, candidates = len(medoids), coreset.list_positive_weight_rows()
     weights = np.ones(len(candidates)) if coreset.matrix.weights is None else coreset.matrix.weights[candidates]
     points = np.vstack([medoids, coreset.matrix.take(candidates)])
     return FasterPam(coreset, points, np.append(np.zeros(k), weights), np.arange(k))

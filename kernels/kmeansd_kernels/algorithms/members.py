@@ -42,7 +42,7 @@ def pick_farthest(rows: Rows, n_wanted: int, beyond: float = 0.0) -> Floats:
     return rows.take(np.array(picked, np.int64))
 
 
-def load_measured(rows: Rows, indices: Indices, centers: Floats) -> Rows:
+def load_with_sq_dists(rows: Rows, indices: Indices, centers: Floats) -> Rows:
     """Load some of the rows, unweighted, with their squared distances from these centres."""
     subset = load_subset(rows, indices, None, len(centers))
     subset.assign(centers)

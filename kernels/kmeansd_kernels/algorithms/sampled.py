@@ -13,7 +13,7 @@ from kmeansd_kernels.tuning import algorithms as tuning
 def run_sampled(context: FitContext, centers: Floats) -> Solution:
     """Update the centres from a fresh sample each time. The noise frees badly placed ones, so it never converges."""
     rows, config, history = context.rows, context.config, History(context, centers)
-    weighted_rows = None if context.matrix.weights is None else context.list_weighted_rows()
+    weighted_rows = None if context.matrix.weights is None else context.list_positive_weight_rows()
     n_rows = context.matrix.n_rows if weighted_rows is None else len(weighted_rows)
     size = max(1, round((config.sample_rate or tuning.DEFAULT_SAMPLE_RATE) * n_rows))
     is_default_rate = config.sample_rate is None

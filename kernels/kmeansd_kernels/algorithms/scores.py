@@ -88,7 +88,7 @@ def _score_variances(
 
 
 def _score_all_rows(context: FitContext, labels: Labels, repeats: bool) -> tuple[float | None, int]:
-    rows = context.list_weighted_rows()
+    rows = context.list_positive_weight_rows()
     own_weights = np.ones(len(rows)) if repeats else None
     points, labelings, weights = context.rows.take(rows), labels[None, rows], context.matrix.weights_of(rows)
     scores = compute_silhouettes(points, labelings, context.rows.metric, context.rows.control, weights, own_weights)

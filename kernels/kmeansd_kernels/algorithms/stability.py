@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.auto.breathing import Effort, breathe, descend, pick_best_start
+from kmeansd_kernels.algorithms.auto.breathing import BreathingBudget, breathe, descend, pick_best_start
 from kmeansd_kernels.algorithms.auto.pca import project
 from kmeansd_kernels.algorithms.context import FitContext, Solution
 from kmeansd_kernels.algorithms.init.kmeans_plus_plus import seed_plus_plus
@@ -115,4 +115,6 @@ def _refit(resample: FitContext, centers: Floats) -> Floats:
     found = descend(rows, found.centers, tuning.RESAMPLE_STEPS, found.cost, rows.metric.code)
     if starts_afresh and (fresh := pick_best_start(resample, k, 1)).cost < found.cost:
         found = descend(rows, fresh.centers, tuning.RESAMPLE_STEPS, found.cost, rows.metric.code)
-    return breathe(resample, found, Effort(tuning.RESAMPLE_ROUNDS, min(k + 1, 6), tuning.RESAMPLE_ROUNDS)).centers
+    return breathe(
+        resample, found, BreathingBudget(tuning.RESAMPLE_ROUNDS, min(k + 1, 6), tuning.RESAMPLE_ROUNDS)
+    ).centers

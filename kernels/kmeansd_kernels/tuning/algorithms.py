@@ -51,9 +51,9 @@ def search_rows(n_rows: int, n_features: int, k: int) -> int:
     return max(min(max(n_rows // 8, k * rows_per_cluster), MAX_CORESET_ROWS), min_search_rows(k))
 
 
-def search_starts(k: int, reduction: int) -> int:
+def search_starts(k: int, sampling_ratio: int) -> int:
     """With few centres, minima differ throughout, and only a fresh start leads from one to another."""
-    return min(max(40 * min(reduction, 3) // k, 1), MAX_STARTS)
+    return min(max(40 * min(sampling_ratio, 3) // k, 1), MAX_STARTS)
 
 
 # `sampled` (`python -m benchmarks.paper`, which measures the rate: 0.1 is best there, as in the paper)
@@ -69,3 +69,17 @@ def exact_silhouette_rows(n_features: int, seconds: float = math.inf) -> int:
     """The silhouette compares all pairs too: one slow core does about 5e9 of pairs × (columns + 8) in a second."""
     in_time = math.sqrt(max(seconds, 0) * 5e9 / (n_features + 8))
     return int(max(2_000, min(20_000, 8_000_000 // n_features, in_time)))
+
+
+MIN_PATIENCE = 3  # A round of breathing is random, so a few may fail before one helps.
+MIN_SUBSAMPLE_RATIO = 3  # Restarting on subsamples saves little unless the coreset is this many times their size.
+
+
+def patience_after_restarts(k: int) -> int:
+    """Each restart has breathed already, so few centres are left to mend."""
+    return 1 + k // 5
+
+
+def centers_added(k: int) -> int:
+    """Return the centres that a round of breathing adds. More clusters have more that may be misplaced."""
+    return min(k + 1, 6 + k // 12)

@@ -9,6 +9,9 @@ import math
 from kmeansd_kernels.tuning.cpu import pass_work
 
 MIN_CLUSTERS = 100  # With fewer, a row's neighbouring centres are most of the centres.
+# With few columns, the search that fewer clusters get stays affordable for longer, and ends lower: by 1.5% on the skin
+# set (3 columns, k = 128).
+FEW_FEATURES, MIN_CLUSTERS_WITH_FEW_FEATURES = 8, 200
 
 # The start. Halving or doubling any of these changed the error by under 0.1%.
 CENTERS_PER_COARSE_CLUSTER, ROWS_PER_COARSE_CLUSTER, COARSE_STEPS = 32, 128, 5

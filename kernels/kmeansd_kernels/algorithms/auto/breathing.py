@@ -1,4 +1,4 @@
-"""Breathing k-means: escape a local minimum by adding centres where the error is, and removing those missed least.
+"""Breathing k-means: escape a local minimum by adding centres where the error is, and merging the cheapest pairs.
 
 After B. Fritzke, "Breathing K-Means", 2020. Here new centres come from rows drawn by cost, so that every round tries
 something else, and removal is Ward's merge, which needs only the clusters' means and weights.
@@ -25,24 +25,26 @@ DRAWS_PER_CENTER = 4
 
 
 class LocalMinimum(NamedTuple):
+    """The centres after some Lloyd iterations, which need not have converged."""
+
     centers: Floats
     cluster_weights: Floats
     cost: float
 
 
-class Effort(NamedTuple):
+class BreathingBudget(NamedTuple):
     max_rounds: int
     n_added: int  # centres, in a round that follows a success
     patience: int  # rounds in a row that may fail
 
 
 @portable
-def descend(rows: Rows, centers: Floats, max_steps: int, rough_cost: float, metric_code: int) -> LocalMinimum:
-    """Run Lloyd steps until one gains next to nothing of `rough_cost`, which may be 0 if no cost is known.
+def descend(rows: Rows, centers: Floats, max_steps: int, cost_estimate: float, metric_code: int) -> LocalMinimum:
+    """Run Lloyd steps until one gains next to nothing of `cost_estimate`, which may be 0 if no cost is known.
 
     Unlike `run_lloyd`, it ignores empty clusters and ends on an update: a search needs costs, not labels.
     """
-    min_shift = tuning.MIN_STEP_GAIN * rough_cost / len(centers)
+    min_shift = tuning.MIN_STEP_GAIN * cost_estimate / len(centers)
     while True:
         max_extra_steps = max_steps - 1 if rows.has_time() else 0
         steps = rows.lloyd_steps(centers, max_extra_steps, min_shift, tuning.SECONDS_BETWEEN_CHECKS)
@@ -75,19 +77,21 @@ def _run_starts(rows: Rows, first_centers: Floats, fractions: Floats, max_steps:
     return best
 
 
-def breathe(context: FitContext, start: LocalMinimum, effort: Effort) -> LocalMinimum:
+def breathe(context: FitContext, start: LocalMinimum, budget: BreathingBudget) -> LocalMinimum:
     """Run rounds that add centres, descend, merge back to k and descend again. Keep each that lowers the cost."""
-    fractions = context.rng.random((effort.max_rounds, effort.n_added, DRAWS_PER_CENTER))
-    return _run_rounds(context.rows, start, fractions, effort, context.rows.metric.code)
+    fractions = context.rng.random((budget.max_rounds, budget.n_added, DRAWS_PER_CENTER))
+    return _run_rounds(context.rows, start, fractions, budget, context.rows.metric.code)
 
 
 @portable
-def _run_rounds(rows: Rows, best: LocalMinimum, fractions: Floats, effort: Effort, metric_code: int) -> LocalMinimum:
+def _run_rounds(
+    rows: Rows, best: LocalMinimum, fractions: Floats, budget: BreathingBudget, metric_code: int
+) -> LocalMinimum:
     k, n_failures = len(best.centers), 0
-    for index in range(effort.max_rounds):
-        if n_failures == effort.patience or best.cost == 0 or not rows.has_time():
+    for index in range(budget.max_rounds):
+        if n_failures == budget.patience or best.cost == 0 or not rows.has_time():
             break
-        n_added = effort.n_added - n_failures % effort.n_added  # After a failure, the next round adds fewer.
+        n_added = budget.n_added - n_failures % budget.n_added  # After a failure, the next round adds fewer.
         centers = add_centers(rows, best.centers, fractions[index, :n_added])
         grown = descend(rows, centers, tuning.STEPS_AFTER_ADDING, best.cost, metric_code)
         centers = merge_clusters(grown.centers, grown.cluster_weights, k, metric_code)

@@ -38,7 +38,8 @@ class Clusters(NamedTuple):
 def has_many_clusters(n_rows: int, n_features: int, k: int, config: Config) -> bool:
     """Small jobs can afford the longer search that fewer clusters get."""
     has_usual_start = config.algorithm == "auto" and isinstance(config.init, str) and config.init == "k-means++"
-    return has_usual_start and tuning.MIN_CLUSTERS <= k < n_rows and not is_small(n_rows, n_features, k)
+    min_k = tuning.MIN_CLUSTERS_WITH_FEW_FEATURES if n_features <= tuning.FEW_FEATURES else tuning.MIN_CLUSTERS
+    return has_usual_start and min_k <= k < n_rows and not is_small(n_rows, n_features, k)
 
 
 def run_many_clusters(context: FitContext, k: int) -> Solution:

@@ -66,10 +66,12 @@ def project(context: FitContext, k: int, with_residual: bool = False, origin: Fl
         origin = np.zeros(matrix.n_features)
     elif origin is None:
         origin = matrix.origin
-    guess = rows.take(context.draw_rows(n_components)) - origin
+    initial_basis = rows.take(context.draw_rows(n_components)) - origin
     # Noise keeps the guesses independent where rows repeat.
-    guess += context.rng.uniform(-1e-3, 1e-3, guess.shape) * np.abs(guess).max(axis=1, keepdims=True)
-    components, coordinates, residuals = find_principal_components(rows, origin, guess, with_residual)
+    initial_basis += context.rng.uniform(-1e-3, 1e-3, initial_basis.shape) * np.abs(initial_basis).max(
+        axis=1, keepdims=True
+    )
+    components, coordinates, residuals = find_principal_components(rows, origin, initial_basis, with_residual)
     residual = float((residuals * weights if with_residual and weights is not None else residuals).sum())
     last = coordinates[:, -1]
     last_variance = float(np.average((last - np.average(last, weights=weights)) ** 2, weights=weights))

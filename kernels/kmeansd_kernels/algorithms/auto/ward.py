@@ -26,7 +26,7 @@ def measure_sq_dist(these: Floats, this: int, those: Floats, that: int) -> float
 
 
 @inline
-def _price_merge(means: Floats, weights: Floats, first: int, second: int) -> float:
+def _compute_merge_cost(means: Floats, weights: Floats, first: int, second: int) -> float:
     sq_dist = measure_sq_dist(means, first, means, second)
     both = weights[first] + weights[second]
     return float(sq_dist * weights[first] * (weights[second] / both)) if both else 0.0
@@ -42,7 +42,7 @@ def merge_clusters(centers: Floats, cluster_weights: Floats, k: int, metric_code
     partners, costs, stale = np.zeros(n_left, np.int64), np.full(n_left, math.inf), np.zeros(n_left, np.bool_)
     for first in range(n_left):
         for second in range(first):
-            cost = _price_merge(means, weights, first, second)
+            cost = _compute_merge_cost(means, weights, first, second)
             if cost < costs[first]:
                 costs[first], partners[first] = cost, second
             if cost < costs[second]:
@@ -53,20 +53,20 @@ def merge_clusters(centers: Floats, cluster_weights: Floats, k: int, metric_code
             costs[kept], stale[kept] = math.inf, False
             for other in range(len(means)):
                 if other != kept and weights[other] >= 0:
-                    cost = _price_merge(means, weights, kept, other)
+                    cost = _compute_merge_cost(means, weights, kept, other)
                     if cost < costs[kept]:
                         costs[kept], partners[kept] = cost, other
             continue
         # The two costs of a pair differ by rounding, which must not decide the order of the centres.
-        kept, gone = min(kept, partners[kept]), max(kept, partners[kept])
+        kept, absorbed = min(kept, partners[kept]), max(kept, partners[kept])
         stale[kept] = True
-        share = weights[gone] / (weights[kept] + weights[gone]) if weights[gone] else 0.0
+        share = weights[absorbed] / (weights[kept] + weights[absorbed]) if weights[absorbed] else 0.0
         for column in range(means.shape[1]):
-            means[kept, column] += share * (means[gone, column] - means[kept, column])
-        weights[kept] += weights[gone]
-        weights[gone], costs[gone], n_left = -1, math.inf, n_left - 1  # A weight of -1 marks a merged cluster.
+            means[kept, column] += share * (means[absorbed, column] - means[kept, column])
+        weights[kept] += weights[absorbed]
+        weights[absorbed], costs[absorbed], n_left = -1, math.inf, n_left - 1  # A weight of -1 marks a merged cluster.
         for other in range(len(means)):
-            stale[other] |= partners[other] == kept or partners[other] == gone
+            stale[other] |= partners[other] == kept or partners[other] == absorbed
     return _collect_unmerged(means, weights, n_left, metric_code)
 
 

@@ -38,7 +38,9 @@ def _seed_on_coreset(context: FitContext, k: int) -> Floats:
 
 def _draw_distinct_rows(context: FitContext, k: int) -> Floats:
     matrix = context.matrix
-    pool = matrix.n_rows if matrix.weights is None else context.list_weighted_rows()  # A number stands for all rows.
+    pool = (
+        matrix.n_rows if matrix.weights is None else context.list_positive_weight_rows()
+    )  # A number stands for all rows.
     centers = matrix.take(context.rng.choice(pool, min(k, pool if isinstance(pool, int) else len(pool)), replace=False))
     return add_missing_centers(context, drop_duplicates(centers), k)
 
@@ -80,7 +82,7 @@ def _find_widest_pair(context: FitContext) -> int:
     if matrix.n_rows**2 * matrix.n_features <= tuning.MAX_EXACT_PAIR_WORK:
         # One end of a wider pair lies at least half its length from any point, which rules most rows out.
         measure_from(rows, (matrix.low + matrix.high) / 2)
-        pool = context.list_weighted_rows()
+        pool = context.list_positive_weight_rows()
         outer = np.flatnonzero(rows.sq_dists_at(pool) * 2**rows.metric.norm >= best[0] * (1 - 1e-9))
         return int(pool[_compare_all_pairs(prepare_pairwise(rows.take(pool), context.config.metric), outer)])
     return best[1]

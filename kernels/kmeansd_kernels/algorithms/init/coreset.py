@@ -10,7 +10,7 @@ import numpy as np
 
 from kmeansd_kernels.algorithms.context import FitContext
 from kmeansd_kernels.algorithms.init.kmeans_plus_plus import seed_plus_plus
-from kmeansd_kernels.algorithms.members import find_missed_members, load_measured, pick_farthest, unite_indices
+from kmeansd_kernels.algorithms.members import find_missed_members, load_with_sq_dists, pick_farthest, unite_indices
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.host import load_subset
 from kmeansd_kernels.tuning import algorithms as tuning
@@ -58,7 +58,7 @@ def _draw_coreset(context: FitContext, rough_centers: Floats, size: int) -> tupl
     # A row's new weight is how often it was drawn, over how often a unit of its weight is expected to be.
     expected_draws = n_by_weight / total_weight + n_by_cost * rows.sq_dists_at(indices) / last.cost
     for layer in layers[:-1]:
-        sq_dists = load_measured(rows, indices, layer.centers).sq_dists_at(np.arange(len(indices)))
+        sq_dists = load_with_sq_dists(rows, indices, layer.centers).sq_dists_at(np.arange(len(indices)))
         expected_draws += n_by_cost * sq_dists / layer.cost
     weights = repeats / expected_draws
     # A small cluster with a centre of its own has neither weight nor cost enough to be drawn.
@@ -91,7 +91,9 @@ def draw_in_layers(context: FitContext, centers: Floats, n_draws: int) -> list[L
         far = tuning.OUTLIER_SQ_DIST * cost / weights.sum()
         if np.mean(rows.sq_dists_at(drawn) > far) < tuning.OUTLIER_SHARE:
             return layers
-        outliers = pick_farthest(load_measured(rows, unite_indices(drawn), centers), tuning.MAX_CENTERS_PER_LAYER, far)
+        outliers = pick_farthest(
+            load_with_sq_dists(rows, unite_indices(drawn), centers), tuning.MAX_CENTERS_PER_LAYER, far
+        )
         centers = np.vstack([centers, outliers])
 
 

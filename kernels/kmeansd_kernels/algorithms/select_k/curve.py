@@ -7,7 +7,7 @@ import numpy as np
 
 from kmeansd_kernels.algorithms.auto.breathing import (
     DRAWS_PER_CENTER,
-    Effort,
+    BreathingBudget,
     LocalMinimum,
     add_centers,
     breathe,
@@ -87,16 +87,16 @@ class InertiaCurve:
             if len(self.ks) == known:
                 searched.add(k)
                 for neighbour in (high, k, low):
-                    self._search(neighbour, Effort(max_rounds=8, n_added=6, patience=2))
+                    self._search(neighbour, BreathingBudget(max_rounds=8, n_added=6, patience=2))
             k = max((other for other in self.ks if low <= other <= high), key=self._near_bend)
 
     def polish(self, k_max: int) -> None:
         """Search further at each k up to `k_max`. A minimum that is poor by 1% would show as a slight bend."""
         for k in reversed(self.ks[1:]):
             if k <= k_max and not self.is_exact(k) and self.context.rows.has_time():
-                self._search(k, Effort(max_rounds=3, n_added=min(k + 1, 6), patience=2))
+                self._search(k, BreathingBudget(max_rounds=3, n_added=min(k + 1, 6), patience=2))
 
-    def _search(self, k: int, effort: Effort) -> None:
+    def _search(self, k: int, effort: BreathingBudget) -> None:
         rows, metric_code, start = self.context.rows, self.context.rows.metric.code, self.minima[k]
         above = self.minima[self.ks[min(self.ks.index(k) + 1, len(self.ks) - 1)]]
         merged = merge_clusters(above.centers, above.cluster_weights, k, metric_code)
