@@ -61,16 +61,16 @@ def test_every_cluster_is_found_at_any_scale_and_distance(scale, offset, apart):
 
 
 def test_weights_steer_the_centres():
-    values, centers = grid(16, 60)
-    wanted = np.arange(256) % 2 == 0
-    result = fit(values, np.where(wanted, 1e9, np.arange(256) % 4 == 1).repeat(60), k=128)
+    values, centers = grid(20, 40)
+    wanted = np.arange(400) % 2 == 0
+    result = fit(values, np.where(wanted, 1e9, np.arange(400) % 4 == 1).repeat(40), k=200)
     assert missed_clusters(result.centroids, centers[wanted]) == 0
 
 
 @pytest.mark.parametrize("n_distinct", [1, 40, 150, 160])
 def test_repeated_rows_each_get_a_centre(n_distinct):
     rng = np.random.default_rng(0)
-    values = rng.normal(size=(n_distinct, 5))[np.append(np.arange(n_distinct), rng.zipf(1.3, 9000) % n_distinct)]
+    values = rng.normal(size=(n_distinct, 9))[np.append(np.arange(n_distinct), rng.zipf(1.3, 9000) % n_distinct)]
     result = fit(values, k=150, empty="error")
     assert len(result.sizes) == min(n_distinct, 150)
     assert result.sizes.min() > 0
