@@ -32,6 +32,14 @@ def test_clusters_of_a_few_rows_do_not_swing_between_epochs(patches):
     assert fit(values, k=3000).inertia < 1.03 * KMeans(3000, random_state=0).fit(values).inertia_
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_every_group_is_found_among_hundreds_of_wide_ones(seed):
+    rng = np.random.default_rng(seed)
+    noise = rng.normal(size=(12_000, 64))
+    values = rng.normal(0, 10, (400, 64))[rng.integers(400, size=12_000)] + noise
+    assert fit(values.astype(np.float32), k=400).inertia < (noise**2).sum()
+
+
 def test_iterations_beyond_the_epochs_converge(patches):
     result = fit(patches[:5000], k=100, max_iter=300, tol=0)
     assert result.stopped == "labels_unchanged"

@@ -25,6 +25,9 @@ LLOYD_WORK = 1.5e8  # Exact iterations follow for as long as they fit in this mu
 
 # Relocation.
 FINAL_EPOCHS = 2  # These move no centre, so that the last ones moved can find their rows.
+# A split that gains this share of the mean cluster's cost parts distinct groups, and earns more epochs.
+# With 1, some mixtures of 256 groups stayed 3% high. Fashion-MNIST and token vectors got no more epochs from it.
+LARGE_GAIN, EPOCHS_AFTER_LARGE_GAIN = 0.5, 5
 MAX_RELOCATED_SHARE = 1 / 6
 FROZEN_NEIGHBOURS = 2  # They take most rows of a removed centre, so their own costs of removal no longer hold.
 SPLIT_GAIN = 0.75  # of the cost along the axis: 0.64 for a normal distribution, and 1 for two far groups

@@ -6,6 +6,7 @@ In an epoch a row is compared with the centres nearest its own. Three things tak
 - Centres are over-relaxed: they move past their means.
 """
 
+import itertools
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -78,21 +79,24 @@ def _run_epochs(context: FitContext, k: int, n_epochs: int) -> Iterator[Floats]:
     search = NearbySearch(centers, candidates, ones, ones, _draw_axes(context, k), restart=True)
     neighbours = np.empty((k, 0), np.int32)
 
-    for epoch in range(n_epochs + 1):
-        rows.control.report("searching", epoch, n_epochs)
+    last_epoch = n_epochs
+    for epoch in itertools.count():
+        rows.control.report("searching", min(epoch, n_epochs), n_epochs)
         began = time.monotonic()
         totals = rows.assign_nearby(search)
         # About half of an epoch goes into distances, and the exact pass that must follow computes them all.
         seconds_needed = (time.monotonic() - began) * (1 + k / (2 * n_neighbours))
         clusters = _summarize(context, search, totals)
         yield clusters.means
-        if epoch == n_epochs or not rows.control.has_time(seconds_needed):
+        if epoch == last_epoch or not rows.control.has_time(seconds_needed):
             return
 
         moves = NO_MOVES
-        if 0 < epoch < n_epochs - tuning.FINAL_EPOCHS:
+        if 0 < epoch < last_epoch - tuning.FINAL_EPOCHS:
             gains = tuning.SPLIT_GAIN * clusters.axis_costs
             moves = choose_moves(clusters.means, totals.weights, totals.removal_costs, gains, neighbours)
+            if (gains[moves.split] > tuning.LARGE_GAIN * totals.costs.mean()).any():  # More such splits may remain.
+                last_epoch = min(max(last_epoch, epoch + tuning.EPOCHS_AFTER_LARGE_GAIN), tuning.MAX_EPOCHS)
         centers = _relocate(context, clusters, totals.weights, moves)
         near_old_places = follow_moves(neighbours, moves) if epoch else neighbours
         if tuning.renews_neighbours(epoch):
@@ -102,7 +106,7 @@ def _run_epochs(context: FitContext, k: int, n_epochs: int) -> Iterator[Floats]:
         candidates = neighbours.copy()
         if epoch:  # The rows of a removed centre are still where it was.
             candidates[moves.removed] = near_old_places[moves.removed]
-        penalty = tuning.own_center_penalty(_measure_margin(totals)) * (1 - epoch / (n_epochs - 1))
+        penalty = tuning.own_center_penalty(_measure_margin(totals)) * max(1 - epoch / (n_epochs - 1), 0)
         search = NearbySearch(centers, candidates, ones + penalty, ones, clusters.axes, restart=False)
 
 
