@@ -19,6 +19,7 @@ _BYTES_PER_CENTER_VALUE = {"sampled": 96, "online": 24}
 # A search was measured to take up to 51 beyond its back end, and the allocator to hold back up to 15 MB more.
 _SEARCH_BYTES_PER_CENTER_VALUE, _MAX_HELD_BACK_BYTES = 56, 2**25
 _EPOCH_BYTES_PER_CENTER_VALUE = 120  # At the peak, two epochs hold fifteen float64 arrays between them.
+_SEED_BYTES_PER_CENTER_VALUE = 48  # the rows drawn, the seeds, their axes and the copies made on the way
 _BYTES_PER_NEIGHBOUR = 28  # five lists and a distance
 _BYTES_PER_PAIRWISE_VALUE = 24  # three float64 copies at the peak
 _SMALL_BACKEND_BYTES = 6 * 2**20  # It copies a small input or a sample. Up to 4.5 MB was measured.
@@ -49,7 +50,8 @@ def memory_needed(
     if has_many_clusters(n_rows, n_features, k, config):
         per_row += 4  # The epochs' labels stay beside the exact ones.
         coarse = estimate_backend(n_rows, k // many_clusters.CENTERS_PER_COARSE_CLUSTER + tuning.ROUGH_CENTERS)
-        in_epochs = coarse + _estimate_epochs(n_rows, n_features, config)
+        seeding = coarse + 8 * n_rows + _SEED_BYTES_PER_CENTER_VALUE * k * n_features
+        in_epochs = max(seeding, _estimate_epochs(n_rows, n_features, config))
         searching = in_epochs if config.given_k else max(searching, in_epochs)
     iterating = estimate_backend(n_rows, k) + 8 * n_rows * (metric.spherical or config.distances)
     history = history_memory(n_features, config) * min(config.n_init, 2)  # The best run's is kept too.
@@ -61,14 +63,13 @@ def memory_needed(
 
 
 def _estimate_epochs(n_rows: int, n_features: int, config: Config) -> int:
-    """Estimate what `auto` takes with many clusters, beyond the coarse clusters' assignment."""
+    """Estimate what `auto` takes in its epochs, which begin by freeing the coarse clusters' assignment."""
     k = config.likely_k
     n_epochs = many_clusters.count_epochs(n_rows, n_features, k, config.max_iter)
     per_value = _EPOCH_BYTES_PER_CENTER_VALUE + 8 * n_epochs * (count_snapshots(config) > 0)
     n_neighbours = many_clusters.count_neighbours(n_features, k, config.max_iter)
     per_center = per_value * n_features + _BYTES_PER_NEIGHBOUR * n_neighbours
-    grouping = 8 * n_rows  # The start lists the rows by coarse cluster.
-    return k * per_center + max(grouping, nearby_int16.estimate_bytes(n_rows, n_features, k))
+    return k * per_center + nearby_int16.estimate_bytes(n_rows, n_features, k)
 
 
 def _estimate_host_work(n_rows: int, n_features: int, config: Config, resources: Resources) -> int:

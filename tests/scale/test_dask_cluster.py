@@ -79,17 +79,22 @@ def assert_same(found, expected):
     "options",
     [
         {"k": 9},
-        {"k": 250},
         {"k": 9, "metric": "cosine", "scale": "standard", "weights": np.arange(len(VALUES)) % 3},
         {"k": 4, "algorithm": "sampled", "max_iter": 5},
         {"k": 4, "algorithm": "medians", "max_iter": 3},
         {"k": 4, "algorithm": "batch", "init": "farthest", "max_iter": 3},
     ],
-    ids=["default", "many clusters", "cosine", "sampled", "medians", "farthest"],
+    ids=["default", "cosine", "sampled", "medians", "farthest"],
 )
 def test_workers_read_the_file_and_give_the_one_machine_answer(cluster, file, files_only, options):
     options = {"seed": 1, "max_iter": 8} | options
     assert_same(kmeansd.fit(file, device="dask", **options), kmeansd.fit(file, device="cpu", **options))
+
+
+def test_many_clusters_differ_from_one_machine_only_by_the_epochs_float32_sums(cluster, file, files_only):
+    found, expected = (kmeansd.fit(file, k=250, seed=1, max_iter=8, device=device) for device in ("dask", "cpu"))
+    np.testing.assert_array_equal(found.labels, expected.labels)
+    np.testing.assert_allclose(found.centroids, expected.centroids, atol=1e-5)
 
 
 @pytest.mark.parametrize("suffix", [".npy", ".fvecs"])
@@ -104,7 +109,7 @@ def test_a_search_makes_no_round_trip_for_each_of_its_steps(cluster, file, monke
     trips, run = [], dask_cluster.Cluster.run
     monkeypatch.setattr(dask_cluster.Cluster, "run", lambda *arguments: trips.append(1) or run(*arguments))
     kmeansd.fit(file, k=k, device="dask", max_iter=1)
-    assert len(trips) < 2 * 25
+    assert len(trips) < 2 * (25 + (20 if k == 250 else 0))  # Each of those 20 epochs is a pass over all the rows.
 
 
 @pytest.mark.parametrize("rows", [1, 500])

@@ -132,7 +132,7 @@ class Rows(ABC):
         """Move each row to the best of a few centres, which its label chooses. The metric must not be Manhattan.
 
         Scores may err by about a thousandth of the squared distances compared, and totals by float32's rounding.
-        These labels are apart from those of `assign`, which stay as they are. After an `assign`, a search must restart.
+        After an `assign`, a search must restart. That uses up the assignment: nothing more may be asked about it.
         """
         if search.restart:
             self._nearby_labels = self.labels().copy()

@@ -17,7 +17,7 @@ from kmeansd_kernels.metric import MANHATTAN, Metric
 from kmeansd_kernels.native.distances import sum_costs
 from kmeansd_kernels.native.parallel import part_count, run_parts
 from kmeansd_kernels.native.reader import Reader, make_reader, padded
-from kmeansd_kernels.native.sums import max_changes_bytes
+from kmeansd_kernels.native.sums import count_sum_parts
 from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
 from kmeansd_kernels.tuning import cpu as tuning
 
@@ -28,7 +28,7 @@ _SPACER = 8  # Unused entries between the costs of two parts keep threads from s
 def cpu_memory(n_rows: int, n_features: int, k: int, metric: int, resources: Resources = DEFAULT_RESOURCES) -> int:
     """Estimate the bytes that `CpuRows` holds. `metric` is a `Metric.code`."""
     per_row = 8 * n_rows + 8 * min(n_rows, tuning.MAX_STORED_SQ_DISTS)  # a label, a bound and a squared distance
-    sums = min(max_changes_bytes(n_rows, n_features), 2 * min(n_rows, 1024 * k) * (n_features + 16))
+    sums = count_sum_parts(n_rows, n_features, k) * 8 * k * (n_features + 16)  # each part's changes
     centers = 96 * k * (n_features + 16)
     return (
         per_row + sums + centers + choose_filter(n_features, k, metric).estimate_bytes(n_rows, n_features, k, resources)
@@ -61,7 +61,9 @@ class CpuRows(Rows):
 
     def assign_nearby(self, search: NearbySearch) -> NearbyTotals:
         if search.restart:
-            self._nearby_labels = self.labels().copy()
+            self._nearby_labels = self.labels()
+            self._assigners.clear()  # Their bounds and caches would add to the epochs' memory.
+            self._sq_dists = np.empty(0)
         return nearby_int16.assign_nearby(self.matrix, self._reader, self._nearby_labels, search, self.control)
 
     def renumber(self, order: Indices) -> None:
