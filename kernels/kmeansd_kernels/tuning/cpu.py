@@ -61,6 +61,10 @@ MIN_FEATURES_FOR_PAIRWISE_PRODUCTS = 32
 MAX_TABLE_ROWS = 6400  # A table of all their distances takes 164 MB.
 MIN_TABLE_WORK = 256  # This is features × uses. Below it, computing a distance again is as cheap as storing it.
 
+# Longer passes gain nothing from skipping Python, and the other threads stop spinning during their updates.
+# Without this limit, 6,000 × 3,072 with k = 20 took a quarter longer (`python -m benchmarks.lloyd --suite awkward`).
+MAX_WORK_FOR_COMPILED_STEPS = 2e8
+
 
 def group_size(k: int, n_features: int) -> int:
     """Return the centres in a Yinyang group. Small groups skip more distances, and large ones keep fewer bounds."""
@@ -76,4 +80,6 @@ def pass_work(n_rows: int, n_features: int, k: int) -> int:
 @register_jitable  # type: ignore[untyped-decorator]
 def limit_steps(max_steps: int, max_seconds: float, work: int) -> int:
     """Return how many passes of this much work fit both limits. Compiled code has no clock to read."""
+    if work > MAX_WORK_FOR_COMPILED_STEPS:
+        return 0
     return int(max(min(max_steps, max_seconds * WORK_PER_SECOND / work), 0))
