@@ -234,7 +234,8 @@ def _adapt_to_prepared(config: Config, prepared: Prepared, start: Model | None, 
         if init.shape[1] == preprocessor.width:  # The engine refuses any other.
             init = preprocessor.compress(init)
     with kernel_errors_translated():
-        return replace(config, init=init, scale=config.scale if start else choose_scaling(prepared, control))
+        scale = config.scale if start else choose_scaling(prepared, control)
+    return config if init is config.init and scale is config.scale else replace(config, init=init, scale=scale)
 
 
 def _restore_units(fitted: Fit, prepared: Prepared, config: Config) -> None:

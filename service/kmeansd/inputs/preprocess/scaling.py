@@ -36,6 +36,8 @@ class _Shapes(NamedTuple):
 def learn_scaling(prepared: Prepared, options: Options, control: Control) -> None:
     """Do what the `scale` option asks, and record it in the preprocessor. Only `auto` and `robust` impute."""
     scale, is_table = options.scale, prepared.preprocessor.kind == "table"
+    if not is_table and scale in ("auto", "none"):
+        return
     with np.errstate(all="ignore"):  # The engine refuses numbers that overflow, and says where they are.
         if scale == "robust" or (scale == "auto" and is_table and options.metric in (None, "euclidean", "manhattan")):
             shapes = _measure_shapes(prepared, control)
