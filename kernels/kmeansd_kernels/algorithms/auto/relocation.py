@@ -31,15 +31,15 @@ def choose_moves(means: Floats, weights: Floats, removal_costs: Floats, gains: F
     moves: dict[int, int] = {}
     frozen: set[int] = set()
     splittable = iter(np.argsort(-gains, kind="stable").tolist())
-    for cheap in np.argsort(costs, kind="stable")[:n_tried].tolist():
-        has_rows = weights[cheap] > 0
-        if cheap in frozen or (has_rows and nearest[cheap] in moves):
+    for removed in np.argsort(costs, kind="stable")[:n_tried].tolist():
+        has_rows = weights[removed] > 0
+        if removed in frozen or (has_rows and nearest[removed] in moves):
             continue
-        dear = next((other for other in splittable if other not in frozen and other != cheap), None)
-        if dear is None or gains[dear] <= costs[cheap]:
+        split = next((other for other in splittable if other not in frozen and other != removed), None)
+        if split is None or gains[split] <= costs[removed]:
             break
-        moves[cheap] = dear
-        frozen.update([cheap, dear], neighbours[cheap, 1 : 1 + has_rows * tuning.FROZEN_NEIGHBOURS].tolist())
+        moves[removed] = split
+        frozen.update([removed, split], neighbours[removed, 1 : 1 + has_rows * tuning.FROZEN_NEIGHBOURS].tolist())
     return Moves(np.array(list(moves), np.int64), np.array(list(moves.values()), np.int64))
 
 

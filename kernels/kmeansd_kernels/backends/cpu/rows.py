@@ -43,8 +43,8 @@ class CpuRows(Rows):
         self._assigners: dict[str, Assigner] = {}
         self._guesses: Labels | None = None
         self._costs: Costs | None = None
-        self._pricer: seeding.CandidatePricer | None = None
-        self._prices_hold = False  # The squared distances are still those that the pricer last saw.
+        self._evaluator: seeding.CandidateEvaluator | None = None
+        self._evaluation_holds = False  # The squared distances are still those that the evaluator last saw.
         self._sq_dists = self._running_costs = np.empty(0)
 
     def assign(self, centers: Floats) -> Totals:
@@ -91,7 +91,7 @@ class CpuRows(Rows):
         return sq_dists if self.metric.code == MANHATTAN else np.sqrt(sq_dists, out=sq_dists)
 
     def reset_sq_dists(self, assigned: bool) -> float:
-        self._prices_hold = False
+        self._evaluation_holds = False
         if not assigned:
             self._sq_dists = np.full(self.matrix.n_rows, math.inf)
             return math.inf
@@ -100,19 +100,21 @@ class CpuRows(Rows):
         return float(self._running_costs[-1])
 
     def candidate_costs(self, candidates: Floats) -> Floats:
-        if self._pricer is None or self._pricer.n_candidates != len(candidates):
-            self._pricer = seeding.CandidatePricer(
+        if self._evaluator is None or self._evaluator.n_candidates != len(candidates):
+            self._evaluator = seeding.CandidateEvaluator(
                 self.matrix, self._reader, candidates, self.metric.code, self.control
             )
-        self._prices_hold = True
-        return self._pricer.price(plain(candidates), self._store_sq_dists())
+        self._evaluation_holds = True
+        return self._evaluator.evaluate(plain(candidates), self._store_sq_dists())
 
     def add_center(self, center: Floats) -> float:
         sq_dists = self._store_sq_dists()
-        block_costs = self._pricer.accept(plain(center), sq_dists) if self._pricer and self._prices_hold else None
+        block_costs = (
+            self._evaluator.accept(plain(center), sq_dists) if self._evaluator and self._evaluation_holds else None
+        )
         if block_costs is None:
             block_costs = self._update_sq_dists(padded(center)[None], _NO_LABELS, sq_dists)
-        self._running_costs, self._prices_hold = block_costs.cumsum(), False
+        self._running_costs, self._evaluation_holds = block_costs.cumsum(), False
         return float(self._running_costs[-1])
 
     def draw(self, fractions: Floats) -> Indices:
@@ -133,7 +135,7 @@ class CpuRows(Rows):
         return self._assigners["all"].centers.exact
 
     def _assign_all(self, centers: Floats, max_steps: int, min_shift: float) -> Steps:
-        self._costs, self._sq_dists, self._prices_hold = None, np.empty(0), False
+        self._costs, self._sq_dists, self._evaluation_holds = None, np.empty(0), False
         assigner, guesses, self._guesses = self._get_assigner("all", self._reader, centers), self._guesses, None
         return assigner.assign(self._reader, centers, max_steps, min_shift, guesses)
 

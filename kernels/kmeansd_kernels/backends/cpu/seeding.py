@@ -101,7 +101,7 @@ def draw_rows(reader: Reader, sq_dists: SqDists, running_costs: Floats, fraction
     return drawn
 
 
-class _Pricing(NamedTuple):
+class _Evaluation(NamedTuple):
     reader: Reader
     transform: Transform
     cache: int16.QuantizedCache
@@ -112,13 +112,13 @@ class _Pricing(NamedTuple):
     won: Indices  # (blocks, candidates): a bit for each row that is nearer to the candidate than to any centre
 
 
-class CandidatePricer:
+class CandidateEvaluator:
     """Finds the costs of a fixed number of candidates at a time."""
 
     def __init__(self, points: DenseMatrix, reader: Reader, candidates: Floats, metric: int, control: Control) -> None:
         self.n_candidates, self._control = len(candidates), control
         shape = -(-reader.rows // BLOCK), len(candidates)
-        self._pricing = _Pricing(
+        self._evaluation = _Evaluation(
             reader,
             choose_transform(points, reader, candidates),
             int16.new_cache(0 if metric == MANHATTAN else reader.rows, reader.n_features, control.resources),
@@ -129,49 +129,51 @@ class CandidatePricer:
             np.empty(shape, np.int64),
         )
 
-    def price(self, candidates: Floats, sq_dists: Floats) -> Floats:
-        pricing, n_rows, n_features = self._pricing, len(sq_dists), candidates.shape[1]
-        in_range = move_centers(pricing.candidates, candidates, pricing.transform, pricing.metric)
-        use_scores = in_range and pricing.metric != MANHATTAN
-        hamerly_int16.quantize_centers(pricing.candidates, pricing.quantized)
+    def evaluate(self, candidates: Floats, sq_dists: Floats) -> Floats:
+        evaluation, n_rows, n_features = self._evaluation, len(sq_dists), candidates.shape[1]
+        in_range = move_centers(evaluation.candidates, candidates, evaluation.transform, evaluation.metric)
+        use_scores = in_range and evaluation.metric != MANHATTAN
+        hamerly_int16.quantize_centers(evaluation.candidates, evaluation.quantized)
         cycles = n_rows * (20 + n_features * (1 if use_scores else self.n_candidates))
         n_parts = part_count(n_rows, n_features, 16)
-        run_parts(_price_parts, n_rows, n_parts, cycles, self._control, pricing, use_scores, sq_dists)
-        costs: Floats = np.einsum("ij->j", pricing.costs)
+        run_parts(_evaluate_parts, n_rows, n_parts, cycles, self._control, evaluation, use_scores, sq_dists)
+        costs: Floats = np.einsum("ij->j", evaluation.costs)
         return costs
 
     def accept(self, center: Floats, sq_dists: Floats) -> Floats | None:
         """If this centre was among the last candidates, lower `sq_dists` for it, and return the blocks' costs."""
-        pricing = self._pricing
-        chosen = _accept(pricing.reader, pricing.candidates.exact, pricing.won, pricing.metric, center, sq_dists)
-        return None if chosen < 0 else pricing.costs[:, chosen]
+        evaluation = self._evaluation
+        chosen = _accept(
+            evaluation.reader, evaluation.candidates.exact, evaluation.won, evaluation.metric, center, sq_dists
+        )
+        return None if chosen < 0 else evaluation.costs[:, chosen]
 
 
 @kernel
-def _price_parts(parts: Parts, pricing: _Pricing, use_scores: bool, sq_dists: Floats) -> None:
-    tile, point = hamerly_int16.new_tile(pricing.quantized), np.empty(pricing.reader.padded)
+def _evaluate_parts(parts: Parts, evaluation: _Evaluation, use_scores: bool, sq_dists: Floats) -> None:
+    tile, point = hamerly_int16.new_tile(evaluation.quantized), np.empty(evaluation.reader.padded)
     part = first_part(parts)
     while part >= 0:
         start, stop = rows_of_part(parts, part)
         for first in range(start, stop, BLOCK):
-            _price_block(pricing, use_scores, sq_dists, first, min(first + BLOCK, stop), tile, point)
+            _evaluate_block(evaluation, use_scores, sq_dists, first, min(first + BLOCK, stop), tile, point)
         part = next_part(parts)
 
 
 @inline
-def _price_block(
-    pricing: _Pricing, use_scores: bool, sq_dists: Floats, start: int, stop: int, tile: Tile, point: Floats
+def _evaluate_block(
+    evaluation: _Evaluation, use_scores: bool, sq_dists: Floats, start: int, stop: int, tile: Tile, point: Floats
 ) -> None:
-    reader, candidates = pricing.reader, pricing.candidates.exact
+    reader, candidates = evaluation.reader, evaluation.candidates.exact
     at = start // BLOCK * len(candidates)
-    costs, won = pointer(pricing.costs, at), pointer(pricing.won, at)
+    costs, won = pointer(evaluation.costs, at), pointer(evaluation.won, at)
     for candidate in range(len(candidates)):
         costs[candidate], won[candidate] = 0.0, 0
     cutoffs, unchanged_cost = stack(np.float32, TILE), 0.0
     for first in range(start, stop, TILE):
         near, scored = first_bits(stop - first) & first_bits(TILE), use_scores and first + TILE <= stop
         if scored:
-            near, cost = _find_near_rows(pricing, sq_dists, first, tile, cutoffs)
+            near, cost = _find_near_rows(evaluation, sq_dists, first, tile, cutoffs)
             unchanged_cost += cost
         while near:
             lane = lowest_bit(near)
@@ -181,7 +183,7 @@ def _price_block(
             for candidate in range(len(candidates)):
                 new = old
                 if not scored or pointer(tile.scores, lane)[candidate * TILE] <= cutoffs[lane]:
-                    new = min(old, sq_dist_up_to(point, candidates, candidate, pricing.metric, old))
+                    new = min(old, sq_dist_up_to(point, candidates, candidate, evaluation.metric, old))
                     won[candidate] |= int(new < old) << first + lane - start
                 costs[candidate] += weight * new
     for candidate in range(len(candidates)):
@@ -189,19 +191,21 @@ def _price_block(
 
 
 @inline
-def _find_near_rows(pricing: _Pricing, sq_dists: Floats, first: int, tile: Tile, cutoffs: Memory) -> tuple[int, float]:
+def _find_near_rows(
+    evaluation: _Evaluation, sq_dists: Floats, first: int, tile: Tile, cutoffs: Memory
+) -> tuple[int, float]:
     """Return a bit for each row of a tile that a candidate may win, and the cost of the rest.
 
     `cutoffs` gets the most that a candidate can score and still win each row.
     """
-    reader, gain = pricing.reader, pricing.transform.gain[0]
+    reader, gain = evaluation.reader, evaluation.transform.gain[0]
     rows, labels = stack(np.int64, LOOK_AHEAD), stack(np.int32, TILE)
     store(rows, 0, minimum(load(_OFFSETS, 0, LOOK_AHEAD) + first, reader.rows - 1))
-    hamerly_int16.load_tile(reader, pricing.transform, pricing.cache, rows, tile)
-    best, _ = unpack_top_two(hamerly_int16.score_tile(pricing.quantized, tile, reader.n_features), labels)
+    hamerly_int16.load_tile(reader, evaluation.transform, evaluation.cache, rows, tile)
+    best, _ = unpack_top_two(hamerly_int16.score_tile(evaluation.quantized, tile, reader.n_features), labels)
     costs = load(sq_dists, first, TILE)
     distances = square_root(convert(costs * (gain * gain), np.float32)) + TINY
-    store(cutoffs, 0, int16.max_score(distances, int16.norm_of(load(tile.scales, 0, TILE)), pricing.quantized.error))
+    store(cutoffs, 0, int16.max_score(distances, int16.norm_of(load(tile.scales, 0, TILE)), evaluation.quantized.error))
     near = best <= load(cutoffs, 0, TILE)
     if len(reader.weights):
         costs *= load(reader.weights, first, TILE)
