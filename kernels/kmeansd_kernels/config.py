@@ -38,6 +38,10 @@ class Config:
     tol: float = 1e-5
     sample_rate: float | None = None
     empty: EmptyPolicy = "reseed"
+    size_min: float | None = None  # of each cluster's rows, or of its weight where there are weights
+    size_max: float | None = None
+    balanced: bool = False  # Clusters' rows differ in number by at most one.
+    search_k: bool = False  # Under `size_max`, an unset k is searched for, rather than the least that fits.
     device: Device = "auto"
     weights_are_counts: bool = False  # Each row stands for that many, so `sizes` and the order go by weight.
     distances: bool = False
@@ -49,6 +53,10 @@ class Config:
     @property
     def iteration_limit(self) -> int:
         return self.max_iter or (50 if self.algorithm == "sampled" else 300)
+
+    @property
+    def has_size_limits(self) -> bool:
+        return self.balanced or self.size_min is not None or self.size_max is not None
 
     @property
     def given_k(self) -> int | None:

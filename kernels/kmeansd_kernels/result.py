@@ -56,6 +56,7 @@ class Fit:
     distances: Floats | None = None
     metrics: Metrics | None = None
     stability: Floats | None = None
+    prices: Floats | None = None  # Under size limits, a label is the centre of least squared distance plus price.
     path: list[Snapshot] = field(default_factory=list)  # With `Config.history`, it has the start and every iteration.
 
     @property
