@@ -17,7 +17,7 @@ RUN --mount=type=bind,target=/source pip install --quiet --no-deps /source
 USER 10001
 ENV HOME=/home/kmeansd
 # For the building machine's processor. On another kind, the first start compiles them again.
-RUN python -c "from kmeansd_kernels import engine; engine.warm_up(print)"
+RUN python -c "from kmeansd_kernels import warmup; warmup.warm_up(print)"
 VOLUME /data
 EXPOSE 8000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=5m CMD python -I -S -c "import http.client, os, sys; \

@@ -15,7 +15,7 @@ os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # as the `kmeansd`
 
 from benchmarks.features import report
 from benchmarks.features.cases import GROUPS, SIZES
-from kmeansd_kernels import engine
+from kmeansd_kernels import warmup
 
 
 def agreement(case, data, ours, peer):
@@ -49,7 +49,7 @@ def main():
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")  # the peers', about duplicates and convergence
-    engine.warm_up(print)
+    warmup.warm_up(print)
     for group, cases in GROUPS.items():
         if picked := [case for case in cases() if is_picked(group, case, arguments.words)]:
             print(report.heading(group), flush=True)

@@ -5,11 +5,11 @@ PROGRAM = """
 import itertools
 import numpy as np
 from numba.core.dispatcher import Dispatcher
-from kmeansd_kernels import engine
+from kmeansd_kernels import engine, warmup
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
 
-engine.warm_up(lambda message: None)
+warmup.warm_up(lambda message: None)
 late, compile_or_load = set(), Dispatcher.compile
 Dispatcher.compile = lambda self, types: late.add(f"{self.__name__}{types}") or compile_or_load(self, types)
 

@@ -27,7 +27,7 @@ from kmeansd import outputs, pipeline
 from kmeansd.inputs.objects import read_object
 from kmeansd.jobs.stored_outcome import load_outcome, load_result, memory_to_load, save_outcome
 from kmeansd.schema.options import Options
-from kmeansd_kernels import engine
+from kmeansd_kernels import engine, warmup
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.resources import Resources
@@ -60,7 +60,7 @@ class CountingControl(Control):
 @pytest.fixture(scope="module", autouse=True)
 def warm_on_one_thread():
     pool = pa.default_memory_pool()
-    engine.warm_up(lambda _: None)
+    warmup.warm_up(lambda _: None)
     for output in ("csv", "parquet", "plot", "steps"):
         rendered(customers(), output, k=2, max_iter=1)
     pa.set_memory_pool(pa.system_memory_pool())  # as a server has it
@@ -236,7 +236,7 @@ def test_the_claim_covers_a_search_of_narrow_rows(rows, n_features, k):
 @pytest.fixture(scope="module")
 def fresh_process():
     """Earlier tests leave holes in the heap. Large arrays wander among them, and each hole stays resident."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), engine.warm_up, (str,)) as process:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), warmup.warm_up, (str,)) as process:
         yield process
 
 

@@ -22,7 +22,7 @@ from kmeansd.runtime.settings import Settings
 from kmeansd.schema.errors import KmeansdError, OverloadedError, QueueFullError, UnavailableError
 from kmeansd.schema.records import Job
 from kmeansd.storage.store import Store
-from kmeansd_kernels import engine
+from kmeansd_kernels import warmup
 from kmeansd_kernels.control import Control
 
 T = TypeVar("T")
@@ -125,7 +125,7 @@ class Service:
 
     def _load(self) -> None:
         """Load the readers too: an import after readiness would hold the GIL against the first requests."""
-        engine.warm_up(log)
+        warmup.warm_up(log)
         preload_readers()
 
     def _run(self, task: Callable[[RequestContext], T], context: RequestContext) -> T:

@@ -71,9 +71,9 @@ class Worker:
     def run(self) -> None:
         logs.configure(self._settings.log_level)
         threading.Thread(target=self._listen, daemon=True).start()
-        from kmeansd_kernels import engine  # loads Numba, which is slow: the listener goes first
+        from kmeansd_kernels import warmup  # loads Numba, which is slow: the listener goes first
 
-        engine.warm_up(announce=lambda _: None)
+        warmup.warm_up(announce=lambda _: None)
         while True:
             self._report_device(renew=self._tasks.empty())
             with suppress(Empty):

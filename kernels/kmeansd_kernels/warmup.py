@@ -1,0 +1,49 @@
+"""Calls every kernel once, so that no request waits for one to be loaded or compiled."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.backends import dispatch
+from kmeansd_kernels.config import Config
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.engine import cluster, find_nearest
+from kmeansd_kernels.native.jit import on_first_compile
+
+_COMPILING = "The first start is compiling kernels for this CPU, which takes about a minute. Later starts reuse them."
+
+
+def warm_up(announce: Callable[[str], None]) -> None:
+    """Load or compile every kernel, and find the device."""
+    with on_first_compile(lambda: announce(_COMPILING)):
+        for values, config in _list_warm_up_fits():
+            cluster(values, config, np.ones(len(values)))
+        find_nearest(np.eye(2), np.eye(2), "euclidean", None, 2, Control())
+    dispatch.warm_up(announce)
+
+
+def _list_warm_up_fits() -> Iterator[tuple[Floats, Config]]:
+    """Yield quick fits that between them call every kernel, so that no request waits for the compiler."""
+    rng = np.random.default_rng(0)
+    config = Config(k=3, max_iter=2, device="cpu")
+    tiny = rng.random((60, 2))
+    yield tiny, replace(config, k=None, k_max=3, init="farthest", scale="standard", metric="cosine")
+    yield tiny, replace(config, k=None, k_max=3)  # is compared with noise
+    yield tiny, replace(config, init="partition", algorithm="online", metrics=True)
+    yield tiny, replace(config, algorithm="medians", metric="manhattan")
+    yield tiny, replace(config, algorithm="medoids")
+    yield tiny, config
+    yield tiny, replace(config, algorithm="batch", init="uniform", init_range=(8, 9))  # leaves clusters empty
+    yield tiny, replace(config, algorithm="batch", max_iter=4)
+    # These reach Hamerly in float32, Yinyang in int16 and Hamerly in int16.
+    for n_rows, n_features, k in ((45_000, 2, 8), (150, 500, 30), (450, 500, 8)):
+        values = rng.random((n_rows, n_features))
+        yield values, replace(config, k=k, algorithm="batch", init="farthest")
+        yield values, replace(config, k=k, algorithm="batch")
+    yield values, replace(config, k=8)  # searches a projection
+    yield values, replace(config, k=8, init="rows")
+    far_groups = rng.random((5000, 2)) + np.arange(5000)[:, None] % 3 * 1e6  # Their neighbours are found in float64.
+    yield far_groups, replace(config, k=200)
+    yield values[:70, :70], replace(config, algorithm="medoids")  # keeps its distances
