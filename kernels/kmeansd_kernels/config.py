@@ -36,8 +36,9 @@ class Config:
     n_init: int = 1
     max_iter: int | None = None  # None is 50 for `sampled`, and otherwise 300.
     tol: float = 1e-5
+    shift_tol: float | None = None  # scikit-learn's `tol`, which replaces ours: see `algorithms/sklearn_rules.py`
     sample_rate: float | None = None
-    empty: EmptyPolicy = "reseed"
+    empty: EmptyPolicy | Literal["relocate"] = "reseed"  # `relocate` is scikit-learn's rule.
     size_min: float | None = None  # of each cluster's rows, or of its weight where there are weights
     size_max: float | None = None
     balanced: bool = False  # Clusters' rows differ in number by at most one.
@@ -48,6 +49,7 @@ class Config:
     metrics: bool = False
     stability: bool = False
     history: bool = False
+    reports_cost: bool = False  # Progress has each iteration's cost, which takes a pass to measure.
     max_snapshots: int = 0  # without `history`: how many iterations' centres to keep, evenly spread; 0, or at least 2
 
     @property

@@ -17,6 +17,7 @@ class Progress(NamedTuple):
     stage: str
     done: int
     limit: int  # The stage may end sooner.
+    cost: float | None = None  # under `Config.reports_cost`
 
 
 class Control:
@@ -66,7 +67,7 @@ class Control:
         if self.halt[0]:
             raise FitCancelledError("The fit was cancelled.")
 
-    def report(self, stage: str, done: int, limit: int) -> None:
+    def report(self, stage: str, done: int, limit: int, cost: float | None = None) -> None:
         self.check()
         if self._on_progress:
-            self._on_progress(Progress(stage, done, limit))
+            self._on_progress(Progress(stage, done, limit, cost))
