@@ -7,28 +7,24 @@ from kmeansd_kernels.backends.nearby import NearbySearch
 from tests.backends.reference import blobs, sq_dists_between
 
 
-def make_search(rng, centers, candidates, **how):
+def make_search(rng, centers, candidates, restart):
     axes = rng.normal(size=centers.shape)
     axes /= np.linalg.norm(axes, axis=1, keepdims=True)
     axes[0] = 0
-    factors = rng.uniform(1, 1.2, len(centers)), rng.uniform(0.8, 1, len(centers))
-    return NearbySearch(centers, candidates.astype(np.int32), *factors, axes, **how)
+    return NearbySearch(centers, candidates.astype(np.int32), 1.2, axes, restart)
 
 
 def list_nearest(points, centers, n_nearest):
     return sq_dists_between(points, centers, 2).argsort(axis=1, kind="stable")[:, :n_nearest]
 
 
-def check_search(checked, labels, search):
+def check_search(checked, old, search):
     """Return the new labels."""
-    totals, chosen = checked.rows.assign_nearby(search), checked.rows.nearby_labels().copy()
-    in_batch = np.arange(len(labels)) % search.n_batches == search.batch
-    np.testing.assert_array_equal(chosen[~in_batch], labels[~in_batch])
-    points, weights = checked.exact[in_batch], checked.weights[in_batch]
-    old, new, k = labels[in_batch], chosen[in_batch], len(search.centers)
+    totals, new = checked.rows.assign_nearby(search), checked.rows.nearby_labels().copy()
+    points, weights, k = checked.exact, checked.weights, len(search.centers)
 
     listed = (search.candidates[old][:, :, None] == np.arange(k)).any(axis=1)
-    factors = np.where(old[:, None] == np.arange(k), search.own_factors, search.other_factors)
+    factors = np.where(old[:, None] == np.arange(k), search.own_factor, 1)
     sq_dists, each = sq_dists_between(points, search.centers, 2), np.arange(len(points))
     scores = np.where(listed, sq_dists * factors, np.inf)
     least, second = np.sort(scores, axis=1)[:, :2].T
@@ -43,10 +39,9 @@ def check_search(checked, labels, search):
     assert (1e-5 * members @ np.sqrt(costs) >= np.abs(totals.residuals - members @ residuals).T).all()
     assert (1e-5 * members @ costs >= np.abs(totals.moments - members @ moments).T).all()
     np.testing.assert_allclose(totals.weights, members.sum(axis=1), rtol=1e-6)
-    np.testing.assert_allclose(totals.sq_weights, members @ weights, rtol=1e-6)
     np.testing.assert_allclose(totals.costs, members @ costs, rtol=1e-5)
     assert (np.abs(totals.removal_costs - members @ (second - least)) <= members @ allowed).all()
-    return chosen
+    return new
 
 
 def check_epochs(checked, k=24, n_neighbours=11):
@@ -57,10 +52,10 @@ def check_epochs(checked, k=24, n_neighbours=11):
     candidates = list_nearest(centers[:3], centers, 20)
     candidates[1, 9:] = candidates[2, 1:] = -1
     labels = check_search(checked, checked.labels, make_search(rng, centers, candidates, restart=True))
-    for batch in range(3):
+    for _ in range(2):
         candidates = list_nearest(centers, centers, n_neighbours)
         candidates[5] = np.append(candidates[5, 1:], -1)  # This cluster's rows must all leave.
-        search = make_search(rng, centers, candidates, restart=False, batch=batch, n_batches=3)
+        search = make_search(rng, centers, candidates, restart=False)
         labels = check_search(checked, labels, search)
     checked.check_assignment(centers, checked.rows.assign(centers), check_moved=False)
 

@@ -44,8 +44,7 @@ def test_an_epoch_uploads_each_streamed_row_once():
     device, values = StrictCupy(), blobs(240, 30, 2)
     checked, search = start(device, values, 2, cuts=[1])
     device.uploaded = 0
-    for batch in range(3):
-        checked.rows.assign_nearby(search._replace(restart=not batch, batch=batch, n_batches=3))
+    checked.rows.assign_nearby(search)
     assert values.nbytes < device.uploaded < 1.5 * values.nbytes
 
 
@@ -70,12 +69,8 @@ def test_a_cancelled_search_launches_nothing():
 
 def test_ties_go_to_the_first_candidate_even_from_another_tile():
     checked, search = start(StrictCupy(), blobs(70, 3, 2), 1)
-    centers, candidates, ones = (
-        np.tile(search.centers, (130, 1)),
-        np.arange(130, dtype=np.int32)[None, ::-1],
-        np.ones(130),
-    )
-    checked.rows.assign_nearby(search._make([centers, candidates, ones, ones, 0 * centers, True, 0, 1]))
+    centers, candidates = np.tile(search.centers, (130, 1)), np.arange(130, dtype=np.int32)[None, ::-1]
+    checked.rows.assign_nearby(search._make([centers, candidates, 1.0, 0 * centers, True]))
     assert (checked.rows.nearby_labels() == 129).all()
 
 
@@ -83,7 +78,7 @@ def test_a_row_and_a_centre_beyond_float32_spoil_no_others():
     values = blobs(70, 3, 4)
     values[[3, 50]] = 1e100
     checked, search = start(StrictCupy(), values, 4)
-    totals = checked.rows.assign_nearby(search._replace(own_factors=np.ones(4), other_factors=np.ones(4)))
+    totals = checked.rows.assign_nearby(search._replace(own_factor=1.0))
     np.testing.assert_array_equal(checked.rows.nearby_labels(), list_nearest(checked.exact, search.centers, 1)[:, 0])
     assert 1e20 * totals.removal_costs[:3].max() < totals.removal_costs[3] < np.inf
 

@@ -5,10 +5,13 @@ arrays that the receiver may keep, and answers from disjoint rows add up. Nothin
 """
 
 from abc import ABC, abstractmethod
+from types import ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kmeansd_kernels.arrays import Floats, Indices, Labels
-from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals, assign_nearby
+from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals, assign_nearby, find_neighbours
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.metric import Metric
@@ -44,6 +47,7 @@ class Rows(ABC):
     """
 
     compiled: Any = None  # these same rows as compiled code can use them, if it can: see `small.portable`
+    centers_xp: ModuleType = np  # `assign_nearby` and `find_neighbours` also take centres and axes as its arrays.
 
     def __init__(self, points: DenseMatrix, metric: Metric, control: Control) -> None:
         self.matrix = points
@@ -133,10 +137,15 @@ class Rows(ABC):
 
         Scores may err by about a thousandth of the squared distances compared, and totals by float32's rounding.
         After an `assign`, a search must restart. That uses up the assignment: nothing more may be asked about it.
+        Totals with a column for each feature come back in the same kind of array as the centres.
         """
         if search.restart:
             self._nearby_labels = self.labels().copy()
         return assign_nearby(self.matrix, self._nearby_labels, search, self.control)
+
+    def find_neighbours(self, centers: Floats, n_neighbours: int) -> Labels:
+        """List each centre itself, and then others, nearest first. A back end may miss a few of the nearest."""
+        return find_neighbours(centers, n_neighbours, self.control)
 
     def nearby_labels(self) -> Labels:
         """Return the labels of the last `assign_nearby`. The array may be overwritten by the next one."""

@@ -1,4 +1,7 @@
-"""`Rows.assign_nearby`, in which a row is compared with only a few centres: what it takes, and its plain form."""
+"""`Rows.assign_nearby`, in which a row is compared with only a few centres, and `Rows.find_neighbours`.
+
+Here are what they take, and their plain forms: float64 NumPy on the host, against which the tuned forms are checked.
+"""
 
 from typing import NamedTuple
 
@@ -14,46 +17,52 @@ _CHUNK_VALUES = 1 << 22  # of rows or of scores, held at once: 32 MiB
 class NearbySearch(NamedTuple):
     """A row with label l takes the centre of least score among `candidates[l]`, or the first of those that tie.
 
-    Its score for centre j is their squared distance, times `own_factors[j]` if j is l, and else `other_factors[j]`.
+    Its score for centre j is their squared distance, times `own_factor` if j is l.
     """
 
     centers: Floats  # (k, n_features)
     # (labels, m): distinct centres, at least one, and then -1s. Distances are measured about the first of them.
     candidates: Labels
-    own_factors: Floats  # (k,), above 0
-    other_factors: Floats  # (k,), above 0
+    own_factor: float  # above 0
     axes: Floats  # (k, n_features), each of length 1 or 0: see `NearbyTotals.moments`
     restart: bool  # The rows first take the labels of the last `assign`, which may have had another k.
-    batch: int = 0  # Only the rows `batch::n_batches` take part. The others keep their labels.
-    n_batches: int = 1
 
 
 class NearbyTotals(NamedTuple):
-    """Sums over the batch's rows, by their new labels. A row has weight w, and its residual r is row - centre."""
+    """Sums over the rows, by their new labels. A row has weight w, and its residual r is row - centre."""
 
     residuals: Floats  # (k, n_features): w r
     moments: Floats  # (k, n_features): w (r · axis) r, which is a step of power iteration toward the principal axis
     weights: Floats  # (k,): w
-    sq_weights: Floats  # (k,): w²
     costs: Floats  # (k,): w |r|²
     removal_costs: Floats  # (k,): w (the second least score - the least), which is 0 for a row with one candidate
 
 
 def new_totals(k: int, n_features: int) -> NearbyTotals:
-    return NearbyTotals(np.zeros((k, n_features)), np.zeros((k, n_features)), *(np.zeros(k) for _ in range(4)))
+    return NearbyTotals(np.zeros((k, n_features)), np.zeros((k, n_features)), *(np.zeros(k) for _ in range(3)))
 
 
 def assign_nearby(matrix: Matrix, labels: Labels, search: NearbySearch, control: Control) -> NearbyTotals:
-    """Change `labels` in place. This is float64 NumPy on the host, against which the tuned forms are checked."""
-    totals, batch = new_totals(*search.centers.shape), np.arange(search.batch, matrix.n_rows, search.n_batches)
+    """Change `labels` in place."""
+    totals = new_totals(*search.centers.shape)
     step = max(_CHUNK_VALUES // max(matrix.n_features, search.candidates.shape[1]), 1)
-    for start in range(0, len(batch), step):
+    for start in range(0, matrix.n_rows, step):
         control.check()
-        chunk = batch[start : start + step]
+        chunk = np.arange(start, min(start + step, matrix.n_rows))
         points, weights = matrix.take(chunk), matrix.weights_of(chunk)
         labels[chunk], margins = _choose_centers(points, labels[chunk], search)
         _add_rows(totals, points, np.ones(len(chunk)) if weights is None else weights, labels[chunk], margins, search)
     return totals
+
+
+def find_neighbours(centers: Floats, n_neighbours: int, control: Control) -> Labels:
+    neighbours = np.empty((len(centers), n_neighbours), np.int32)
+    for index, center in enumerate(centers):
+        control.check()
+        sq_dists = ((centers - center) ** 2).sum(axis=1)
+        sq_dists[index] = -1
+        neighbours[index] = sq_dists.argsort(kind="stable")[:n_neighbours]
+    return neighbours
 
 
 def _choose_centers(points: Floats, labels: Labels, search: NearbySearch) -> tuple[Labels, Floats]:
@@ -65,8 +74,7 @@ def _choose_centers(points: Floats, labels: Labels, search: NearbySearch) -> tup
         origin = search.centers[candidates[0]]
         rows, centers = points[members] - origin, search.centers[candidates] - origin
         sq_dists = (rows * rows).sum(axis=1)[:, None] + (centers * centers).sum(axis=1) - 2 * rows @ centers.T
-        factors = np.where(candidates == label, search.own_factors[candidates], search.other_factors[candidates])
-        scores = sq_dists * factors
+        scores = sq_dists * np.where(candidates == label, search.own_factor, 1)
         chosen[members] = candidates[scores.argmin(axis=1)]
         margins[members] = np.ptp(np.sort(scores, axis=1)[:, :2], axis=1)
     return chosen, margins
@@ -77,6 +85,6 @@ def _add_rows(
 ) -> None:
     residuals = points - search.centers[labels]
     projections = (residuals * search.axes[labels]).sum(axis=1, keepdims=True)
-    terms = residuals, residuals * projections, np.ones(len(points)), weights, (residuals**2).sum(axis=1), margins
+    terms = residuals, residuals * projections, np.ones(len(points)), (residuals**2).sum(axis=1), margins
     for total, term in zip(totals, terms, strict=True):
         np.add.at(total, labels, (term.T * weights).T)

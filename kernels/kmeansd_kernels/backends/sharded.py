@@ -33,9 +33,8 @@ class ShardedRows(Rows):
         return _add_totals(self._map(lambda shard: shard.assign(centers)), centers)
 
     def assign_nearby(self, search: NearbySearch) -> NearbyTotals:
-        batches = dict(zip(self._shards, ((search.batch - self._starts) % search.n_batches).tolist(), strict=True))
         totals = new_totals(*search.centers.shape)
-        for reply in self._map(lambda shard: shard.assign_nearby(search._replace(batch=batches[shard]))):
+        for reply in self._map(lambda shard: shard.assign_nearby(search)):
             for total, term in zip(totals, reply, strict=True):
                 total += term
         return totals

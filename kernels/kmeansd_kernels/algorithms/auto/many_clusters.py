@@ -75,8 +75,8 @@ def _run_epochs(context: FitContext, k: int, n_epochs: int) -> Iterator[Floats]:
     n_neighbours = tuning.count_neighbours(matrix.n_features, k, context.config.max_iter)
     rows.control.report("seeding", 0, 1)
     centers, candidates = seed_in_two_levels(context, k)
-    centers, ones = _constrain(context, centers, matrix.take(context.draw_rows(1))), np.ones(k)
-    search = NearbySearch(centers, candidates, ones, ones, _draw_axes(context, k), restart=True)
+    centers = _constrain(context, centers, matrix.take(context.draw_rows(1)))
+    search = NearbySearch(centers, candidates, 1.0, _draw_axes(context, k), restart=True)
     neighbours = np.empty((k, 0), np.int32)
 
     last_epoch = n_epochs
@@ -107,7 +107,7 @@ def _run_epochs(context: FitContext, k: int, n_epochs: int) -> Iterator[Floats]:
         if epoch:  # The rows of a removed centre are still where it was.
             candidates[moves.removed] = near_old_places[moves.removed]
         penalty = tuning.own_center_penalty(_measure_margin(totals)) * max(1 - epoch / (n_epochs - 1), 0)
-        search = NearbySearch(centers, candidates, ones + penalty, ones, clusters.axes, restart=False)
+        search = NearbySearch(centers, candidates, 1 + penalty, clusters.axes, restart=False)
 
 
 def _summarize(context: FitContext, search: NearbySearch, totals: NearbyTotals) -> Clusters:

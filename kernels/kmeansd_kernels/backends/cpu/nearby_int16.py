@@ -43,9 +43,8 @@ from kmeansd_kernels.native.simd import (
     where,
 )
 
-_RUN_BYTES = (
-    1 << 28
-)  # Sorted rows are read out of order, so a mapped file is worked through in runs that stay in memory.
+# Sorted rows are read out of order, so a mapped file is worked through in runs that stay in memory.
+_RUN_BYTES = 1 << 28
 _MAX_RUN_ROWS = 1 << 21
 _QUANTIZED_NORM = np.float32(32000)  # With this norm no entry overflows 16 bits, and no dot product 32.
 _ZERO = np.float32(0)
@@ -60,8 +59,7 @@ class Job(NamedTuple):
     centers: Floats  # (k, columns); the columns are padded to a multiple of 16
     axes: Singles  # (k, columns)
     candidates: Labels
-    own_factors: Singles
-    other_factors: Singles
+    own_factor: float
     totals: NearbyTotals
 
 
@@ -104,12 +102,11 @@ def assign_nearby(
     centers, axes = np.zeros(totals.moments.shape), np.zeros(totals.moments.shape, np.float32)
     centers[:, :n_features], axes[:, :n_features] = search.centers, search.axes
     gain = float(choose_transform(points, reader, search.centers).gain[0])
-    factors = plain(search.own_factors, np.float32), plain(search.other_factors, np.float32)
-    job = Job(reader, gain, centers, axes, plain(search.candidates, np.int32), *factors, totals)
+    job = Job(reader, gain, centers, axes, plain(search.candidates, np.int32), float(search.own_factor), totals)
     run_rows = min(max(_RUN_BYTES // (n_features * reader.itemsize), 1), _MAX_RUN_ROWS)
-    run_rows = round_up(-(-reader.rows // -(-reader.rows // run_rows)), search.n_batches)  # The runs are made even.
-    for start in range(search.batch, reader.rows, run_rows):
-        _assign_run(job, labels, slice(start, start + run_rows, search.n_batches), control)
+    run_rows = -(-reader.rows // -(-reader.rows // run_rows))  # The runs are made even.
+    for start in range(0, reader.rows, run_rows):
+        _assign_run(job, labels, slice(start, start + run_rows), control)
     return totals._replace(residuals=totals.residuals[:, :n_features], moments=totals.moments[:, :n_features])
 
 
@@ -118,19 +115,19 @@ def _assign_run(job: Job, labels: Labels, run: slice, control: Control) -> None:
         n_labels, cycles = len(current.starts) - 1, len(current.margins) * (30 + job.reader.n_features * work_per_value)
         run_parts(_visit_clusters, n_labels, min(n_labels, 256), cycles, control, job, current)
 
-    rows, starts = _sort_by_label(plain(labels[run], np.int32), len(job.candidates), run.start, run.step)
+    rows, starts = _sort_by_label(plain(labels[run], np.int32), len(job.candidates), run.start)
     destinations, margins = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
     visit(Round(True, rows, starts, destinations, margins), 1 + job.candidates.shape[1] / 32)
     if len(moved := np.flatnonzero(destinations != _ADDED)):
         labels[rows[moved]] = destinations = destinations[moved]
-        order, starts = _sort_by_label(destinations, len(job.centers), 0, 1)
+        order, starts = _sort_by_label(destinations, len(job.centers), 0)
         moved = moved[order]
         visit(Round(False, rows[moved], starts, destinations, margins[moved[:-LANES]]), 1)
 
 
 @kernel
-def _sort_by_label(labels: Labels, n_labels: int, first_row: int, step: int) -> tuple[Indices, Indices]:
-    """Return `Round.rows` and `Round.starts` for the labels of every `step`th row from `first_row` on."""
+def _sort_by_label(labels: Labels, n_labels: int, first_row: int) -> tuple[Indices, Indices]:
+    """Return `Round.rows` and `Round.starts` for the labels of the rows from `first_row` on."""
     rows, counts = np.empty(len(labels) + LANES, np.int64), np.zeros(n_labels + 2, np.int64)
     starts = pointer(counts, 0)
     for label in labels:
@@ -138,7 +135,7 @@ def _sort_by_label(labels: Labels, n_labels: int, first_row: int, step: int) -> 
     for label in range(2, n_labels + 2):
         starts[label] += starts[label - 1]
     for index, label in enumerate(labels):
-        pointer(rows, 0)[starts[label + 1]] = first_row + index * step
+        pointer(rows, 0)[starts[label + 1]] = first_row + index
         starts[label + 1] += 1
     store(rows, len(labels), splat(first_row, LANES))
     return rows, counts[:-1]
@@ -219,7 +216,7 @@ def _quantize_candidates(job: Job, tile: Tile, label: int) -> int:
         for column in range(0, n_columns, 16):
             store(tile.center_pairs, (slot * n_columns + column) >> 1, _quantize(values, column, np.float32(1) / scale))
         tile.center_scales[slot], tile.center_sq_norms[slot] = scale, sq_norm
-        tile.center_factors[slot] = job.own_factors[center] if center == label else job.other_factors[center]
+        tile.center_factors[slot] = job.own_factor if center == label else 1.0
         n_candidates += 1
     return n_candidates
 
@@ -334,7 +331,6 @@ def _add_rows(job: Job, tile: Tile, cluster: int, n_rows: int) -> None:
     if heaviest == 0:
         return
     totals.weights[cluster] += total(weights)
-    totals.sq_weights[cluster] += total(weights * weights)
     totals.costs[cluster] += total(convert(load(tile.sq_norms, 0, LANES), np.float64) * unit * unit * weights)
     totals.removal_costs[cluster] += total(convert(load(tile.margins, 0, LANES), np.float64) * unit * unit * weights)
     shares, projected = stack(np.float32, 16), stack(np.float32, 16)

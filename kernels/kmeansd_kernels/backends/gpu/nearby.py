@@ -15,7 +15,7 @@ from kmeansd_kernels.backends.gpu.kernels.nearby import (
     sum_clusters,
     sum_tiles,
 )
-from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals, new_totals
+from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals
 from kmeansd_kernels.backends.reference import DeviceArray
 from kmeansd_kernels.control import Control
 
@@ -29,8 +29,6 @@ def assign_nearby(
     context: MatrixContext, points: DeviceMatrix, labels: DeviceArray, search: NearbySearch, control: Control
 ) -> NearbyTotals:
     """Change `labels` in place. Nothing with an entry for each row is copied to or from the host."""
-    if search.batch >= points.n_rows:
-        return new_totals(*search.centers.shape)
     control.check()
     centers = context.device.xp.asarray(search.centers, np.float64, order="C")
     margins = _choose_labels(context, points, labels, centers, search)
@@ -43,17 +41,16 @@ def assign_nearby(
 def _choose_labels(
     context: MatrixContext, points: DeviceMatrix, labels: DeviceArray, centers: DeviceArray, search: NearbySearch
 ) -> DeviceArray:
-    """Relabel the batch's rows, and return their margins."""
+    """Relabel the rows, and return their margins."""
     device, xp, tile = context.device, context.device.xp, tiles.NEARBY_SCORES
     n_lists, width = search.candidates.shape
     candidates = Candidates(
         xp.asarray(search.candidates, np.int32, order="C"),
         xp.asarray(np.count_nonzero(search.candidates >= 0, axis=1), np.int32),
-        xp.asarray(search.own_factors, np.float32),
-        xp.asarray(search.other_factors, np.float32),
+        np.float32(search.own_factor),
         width,
     )
-    by_label, margins = _sort_batch(device, labels, search, n_lists, tile), xp.empty(points.n_rows)
+    by_label, margins = _sort_by_label(device, labels, n_lists, tile), xp.empty(points.n_rows)
     arguments = points, by_label, centers, candidates, context.transform.scale, labels, margins
     device.launch(choose_candidates, tile, len(by_label.tile_labels) * tile.rows, *arguments)
     return margins
@@ -69,7 +66,7 @@ def _sum_by_label(
 ) -> Floats:
     """Return a row for each cluster, with the fields of `NearbyTotals` side by side."""
     xp, tile, k, width = device.xp, tiles.NEARBY_SUMS, len(centers), _count_totals(points.n_features)
-    axes, by_label = xp.asarray(search.axes, np.float64, order="C"), _sort_batch(device, labels, search, k, tile)
+    axes, by_label = xp.asarray(search.axes, np.float64, order="C"), _sort_by_label(device, labels, k, tile)
     max_tiles = len(by_label.tile_labels)
     tile_totals, totals = xp.empty((max_tiles, width)), xp.empty((k, width))
     device.launch(sum_tiles, tile, max_tiles * tile.rows, points, by_label, centers, axes, margins, tile_totals)
@@ -77,18 +74,16 @@ def _sum_by_label(
     return device.download(totals)
 
 
-def _sort_batch(
-    device: GpuDevice, labels: DeviceArray, search: NearbySearch, n_labels: int, tile: tiles.Tile
-) -> SortedRows:
+def _sort_by_label(device: GpuDevice, labels: DeviceArray, n_labels: int, tile: tiles.Tile) -> SortedRows:
     """The sort is stable, which fixes the order of the sums. Only the device learns how many tiles there are."""
-    xp, in_batch = device.xp, labels[search.batch :: search.n_batches]
-    order = xp.argsort(in_batch, kind="stable")
-    row_starts = xp.searchsorted(in_batch[order], xp.arange(n_labels + 1, dtype=np.int32))
+    xp = device.xp
+    order = xp.argsort(labels, kind="stable")
+    row_starts = xp.searchsorted(labels[order], xp.arange(n_labels + 1, dtype=np.int32))
     tile_starts = xp.zeros(n_labels + 1, np.int32)
     tile_starts[1:] = xp.cumsum((row_starts[1:] - row_starts[:-1] + (tile.rows - 1)) // tile.rows)
     max_tiles = len(order) // tile.rows + min(n_labels, len(order))
     tile_labels = xp.searchsorted(tile_starts[1:], xp.arange(max_tiles, dtype=np.int32), side="right")
-    rows = order.astype(np.int32) * search.n_batches + search.batch
+    rows = order.astype(np.int32)
     return SortedRows(rows, row_starts.astype(np.int32), tile_starts, tile_labels.astype(np.int32), n_labels)
 
 

@@ -22,7 +22,7 @@ from kmeansd_kernels.backends.gpu.kernels.exact import measure_assigned, sum_can
 from kmeansd_kernels.backends.gpu.nearby import assign_nearby
 from kmeansd_kernels.backends.gpu.transfer import upload
 from kmeansd_kernels.backends.interface import Costs, Rows, Steps, Totals
-from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals, new_totals
+from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals
 from kmeansd_kernels.backends.reference import ArrayRowsBase, DeviceArray, choose_stored_type
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
@@ -165,17 +165,11 @@ class StreamedRows(ArrayRowsBase):
         return totals
 
     def assign_nearby(self, search: NearbySearch) -> NearbyTotals:
-        """Upload only the batch, so that an epoch copies each row once."""
         if search.restart:
             self._nearby_labels = self._labels.copy()
-        batch = np.arange(search.batch, self.matrix.n_rows, search.n_batches)
-        if not len(batch):
-            return new_totals(*search.centers.shape)
-        points = self.matrix if search.n_batches == 1 else self.matrix.subset(batch, self.matrix.weights_of(batch))
-        uploaded = GpuRows.upload(self._device, points, self.metric, self.control)
-        labels = upload(self._device.xp, self._nearby_labels[batch], self.control, np.int32)
-        totals = uploaded.relabel_nearby(labels, search._replace(batch=0, n_batches=1))
-        self._nearby_labels[batch] = labels.get()
+        labels = upload(self._device.xp, self._nearby_labels, self.control, np.int32)
+        totals = self._upload().relabel_nearby(labels, search)
+        self._nearby_labels = labels.get()
         return totals
 
     def measure(self) -> Costs:

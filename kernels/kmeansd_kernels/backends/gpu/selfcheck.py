@@ -104,10 +104,10 @@ def collect_nearby_results(load: Load, case: Case) -> Results:
     axes = centers / np.linalg.norm(centers, axis=1, keepdims=True)
     candidates = (np.arange(k)[:, None] + np.arange(k)).astype(np.int32) % k
     candidates[k // 2, 3:] = -1
-    first = NearbySearch(centers, candidates, rng.uniform(1, 1.2, k), rng.uniform(0.8, 1, k), axes, restart=True)
+    first = NearbySearch(centers, candidates, 1.2, axes, restart=True)
     with closing(load(points, METRICS[case.metric], Control())) as rows:
         rows.assign(centers[:2])
-        for search in (first, first._replace(restart=False, batch=1, n_batches=2)):
+        for search in (first, first._replace(restart=False)):
             yield from ((f"nearby {name}", total) for name, total in rows.assign_nearby(search)._asdict().items())
             yield "nearby labels", rows.nearby_labels()
 

@@ -7,13 +7,14 @@ Sums are float64, and are added in a fixed order with no atomics: within each ti
 
 from typing import NamedTuple
 
+import numpy as np
 import triton
 import triton.language as tl
 
 from kmeansd_kernels.backends.gpu.kernels.access import DeviceMatrix, load_points, load_weights
 from kmeansd_kernels.backends.reference import DeviceArray
 
-N_SCALAR_TOTALS = tl.constexpr(4)  # The fields of `NearbyTotals` that have one number for each cluster.
+N_SCALAR_TOTALS = tl.constexpr(3)  # The fields of `NearbyTotals` that have one number for each cluster.
 # Scaled residuals are clamped to this, so that their squared norms fit in float32. It understates only a distance of
 # over 10¹³ times a typical row's size.
 CEILING = tl.constexpr(2.0**50)
@@ -36,8 +37,7 @@ class Candidates(NamedTuple):
 
     lists: DeviceArray  # (n_labels, width)
     lengths: DeviceArray  # (n_labels,)
-    own_factors: DeviceArray
-    other_factors: DeviceArray
+    own_factor: np.float32
     width: int
 
 
@@ -100,8 +100,7 @@ def choose_candidates(
             inside = first + lane < length
             center = tl.load(listed + first + lane, inside, 0)
             sq_dists = measure_about(points, row, valid, centers, center, tl.load(listed), scale, COLUMNS)
-            own, other = tl.load(candidates.own_factors + center), tl.load(candidates.other_factors + center)
-            scores = tl.minimum(sq_dists * tl.where(center == label, own, other)[None, :], MAX_SCORE)
+            scores = tl.minimum(sq_dists * tl.where(center == label, candidates.own_factor, 1.0)[None, :], MAX_SCORE)
             scores = tl.where(inside[None, :], scores, float("inf"))
             least, nearest = tl.min(scores, 1, return_indices=True)
             runner_up = tl.min(tl.where(lane[None, :] == nearest[:, None], float("inf"), scores), 1)
@@ -140,9 +139,8 @@ def sum_tiles(
             along_axis += residuals * load_centers(axes, label, column, n_features)
         projection = tl.sum(along_axis, 1, keep_dims=True)
         tl.store(totals + 2 * n_features, tl.sum(weight))
-        tl.store(totals + 2 * n_features + 1, tl.sum(weight * weight))
-        tl.store(totals + 2 * n_features + 2, tl.sum(weight * tl.sum(squares, 1)))
-        tl.store(totals + 2 * n_features + 3, tl.sum(weight * tl.load(margins + row, valid, 0.0)))
+        tl.store(totals + 2 * n_features + 1, tl.sum(weight * tl.sum(squares, 1)))
+        tl.store(totals + 2 * n_features + 2, tl.sum(weight * tl.load(margins + row, valid, 0.0)))
         for first in range(0, n_features, COLUMNS):
             column = first + tl.arange(0, COLUMNS)[None, :]
             weighted = load_residuals(points, row, valid, centers, label, column) * weight[:, None]
