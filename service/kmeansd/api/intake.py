@@ -7,10 +7,14 @@ from pathlib import Path
 
 from kmeansd.api.body import Body
 from kmeansd.api.service import RequestContext, Service
+from kmeansd.inputs.body import GZIP_MAGIC, Buffer, inflate
 from kmeansd.inputs.read import Request, detect_format, estimate_text_memory, read_request
 from kmeansd.inputs.source import Source
 from kmeansd.inputs.store import store_file
+from kmeansd.model import Model
+from kmeansd.model.file import parse_model_file
 from kmeansd.schema.errors import kernel_errors_translated
+from kmeansd.schema.limits import Limits
 from kmeansd.schema.options import READING_OPTIONS
 from kmeansd.storage.disk import require_disk_space
 
@@ -29,6 +33,21 @@ def read_if_trivial(service: Service, body: Body) -> Request | None:
 
 
 def read_into_memory(service: Service, body: Body, context: RequestContext) -> Request:
+    content, limits = _receive_whole(service, body, context)
+    return read_request(content, body.fields(), limits, context.control)
+
+
+def read_model_upload(service: Service, body: Body, context: RequestContext) -> tuple[Buffer, Model]:
+    """Return a model's file, and the model that it holds."""
+    content, limits = _receive_whole(service, body, context)
+    if content[:2] == GZIP_MAGIC:
+        with kernel_errors_translated():
+            content = inflate(content, limits, context.control)
+    return content, parse_model_file(content, "The file", limits)
+
+
+def _receive_whole(service: Service, body: Body, context: RequestContext) -> tuple[Buffer, Limits]:
+    """Return the content, and limits that add to its claim what reading it takes."""
     content: bytearray | mmap.mmap = bytearray()
     head, size, claimed = b"", 0, 0
     for chunk in filter(None, body.content(context.claim)):
@@ -41,8 +60,7 @@ def read_into_memory(service: Service, body: Body, context: RequestContext) -> R
         content[size:end], size = chunk, end
     if isinstance(content, mmap.mmap):
         content.resize(size)  # a form's file is shorter than the form
-    limits = service.limits.claiming(lambda reading: context.claim.resize(size + reading))
-    return read_request(content, body.fields(), limits, context.control)
+    return content, service.limits.claiming(lambda reading: context.claim.resize(size + reading))
 
 
 def read_into_folder(service: Service, body: Body, folder: Path, context: RequestContext) -> Request:

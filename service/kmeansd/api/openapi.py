@@ -17,6 +17,7 @@ Json = dict[str, Any]
 
 _REFERENCE = "#/components/schemas/{model}"
 _FILE = {"type": "string", "format": "binary"}
+_FORM = {"type": "object", "properties": {"file": _FILE}, "required": ["file"]}
 _NUMBERS = {"type": "array", "items": {"type": "number"}}
 _DATA = {
     "description": "A matrix as nested or flat lists, or a table as a list of records or an object of columns.",
@@ -49,14 +50,13 @@ def _describe_request(names: Iterable[str], examples: Json, stored: bool = True,
     options = {name: schema for name, schema in _OPTIONS.items() if name in names}
     sources = {"data": _DATA, "dataset": _DATASET} if stored else {"data": _DATA}
     whole = {"type": "object", "properties": sources | options, "additionalProperties": False}
-    form = {"type": "object", "properties": {"file": _FILE}, "required": ["file"]}
     query = [
         {"name": name, "in": "query", "description": schema["description"], "schema": schema}
         for name, schema in options.items()
     ]
     content = {
         "application/json": {"schema": whole, "examples": {name: {"value": body} for name, body in examples.items()}},
-        "multipart/form-data": {"schema": form},
+        "multipart/form-data": {"schema": _FORM},
         "text/csv": {"schema": {"type": "string"}, "example": _CSV},
         "application/octet-stream": {"schema": _FILE},
     }
@@ -97,6 +97,9 @@ PREDICT = _describe_request(PREDICT_OPTIONS, {"matrix": {"data": [[1, 2]]}}, pat
 )
 UPLOAD = _describe_request(READING_OPTIONS, {"matrix": {"data": _POINTS}, "table": {"data": _PEOPLE}}, stored=False)
 RESULT = _describe_response("Result")
+_BYTES = {"application/octet-stream": {"schema": _FILE}}
+MODEL_UPLOAD = {"requestBody": {"required": True, "content": _BYTES | {"multipart/form-data": {"schema": _FORM}}}}
+MODEL_FILE = {"responses": {"200": {"content": _BYTES}}}
 _JOB_AS_TEXT = {"type": "string", "contentMediaType": "application/json", "contentSchema": _refer_to("Job")}
 _EVENT = {"type": "object", "properties": {"data": _JOB_AS_TEXT}, "required": ["data"]}
 EVENTS = {"responses": {"200": {"content": {"text/event-stream": {"itemSchema": _EVENT}}}}}

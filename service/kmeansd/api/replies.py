@@ -1,10 +1,13 @@
 """Answers and failures as HTTP responses."""
 
 import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, BinaryIO
 
 from fastapi import Response
+from fastapi.responses import StreamingResponse
 
 from kmeansd.outputs import FORMATS
 from kmeansd.schema.errors import quoted
@@ -13,6 +16,7 @@ from kmeansd.schema.records import Problem
 from kmeansd.schema.result import Prediction, Result
 
 PROBLEM_JSON = "application/problem+json"
+_CHUNK_BYTES = 2**20
 _MAX_WARNINGS_BYTES = 3_000  # proxies refuse replies whose headers pass 4 KB
 _PROBLEM_HEADERS = {
     401: {"WWW-Authenticate": "Bearer"},
@@ -30,6 +34,21 @@ def answer_reply(answer: Result | Prediction, output: Output, content: bytes) ->
         if answer.model:
             headers["Kmeansd-Model"] = answer.model
     return Response(content, headers=headers, media_type=FORMATS[output].media_type)
+
+
+def file_reply(file: BinaryIO, name: str) -> Response:
+    """Send an open file, and close it. It stays whole though it be deleted meanwhile."""
+
+    def iter_chunks() -> Iterator[bytes]:
+        with file:
+            yield from iter(partial(file.read, _CHUNK_BYTES), b"")
+
+    headers = {"Content-Length": str(os.fstat(file.fileno()).st_size), **_name_download(name)}
+    return StreamingResponse(iter_chunks(), headers=headers, media_type="application/octet-stream")
+
+
+def _name_download(name: str) -> dict[str, str]:
+    return {"Content-Disposition": f'attachment; filename="{name}"'}
 
 
 def problem_reply(problem: Problem, headers: Mapping[str, str] | None = None) -> Response:

@@ -7,12 +7,15 @@ import secrets
 import sys
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import httpx
 
-from kmeansd.client.transport import Connection, encode
+from kmeansd.client.transport import Connection, encode, encode_model
+from kmeansd.model.file import check_model_name
 from kmeansd.runtime.archive import to_json, unpack
+from kmeansd.runtime.atomic import replace_file
 from kmeansd.schema.errors import BadOptionError, CancelledError, NotFoundError, quoted
 from kmeansd.schema.ids import kind_of
 from kmeansd.schema.options import Options, Output
@@ -123,6 +126,17 @@ class Client:
 
     def model(self, model: AnyModel) -> ModelDetail:
         return self._get(ModelDetail, _path_of(_model_id_of(model), "model"))
+
+    def upload_model(self, model: Result | bytes | str | os.PathLike[str]) -> ModelSummary:
+        """Store the model of a result of `kmeansd.fit`, or a `.model` file, given as its path or its bytes."""
+        response = self._connection.send("POST", "/v1/models", encode_model(model), repeatable=False)
+        return ModelSummary.model_validate_json(response.content)
+
+    def download_model(self, model: AnyModel, path: str | os.PathLike[str]) -> None:
+        """Write the model as NAME.model, for `kmeansd.predict`, the command or another server."""
+        check_model_name(Path(path))
+        content = self._connection.send("GET", _path_of(_model_id_of(model), "model") + "/file").content
+        replace_file(Path(path), lambda file: file.write(content))
 
     def datasets(self) -> Iterator[Dataset]:
         return self._list(Page[Dataset], "/v1/datasets")

@@ -24,11 +24,12 @@ from kmeansd.inputs.shards.files import find_shards
 from kmeansd.inputs.source import Matrix, Table
 from kmeansd.inputs.store import write_cells
 from kmeansd.runtime.archive import to_json
-from kmeansd.schema.errors import KmeansdError, UnavailableError
+from kmeansd.schema.errors import BadOptionError, KmeansdError, UnavailableError
 from kmeansd.schema.ids import kind_of
 from kmeansd.schema.limits import DEFAULT_LIMITS
 from kmeansd.schema.options import Options
 from kmeansd.schema.records import Dataset, Problem
+from kmeansd.schema.result import Result
 from kmeansd_kernels.control import Control
 
 Payload = Callable[[], dict[str, Any]]  # httpx's arguments, made anew for each try
@@ -55,6 +56,18 @@ def encode(data: Any, options: Options) -> Payload:
     if size <= _CHUNK_BYTES:
         return lambda: {"params": fields, "content": b"".join(chunks())}
     return lambda: {"params": fields, "content": chunks(), "headers": {"Content-Length": str(size)}}
+
+
+def encode_model(model: Result | bytes | str | os.PathLike[str]) -> Payload:
+    if isinstance(model, bytes):
+        content = model
+    elif isinstance(model, str | os.PathLike):
+        content = Path(model).read_bytes()
+    elif fitted := getattr(model, "_model", None):  # `LocalResult` cannot be imported without Numba.
+        content = fitted.to_bytes()
+    else:
+        raise BadOptionError("A model to upload is a result of kmeansd.fit, or a .model file's path or bytes.")
+    return lambda: {"content": content}
 
 
 def _encode_form(fields: dict[str, str], chunks: Callable[[], Iterator[bytes]], size: int) -> Payload:

@@ -1,22 +1,27 @@
-"""A model in a file that a user names, which may be any file."""
+"""A model in a file that a user names or sends, which may be any file."""
 
-import zlib
+import math
 from contextlib import suppress
 from pathlib import Path
-from typing import IO, get_args
-from zipfile import BadZipFile, ZipFile
+from tokenize import TokenError
+from zipfile import ZipFile, ZipInfo
 
-import numpy as np
+from numpy.lib import format as npy
 
+from kmeansd.inputs.body import Buffer, map_file
+from kmeansd.inputs.zipped import open_archive
 from kmeansd.model import Model
 from kmeansd.runtime.atomic import replace_file
-from kmeansd.schema.errors import BadInputError, BadOptionError
+from kmeansd.schema.errors import BadInputError, BadOptionError, KmeansdError, TooLargeError
 from kmeansd.schema.ids import kind_of
-from kmeansd_kernels.arrays import Floats
-from kmeansd_kernels.metric import MetricName
+from kmeansd.schema.limits import Limits
 
 _SUFFIX = ".model"
-_DAMAGE_ERRORS = (BadZipFile, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError, zlib.error)
+_FIELDS = "fields.npy"
+_DAMAGE_ERRORS = (ArithmeticError, AttributeError, LookupError, RuntimeError, SyntaxError, TokenError, TypeError)
+# kmeansd does not compress a model. Another program may have, within these bounds.
+_MAX_COMPRESSION, _SMALL_BYTES = 20, 2**20
+_COPIES_OF_ARRAYS, _COPIES_OF_FIELDS = 2, 48  # The shortest JSON for an object is 3 bytes, and it is parsed twice.
 
 
 def check_model_name(path: Path) -> None:
@@ -35,33 +40,41 @@ def write_model_file(model: Model, path: Path) -> None:
 def read_model_file(path: Path) -> Model:
     if kind_of(str(path)) == "model":
         raise BadOptionError("That id names a model on a server: use --server, or kmeansd.Client.")
-    with path.open("rb") as file, suppress(*_DAMAGE_ERRORS):
-        if path.is_file() and _is_intact(file):
-            file.seek(0)
-            if _is_consistent(model := Model.from_bytes(file.read())):
+    content = map_file(path) if path.is_file() or not path.exists() else b""
+    return parse_model_file(content, str(path), Limits.for_own_file(len(content)))
+
+
+def parse_model_file(content: Buffer, name: str, limits: Limits) -> Model:
+    """`name` stands for the file in a message."""
+    from kmeansd.model.checks import is_consistent  # It loads Numba, which the client does without.
+
+    try:
+        with open_archive(content, limits) as archive, suppress(*_DAMAGE_ERRORS):
+            if _is_intact(archive, len(content), limits) and is_consistent(model := Model.from_bytes(bytes(content))):
                 return model
-    raise BadInputError(f"{path} is not a whole model. 'kmeansd fit --save NAME.model' writes one.")
+    except TooLargeError:
+        raise
+    except BadInputError:
+        pass
+    except KmeansdError as error:
+        if type(error) is not KmeansdError:
+            raise
+        raise BadInputError(str(error)) from None  # A later version's file is no fault of ours.
+    raise BadInputError(f"{name} is not a whole model. 'kmeansd fit --save NAME.model' writes one.")
 
 
-def _is_intact(file: IO[bytes]) -> bool:
+def _is_intact(archive: ZipFile, n_bytes: int, limits: Limits) -> bool:
     """Another kind of file is left unread. NumPy alone would skip the checksum of an array whose header is damaged."""
-    with ZipFile(file) as archive:
-        return "fields.npy" in archive.namelist() and archive.testzip() is None
+    members, fields = archive.infolist(), archive.getinfo(_FIELDS)
+    if (unpacked := sum(member.file_size for member in members)) > max(_MAX_COMPRESSION * n_bytes, _SMALL_BYTES):
+        raise TooLargeError(f"The file has {n_bytes:,} bytes but unpacks to {unpacked:,}, as no model does.")
+    limits.memory.add(kept=_COPIES_OF_ARRAYS * unpacked + _COPIES_OF_FIELDS * fields.file_size)
+    return archive.testzip() is None and all(_has_its_promised_size(archive, member) for member in members)
 
 
-def _is_consistent(model: Model) -> bool:
-    """Check the shapes and values, since the kernels check no bounds."""
-    k, n_features = len(model.centers), model.preprocessor.width
-    shaped: list[tuple[Floats, tuple[int, ...]]]
-    shaped = [(model.centroids, (k, n_features)), (model.centers, (k, n_features)), (model.counts, (k,))]
-    if model.scaling:
-        shaped += [(model.scaling.offset, (n_features,)), (model.scaling.scale, (n_features,))]
-    if imputer := model.preprocessor.imputer:
-        shaped += [
-            (np.array(each), (n_features,)) for each in (imputer.mean, imputer.spread, imputer.low, imputer.high)
-        ]
-        shaped.append((loadings := np.array(imputer.loadings), (n_features, *loadings.shape[-1:])))
-    if not all(tail.feature in range(n_features) for tail in model.preprocessor.tails):
-        return False
-    fits = all(np.shape(array) == shape and np.isfinite(array).all() for array, shape in shaped)
-    return fits and k > 0 and model.metric in get_args(MetricName)
+def _has_its_promised_size(archive: ZipFile, member: ZipInfo) -> bool:
+    """NumPy allocates whatever an array's header asks for."""
+    with archive.open(member) as file:
+        npy.read_magic(file)
+        shape, _, dtype = npy.read_array_header_1_0(file)
+        return bool(math.prod(shape) * dtype.itemsize == member.file_size - file.tell())

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import orjson
 
@@ -22,6 +23,12 @@ def write_model(model: Model, folder: Path) -> None:
 
 def read_model(folder: Path) -> Model:
     return Model.from_bytes((folder / MODEL).read_bytes())
+
+
+def measure_model(folder: Path) -> int:
+    """Return the model's bytes once unpacked, since a file that was uploaded may be compressed."""
+    with ZipFile(folder / MODEL) as archive:
+        return sum(member.file_size for member in archive.infolist())
 
 
 def write_options(options: Options, folder: Path) -> None:

@@ -5,15 +5,17 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
 from weakref import WeakValueDictionary
 
 import sqlalchemy as sa
 
+from kmeansd.inputs.body import Buffer
 from kmeansd.model import Model
 from kmeansd.schema.records import ModelSummary
 from kmeansd.storage import schema
-from kmeansd.storage.files import MODEL, read_model, summarize_model, write_model
+from kmeansd.storage.files import MODEL, measure_model, read_model, summarize_model, write_model
 from kmeansd.storage.folders import Folders, make_durable
 from kmeansd.storage.tables import Catalog
 
@@ -81,9 +83,20 @@ class Models(Catalog[ModelSummary]):
         with self._folders.draft("model") as folder:
             yield folder.name
             write_model(model, folder)
-            make_durable(folder)
-            with self._database.begin() as connection:
-                self.insert(connection, folder.name, summarize_model(model))
+            self._commit(folder, model)
+
+    def add_file(self, content: Buffer, model: Model) -> ModelSummary:
+        """Store the file that `model` was read from, byte for byte."""
+        with self._folders.draft("model") as folder:
+            (folder / MODEL).write_bytes(content)
+            return self._commit(folder, model)
+
+    def open_file(self, identifier: str) -> BinaryIO:
+        self._fetch_row(identifier)
+        try:
+            return (self._folders.path(identifier) / MODEL).open("rb")
+        except FileNotFoundError:
+            raise self._not_found(identifier) from None
 
     def get_cached(self, identifier: str) -> Model | None:
         """Return a model that was just opened, touching neither the disk nor the database."""
@@ -106,12 +119,17 @@ class Models(Catalog[ModelSummary]):
         super().delete(identifier)
         self._cache.forget(identifier)
 
+    def _commit(self, folder: Path, model: Model) -> ModelSummary:
+        make_durable(folder)
+        with self._database.begin() as connection:
+            return self.insert(connection, folder.name, summarize_model(model))
+
     def _read(self, identifier: str) -> _CacheEntry:
         """Requests in progress share one copy, even of a model that is too large for the cache."""
         folder = self._folders.path(identifier)
         try:
             with self._reading:
                 model = self._in_use[identifier] = self._in_use.get(identifier) or read_model(folder)
-            return _CacheEntry(model, (folder / MODEL).stat().st_size + _OVERHEAD_BYTES)
+            return _CacheEntry(model, measure_model(folder) + _OVERHEAD_BYTES)
         except FileNotFoundError:
             raise self._not_found(identifier) from None

@@ -2,14 +2,34 @@
 
 from fastapi import APIRouter, Request, Response
 
-from kmeansd.api.routes import KNOWN_QUERY, PAGE_SIZE, Cursor, Id, Limit
+from kmeansd.api import openapi
+from kmeansd.api.intake import read_model_upload
+from kmeansd.api.replies import file_reply
+from kmeansd.api.routes import KNOWN_QUERY, PAGE_SIZE, Cursor, Id, Limit, refuse_unknown
 from kmeansd.api.service import RequestContext, ServiceDependency
 from kmeansd.runtime.archive import to_json
 from kmeansd.schema.records import ModelDetail, ModelSummary, Page
+from kmeansd.storage.disk import require_disk_space
 
 _DETAIL_BYTES_PER_VALUE = 64  # the model, and its text in parts and whole
 
 router = APIRouter(prefix="/v1/models", tags=["Models"], dependencies=[KNOWN_QUERY])
+
+
+@router.post("", summary="Store a model's file", status_code=201, openapi_extra=openapi.MODEL_UPLOAD)
+async def upload_model(request: Request, response: Response, service: ServiceDependency) -> ModelSummary:
+    """Takes a `.model` file, as `kmeansd fit --save`, a result's `save` or `/v1/models/{id}/file` wrote it."""
+    body = await service.receive_body(request)
+
+    def store(context: RequestContext) -> ModelSummary:
+        content, model = read_model_upload(service, body, context)
+        refuse_unknown(body.fields(), ())
+        require_disk_space(service.settings.data_dir, len(content))
+        return service.store.models.add_file(content, model)
+
+    summary = await service.run_on_thread(body, store)
+    response.headers["Location"] = f"{router.prefix}/{summary.id}"
+    return summary
 
 
 @router.get("", summary="List models")
@@ -29,6 +49,13 @@ async def get_model(identifier: Id, request: Request, service: ServiceDependency
         )
 
     return await service.run_on_thread(await service.receive_body(request), describe)
+
+
+@router.get("/{id}/file", summary="Download a model", response_class=Response, openapi_extra=openapi.MODEL_FILE)
+async def download_model(identifier: Id, service: ServiceDependency) -> Response:
+    """The `.model` file, for `kmeansd.predict`, the command, or another server's `POST /v1/models`."""
+    file = await service.look_up(lambda store: store.models.open_file(identifier))
+    return file_reply(file, f"{identifier}.model")
 
 
 @router.delete("/{id}", summary="Delete a model", status_code=204)

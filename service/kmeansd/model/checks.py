@@ -1,0 +1,90 @@
+"""Whether a model that came from outside is one that a fit could have left. The kernels check no bounds."""
+
+from functools import cache
+from typing import get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import TypeAdapter
+
+from kmeansd.inputs.preprocess.impute import Imputer
+from kmeansd.inputs.preprocess.preprocessor import ColumnSpec, Preprocessor
+from kmeansd.inputs.preprocess.tails import Tail
+from kmeansd.model import Model
+from kmeansd.runtime.archive import to_json
+from kmeansd_kernels.metric import MetricName
+from kmeansd_kernels.validate import LARGEST_VALUE, SMALLEST_SPREAD
+
+_MAX_FACTORS = 64  # of an imputer; a row with blanks costs the cube of their number
+_MAX_LOADING = 1e6  # A fit's are at most ten times the root of the number of features.
+
+
+def is_consistent(model: Model) -> bool:
+    """A field of the wrong type may raise `TypeError` or `ValueError` instead."""
+    preprocessor = model.preprocessor
+    _adapter().validate_json(to_json(preprocessor), strict=True)
+    return (
+        model.metric in get_args(MetricName)
+        and _has_sound_arrays(model)
+        and _has_sound_columns(preprocessor)
+        and all(_is_sound_tail(tail, preprocessor.width) for tail in preprocessor.tails)
+        and (preprocessor.imputer is None or _is_sound_imputer(preprocessor.imputer, preprocessor.width))
+    )
+
+
+@cache
+def _adapter() -> TypeAdapter[Preprocessor]:
+    return TypeAdapter(Preprocessor)
+
+
+def _holds(values: ArrayLike, shape: tuple[int, ...], low: float = -LARGEST_VALUE, high: float = LARGEST_VALUE) -> bool:
+    array = np.asarray(values)
+    return array.shape == shape and array.size > 0 and bool(low <= array.min() <= array.max() <= high)
+
+
+def _has_sound_arrays(model: Model) -> bool:
+    k, n_features, scaling = len(model.centers), model.preprocessor.width, model.scaling
+    arrays = [model.centroids, model.centers, model.counts, *([scaling.offset, scaling.scale] if scaling else [])]
+    if not all(isinstance(each, np.ndarray) and each.dtype == np.float64 for each in arrays):
+        return False
+    if scaling and not (
+        _holds(scaling.offset, (n_features,))
+        and _holds(scaling.scale, (n_features,), SMALLEST_SPREAD, 2 * LARGEST_VALUE)
+    ):
+        return False
+    shape = (k, n_features)
+    return _holds(model.centroids, shape) and _holds(model.centers, shape) and _holds(model.counts, (k,), low=0)
+
+
+def _has_sound_columns(preprocessor: Preprocessor) -> bool:
+    specs = preprocessor.column_specs
+    if preprocessor.kind != "table":
+        return not specs and (preprocessor.kind == "matrix" or preprocessor.width == 3)
+    has_distinct_names = len({spec.name for spec in specs}) == len(specs)
+    has_its_width = sum(spec.n_features for spec in specs) == preprocessor.width
+    return has_distinct_names and has_its_width and all(map(_is_sound_column, specs))
+
+
+def _is_sound_column(spec: ColumnSpec) -> bool:
+    kinds = [spec.categories is not None, spec.scores is not None, spec.date_format is not None, spec.is_boolean]
+    if sum(kinds) + bool(spec.missing) > 1 or spec.decimal not in (".", ",") or r"\E" in spec.unit:
+        return False
+    if spec.categories is not None:
+        return _holds(spec.shares or [], (len(spec.categories),), 0, 1)
+    numbers = [spec.fill, *(spec.scores or {}).values()]
+    return spec.scores != {} and _holds(numbers, (len(numbers),))
+
+
+def _is_sound_tail(tail: Tail, n_features: int) -> bool:
+    low, high = -LARGEST_VALUE if tail.low is None else tail.low, LARGEST_VALUE if tail.high is None else tail.high
+    has_sound_log = tail.divisor is None or tail.divisor > 0
+    return tail.feature in range(n_features) and -LARGEST_VALUE <= low <= high <= LARGEST_VALUE and has_sound_log
+
+
+def _is_sound_imputer(imputer: Imputer, n_features: int) -> bool:
+    n_factors = min(np.shape(imputer.loadings)[-1], _MAX_FACTORS)
+    return (
+        all(_holds(each, (n_features,)) for each in (imputer.mean, imputer.spread, imputer.low, imputer.high))
+        and min(imputer.spread) > 0
+        and _holds(imputer.loadings, (n_features, n_factors), -_MAX_LOADING, _MAX_LOADING)
+    )
