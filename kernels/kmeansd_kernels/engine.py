@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.context import FitContext, measure_distances
+from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, measure_distances
 from kmeansd_kernels.algorithms.solve import solve
 from kmeansd_kernels.arrays import Floats, Labels, Numbers
 from kmeansd_kernels.backends import dispatch
@@ -25,17 +25,20 @@ from kmeansd_kernels.memory import (
     memory_to_predict,
 )
 from kmeansd_kernels.metric import METRICS, MetricName
-from kmeansd_kernels.native import nearest
+from kmeansd_kernels.native import all_distances, nearest
 from kmeansd_kernels.native.origins import choose_origin_spacing
 from kmeansd_kernels.result import Fit
 from kmeansd_kernels.validate import LARGEST_VALUE, validate_matrix
 
 __all__ = [
+    "COST_ROUNDING",
     "cluster",
     "count_snapshots",
     "device_report",
     "find_nearest",
     "history_memory",
+    "label",
+    "measure_all",
     "memory_needed",
     "memory_to_find_nearest",
     "memory_to_predict",
@@ -82,6 +85,18 @@ def predict(
     n_rows, n_features = values.shape
     workload = dispatch.Workload(n_rows, n_features, len(centers), fitting=False, itemsize=matrix.values.itemsize)
     return dispatch.run(device, workload, label, control.resources)
+
+
+def label(values: DenseValues, centers: Floats, metric: MetricName, device: Device, control: Control) -> Labels:
+    return predict(values, centers, metric, None, device, control)[0]
+
+
+def measure_all(
+    values: DenseValues, centers: Floats, metric: MetricName, in_float32: bool, control: Control
+) -> Numbers:
+    """Return the distance from each row to every centre. It runs on the CPU."""
+    matrix = _validate_for_model(values, centers, metric, None, control)
+    return all_distances.measure_all(matrix, centers, METRICS[metric].code, in_float32, control)
 
 
 def find_nearest(

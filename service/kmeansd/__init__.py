@@ -12,6 +12,7 @@ from kmeansd.schema.errors import (
     DiskFullError,
     ForbiddenError,
     KmeansdError,
+    KmeansdWarning,
     NotFoundError,
     OverloadedError,
     QueueFullError,
@@ -25,6 +26,7 @@ from kmeansd.schema.errors import (
 
 if TYPE_CHECKING:
     from kmeansd.client import Client
+    from kmeansd.estimator import KMeans as KMeans  # It is not in `__all__`, since it needs an extra.
     from kmeansd.local import fit, predict
     from kmeansd.schema.result import Prediction, Result
 
@@ -39,6 +41,7 @@ __all__ = [
     "DiskFullError",
     "ForbiddenError",
     "KmeansdError",
+    "KmeansdWarning",
     "NotFoundError",
     "OverloadedError",
     "Prediction",
@@ -57,6 +60,7 @@ __all__ = [
 _HOMES = {
     "Client": "client",
     "fit": "local",
+    "KMeans": "estimator",
     "predict": "local",
     "Prediction": "schema.result",
     "Result": "schema.result",

@@ -15,6 +15,7 @@ import numpy as np
 
 from kmeansd_kernels.algorithms.context import FitContext, History, Solution
 from kmeansd_kernels.algorithms.members import drop_duplicates, find_nearest_members, load_with_sq_dists, pick_farthest
+from kmeansd_kernels.algorithms.sklearn_rules import VarianceTolerance, move_and_relocate
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.host import load_subset
 from kmeansd_kernels.backends.interface import UNIT_ROUNDING, Steps, Totals
@@ -33,6 +34,22 @@ def move_to_means(context: FitContext, centers: Floats, totals: Totals) -> tuple
     return cluster_means(centers, totals, context.rows.metric.spherical)
 
 
+class _CostTolerance:
+    """A run has converged once the shift is below `tol` times the cost, which takes a pass to measure.
+
+    The cost only falls, so an old threshold is too high, and is measured again only when a shift is below it.
+    """
+
+    def __init__(self, context: FitContext) -> None:
+        self._context = context
+        self.min_shift = math.inf if context.config.tol else 0.0  # No larger shift can meet it.
+
+    def is_met(self, centers: Floats, new_centers: Floats, shift: float) -> bool:
+        if shift < self.min_shift:
+            self.min_shift = self._context.config.tol * self._context.measure_cost()
+        return shift < self.min_shift
+
+
 def run_lloyd(
     context: FitContext,
     centers: Floats,
@@ -40,7 +57,7 @@ def run_lloyd(
     history: History | None = None,
     after_search: bool = False,
 ) -> Solution:
-    """Iterate until the shift is below `tol` times the cost, or iterations or time run out.
+    """Iterate until the shift is within the tolerance, or iterations or time run out.
 
     Given a `history`, this continues that run.
     `after_search` says that `auto` may have left labels on the rows, so the first assignment counts every row as moved.
@@ -52,17 +69,18 @@ def run_lloyd(
     history.measure_start(centers)
     if after_search:  # Only some back ends still hold those labels, and the stop reason must not depend on that.
         totals = totals._replace(moved=context.matrix.n_rows)
-    # Iterations can be delegated to the back end, with no Python between them, if they use means and keep no centres.
-    may_delegate = update is move_to_means and not history.keeps_centers
-    # The threshold is `tol` times the cost, which takes a pass to measure.
-    # The cost only falls, so an old threshold is too high, and is measured again only when a shift is below it.
-    min_shift = math.inf if config.tol else 0.0
+    # Iterations can be delegated to the back end, with no Python between them, if they use means and are not recorded.
+    may_delegate = update is move_to_means and not history.keeps_centers and not config.reports_cost
+    tol = _CostTolerance(context) if config.shift_tol is None else VarianceTolerance(context, config.shift_tol, totals)
 
     def finish(stopped: Stop) -> Solution:
         return Solution(centers, totals, rows.labels(), history, stopped)
 
     while history.n_iter < config.iteration_limit:
-        new_centers, shift = update(context, centers, totals)
+        if config.reports_cost:
+            rows.control.report("iterating", history.n_iter, config.iteration_limit, context.measure_cost())
+        relocates = config.empty == "relocate" and not totals.weights.all()
+        new_centers, shift = (move_and_relocate if relocates else update)(context, centers, totals)
         if shift == 0:
             history.record(centers)
             return finish("centroids_unchanged" if totals.moved else "labels_unchanged")
@@ -71,11 +89,9 @@ def run_lloyd(
         if not rows.control.has_time(tuning.PASS_TIME_MARGIN * pass_seconds):
             return finish("time_limit")
         began = time.monotonic()
-        if shift < min_shift:
-            min_shift = config.tol * context.measure_cost()
-        converged = shift < min_shift
+        converged = tol.is_met(centers, new_centers, shift)
         max_delegated = config.iteration_limit - history.n_iter - 1 if may_delegate and not converged else 0
-        centers, totals, n_delegated = assign_rows(context, new_centers, max_delegated, min_shift)
+        centers, totals, n_delegated = assign_rows(context, new_centers, max_delegated, tol.min_shift)
         history.record(centers, 1 + n_delegated)
         if converged:
             return finish("centroids_unchanged")
@@ -92,7 +108,7 @@ def assign_rows(context: FitContext, centers: Floats, max_steps: int = 0, min_sh
         centers = _equate_duplicate_directions(centers)
     max_seconds = min(tuning.SECONDS_BETWEEN_CHECKS, max(rows.control.seconds_left / 4, 0.0))
     centers, totals, n_steps = rows.lloyd_steps(centers, max_steps, min_shift, max_seconds)
-    while policy != "keep" and np.count_nonzero(totals.weights) < len(centers):
+    while policy not in ("keep", "relocate") and np.count_nonzero(totals.weights) < len(centers):
         centers = _replace_empty(context, centers, totals)
         totals = rows.assign(centers)
     return Steps(centers, totals, n_steps)

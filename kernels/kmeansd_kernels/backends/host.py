@@ -49,8 +49,8 @@ def open_reader(rows: Rows) -> reader.Reader:
     return reader.make_reader(rows.matrix)
 
 
-def summarize_columns(rows: Rows) -> columns.Moments:
-    return columns.column_moments(rows.matrix, rows.control)
+def summarize_columns(rows: Rows, weighted: bool = True) -> columns.Moments:
+    return columns.column_moments(rows.matrix if weighted else rows.matrix.subset(slice(None), None), rows.control)
 
 
 def find_principal_components(rows: Rows, origin: Floats, guess: Floats, with_residuals: bool) -> pca.Subspace:

@@ -18,6 +18,10 @@ class KmeansdError(Exception):
     title: ClassVar[str] = "Internal error"
 
 
+class KmeansdWarning(UserWarning):
+    """One of a result's `warnings`, raised by a call in Python."""
+
+
 class BadInputError(KmeansdError, ValueError):
     status = 422
     title = "Bad input"

@@ -1,0 +1,293 @@
+"""`kmeansd.KMeans`: scikit-learn's estimator, on our engine."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+try:
+    from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("kmeansd.KMeans needs scikit-learn: pip install 'kmeansd[sklearn]'") from error
+
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import normalize
+from sklearn.utils import assert_all_finite
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+
+from kmeansd.estimator import parameters
+from kmeansd.estimator.parameters import dtype_for
+from kmeansd.schema.errors import BadInputError, BadOptionError, KmeansdWarning, kernel_errors_translated
+from kmeansd_kernels import engine
+from kmeansd_kernels.arrays import Floats, Labels, Numbers
+from kmeansd_kernels.config import Algorithm, Config, Device
+from kmeansd_kernels.control import Control, Progress
+from kmeansd_kernels.metric import MetricName
+from kmeansd_kernels.result import Fit
+
+_KEPT_DTYPES = [np.float64, np.float32, np.uint8]  # Any other becomes the first.
+
+
+class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):  # type: ignore[misc]
+    """K-means clustering, in place of `sklearn.cluster.KMeans`. It drops no column and scales nothing.
+
+    Parameters
+    ----------
+    n_clusters, init, n_init, max_iter, tol, verbose, random_state
+        As in scikit-learn.
+    copy_x : bool, default=True
+        It has no effect, since `X` is never written.
+    algorithm : str, default="auto"
+        "auto" searches for a better start than k-means++ gives. "lloyd" and "elkan" iterate from the start as
+        scikit-learn does. "sampled", "online", "medians" and "medoids" are those of `kmeansd.fit`.
+    metric : {"euclidean", "cosine", "manhattan", "haversine"}, default="euclidean"
+        The distance by which rows are labelled, and which `transform` returns.
+    size_min, size_max : float, default=None
+        Hard limits on each cluster's rows, or on its total `sample_weight`.
+    balanced : bool, default=False
+        Whether the clusters' sizes differ by at most one row.
+    device : {"auto", "cpu", "gpu", "dask"}, default="auto"
+        Where to compute.
+    n_jobs : int, default=None
+        The number of threads, which never changes an answer. None takes as many as scikit-learn would, and -1 all.
+
+    Attributes
+    ----------
+    cluster_centers_, labels_, inertia_, n_iter_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    """
+
+    _parameter_constraints = parameters.CONSTRAINTS
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        verbose: int = 0,
+        random_state: int | np.random.RandomState | None = None,
+        copy_x: bool = True,
+        algorithm: Algorithm | str = "auto",
+        metric: MetricName = "euclidean",
+        size_min: float | None = None,
+        size_max: float | None = None,
+        balanced: bool = False,
+        device: Device = "auto",
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.init = init
+        self.n_init = n_init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.verbose = verbose
+        self.random_state = random_state
+        self.copy_x = copy_x
+        self.algorithm = algorithm
+        self.metric = metric
+        self.size_min = size_min
+        self.size_max = size_max
+        self.balanced = balanced
+        self.device = device
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Cluster the rows of `X`. `y` is ignored."""
+        self._fit(*self._check_first_data(X, sample_weight))
+        return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Labels:
+        """Cluster the rows of `X`, and return their labels."""
+        return self.fit(X, sample_weight=sample_weight).labels_
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Numbers:
+        """Cluster the rows of `X`, and return the distance from each to every centre."""
+        X, weights = self._check_first_data(X, sample_weight)
+        self._fit(X, weights)
+        return self._measure_all(X)
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Take one step of mini-batch k-means: each centre moves to the mean of all the rows that it has ever won.
+
+        Unless `init` gives the first centres, the first call is a whole `fit` of its batch.
+        """
+        parameters.check_parameters(self)
+        config = parameters.build_config(self)
+        _check_stepwise(config)
+        if hasattr(self, "cluster_centers_"):
+            X = self._check_data(X, reset=False)
+            self._step(X, _check_weights(sample_weight, X))
+        elif parameters.gives_starts(self):
+            X, weights = self._check_first_data(X, sample_weight)
+            start = next(parameters.list_starts(self, X, weights))
+            self._keep_centers(start, np.zeros(len(start)), config.metric, dtype_for(X))
+            self._step(X, weights)
+        else:
+            self._fit(*self._check_first_data(X, sample_weight))
+        self.n_steps_: int = getattr(self, "n_steps_", 0) + 1
+        return self
+
+    def predict(self, X: Any) -> Labels:
+        """Return the label of each row's nearest centre."""
+        return self._label(self._check_data(X, reset=False))
+
+    def transform(self, X: Any) -> Numbers:
+        """Return the distance from each row to every centre."""
+        return self._measure_all(self._check_data(X, reset=False))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the inertia of these rows, negated so that more is better."""
+        X = self._check_data(X, reset=False)
+        return -self._label_and_measure(X, _check_weights(sample_weight, X))[1]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.cluster_centers_)
+
+    def _check_first_data(self, X: Any, sample_weight: Any) -> tuple[Any, Floats | None]:
+        parameters.check_parameters(self)
+        X = self._check_data(X, reset=True)
+        if X.shape[0] < self.n_clusters:
+            raise ValueError(f"n_samples={X.shape[0]} should be >= n_clusters={self.n_clusters}.")
+        return X, _check_weights(sample_weight, X)
+
+    def _check_data(self, X: Any, reset: bool) -> Any:
+        if not reset and not hasattr(self, "cluster_centers_"):
+            check_is_fitted(self, "cluster_centers_")
+        if parameters.is_plain_matrix(X) and not hasattr(self, "feature_names_in_"):
+            if reset:
+                self.n_features_in_ = X.shape[1]
+            if X.shape[1] == getattr(self, "n_features_in_", None):
+                return np.ascontiguousarray(X)
+        return validate_data(
+            self, X, reset=reset, accept_sparse="csr", dtype=_KEPT_DTYPES, order="C", ensure_all_finite=False
+        )
+
+    def _fit(self, X: Any, weights: Floats | None) -> None:
+        config, best = parameters.build_config(self), None
+        for start in parameters.list_starts(self, X, weights) if parameters.gives_starts(self) else [None]:
+            with self._running_on(X) as control:
+                fitted = engine.cluster(X, config if start is None else replace(config, init=start), weights, control)
+            if self.verbose:
+                _print_stop(fitted, self.tol)
+            if best is None or _cost_of(fitted, config) < _cost_of(best, config) * (1 - engine.COST_ROUNDING):
+                best = fitted
+        assert best is not None
+        # Copies of the first centre stand in for any that the data has no rows for. They lose every tie with it.
+        n_found, kept = len(best.centroids), np.arange(self.n_clusters)
+        kept[n_found:] = 0
+        weights_behind = np.where(kept == np.arange(len(kept)), best.cluster_weights[kept], 0)
+        self._keep_centers(best.centroids[kept], weights_behind, config.metric, dtype_for(X))
+        self.labels_, self.inertia_, self.n_iter_ = best.labels, best.inertia, max(best.iterations, 1)
+        vars(self).pop("n_steps_", None)
+        _warn_of(best, self.n_clusters)
+
+    def _keep_centers(self, centers: Floats, weights: Floats, metric: MetricName, dtype: Any) -> None:
+        self._exact_centers, self._cluster_weights, self._fitted_metric = centers, weights, metric
+        self.cluster_centers_: Numbers = centers.astype(dtype)
+
+    def _get_centers(self) -> Floats:
+        """Rounding to float32 could change a label, so the exact centres serve unless a user has set others."""
+        shown, exact = np.asarray(self.cluster_centers_), getattr(self, "_exact_centers", None)
+        if shown.dtype == np.float32 and exact is not None and np.array_equal(exact.astype(np.float32), shown):
+            return exact  # type: ignore[no-any-return]
+        return np.ascontiguousarray(shown, np.float64)
+
+    def _get_metric(self) -> MetricName:
+        return getattr(self, "_fitted_metric", self.metric)
+
+    def _step(self, X: Any, weights: Floats | None) -> None:
+        centers, labels, metric = self._get_centers(), self._label(X), self._get_metric()
+        shares = np.ones(len(labels)) if weights is None else np.asarray(weights, np.float64)
+        members = sparse.csc_array((shares, labels, np.arange(len(labels) + 1)), (len(centers), len(labels)))
+        added = np.bincount(labels, shares, len(centers))
+        behind = getattr(self, "_cluster_weights", 0) + added
+        pulls = members @ (normalize(X) if metric == "cosine" else X) - centers * added[:, None]
+        centers = centers + pulls / np.where(behind > 0, behind, 1)[:, None]
+        dtype = dtype_for(np.asarray(self.cluster_centers_))
+        self._keep_centers(normalize(centers) if metric == "cosine" else centers, behind, metric, dtype)
+        (self.labels_, self.inertia_), self.n_iter_ = self._label_and_measure(X, weights), 1
+
+    def _label(self, X: Any) -> Labels:
+        with self._running_on(X) as control:
+            return engine.label(X, self._get_centers(), self._get_metric(), self.device, control)
+
+    def _label_and_measure(self, X: Any, weights: Floats | None) -> tuple[Labels, float]:
+        with self._running_on(X) as control:
+            labels, distances = engine.predict(X, self._get_centers(), self._get_metric(), None, self.device, control)
+        squares = np.square(distances, out=distances)
+        return labels, float((squares if weights is None else squares * weights).sum())
+
+    def _measure_all(self, X: Any) -> Numbers:
+        in_float32 = X.dtype == np.float32 == np.asarray(self.cluster_centers_).dtype
+        with self._running_on(X) as control:
+            return engine.measure_all(X, self._get_centers(), self._get_metric(), in_float32, control)
+
+    @contextmanager
+    def _running_on(self, X: Any) -> Iterator[Control]:
+        """The engine finds values that are not finite, and scikit-learn then words the error as its users know it."""
+        on_progress = _print_iteration if self.verbose else None
+        try:
+            with kernel_errors_translated():
+                yield Control(on_progress=on_progress, resources=parameters.choose_resources(self.n_jobs))
+        except BadInputError:
+            with np.errstate(invalid="ignore"):
+                assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
+            raise
+
+
+def _check_weights(sample_weight: Any, X: Any) -> Floats | None:
+    return None if sample_weight is None else _check_sample_weight(sample_weight, X, dtype=dtype_for(X))
+
+
+def _check_stepwise(config: Config) -> None:
+    if config.has_size_limits:
+        raise BadOptionError("partial_fit cannot keep size_min, size_max or balanced: it sees one batch at a time.")
+    if config.metric not in ("euclidean", "cosine"):
+        raise BadOptionError(f"partial_fit takes metric=euclidean or cosine, not {config.metric}.")
+    if config.algorithm == "medoids":
+        raise BadOptionError("partial_fit moves centres to means, so it cannot go with algorithm=medoids.")
+
+
+def _cost_of(fitted: Fit, config: Config) -> float:
+    return fitted.error if config.algorithm in ("medians", "medoids") or config.metric == "cosine" else fitted.inertia
+
+
+def _warn_of(fitted: Fit, n_clusters: int) -> None:
+    if (n_distinct := np.count_nonzero(fitted.sizes)) < n_clusters:
+        warnings.warn(
+            f"Number of distinct clusters ({n_distinct}) found smaller than n_clusters ({n_clusters}). "
+            "Possibly due to duplicate points in X.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+    for message in fitted.warnings:
+        if not message.startswith("Found "):  # That is the engine's wording of the warning above.
+            warnings.warn(message, KmeansdWarning, stacklevel=4)
+
+
+def _print_iteration(progress: Progress) -> None:
+    if progress.cost is not None:
+        print(
+            "Initialization complete\n" * (not progress.done) + f"Iteration {progress.done}, inertia {progress.cost}."
+        )
+
+
+def _print_stop(fitted: Fit, tol: float) -> None:
+    if fitted.stopped == "labels_unchanged":
+        print(f"Converged at iteration {fitted.iterations - 1}: strict convergence.")
+    elif fitted.stopped == "centroids_unchanged":
+        print(f"Converged at iteration {fitted.iterations - 1}: center shift is within tolerance {tol}.")
