@@ -134,7 +134,7 @@ def _start_local_work(
         resources = local_resources(int(threads) if threads.isdecimal() else None)
         progress.show("preparing")
         with on_first_compile(lambda: progress.announce(_COMPILING)):
-            yield source, options, limits, Control(on_progress=lambda at: progress.show(*at), resources=resources)
+            yield source, options, limits, Control(on_progress=lambda at: progress.show(*at[:3]), resources=resources)
 
 
 def _read_source(invocation: Invocation) -> tuple[Source, Options, Limits]:
