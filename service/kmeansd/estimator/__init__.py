@@ -149,7 +149,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -173,7 +172,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             if X.shape[1] == getattr(self, "n_features_in_", None):
                 return np.ascontiguousarray(X)
         return validate_data(
-            self, X, reset=reset, accept_sparse="csr", dtype=_KEPT_DTYPES, order="C", ensure_all_finite=False
+            self, X, reset=reset, accept_sparse=False, dtype=_KEPT_DTYPES, order="C", ensure_all_finite=False
         )
 
     def _fit(self, X: Any, weights: Floats | None) -> None:
@@ -192,7 +191,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         weights_behind = np.where(kept == np.arange(len(kept)), best.cluster_weights[kept], 0)
         self._keep_centers(best.centroids[kept], weights_behind, config.metric, dtype_for(X))
         self.labels_, self.inertia_, self.n_iter_ = best.labels, best.inertia, max(best.iterations, 1)
-        vars(self).pop("n_steps_", None)
+        self.__dict__.pop("n_steps_", None)
         _warn_of(best, self.n_clusters)
 
     def _keep_centers(self, centers: Floats, weights: Floats, metric: MetricName, dtype: Any) -> None:
@@ -214,7 +213,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         shares = np.ones(len(labels)) if weights is None else np.asarray(weights, np.float64)
         members = sparse.csc_array((shares, labels, np.arange(len(labels) + 1)), (len(centers), len(labels)))
         added = np.bincount(labels, shares, len(centers))
-        behind = getattr(self, "_cluster_weights", 0) + added
+        behind: Floats = getattr(self, "_cluster_weights", np.zeros(len(centers))) + added
         pulls = members @ (normalize(X) if metric == "cosine" else X) - centers * added[:, None]
         centers = centers + pulls / np.where(behind > 0, behind, 1)[:, None]
         dtype = dtype_for(np.asarray(self.cluster_centers_))
