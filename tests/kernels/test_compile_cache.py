@@ -32,11 +32,10 @@ def load_kernel(tmp_path, monkeypatch):
     return load
 
 
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
 @pytest.mark.parametrize("kept", [0, 40])
-def test_a_file_cut_short_is_replaced(load_kernel, tmp_path, suffix, kept):
+def test_a_file_cut_short_is_replaced(load_kernel, tmp_path, kept):
     load_kernel()
-    (file,) = tmp_path.rglob(f"*.{suffix}")
+    (file,) = tmp_path.rglob("*.pickle")
     file.write_bytes(file.read_bytes()[:kept])
     assert [load_kernel(), load_kernel()] == ["compiled", "loaded"]
 

@@ -1,25 +1,24 @@
-"""How functions are compiled, and where the machine code is kept."""
+"""How functions are compiled."""
 
-import ast
 import functools
-import hashlib
-import os
+import logging
 import pickle
-import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numba
 from llvmlite import binding
-from numba.core import caching, compiler, cpu, event, pythonapi
+from numba.core import compiler, cpu, pythonapi
 from numba.extending import overload
+
+from kmeansd_kernels.native.cache import CodeCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# A folder that is unreadable, read-only or full, or a file cut short by a power failure, only costs compile time.
-_CACHE_TROUBLE = OSError, EOFError, pickle.UnpicklingError
+KERNELS: dict[str, Any] = {}  # by their caches' names
+_COMPILING = "kmeansd is compiling its kernels for this CPU, which takes up to a minute. Later runs reuse them."
+_notifiers = [functools.cache(lambda: logging.getLogger("kmeansd").warning(_COMPILING))]
 
 
 def kernel(function: Function) -> Function:
@@ -27,7 +26,8 @@ def kernel(function: Function) -> Function:
     compiled: Any = numba.njit(
         function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=_SignalSafeCompiler
     )
-    compiled._cache = _Cache(function)
+    compiled._cache = CodeCache(function, on_miss=lambda: _notifiers[-1]())
+    KERNELS[compiled._cache.name] = compiled
     return compiled  # type: ignore[no-any-return]
 
 
@@ -68,121 +68,14 @@ def _internal(function: Function, **options: bool) -> Function:
     return compiled
 
 
-def on_first_compile(notify: Callable[[], None]) -> AbstractContextManager[object]:
-    """Within this context, `notify` is called once, just before a function that is not cached is compiled."""
-    notify_once = functools.cache(notify)
-
-    class Listener(event.Listener):  # type: ignore[misc]
-        def on_start(self, started: Any) -> None:
-            # Numba also compiles helpers of its own while it loads from the cache.
-            if isinstance(started.data["dispatcher"]._cache, _Cache):
-                notify_once()
-
-        def on_end(self, ended: Any) -> None:
-            pass
-
-    listening: AbstractContextManager[object] = event.install_listener("numba:compile", Listener())
-    return listening
-
-
-# The cache of machine code.
-
-
-def _cache_folder() -> Path:
-    if chosen := os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME"):
-        return Path(chosen) / "kmeansd"
+@contextmanager
+def on_first_compile(notify: Callable[[], None]) -> Iterator[None]:
+    """Call `notify` once, just before a kernel is compiled. Outside this context, a warning is logged instead."""
+    _notifiers.append(notify_once := functools.cache(notify))
     try:
-        return Path.home() / ".cache" / "kmeansd"
-    except RuntimeError:  # This user has no home. In a shared folder such as /tmp, others could plant machine code.
-        return Path(__file__).with_name("__pycache__")
-
-
-class _Locator(caching._CacheLocator):  # type: ignore[misc]
-    """Files code under its source's digest, so reinstalls and checkouts share it and versions never clash."""
-
-    def __init__(self, function: Any, file: str) -> None:
-        self._py_file = file
-        self._line = function.__code__.co_firstlineno
-        self._digest = _source_digest(Path(file))
-
-    def get_cache_path(self) -> str:
-        return str(_cache_folder() / f"numba-{numba.__version__}" / self._digest)
-
-    def get_source_stamp(self) -> str:
-        return self._digest
-
-    def get_disambiguator(self) -> str:
-        return str(self._line)
-
-    @classmethod
-    def from_function(cls, function: Any, file: str) -> "_Locator":
-        return cls(function, file)
-
-
-class _CacheImpl(caching.CompileResultCacheImpl):  # type: ignore[misc]
-    _locator_classes = (_Locator,)
-
-
-class _Cache(caching.FunctionCache):  # type: ignore[misc]
-    _impl_class = _CacheImpl
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            return super().load_overload(signature, context)
-        except _CACHE_TROUBLE:
-            with suppress(OSError):
-                self.flush()  # This empties the index, which saving would read again.
-            return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(*_CACHE_TROUBLE):
-            super().save_overload(signature, compiled)
-
-
-_PACKAGE = Path(__file__).parent.parent
-# Parsing only the import statements is ten times as quick as parsing whole files, which every start would pay for.
-_IMPORT = re.compile(r"^[ \t]*((?:from [\w.]+ )?import (?:\([^)]*\)|[\w.]+(?:\\\n|[\w., ])*|\*))", re.MULTILINE)
-
-
-@functools.cache
-def _source_digest(path: Path) -> str:
-    """Hash a file and all that it imports from this package. Numba's own stamp would miss a change in another file."""
-    files, unread = {path}, [path]
-    while unread:
-        imported = _imported_files(unread.pop()) - files
-        files |= imported
-        unread += imported
-    return hashlib.sha256(b"".join(sorted(map(_file_digest, files)))).hexdigest()[:16]
-
-
-@functools.cache
-def _file_digest(path: Path) -> bytes:
-    return hashlib.sha256(path.read_bytes()).digest()
-
-
-@functools.cache
-def _imported_files(path: Path) -> frozenset[Path]:
-    statements = "\n".join(_IMPORT.findall(path.read_text(encoding="utf-8")))
-    modules = [module for node in ast.parse(statements).body for module in _named_modules(node, path)]
-    return frozenset(filter(None, map(_file_of, modules)))
-
-
-def _named_modules(node: ast.stmt, importer: Path) -> Iterator[Path]:
-    """Yield whatever the statement may import from this package, as paths without a suffix."""
-    if isinstance(node, ast.Import):
-        root, names = _PACKAGE.parent, [alias.name for alias in node.names]
-    else:
-        assert isinstance(node, ast.ImportFrom)
-        root = importer.parents[node.level - 1] if node.level else _PACKAGE.parent
-        names = [node.module or "", *(f"{node.module or ''}.{alias.name}" for alias in node.names)]
-    for name in names:
-        if root != _PACKAGE.parent or name.startswith(_PACKAGE.name):
-            yield root.joinpath(*name.split("."))
-
-
-@functools.cache
-def _file_of(module: Path) -> Path | None:
-    return next((file for file in (module.with_suffix(".py"), module / "__init__.py") if file.is_file()), None)
+        yield
+    finally:
+        _notifiers.remove(notify_once)
 
 
 # Returning results without running Python code.

@@ -1,6 +1,6 @@
 """Explicit SIMD vectors for compiled code.
 
-A vector has any number of lanes, and LLVM splits it over the host's registers. Operators work lane by lane, and a
+A vector has any number of lanes, and LLVM splits it over the CPU's registers. Operators work lane by lane, and a
 scalar operand is repeated in every lane. Memory is an array or a pointer, indexed as if flat, with no checks.
 
 Each operation is a function that emits LLVM code. Its docstring shows how compiled code calls it.
@@ -12,12 +12,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
-from numba.core import cgutils, codegen
+from numba import types
+from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
 from numba.extending import lower_builtin, models, register_model
 
 from kmeansd_kernels.native.jit import inline
+from kmeansd_kernels.native.target import FEATURES
 
 Vector = Any
 Single = Any  # a float32 scalar, which a Python float beside it would widen
@@ -25,10 +26,9 @@ Memory = Any
 Operation = Callable[..., Any]
 INT32 = ir.IntType(32)
 
-_FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
-LANES = 16 if "+avx512bw" in _FEATURES else 8  # of 32 bits; NEON and SSE use a pair of registers
-HAS_VNNI = ("+avx512vnni" if LANES == 16 else "+avxvnni") in _FEATURES  # integer dot products in one instruction
-HAS_HALF_FLOATS = "+f16c" in _FEATURES or platform.machine() in ("aarch64", "arm64")
+LANES = 16 if "+avx512bw" in FEATURES else 8  # of 32 bits; NEON and SSE use a pair of registers
+HAS_VNNI = ("+avx512vnni" if LANES == 16 else "+avxvnni") in FEATURES  # integer dot products in one instruction
+HAS_HALF_FLOATS = "+f16c" in FEATURES or platform.machine() in ("aarch64", "arm64")
 
 
 class VectorType(types.Type):  # type: ignore[misc]
@@ -237,7 +237,7 @@ def maximum(call: Call) -> Any:
 
 @operation(first_vector)
 def multiply_add(call: Call) -> Any:
-    """multiply_add(a, b, c): a * b + c, fused where the host can."""
+    """multiply_add(a, b, c): a * b + c, fused where the CPU can."""
     return call.lanewise("fmuladd", *call.operands())
 
 
@@ -312,7 +312,7 @@ def list_bits(mask: int, first: int, listed: Memory, n_listed: int) -> int:
 
 def _multiply_pairs(call: Call, first: Any, second: Any) -> Any:
     first, second = (call.builder.bitcast(each, ir.VectorType(ir.IntType(16), 2 * LANES)) for each in (first, second))
-    if "+avx2" in _FEATURES:
+    if "+avx2" in FEATURES:
         name = "llvm.x86.avx512.pmaddw.d.512" if LANES == 16 else "llvm.x86.avx2.pmadd.wd"
         return call.intrinsic(name, call.llvm(call.result), first, second)
     widened = ir.VectorType(INT32, 2 * LANES)
@@ -334,7 +334,7 @@ def pair_products(call: Call) -> Any:
 
 @operation(lambda sums, first, second: VectorType(types.int32, LANES))
 def add_pair_products(call: Call) -> Any:
-    """add_pair_products(sums, first, second): sums + pair_products(first, second), fused where the host can."""
+    """add_pair_products(sums, first, second): sums + pair_products(first, second), fused where the CPU can."""
     sums, first, second = call.operands()
     if HAS_VNNI:
         return call.intrinsic(f"llvm.x86.avx512.vpdpwssd.{32 * LANES}", sums.type, sums, first, second)
