@@ -1,8 +1,10 @@
 """`kmeansd.fit` and `kmeansd.predict`, which need no server. Where a server has a model's id, these have its file."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, Never
 
@@ -13,19 +15,20 @@ from kmeansd.inputs.objects import read_object
 from kmeansd.model import Model
 from kmeansd.model.file import read_model_file, write_model_file
 from kmeansd.runtime.process import local_resources
-from kmeansd.schema.errors import BadOptionError
+from kmeansd.runtime.progress import ProgressPrinter
+from kmeansd.schema.errors import BadOptionError, warn_caller
 from kmeansd.schema.options import NAMES, CategoriesOption, Extra, Options, ScaleOption
 from kmeansd.schema.result import Prediction, Result
 from kmeansd_kernels.config import Algorithm, Device, EmptyPolicy, Start
-from kmeansd_kernels.control import Control
+from kmeansd_kernels.control import Control, Progress
 from kmeansd_kernels.metric import MetricName
 
 
-@dataclass(slots=True, kw_only=True, eq=False)
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class LocalResult(Result):
     """A result that holds its own model."""
 
-    _model: Model = field(repr=False)
+    _model: Model
 
     def to_dict(self) -> dict[str, Any]:
         return {name: value for name, value in Result.to_dict(self).items() if name != "_model"}
@@ -36,6 +39,7 @@ class LocalResult(Result):
 
 
 AnyModel = Result | str | os.PathLike[str]
+OnProgress = bool | Callable[[Progress], None]
 
 
 def fit(
@@ -70,19 +74,23 @@ def fit(
     start_from: AnyModel | None = None,
     include: Sequence[Extra] | None = None,
     device: Device | None = None,
+    threads: int | None = None,
+    progress: OnProgress | None = None,
     **unknown: Never,
 ) -> LocalResult:
     """Cluster an array, nested lists, a pandas, Polars or Arrow frame, the file at a path, or shards.
 
     The keywords are those of docs/options.md, and None leaves one at its default.
+    `threads` is all the cores unless set. `progress=True` prints to standard error, and a function gets each report.
     """
     arguments = dict(locals())
     start = None if start_from is None else _model_of(start_from)
     options = _parse(arguments | {"start_from": start and "given"})  # What conflicts with it is still refused.
     if options.save:
         raise BadOptionError("Option 'save' belongs to a server. Here, call save(path) on the result.")
-    control = Control(resources=local_resources())
-    outcome = pipeline.run(read_object(data, options), options, start=start, control=control)
+    with _controlling(threads, progress) as control:
+        outcome = pipeline.run(read_object(data, options), options, start=start, control=control)
+    warn_caller(outcome.result.warnings)
     return LocalResult(**outcome.result.to_dict(), _model=outcome.model)
 
 
@@ -101,12 +109,36 @@ def predict(
     include: Sequence[Literal["distances"]] | None = None,
     nearest: int | None = None,
     device: Device | None = None,
+    threads: int | None = None,
+    progress: OnProgress | None = None,
     **unknown: Never,
 ) -> Prediction:
     """Label new rows by a result of `fit`, or by a model's file."""
     options, opened = _parse(locals()), _model_of(model)
-    control = Control(resources=local_resources())
-    return pipeline.predict(read_object(data, options), opened, options, control=control).result
+    with _controlling(threads, progress) as control:
+        source = read_object(data, options)
+        control.report("labelling", 0, 1)
+        prediction = pipeline.predict(source, opened, options, control=control).result
+    warn_caller(prediction.warnings)
+    return prediction
+
+
+@contextmanager
+def _controlling(threads: int | None, progress: OnProgress | None) -> Iterator[Control]:
+    if threads is not None and (isinstance(threads, bool) or not isinstance(threads, Integral) or threads < 1):
+        raise BadOptionError("Option 'threads' must be a whole number from 1.")
+    if progress not in (None, False, True) and not callable(progress):
+        raise BadOptionError("Option 'progress' must be True, False or a function.")
+    printer = ProgressPrinter() if progress and not callable(progress) else None
+    control = Control(None, progress if callable(progress) else printer, local_resources(threads))
+    control.report("reading", 0, 1)
+    ending = "stopped"
+    try:
+        yield control
+        ending = "done"
+    finally:
+        if printer:
+            printer.finish(ending)
 
 
 def _parse(arguments: dict[str, Any]) -> Options:

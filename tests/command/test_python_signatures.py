@@ -34,13 +34,13 @@ def choices(schema):
 @pytest.mark.parametrize(("function", "names"), [("fit", FIT_OPTIONS), ("predict", PREDICT_OPTIONS)])
 def test_the_keywords_are_the_options_that_need_no_server(function, names):
     defaults = {name: each.default for name, each in keywords(getattr(kmeansd, function)).items()}
-    assert defaults == dict.fromkeys(names - {"output", "save"})
+    assert defaults == dict.fromkeys(names - {"output", "save"} | {"threads", "progress"})
 
 
 def test_the_annotations_offer_each_options_choices():
     schemas = Options.model_json_schema()["properties"]
     for name, keyword in keywords(kmeansd.fit).items():
-        assert literals(keyword.annotation) == choices(schemas[name]), name
+        assert literals(keyword.annotation) == choices(schemas.get(name, {})), name
 
 
 def test_a_wrong_keyword_is_explained():

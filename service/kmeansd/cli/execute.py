@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -70,6 +71,7 @@ def predict_remotely(invocation: Invocation, model: str, url: str, progress: Pro
 
 def _connect(url: str, progress: ProgressLine) -> kmeansd.Client:
     progress.show("waiting for the server")
+    warnings.simplefilter("ignore", kmeansd.KmeansdWarning)  # The command prints them itself.
     return kmeansd.Client(url, retries=_RETRIES)
 
 

@@ -16,7 +16,7 @@ from kmeansd.client.transport import Connection, encode, encode_model
 from kmeansd.model.file import check_model_name
 from kmeansd.runtime.archive import to_json, unpack
 from kmeansd.runtime.atomic import replace_file
-from kmeansd.schema.errors import BadOptionError, CancelledError, NotFoundError, quoted
+from kmeansd.schema.errors import BadOptionError, CancelledError, NotFoundError, quoted, warn_caller
 from kmeansd.schema.ids import kind_of
 from kmeansd.schema.options import Options, Output
 from kmeansd.schema.records import Dataset, Job, ModelDetail, ModelSummary, Page, Record, RecordT
@@ -64,14 +64,18 @@ class Client:
         self.close()
 
     def cluster(self, data: Any, /, **options: Any) -> Result:
-        return Result.from_dict(unpack(self._fit(data, _parse_for_arrays(options)).content))
+        result = Result.from_dict(unpack(self._fit(data, _parse_for_arrays(options)).content))
+        warn_caller(result.warnings)
+        return result
 
     def render(self, data: Any, /, output: Output = "csv", **options: Any) -> Rendered:
         """Cluster, and return the answer as a file."""
         return _to_rendered(self._fit(data, _parse(options | {"output": output})))
 
     def predict(self, model: AnyModel, data: Any, /, **options: Any) -> Prediction:
-        return Prediction.from_dict(unpack(self._predict(model, data, _parse_for_arrays(options)).content))
+        prediction = Prediction.from_dict(unpack(self._predict(model, data, _parse_for_arrays(options)).content))
+        warn_caller(prediction.warnings)
+        return prediction
 
     def render_prediction(self, model: AnyModel, data: Any, /, output: Output = "csv", **options: Any) -> Rendered:
         return _to_rendered(self._predict(model, data, _parse(options | {"output": output})))
@@ -110,7 +114,9 @@ class Client:
 
     def result(self, job: str | Job, *, progress: bool | Callable[[Job], object] = False) -> Result:
         """Wait for the job, and raise what made it fail, if it did."""
-        return Result.from_dict(unpack(self._fetch_result(job, "npz", progress).content))
+        result = Result.from_dict(unpack(self._fetch_result(job, "npz", progress).content))
+        warn_caller(result.warnings)
+        return result
 
     def render_result(self, job: str | Job, output: Output = "csv") -> Rendered:
         return _to_rendered(self._fetch_result(job, output, progress=False))

@@ -1,6 +1,7 @@
 """Every failure that is expected. Messages are written for the person who sent the data."""
 
 import errno
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -125,6 +126,12 @@ def kernel_errors_translated() -> Iterator[None]:
         raise DeviceUnavailableError(str(error)) from None
     except kernel_errors.ClusteringError as error:
         raise BadInputError(str(error)) from None
+
+
+def warn_caller(messages: Iterable[str]) -> None:
+    """A public function calls this, so that the warnings point at the line that called it."""
+    for message in messages:
+        warnings.warn(message, KmeansdWarning, stacklevel=3)
 
 
 def quoted(text: str) -> str:

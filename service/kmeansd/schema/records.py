@@ -1,11 +1,12 @@
 """What the service says about stored things and failures. The server writes these, and the client reads them."""
 
 from datetime import datetime
-from typing import Generic, Literal, NotRequired, Self, TypeVar, get_args
+from typing import Any, Generic, Literal, NotRequired, Self, TypeVar, get_args
 
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
+from kmeansd.schema import display
 from kmeansd.schema.errors import KmeansdError, explain
 from kmeansd.schema.result import Cap, Log
 
@@ -76,6 +77,12 @@ class ModelDetail(ModelSummary):
     counts: list[float] = Field(description="The weight of rows behind each centroid.")
     features: list[str] | None = None
     scaling: ModelScaling | None = None
+
+    def __repr_args__(self) -> list[tuple[str | None, Any]]:
+        return [(name, getattr(self, name)) for name in ("id", "kind", "k", "columns", "metric")]
+
+    def _repr_html_(self) -> str:
+        return display.render_model(self)
 
 
 class Progress(BaseModel):

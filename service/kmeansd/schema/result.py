@@ -10,6 +10,7 @@ from pydantic import GetPydanticSchema, TypeAdapter, WithJsonSchema
 from pydantic_core import core_schema
 from typing_extensions import TypedDict
 
+from kmeansd.schema import display
 from kmeansd_kernels import result as kernel_result
 from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.result import Snapshot, Stop
@@ -162,7 +163,7 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
 
 
-@dataclass(slots=True, kw_only=True, eq=False)
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class Result(Answer):
     """A clustering. Labels are the nearest centroids after scaling; centroids are in the data's own units."""
 
@@ -194,12 +195,18 @@ class Result(Answer):
     labels: LabelArray
     distances: Vector | None = None
 
+    def __repr__(self) -> str:
+        return display.format_result(self)
+
+    def _repr_html_(self) -> str:
+        return display.render_result(self)
+
     def set_history(self, path: Iterable[Snapshot]) -> None:
         """Fill `start` and `history` from the path of a fit that measured every iteration."""
         self.start, *self.history = (Step(centroids=each.centroids, error=cast(float, each.error)) for each in path)
 
 
-@dataclass(slots=True, kw_only=True, eq=False)
+@dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class Prediction(Answer):
     """New rows' nearest centroids under a model, their distances, and the mean of those."""
 
@@ -211,3 +218,9 @@ class Prediction(Answer):
     distances: Vector
     nearest_labels: LabelMatrix | None = None
     nearest_distances: DistanceMatrix | None = None
+
+    def __repr__(self) -> str:
+        return display.format_prediction(self)
+
+    def _repr_html_(self) -> str:
+        return display.render_prediction(self)
