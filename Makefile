@@ -10,7 +10,7 @@ RUNTIME := $(if $(shell nvidia-smi -L 2>/dev/null | grep '^GPU'),gpu,serve)
 LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-annotate \
 	--custom-compile-command 'make lock' pyproject.toml
 
-.PHONY: serve install test lint bench-install lock clean
+.PHONY: serve install test test-arm lint bench-install lock clean
 
 serve: install
 	@exec $(BIN)/kmeansd serve $(ARGS)
@@ -19,6 +19,10 @@ install: $(VENV)/installed-$(RUNTIME)
 
 test: install $(VENV)/installed-test
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# Compiling the kernels under emulation takes about a quarter of an hour.
+test-arm: $(BIN)/kmeansd
+	tests/emulate-arm $(BIN)/python tests/kernels/test_any_cpu.py --verbose $(ARGS)
 
 lint: $(VENV)/installed-test
 	$(BIN)/ruff check
