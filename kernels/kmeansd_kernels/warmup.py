@@ -18,11 +18,16 @@ _COMPILING = "The first start is compiling kernels for this CPU, which takes abo
 def warm_up(announce: Callable[[str], None]) -> None:
     """Load or compile every kernel, and find the device."""
     with on_first_compile(lambda: announce(_COMPILING)):
-        for values, config in _list_warm_up_fits():
-            cluster(values, config, np.ones(len(values)))
-        find_nearest(np.eye(2), np.eye(2), "euclidean", None, 2, Control())
-        measure_all(np.eye(2), np.eye(2), "euclidean", False, Control())
+        call_every_kernel()
     dispatch.warm_up(announce)
+
+
+def call_every_kernel() -> None:
+    """Whatever this calls is also what a wheel holds compiled."""
+    for values, config in _list_warm_up_fits():
+        cluster(values, config, np.ones(len(values)))
+    find_nearest(np.eye(2), np.eye(2), "euclidean", None, 2, Control())
+    measure_all(np.eye(2), np.eye(2), "euclidean", False, Control())
 
 
 def _list_warm_up_fits() -> Iterator[tuple[Floats, Config]]:
