@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, measure_distances
+from kmeansd_kernels.algorithms.haversine import convert_config, convert_places, restore_degrees
 from kmeansd_kernels.algorithms.solve import solve
 from kmeansd_kernels.arrays import Floats, Labels, Numbers
 from kmeansd_kernels.backends import dispatch
@@ -15,6 +16,7 @@ from kmeansd_kernels.control import Control
 from kmeansd_kernels.data import Matrix
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.data.segmented import DenseValues
+from kmeansd_kernels.data.sphere import convert_chords_to_km
 from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.memory import (
     count_centers_at_once,
@@ -50,9 +52,17 @@ device_report = dispatch.report
 
 def cluster(values: DenseValues, config: Config, weights: Numbers | None = None, control: Control | None = None) -> Fit:
     control = control or Control()
+    if config.metric != "haversine":
+        return _cluster(values, config, weights, control)
+    fit = _cluster(convert_places(values, control), convert_config(config, control), weights, control)
+    restore_degrees(fit, values, control)
+    return fit
+
+
+def _cluster(values: DenseValues, config: Config, weights: Numbers | None, control: Control) -> Fit:
     matrix, scaling = validate_matrix(values, weights, config.scale, config.metric == "cosine", control)
     _check_config(matrix, config)
-    if config.metric != "cosine" and (spacing := choose_origin_spacing(matrix)):
+    if not METRICS[config.metric].spherical and (spacing := choose_origin_spacing(matrix)):
         matrix = replace(matrix, origin_spacing=spacing)
 
     def fit(backend: Backend) -> Fit:
@@ -82,7 +92,7 @@ def predict(
         with closing(backend.load(matrix, METRICS[metric], control)) as rows:
             return _label_by_parts(rows, centers), measure_distances(rows)
 
-    n_rows, n_features = values.shape
+    n_rows, n_features = matrix.values.shape
     workload = dispatch.Workload(n_rows, n_features, len(centers), fitting=False, itemsize=matrix.values.itemsize)
     return dispatch.run(device, workload, label, control.resources)
 
@@ -96,7 +106,8 @@ def measure_all(
 ) -> Numbers:
     """Return the distance from each row to every centre. It runs on the CPU."""
     matrix = _validate_for_model(values, centers, metric, None, control)
-    return all_distances.measure_all(matrix, centers, METRICS[metric].code, in_float32, control)
+    distances = all_distances.measure_all(matrix, centers, METRICS[metric].distance_code, in_float32, control)
+    return convert_chords_to_km(distances) if metric == "haversine" else distances
 
 
 def find_nearest(
@@ -104,12 +115,15 @@ def find_nearest(
 ) -> tuple[Labels, Floats]:
     """Return each row's m nearest of a fit's `centers`, nearest first, and their distances. It runs on the CPU."""
     matrix = _validate_for_model(values, centers, metric, scaling, control)
-    return nearest.find_nearest(matrix, centers, m, METRICS[metric].code, control)
+    labels, distances = nearest.find_nearest(matrix, centers, m, METRICS[metric].distance_code, control)
+    return labels, convert_chords_to_km(distances) if metric == "haversine" else distances
 
 
 def _validate_for_model(
     values: DenseValues, centers: Floats, metric: MetricName, scaling: Scaling | None, control: Control
 ) -> DenseMatrix:
+    if metric == "haversine":
+        values = convert_places(values, control)
     if values.ndim == 2 and values.shape[1] != centers.shape[1]:
         raise BadDataError(f"The model has {centers.shape[1]} columns, but the data has {values.shape[1]}.")
     return validate_matrix(values, None, scaling or "none", metric == "cosine", control)[0]

@@ -1,5 +1,7 @@
 """Every estimate of the memory that a fit or a prediction takes, in bytes, beyond the values themselves."""
 
+from dataclasses import replace
+
 from kmeansd_kernels.algorithms import fasterpam, medians
 from kmeansd_kernels.algorithms.auto.many_clusters import has_many_clusters
 from kmeansd_kernels.algorithms.init.coreset import count_coreset_rows
@@ -23,6 +25,7 @@ _SEED_BYTES_PER_CENTER_VALUE = 48  # the rows drawn, the seeds, their axes and t
 _BYTES_PER_NEIGHBOUR = 28  # five lists and a distance
 _BYTES_PER_PAIRWISE_VALUE = 24  # three float64 copies at the peak
 _SMALL_BACKEND_BYTES = 6 * 2**20  # It copies a small input or a sample. Up to 4.5 MB was measured.
+_UNIT_VECTOR_BYTES = 24  # of a place
 _SNAPSHOT_BYTES = 400  # its Python objects
 
 
@@ -30,6 +33,8 @@ def memory_needed(
     n_rows: int, n_features: int, config: Config, itemsize: int = 8, resources: Resources = DEFAULT_RESOURCES
 ) -> int:
     """Estimate a fit of values that have `itemsize` bytes each."""
+    if config.metric == "haversine":
+        return _UNIT_VECTOR_BYTES * n_rows + memory_needed(n_rows, 3, replace(config, metric="cosine"), 8, resources)
     k, metric, is_auto = config.likely_k, METRICS[config.metric], config.algorithm == "auto"
 
     def estimate_backend(n_rows: int, k: int) -> int:
@@ -96,13 +101,15 @@ def memory_to_predict(
     n_rows: int, n_features: int, k: int, metric: MetricName, resources: Resources = DEFAULT_RESOURCES
 ) -> int:
     """Estimate a prediction, leaving out the model's own centres."""
+    if metric == "haversine":
+        return _UNIT_VECTOR_BYTES * n_rows + memory_to_predict(n_rows, 3, k, "cosine", resources)
     n_centers = min(k, n_rows + count_centers_at_once(n_rows, n_features))
     return 24 * n_rows + cpu_memory(n_rows, n_features, n_centers, METRICS[metric].code, resources)
 
 
 def memory_to_find_nearest(n_rows: int, n_features: int, k: int, m: int, resources: Resources) -> int:
-    """Estimate a search for each row's m nearest centres, with its answer and, under cosine, the rows' lengths."""
-    return (12 * m + 8) * n_rows + count_scratch_bytes(n_rows, n_features, k, resources.threads)
+    """Estimate a search for each row's m nearest centres, with its answer and the rows' lengths or unit vectors."""
+    return (12 * m + _UNIT_VECTOR_BYTES) * n_rows + count_scratch_bytes(n_rows, n_features, k, resources.threads)
 
 
 def count_centers_at_once(n_rows: int, n_features: int) -> int:

@@ -1,8 +1,8 @@
-"""The three metrics. Compiled code knows each by its number, and everything else by its `Metric`."""
+"""The metrics. Compiled code knows each by its number, and everything else by its `Metric`."""
 
 from typing import Literal, NamedTuple
 
-MetricName = Literal["euclidean", "cosine", "manhattan"]
+MetricName = Literal["euclidean", "cosine", "manhattan", "haversine"]
 MANHATTAN, EUCLIDEAN, COSINE = 1, 2, 3
 
 
@@ -20,8 +20,18 @@ class Metric(NamedTuple):
         """Whether rows and centres have unit length, so that the nearest centre is the one at the least angle."""
         return self.code == COSINE
 
+    @property
+    def distance_code(self) -> int:
+        """What the kernels that only measure distances compute. Places are measured by their chords."""
+        return EUCLIDEAN if self.name == "haversine" else self.code
+
 
 METRICS: dict[MetricName, Metric] = {
     metric.name: metric
-    for metric in (Metric("manhattan", MANHATTAN), Metric("euclidean", EUCLIDEAN), Metric("cosine", COSINE))
+    for metric in (
+        Metric("manhattan", MANHATTAN),
+        Metric("euclidean", EUCLIDEAN),
+        Metric("cosine", COSINE),
+        Metric("haversine", COSINE),  # The engine turns places into unit vectors.
+    )
 }

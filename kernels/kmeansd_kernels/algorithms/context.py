@@ -9,6 +9,7 @@ from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.interface import Rows, Totals
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.data import Matrix
+from kmeansd_kernels.data.sphere import convert_chords_to_km
 from kmeansd_kernels.result import Stop
 from kmeansd_kernels.tuning import algorithms as tuning
 
@@ -36,7 +37,7 @@ class FitContext:
     def measure_cost(self) -> float:
         """Return the cost of the last assignment: the inertia, or the summed distance for medians and medoids."""
         costs, metric = self.rows.measure(), self.rows.metric
-        unsquared = metric.norm == 1 or (self.config.algorithm == "medoids" and not metric.spherical)
+        unsquared = metric.norm == 1 or (self.config.algorithm == "medoids" and metric.name != "cosine")
         return float((costs.distance if unsquared else costs.squared).sum())
 
     def sum_distances(self) -> tuple[float, float]:
@@ -139,6 +140,8 @@ class Solution:
 def measure_distances(rows: Rows) -> Floats:
     """Return each row's distance from its centre in the last assignment, in the rows' metric."""
     distances = rows.distances()
+    if rows.metric.name == "haversine":
+        return convert_chords_to_km(distances)
     if rows.metric.spherical:  # Between unit vectors, 1 - cos is half the squared distance.
         distances *= distances
         distances /= 2

@@ -72,7 +72,7 @@ def _find_ideal_centers(context: FitContext, medoids: Floats, totals: Totals, di
     """Return where each centre would best lie if it need not be a row."""
     if context.rows.metric.name == "manhattan":
         return MedianUpdate()(context, medoids, totals)[0]
-    if context.rows.metric.name == "euclidean":  # This is one step of Weiszfeld's iteration for the geometric median.
+    if context.rows.metric.name != "cosine":  # This is one step of Weiszfeld's iteration for the geometric median.
         weights = 1 if context.matrix.weights is None else context.matrix.weights
         reweighted = np.divide(weights, distances, out=np.zeros(len(distances)), where=distances > 0)
         totals = sum_by_label(context.rows, context.rows.labels(), medoids, reweighted)

@@ -39,6 +39,7 @@ from kmeansd_kernels.tuning import algorithms as tuning
 from kmeansd_kernels.tuning.scores import SILHOUETTE_ROWS_PER_CLUSTER, davies_bouldin_clusters
 
 _LANES = 16
+_SLOWDOWN_BY_ARCS = 5  # An arcsine takes several times as long as the rest of a pair's work.
 
 
 def score_clustering(context: FitContext, labels: Labels, k: int) -> Metrics:
@@ -55,7 +56,8 @@ def score_clustering(context: FitContext, labels: Labels, k: int) -> Metrics:
     weighted = distances if matrix.weights is None else distances * matrix.weights
     spreads = np.bincount(labels, weighted, k)[filled] / weights[filled]
     within = float(np.einsum("i,i", weighted, distances))  # BLAS would sum differently on more threads.
-    sampled = n_weighted > (limit := tuning.exact_silhouette_rows(matrix.n_features, control.seconds_left))
+    seconds = control.seconds_left / (_SLOWDOWN_BY_ARCS if context.rows.metric.name == "haversine" else 1)
+    sampled = n_weighted > (limit := tuning.exact_silhouette_rows(matrix.n_features, seconds))
     if sampled:
         silhouette, size = _score_sample(context, labels, weights, limit // 2)
     else:
@@ -149,6 +151,7 @@ class _Labelings(NamedTuple):
     cluster_weights: Floats
     weights: Floats  # (rows,)
     own_weights: Floats  # (rows,)
+    in_arcs: bool  # The rows are places, whose chords are to become great-circle distances.
 
 
 def compute_silhouettes(
@@ -175,7 +178,7 @@ def compute_silhouettes(
     clusters = np.ascontiguousarray(labelings + starts[:-1, None], np.int64)
     cluster_weights = np.bincount(clusters.ravel(), np.tile(weights, len(clusters))).astype(np.float64)
     pairwise, scores = tabulate(prepare_pairwise(points, metric.name), 1, control), np.zeros((len(clusters), n_scored))
-    labeled = _Labelings(clusters, starts, cluster_weights, weights, own_weights)
+    labeled = _Labelings(clusters, starts, cluster_weights, weights, own_weights, metric.name == "haversine")
     cycles = n_scored * n_rows * (n_features + 8 + len(clusters)) / 6
     run_parts(_score_rows, n_scored, block_count(n_scored), cycles, control, pairwise, labeled, scores)
 
@@ -206,6 +209,8 @@ def _sum_by_cluster(pairwise: Pairwise, block: Block, labeled: _Labelings, sums:
         measure_group(pairwise, block, first)
         for member in range(min(GROUP, len(pairwise.points) - first)):
             weight = labeled.weights[first + member]
+            for lane in range(BLOCK if labeled.in_arcs else 0):
+                block.distances[member, lane] = math.asin(min(block.distances[member, lane] / 2, 1.0))
             for labeling in range(len(labeled.clusters)):
                 at = labeled.clusters[labeling, first + member] * BLOCK
                 for lane in range(0, BLOCK, _LANES):

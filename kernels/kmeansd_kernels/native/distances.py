@@ -77,7 +77,7 @@ def distances_by_label(
 ) -> Floats:
     """Return the distance from each row to the centre that its label names, nearest or not."""
     reader, distances = make_reader(points), np.empty(points.n_rows)
-    arguments = reader, zero_padded(centers, columns=8), labels, METRICS[metric].code, distances
+    arguments = reader, zero_padded(centers, columns=8), labels, METRICS[metric].distance_code, distances
     n_parts = part_count(points.n_rows, points.n_features)
     run_parts(_measure_rows, points.n_rows, n_parts, points.n_rows * (reader.padded + 10), control, *arguments)
     return distances

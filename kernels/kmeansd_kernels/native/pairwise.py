@@ -60,7 +60,7 @@ class Block(NamedTuple):
 def prepare_pairwise(points: Floats, metric: MetricName) -> Pairwise:
     n_rows, n_features = points.shape
     pairwise = Pairwise(
-        zero_padded(points, columns=4), n_features, METRICS[metric].code, 0.0, _NONE, _NONE.ravel(), _NONE
+        zero_padded(points, columns=4), n_features, METRICS[metric].distance_code, 0.0, _NONE, _NONE.ravel(), _NONE
     )
     if n_features < MIN_FEATURES_FOR_PAIRWISE_PRODUCTS:
         return pairwise

@@ -16,7 +16,7 @@ _VERSION = 2
 @dataclass(slots=True, weakref_slot=True)
 class Model:
     centroids: Floats  # in the data's units
-    centers: Floats  # after caps, logs and scaling
+    centers: Floats  # after caps, logs and scaling; under haversine, unit vectors in three dimensions
     counts: Floats  # the weight behind each centre
     metric: MetricName
     scaling: Scaling | None
@@ -38,7 +38,8 @@ class Model:
 
     def _choose_version(self) -> int:
         """A model that format 1 holds whole is written in it, so that 0.1.0 can still read it."""
-        return _VERSION if self.preprocessor.kind == "table" or self.preprocessor.tails else 1
+        is_new = self.preprocessor.kind == "table" or self.preprocessor.tails or self.metric == "haversine"
+        return _VERSION if is_new else 1
 
     def to_bytes(self) -> bytes:
         """The optional arrays go first, since a damaged archive can lose its last entries unnoticed."""

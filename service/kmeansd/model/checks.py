@@ -52,8 +52,11 @@ def _has_sound_arrays(model: Model) -> bool:
         and _holds(scaling.scale, (n_features,), SMALLEST_SPREAD, 2 * LARGEST_VALUE)
     ):
         return False
-    shape = (k, n_features)
-    return _holds(model.centroids, shape) and _holds(model.centers, shape) and _holds(model.counts, (k,), low=0)
+    is_on_globe = model.metric == "haversine"
+    if is_on_globe and (n_features != 2 or scaling):
+        return False
+    has_centers = _holds(model.centers, (k, 3 if is_on_globe else n_features))
+    return has_centers and _holds(model.centroids, (k, n_features)) and _holds(model.counts, (k,), low=0)
 
 
 def _has_sound_columns(preprocessor: Preprocessor) -> bool:

@@ -13,6 +13,7 @@ from kmeansd.outputs.wording import format_column, list_feature_names, percent
 from kmeansd.runtime.cancellation import cancellable
 from kmeansd.schema.result import Frame, Projection
 from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
+from kmeansd_kernels.data.sphere import to_unit_vectors
 
 PLOTTED_ROWS, PROJECTED_ROWS, STEPPED_ROWS = 20_000, 5_000, 4_000
 MAX_FRAMES = 60
@@ -73,7 +74,8 @@ class Projector:
             if 0 < index < last and not outcome.control.has_time(-_SECONDS_PAST_DEADLINE):
                 return
             snapshot = self._path[index]
-            centers = _scale(snapshot.centroids, model)
+            is_map = model.metric == "haversine"
+            centers = to_unit_vectors(snapshot.centroids) if is_map else _scale(snapshot.centroids, model)
             labels, distances = outcome.predict(
                 model.preprocessor.compress(self._values), centers, model.metric, model.scaling, "cpu", outcome.control
             )

@@ -83,7 +83,7 @@ def _find_noise_shape(sweep: Sweep, k: int, test_for_noise: NoiseTest) -> NoiseS
     is_bent = sharpness >= tuning.POSSIBLE_KNEE
     is_few = sweep.n_rows < tuning.AMPLE_ROWS
     beyond_noise = tuning.BEYOND_NOISE_IN_FEW_ROWS if is_few and is_bent else tuning.BEYOND_NOISE
-    if sweep.curve.context.rows.metric.spherical:  # 1 - cos is a squared distance.
+    if sweep.curve.context.rows.metric.name == "cosine":  # 1 - cos is a squared distance.
         beyond_noise = 1 - (1 - beyond_noise) ** 2
     if silhouette >= beyond_noise or sharpness >= tuning.NOISE_KNEE:
         return None

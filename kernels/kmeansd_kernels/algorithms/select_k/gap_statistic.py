@@ -17,6 +17,7 @@ from kmeansd_kernels.algorithms.select_k.curve import InertiaCurve
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.host import load_points, project_points
 from kmeansd_kernels.data import Matrix
+from kmeansd_kernels.data.sphere import project_azimuthal, to_degrees
 from kmeansd_kernels.native.jit import kernel
 from kmeansd_kernels.tuning import select_k as tuning
 
@@ -43,7 +44,7 @@ def match_noise(context: FitContext, picked: Indices, knee: int | None) -> Noise
     """
     ks = [*range(2, _K_MAX + 1), *([knee] if knee and knee > _K_MAX else [])]
     # Under cosine, the noise may have had its shape before its rows were brought to unit length, or after.
-    versions = [context.matrix.without_unit_length()] if context.rows.metric.spherical else []
+    versions = [context.matrix.without_unit_length()] if context.rows.metric.name == "cosine" else []
     for matrix in (*versions, context.matrix):
         if context.rows.has_time() and (shape := _match_matrix(context, matrix, picked, ks)):
             return shape
@@ -52,7 +53,10 @@ def match_noise(context: FitContext, picked: Indices, knee: int | None) -> Noise
 
 def _match_matrix(context: FitContext, matrix: Matrix, picked: Indices, ks: list[int]) -> NoiseShape | None:
     _, firsts, repeats = np.unique(picked, return_index=True, return_counts=True)
-    rows, mean = _center(matrix.take(picked))
+    rows, metric = matrix.take(picked), context.rows.metric.name
+    if metric == "haversine":  # Noise has its shape on a map.
+        rows = project_azimuthal(rows, to_degrees(rows.mean(axis=0, keepdims=True))[0])
+    rows, mean = _center(rows)
     if len(firsts) < _MIN_ROWS or not rows.any():
         return None
     # Repeats that only stand for weight are no further evidence, so they count as Kish's effective sample size.
@@ -67,7 +71,7 @@ def _match_matrix(context: FitContext, matrix: Matrix, picked: Indices, ks: list
     sample = _Sample(
         rows[firsts] - shift,
         repeats.astype(np.float64) if len(firsts) < len(picked) else None,
-        mean + shift if context.rows.metric.spherical and not is_wide else None,  # Wide rows have much the same length.
+        mean + shift if metric == "cosine" and not is_wide else None,  # Wide rows have much the same length.
     )
     for noise in _fit_noises(sample.rows, marginals, is_wide):
         if _scores_as_well(context, noise, sample, ks):
