@@ -17,7 +17,8 @@ def to_unit_vectors(degrees: Numbers) -> Floats:
 def to_degrees(vectors: Floats) -> Floats:
     """Return the latitude and longitude that each vector points to, whatever its length."""
     x, y, z = vectors.T
-    return np.degrees(np.column_stack([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)]))
+    degrees: Floats = np.degrees(np.column_stack([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)]))
+    return degrees
 
 
 def convert_chords_to_km(chords: Floats) -> Floats:
