@@ -67,7 +67,7 @@ def test_each_column_is_used_or_has_a_reason(name, cells, reason):
 
 def test_a_first_column_that_may_hold_ids_is_warned_of_where_there_is_no_header():
     body = pd.DataFrame(NUMBERS, SPREAD).to_csv(header=False)
-    assert "'exclude'" in prepared(body).warnings[0]
+    assert "exclude it" in prepared(body).warnings[0]
     assert_array_equal(prepared(body, exclude="#0").values, NUMBERS)
 
 

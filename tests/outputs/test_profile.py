@@ -37,6 +37,7 @@ def test_figures_match_pandas(options):
         nearest = np.argsort(np.where(inside, result.distances, np.inf), kind="stable")[: min(3, inside.sum())]
         assert segment["typical_rows"] == nearest.tolist()
         assert segment["examples"] == frame.customer_id[nearest].tolist()
+        assert segment["example_column"] == "customer_id"
 
 
 def test_an_encoded_column_is_described_by_its_values_and_blanks_are_no_value():

@@ -115,6 +115,7 @@ class Segment(TypedDict):
     common_values: list[CommonValue]
     typical_rows: list[int]
     examples: list[str]
+    example_column: NotRequired[str]
     means: NotRequired[list[float]]
     words: NotRequired[list[str]]
     blank_rows: NotRequired[int]

@@ -94,7 +94,7 @@ def _decide_numeric(column: ParsedColumn, is_requested: bool) -> Decision | None
         return Decision(
             reason="mixed numbers and text",
             warning=f"Column {quoted(name)} was left out: {numbers.n_damaged:,} of its cells are not numbers. "
-            "To use it, with those as blanks, name it in 'columns'.",
+            "To use it, with those as blanks, choose it in 'columns'.",
         )
     spec = ColumnSpec(
         name, numbers.mean, column.notation.decimal, column.notation.unit, missing=column.codes, reads_magnitudes=True
@@ -108,13 +108,13 @@ def _decide_numeric(column: ParsedColumn, is_requested: bool) -> Decision | None
         return Decision(spec, role, _describe_guess(name, role))
     is_unnamed_first = not table.headings and column.index == 0 and table.cells.num_columns > 2
     if not role and is_unnamed_first and roles.may_be_unnamed_id(numbers):
-        warning = "The first column has no name, and was used. If it holds ids, name '#0' in 'exclude'."
+        warning = "The first column has no name, and was used. If it holds ids, exclude it: it is '#0'."
         return Decision(spec, warning=warning)
     return Decision(spec, role)
 
 
 def _describe_guess(name: str, role: str | None) -> str:
-    return f"Column {quoted(name)} looks like a {role}, and was left out. To use it, name it in 'columns'."
+    return f"Column {quoted(name)} looks like a {role}, and was left out. To use it, choose it in 'columns'."
 
 
 def _decide_text(column: ParsedColumn, is_requested: bool, limits: Limits, control: Control) -> Decision:
@@ -186,7 +186,7 @@ def _use_rejected_columns(decisions: dict[str, Decision], selection: Selection, 
         return decisions | usable
     reasons = "; ".join(f"{quoted(name)}: {decisions[name].reason}" for name in islice(decisions, _REASONS_SHOWN))
     raise BadInputError(
-        f"The table has no numeric column to cluster ({reasons}). Name the ones to use in 'columns'; "
+        f"The table has no numeric column to cluster ({reasons}). Choose the ones to use in 'columns'; "
         "if the file was split wrongly, set 'delimiter'."
     )
 

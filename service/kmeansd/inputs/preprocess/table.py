@@ -83,7 +83,7 @@ def _describe_many_blanks(prepared: Prepared, columns: list[ParsedColumn]) -> li
         return []
     return [
         f"Many cells are blank in {list_names(names)}: {'up to ' * (len(names) > 1)}{shares[names[0]]:.0%} of a "
-        "column. They were filled with estimates; to leave a column out, name it in 'exclude'."
+        "column. They were filled with estimates; exclude any column that you would rather do without."
     ]
 
 

@@ -52,6 +52,8 @@ def build_profile(outcome: Outcome[Result]) -> list[Segment]:
         )
         if size and has_plain_means(prepared):
             segment["means"] = means[cluster].tolist()
+        if found.example_column:
+            segment["example_column"] = found.example_column
         if found.words:
             segment["words"] = found.words
         if prepared.blank_rows is not None:

@@ -53,6 +53,7 @@ def describe_by_cells(
         found.common_values = sorted(found.common_values, key=_measure_excess, reverse=True)[:_MAX_VALUES]
         found.distinctive_values.sort(key=_measure_excess, reverse=True)
         found.examples = _read_examples(table.cells[naming], rows) if naming else []
+        found.example_column = naming
     has_values = all(found.distinctive_values for found in findings)
     if has_values and prepared.preprocessor.vectors and columns.holds_embeddings(prepared):
         described.update(features)

@@ -15,3 +15,4 @@ class Findings:
     distinctive_values: list[CommonValue] = field(default_factory=list)  # far commoner here than overall
     words: list[str] = field(default_factory=list)
     examples: list[str] = field(default_factory=list)
+    example_column: str | None = None
