@@ -1,8 +1,10 @@
-// A source is { file } or { dataset }. Options are strings, as in a query.
+// The server's endpoints.
 
 const KEY_ITEM = "kmeansd-api-key";
+const NO_ANSWER = "The server did not answer.";
+const POLL_SECONDS = 0.4;
 
-class Refusal extends Error {
+export class Refusal extends Error {
   constructor(message, status) {
     super(message);
     this.status = status;
@@ -11,42 +13,80 @@ class Refusal extends Error {
 
 export const setKey = (key) => sessionStorage.setItem(KEY_ITEM, key.trim());
 
-async function send(path, init = {}) {
-  const key = sessionStorage.getItem(KEY_ITEM);
-  const headers = new Headers(key ? { Authorization: `Bearer ${key}` } : {});
-  const response = await fetch(path, { ...init, headers }).catch((error) => {
-    const cause = "The server did not answer, or the file has changed since it was chosen.";
-    throw error instanceof TypeError ? new Refusal(cause) : error;
+export const hasKey = () => Boolean(sessionStorage.getItem(KEY_ITEM));
+
+const buildHeaders = () => (hasKey() ? { Authorization: `Bearer ${sessionStorage.getItem(KEY_ITEM)}` } : {});
+
+const refuse = (status, problem) => new Refusal(problem?.detail ?? `The server answered ${status}.`, status);
+
+async function send(method, path, { json, ...init } = {}) {
+  const request = { method, headers: buildHeaders(), body: JSON.stringify(json), ...init };
+  const response = await fetch(path, request).catch(() => Promise.reject(new Refusal(NO_ANSWER)));
+  if (!response.ok) throw refuse(response.status, await response.json().catch(() => null));
+  return response;
+}
+
+const readJson = async (...request) => (await send(...request)).json();
+
+const readBlob = async (...request) => (await send(...request)).blob();
+
+/** Uses XMLHttpRequest, since fetch cannot tell how much of a file has gone. */
+function upload(path, file, signal, onProgress) {
+  signal.throwIfAborted();
+  return new Promise((resolve, reject) => {
+    const request = new XMLHttpRequest();
+    request.open("POST", path);
+    request.responseType = "json";
+    for (const header of Object.entries(buildHeaders())) request.setRequestHeader(...header);
+    request.upload.onprogress = ({ loaded, total }) => onProgress?.(loaded / total);
+    request.onload = () => {
+      if (request.status < 300) resolve(request.response);
+      else reject(refuse(request.status, request.response));
+    };
+    request.onerror = () => reject(new Refusal("The server did not answer, or the file changed after it was chosen."));
+    request.onabort = () => reject(signal.reason);
+    signal.addEventListener("abort", () => request.abort());
+    request.send(file);
   });
-  if (response.ok) return response;
-  const problem = await response.json().catch(() => ({}));
-  throw new Refusal(problem.detail ?? `The server answered ${response.status}.`, response.status);
 }
 
-const clusterUrl = (options) => new URL(`v1/cluster?${new URLSearchParams(options)}`, document.baseURI).href;
+/** An id opens with its kind, as in "dataset_…". */
+export const kindOf = (id) => id.split("_")[0];
 
-export function cluster(source, options, signal) {
-  return send(clusterUrl(options), { method: "POST", body: source.file ?? JSON.stringify(source), signal });
+const pathOf = (id) => `v1/${kindOf(id)}s/${id}`;
+
+export const describe = (id, signal) => readJson("GET", pathOf(id), { signal });
+
+/** The request outlasts the page, so it can be sent as the tab closes. */
+export const remove = (id) => send("DELETE", pathOf(id), { keepalive: true });
+
+export const checkAccess = (signal) => send("GET", "v1/info", { signal });
+
+export async function fetchOptionSchemas() {
+  const { parameters } = (await readJson("GET", "openapi.json")).paths["/v1/cluster"].post;
+  return Object.fromEntries(parameters.map(({ name, schema }) => [name, schema]));
 }
 
-export async function generate(blobs, signal) {
-  const response = await send("v1/datasets/generate", { method: "POST", body: JSON.stringify(blobs), signal });
-  return { dataset: (await response.json()).id };
-}
+export const uploadDataset = (file, reading, signal, onProgress) =>
+  upload(`v1/datasets?${new URLSearchParams(reading)}`, file, signal, onProgress);
 
-export async function describeOptions() {
-  const description = await (await send("openapi.json")).json();
-  return description.paths["/v1/cluster"].post.parameters;
-}
+export const generateDataset = (blobs, signal) => readJson("POST", "v1/datasets/generate", { json: blobs, signal });
 
-export const checkKey = (signal) => send("v1/info", { signal });
+export const cluster = (dataset, options, signal) =>
+  readJson("POST", "v1/cluster", { json: { dataset, ...options }, signal });
 
-const forShell = (word) => `'${word.replaceAll("'", "'\\''")}'`;
+/** It takes no signal, since a job whose id never arrived could not be deleted. */
+export const submitJob = (dataset, options) => readJson("POST", "v1/jobs", { json: { dataset, ...options } });
 
-/** The key is named, not shown, so the command is safe to share. */
-export function asCurl(source, options, saveAs) {
-  const words = ["curl --fail-with-body", forShell(clusterUrl(options))];
-  if (sessionStorage.getItem(KEY_ITEM)) words.push('-H "Authorization: Bearer $KMEANSD_API_KEY"');
-  words.push("--data-binary", forShell(source.file ? `@./${source.file.name}` : JSON.stringify(source)));
-  return [...words, "-o", forShell(saveAs)].join(" ");
-}
+export const pollJob = (id, signal) => readJson("GET", `${pathOf(id)}?wait=${POLL_SECONDS}`, { signal });
+
+export const cancelJob = (id) => readJson("POST", `${pathOf(id)}/cancel`);
+
+export const fetchResult = (job, output, signal) => readBlob("GET", `${pathOf(job)}/result?output=${output}`, { signal });
+
+export const predict = (model, dataset, options, signal) =>
+  readBlob("POST", `${pathOf(model)}/predict`, { json: { dataset, ...options }, signal });
+
+export const fetchModelFile = (id, signal) => readBlob("GET", `${pathOf(id)}/file`, { signal });
+
+export const uploadModel = (file, signal) => upload("v1/models", file, signal);

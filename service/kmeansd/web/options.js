@@ -1,49 +1,59 @@
-// The form is built from the server's OpenAPI document, so it has every option that the server has.
+// The page's words for the server's options. Each has a label, its default, and help.
 
-import { byId, element } from "./dom.js";
+import { filterSettings } from "./state.js";
 
-const MAIN = ["k", "algorithm"];
-const SET_BY_THE_PAGE = ["include", "output", "save"];
-const MAX_COLUMNS = 500;
+export const MAIN = {
+  k: ["Clusters", "auto"],
+  algorithm: ["Method", "auto"],
+};
 
-export function buildOptions(parameters) {
-  for (const parameter of parameters.filter(({ name }) => !SET_BY_THE_PAGE.includes(name))) {
-    const label = element("label", { title: parameter.description }, parameter.name, control(parameter));
-    byId(MAIN.includes(parameter.name) ? "main-options" : "more-options").append(label);
-  }
-}
+const READING = {
+  sheet: ["Sheet", "first with data", "A workbook's sheet, by name or by number from 1."],
+  header: ["Header row", "detected", "Whether a row names the columns."],
+  delimiter: ["Delimiter", "detected", "What separates cells: one character, or tab, space, comma, semicolon or pipe."],
+  decimal: ["Decimal mark", "detected", "Whether a half is written 0.5 or 0,5."],
+  encoding: ["Text encoding", "detected", "Set it if accents look wrong, for example to cp1252."],
+};
 
-function control({ name, schema }) {
-  const forms = schema.anyOf ?? [schema];
-  const choices = forms.flatMap((form) => form.enum ?? (form.type === "boolean" ? ["true", "false"] : []));
-  const unset = MAIN.includes(name) ? "auto" : "default";
-  if (!choices.length) return element("input", { name, placeholder: unset, autocomplete: "off" });
-  const options = choices.filter((choice) => choice !== unset).map((choice) => new Option(choice));
-  return element("select", { name }, new Option(unset, ""), ...options);
-}
+export const GROUPS = {
+  "Number and size of clusters": {
+    k_min: ["Fewest clusters", "1", "The least to try while the number is chosen for you."],
+    k_max: ["Most clusters", "20 or more", "The most to try. Unset, it goes past 20 while the clusters keep improving."],
+    size_min: ["Smallest cluster", "no limit", "Every cluster gets at least this many rows, or this much weight."],
+    size_max: ["Largest cluster", "no limit", "No cluster gets more rows, or weight. Alone, it also sets their number."],
+    balanced: ["Equal sizes", "no", "The clusters' sizes differ by one row at most."],
+  },
+  "Preparing the columns": {
+    scale: ["Scaling", "auto", "Puts columns on one footing. Robust, the usual choice for tables, also tames long tails and wild values."],
+    categories: ["Text columns", "auto", "Whether text of few values counts. Auto uses it where it outnumbers the numbers. Your own ticks override this."],
+    missing: ["Codes for a blank", "auto", "Numbers that stand for no value, such as -999, with commas between; or none."],
+    weights: ["Weight column", "none", "A column that says how much each row counts."],
+    metric: ["Distance", "auto", "Euclidean is the usual one. Cosine suits texts and embeddings, manhattan resists outliers, and haversine is km between latitudes and longitudes."],
+  },
+  "Reading the file": READING,
+  "The search": {
+    time_limit: ["Time limit", "none", "Seconds, after which you get the best result so far."],
+    seed: ["Random seed", "0", "The same seed gives the same clusters."],
+    n_init: ["Restarts", "1", "How many times to start, keeping the best."],
+    max_iter: ["Most iterations", "300", "When to give up refining. Sampled stops at 50."],
+    tol: ["Tolerance", "0.00001", "Stops when the centres move less than this. 0 goes on until no row changes cluster."],
+    init: ["First centres", "k-means++", "How they are picked."],
+    init_range: ["Range of first centres", "each column's", "Low and high, with a comma between, for uniform first centres."],
+    start_from: ["Start from a model", "none", "The id or alias of a model on the server, whose cluster numbers are kept."],
+    sample_rate: ["Sample rate", "0.1", "The share of rows that the sampled method draws at each step. Unset, it is more on small data."],
+    empty: ["Empty clusters", "reseed", "What becomes of a cluster that loses all its rows."],
+    device: ["Device", "auto", "Where the server computes."],
+  },
+};
 
-export const chosenOptions = () => Object.fromEntries([...new FormData(byId("options"))].filter(([, value]) => value));
+/** The Columns panel and the buttons set these. */
+export const SET_ELSEWHERE = ["columns", "exclude", "include", "output", "save"];
 
-const columnsField = () => byId("options").elements.columns;
+export const WORDS = Object.assign({ columns: ["Columns"] }, MAIN, ...Object.values(GROUPS));
 
-/** Ticking a box fills in the `columns` option, after which the list keeps the reasons of the server's own choice. */
-export function showColumns(columns = []) {
-  if (columnsField().value && byId("columns").childElementCount) return;
-  const isListed = columns.length > 0 && columns.length <= MAX_COLUMNS;
-  byId("columns-card").hidden = !isListed;
-  byId("columns").replaceChildren(...(isListed ? columns.map(columnChoice) : []));
-}
+export const labelOf = (name) => WORDS[name]?.[0] ?? name;
 
-function columnChoice({ name, used, reason }) {
-  const box = element("input", { type: "checkbox", value: name, checked: used, onchange: pickColumns });
-  return element("label", { title: name }, box, element("span", {}, name), element("small", {}, reason ?? ""));
-}
+/** These go with the upload, and all others with the fit. */
+export const pickReading = (settings) => filterSettings(settings, (name) => name in READING);
 
-function pickColumns() {
-  columnsField().value = JSON.stringify([...byId("columns").querySelectorAll(":checked")].map((box) => box.value));
-}
-
-export function resetColumns() {
-  columnsField().value = "";
-  showColumns();
-}
+export const omitReading = (settings) => filterSettings(settings, (name) => !(name in READING));

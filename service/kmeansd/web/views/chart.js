@@ -1,8 +1,9 @@
-// Draws the `projection` and `k_scores` of a result on a canvas.
+// Draws a result's projection, and its scores for each k, on a canvas.
 
-import { rounded } from "./dom.js";
+import { rounded } from "./format.js";
 
 const MAX_NUMBERED = 30;
+const K_AXIS = "Number of clusters";
 const FONT = "12px system-ui, sans-serif";
 
 const painters = new Map();
@@ -46,7 +47,7 @@ class Chart {
     const yTicks = yName ? ticksOf(bounds[1], height / 50) : [];
     const box = { left: widest(yTicks) + (yName ? 30 : 8), right: width - 8, top: 6, bottom: height - 42 };
     const room = (box.right - box.left) / (widest(ticksOf(bounds[0], 8)) + 36);
-    const xTicks = ticksOf(bounds[0], Math.max(Math.min(room, 10), 2), xName === "k" ? 1 : 0);
+    const xTicks = ticksOf(bounds[0], Math.max(Math.min(room, 10), 2), xName === K_AXIS ? 1 : 0);
     const share = (value, [low, high]) => (value - low) / (high - low);
     this.at = ([x, y]) => [
       box.left + share(x, bounds[0]) * (box.right - box.left),
@@ -126,7 +127,7 @@ export function drawClusters(canvas, projection, bounds, frames = []) {
 
 /** `curve` holds [k, score] pairs. */
 export function drawScores(canvas, name, curve, chosen) {
-  keepPainted(canvas, boundsOf(curve), ["k", name], (chart) => {
+  keepPainted(canvas, boundsOf(curve), [K_AXIS, name], (chart) => {
     chart.line(curve, chart.muted);
     for (const point of curve) chart.dot(point, 2.5, chart.ink);
     for (const point of curve.filter(([k]) => k === chosen)) chart.dot(point, 6, "#dc4b55");

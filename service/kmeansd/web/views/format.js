@@ -1,11 +1,4 @@
-export const byId = (id) => document.getElementById(id);
-
-/** Strings become text nodes, so users' text is never parsed as markup. */
-export function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
+// Numbers and lists as text.
 
 export const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
@@ -22,3 +15,5 @@ export function rounded(value, spread = Math.abs(value)) {
   const maximumSignificantDigits = Math.min(Math.max(3, needed, whole), 15);
   return value.toLocaleString("en", { notation, maximumSignificantDigits, useGrouping: !mayBeYear });
 }
+
+export const listed = (words) => new Intl.ListFormat("en-GB").format(words);

@@ -1,0 +1,78 @@
+// A model as the page knows it, whether it was just fitted or opened from a file, and the labels that it gives.
+//
+// It has an `id`, the `name` of its file, the `kind` of data, the `columns` and `width` that it needs, and
+// for each cluster `sizes`, `colors` and `segments`. A segment is as in a result's profile.
+
+import * as api from "./api.js";
+
+// These are the server's first colours, so that a model looks as it did when it was fitted.
+const COLORS = ["#3b7dd8", "#f08c2e", "#2fa66a", "#dc4b55", "#9467d0", "#22b3c4", "#e377c2", "#a1764f", "#b5b522", "#7d8896"];
+
+export const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
+
+export function describeFitted(answer, { source, dataset }) {
+  return {
+    id: answer.model,
+    name: source.name,
+    kind: dataset.kind,
+    columns: answer.columns?.filter(({ used }) => used).map(({ name }) => name),
+    width: answer.centroids[0].length,
+    sizes: answer.sizes,
+    colors: answer.projection.colors,
+    segments: answer.profile,
+  };
+}
+
+export async function openModel(file, work) {
+  const { id } = await api.uploadModel(file, work.signal);
+  work.own(id);
+  const detail = await api.describe(id, work.signal);
+  const { kind, columns: width, counts: sizes, centroids } = detail;
+  const colors = centroids.map((centroid, cluster) => (kind === "image" ? toHex(centroid) : COLORS[cluster % COLORS.length]));
+  const names = kind === "image" ? colors : colors.map((_, cluster) => `Cluster ${cluster}`);
+  const [traits, total] = [findTraits(detail), sum(sizes)];
+  const segments = names.map((name, cluster) => ({ cluster, name, share: sizes[cluster] / total, traits: traits[cluster] }));
+  return { id, name: file.name, kind, width, sizes, colors, segments };
+}
+
+const toHex = (channels) => `#${channels.map((each) => Math.round(each).toString(16).padStart(2, "0")).join("")}`;
+
+/** A model file has no profile, so each centre is set against the centres' weighted mean, most unusual feature first. */
+function findTraits({ centroids, counts, features }) {
+  const total = sum(counts);
+  const average = (measure) => sum(centroids.map((centroid, cluster) => measure(centroid) * counts[cluster])) / total;
+  const overall = centroids[0].map((_, feature) => {
+    const mean = average((centroid) => centroid[feature]);
+    return { mean, spread: Math.sqrt(average((centroid) => (centroid[feature] - mean) ** 2)) };
+  });
+  const describe = (value, feature) => ({
+    column: features?.[feature] ?? `column #${feature}`,
+    mean: value,
+    overall_mean: overall[feature].mean,
+    deviations: (value - overall[feature].mean) / overall[feature].spread,
+  });
+  return centroids.map((centroid) =>
+    centroid
+      .map(describe)
+      .filter(({ deviations }) => Number.isFinite(deviations) && deviations !== 0)
+      .sort((one, other) => Math.abs(other.deviations) - Math.abs(one.deviations)),
+  );
+}
+
+/** Half of the columns are enough, so that a renamed one gets the server's explanation rather than a silent refit. */
+export function mayLabel(model, { dataset }) {
+  if (model.kind === "image" || model.kind !== dataset.kind) return false;
+  if (!model.columns) return model.width === dataset.columns;
+  const simplify = (name) => name.toLowerCase().replace(/[\s_]/g, "");
+  const present = new Set(dataset.column_names.map(simplify));
+  return 2 * model.columns.filter((name) => present.has(simplify(name))).length >= model.columns.length;
+}
+
+/** Returns the `sizes` of the clusters in the data, the server's `warnings`, and the `options` that repeat it. */
+export async function label(model, { dataset }, work) {
+  const options = {};
+  const { labels, warnings } = JSON.parse(await (await api.predict(model.id, dataset.id, options, work.signal)).text());
+  const sizes = model.sizes.map(() => 0);
+  for (const cluster of labels) sizes[cluster]++;
+  return { sizes, warnings, options };
+}
