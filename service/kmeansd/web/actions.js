@@ -4,7 +4,7 @@ import * as api from "./api.js";
 import { compare } from "./comparison.js";
 import { haveSameColumns, refresh, store } from "./data.js";
 import { nameDownload, save, stemOf } from "./downloads.js";
-import { fit } from "./fit.js";
+import { fetchOutput, fit } from "./fit.js";
 import { label, mayLabel, openModel } from "./models.js";
 import { MAIN, pickReading } from "./options.js";
 import { filterSettings, listChanges, listTicked, state, update } from "./state.js";
@@ -183,8 +183,8 @@ export function closeNext() {
 // Downloads
 
 export function downloadResult(output) {
-  const { job, data } = state.result;
-  download(nameDownload(data, output), (signal) => api.fetchResult(job, output, signal));
+  const { result } = state;
+  download(nameDownload(result.data, output), (signal) => fetchOutput(result, output, signal));
 }
 
 export function downloadLabels(output) {

@@ -30,6 +30,9 @@ const readJson = async (...request) => (await send(...request)).json();
 
 const readBlob = async (...request) => (await send(...request)).blob();
 
+/** A result comes as a blob, whatever its format. */
+export const parse = async (blob) => JSON.parse(await blob.text());
+
 /** Uses XMLHttpRequest, since fetch cannot tell how much of a file has gone. */
 function upload(path, file, signal, onProgress) {
   signal.throwIfAborted();
@@ -73,7 +76,7 @@ export const uploadDataset = (file, reading, signal, onProgress) =>
 export const generateDataset = (blobs, signal) => readJson("POST", "v1/datasets/generate", { json: blobs, signal });
 
 export const cluster = (dataset, options, signal) =>
-  readJson("POST", "v1/cluster", { json: { dataset, ...options }, signal });
+  readBlob("POST", "v1/cluster", { json: { dataset, ...options }, signal });
 
 /** It takes no signal, since a job whose id never arrived could not be deleted. */
 export const submitJob = (dataset, options) => readJson("POST", "v1/jobs", { json: { dataset, ...options } });

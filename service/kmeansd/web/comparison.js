@@ -1,12 +1,12 @@
 // Runs batch and sampled from one start, and lines up their clusters and their iterations.
 
 import * as api from "./api.js";
-import { omitReading } from "./options.js";
+import { SIZE_LIMITS, omitReading } from "./options.js";
 import { filterSettings } from "./state.js";
 
 export const ALGORITHMS = ["batch", "sampled"];
 // These make several runs, or need an algorithm of their own.
-const INAPPLICABLE = ["k_min", "k_max", "n_init", "size_min", "size_max", "balanced"];
+const INAPPLICABLE = ["k_min", "k_max", "n_init", ...SIZE_LIMITS];
 
 /**
  * Returns the `settings` and how many `tries` came before, the `options` that both used and the settings `leftOut`,
@@ -23,7 +23,8 @@ export async function compare(data, settings, { answer }, tries, work) {
   };
   const run = async (algorithm) => {
     const own = { algorithm, include: "history,projection", ...(algorithm === "sampled" && { sample_rate }) };
-    const { projection, stopped, error } = await api.cluster(data.dataset.id, { ...options, ...own }, work.signal);
+    const json = await api.cluster(data.dataset.id, { ...options, ...own }, work.signal);
+    const { projection, stopped, error } = await api.parse(json);
     return { projection, stopped, error };
   };
   const [batch, sampled] = await Promise.all(ALGORITHMS.map(run));

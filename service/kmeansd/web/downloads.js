@@ -15,10 +15,12 @@ export const FORMATS = {
   steps: { label: "Iterations (GIF)", prefix: "steps", suffix: "gif" },
 };
 
-export function listOutputs({ data: { dataset }, answer, model }) {
+export function listOutputs({ data: { dataset }, job, answer, model }) {
   const isOffered = {
     image: dataset.kind === "image",
-    steps: answer.iterations > 1 && dataset.rows * model.width <= MAX_VALUES_WITH_STEPS,
+    npz: Boolean(job),
+    plot: Boolean(job),
+    steps: Boolean(job) && answer.iterations > 1 && dataset.rows * model.width <= MAX_VALUES_WITH_STEPS,
   };
   return Object.keys(FORMATS).filter((output) => isOffered[output] ?? true);
 }

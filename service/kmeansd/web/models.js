@@ -71,7 +71,7 @@ export function mayLabel(model, { dataset }) {
 /** Returns the `sizes` of the clusters in the data, the server's `warnings`, and the `options` that repeat it. */
 export async function label(model, { dataset }, work) {
   const options = {};
-  const { labels, warnings } = JSON.parse(await (await api.predict(model.id, dataset.id, options, work.signal)).text());
+  const { labels, warnings } = await api.parse(await api.predict(model.id, dataset.id, options, work.signal));
   const sizes = model.sizes.map(() => 0);
   for (const cluster of labels) sizes[cluster]++;
   return { sizes, warnings, options };

@@ -18,7 +18,7 @@ const READING = {
 export const GROUPS = {
   "Number and size of clusters": {
     k_min: ["Fewest clusters", "1", "The least to try while the number is chosen for you."],
-    k_max: ["Most clusters", "20 or more", "The most to try. Unset, it goes past 20 while the clusters keep improving."],
+    k_max: ["Most clusters", "20, or more if promising", "The most to try while the number is chosen for you."],
     size_min: ["Smallest cluster", "no limit", "Every cluster gets at least this many rows, or this much weight."],
     size_max: ["Largest cluster", "no limit", "No cluster gets more rows, or weight. Alone, it also sets their number."],
     balanced: ["Equal sizes", "no", "The clusters' sizes differ by one row at most."],
@@ -45,6 +45,8 @@ export const GROUPS = {
     device: ["Device", "auto", "Where the server computes."],
   },
 };
+
+export const SIZE_LIMITS = ["size_min", "size_max", "balanced"];
 
 /** The Columns panel and the buttons set these. */
 export const SET_ELSEWHERE = ["columns", "exclude", "include", "output", "save"];

@@ -1,7 +1,7 @@
 // Data to try the page with. Each call gives the next sample, and the same ones on every visit.
 
 // From the first start that Compare tries, batch leaves a centre between two of these blobs, and sampled frees it.
-const FIRST_BLOBS_SEED = 0;
+const FIRST_BLOBS_SEED = 5;
 
 const CUSTOMERS = 2000;
 const COLUMNS = ["age", "income", "visits", "basket"];
@@ -10,13 +10,16 @@ const PLANS = [
   { plan: "student", share: 0.4, growth: -0.05, means: [25, 24000, 9, 36] },
   { plan: "family", share: 0.3, growth: 0.02, means: [39, 62000, 5, 120] },
   { plan: "premium", share: 0.2, growth: 0.16, means: [48, 115000, 12, 85] },
-  { plan: "senior", share: 0.1, growth: 0, means: [69, 40000, 4, 45] },
+  { plan: "senior", share: 0.1, growth: 0, means: [70, 36000, 3.5, 38] },
 ];
 
 let blobsMade = 0;
 let monthsMade = 0;
 
-export const makeBlobs = (shape) => ({ name: "sample blobs", blobs: { ...shape, seed: FIRST_BLOBS_SEED + blobsMade++ } });
+export function makeBlobs(shape) {
+  const seed = FIRST_BLOBS_SEED + blobsMade++;
+  return { name: `sample-blobs-${blobsMade}`, blobs: { ...shape, seed } };
+}
 
 /** The plans' shares move from month to month. */
 export function makeCustomers() {

@@ -7,9 +7,11 @@ import * as api from "./api.js";
 const NOTE_PREFIX = "kmeansd-stored:";
 const ABANDONED_MILLISECONDS = 12 * 3600 * 1000; // A younger note may belong to a tab that is still open.
 
-const own = new Set();
+const known = new Set();
+const own = new Set(); // those that are not yet deleted
 
 export function track(id) {
+  known.add(id);
   own.add(id);
   localStorage.setItem(NOTE_PREFIX + id, Date.now());
 }
@@ -42,7 +44,7 @@ async function discard(id) {
     if (api.kindOf(id) === "job") {
       // A job that was stopped too late has stored a model that the page has not heard of.
       const { model } = await api.cancelJob(id);
-      if (model && !own.has(model)) await api.remove(model).catch(() => {});
+      if (model && !known.has(model)) await api.remove(model).catch(() => {});
     }
     await api.remove(id);
   } catch (error) {

@@ -35,6 +35,11 @@ class Work {
     track(id);
   }
 
+  release(id) {
+    this.held = this.held.filter((each) => each !== id);
+    update({});
+  }
+
   /** Work that was stopped must change nothing, even if its answer had already arrived. */
   commit(changes) {
     this.signal.throwIfAborted();

@@ -8,8 +8,8 @@ import { byId, whenChanged } from "./dom.js";
 const output = byId("output");
 
 export function drawDownloads({ result }) {
-  byId("downloads").hidden = !result?.job;
-  if (!result?.job) return;
+  byId("downloads").hidden = !result?.answer;
+  if (!result?.answer) return;
   drawFormats(listOutputs(result).join());
   drawCurl(result, output.value);
 }

@@ -39,7 +39,7 @@ const buildNote = (text) => element("p", { className: "muted" }, text);
 
 /** A model that was opened from a file has only the name, share and traits. */
 function buildCard(segment) {
-  const { size, share, stability, traits, words, common_values: values = [], typical_rows: rows, examples } = segment;
+  const { size, share, stability, traits, words, common_values: values = [], typical_rows: rows } = segment;
   const facts = [size !== undefined && counted(size, "row"), percent(share), stability !== undefined && `stability ${stability.toFixed(2)}`];
   const parts = [
     element("h3", {}, buildNumber(segment.cluster), " ", segment.name),
@@ -47,10 +47,14 @@ function buildCard(segment) {
     ...traits.slice(0, 4).map(buildTraitRow),
     ...values.slice(0, 2).map(buildValueRow),
     words && element("p", {}, `Distinctive words: ${words.join(", ")}`),
-    rows?.length && buildNote(`Typical row numbers: ${rows.join(", ")}`),
-    examples?.length && buildNote(`Their ${segment.example_column || "names"}: ${examples.join(" · ")}`),
+    rows?.length && buildNote(describeTypicalRows(segment)),
   ];
   return element("article", { className: "card segment", title: segment.summary ?? "" }, ...parts.filter(Boolean));
+}
+
+function describeTypicalRows({ typical_rows: rows, examples, example_column: column }) {
+  const numbers = `Typical row numbers: ${rows.join(", ")}`;
+  return examples.length ? `${numbers}\nTheir ${column.replace(/^#(?=\d+$)/, "column #")}: ${examples.join(" · ")}` : numbers;
 }
 
 function buildFactRow(name, value, aside, ...rest) {

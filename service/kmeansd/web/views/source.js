@@ -11,7 +11,7 @@ const FORMATS = byId("source-note").textContent;
 export function drawSource({ data }) {
   byId("source-name").textContent = data?.source.name ?? "Drop a file, or choose one";
   byId("source-note").textContent = data?.dataset ? `${describeSize(data.dataset)} · drop or choose another` : FORMATS;
-  byId("sample-customers").textContent = data?.source.isSample ? "Next month's sample" : "Sample customers";
+  byId("sample-customers").textContent = data?.source.isSample ? "Next month's" : "Sample customers";
 }
 
 const describeSize = ({ kind, rows }) => counted(rows, kind === "image" ? "pixel" : "row");
