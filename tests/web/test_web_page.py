@@ -1,75 +1,107 @@
+"""These share one server and one browser, so they stay in one file."""
+
 import io
+import json
 import os
+import re
 import subprocess
 
+import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
+import kmeansd
+from kmeansd.schema.options import FIT_OPTIONS, Options
 from tests.answers import HOSTILE_NAMES, as_csv, as_png, customers, hostile_csv, rendered
 from tests.programs import require_program
-from tests.servers import serve
+from tests.servers import eventually, serve
+from tests.web.analyst import (
+    PATIENCE_MILLISECONDS,
+    download,
+    download_table,
+    drop,
+    press,
+    read_canvas,
+    read_sizes,
+    read_ticks,
+    set_options,
+    wait,
+)
 
 KEY = "a-key-for-this-test"
-TABLE = as_csv(customers())
-PATIENCE_MILLISECONDS = 120_000
-
-expect.set_options(timeout=PATIENCE_MILLISECONDS)
+JANUARY = customers()
+FEBRUARY = JANUARY.drop(JANUARY.index[JANUARY.plan == "student"][:40])
+TABLE = as_csv(JANUARY)
+NUMERIC = ["age", "income", "visits", "basket"]
+NOISE = as_csv(pd.DataFrame(np.random.default_rng(0).random((1500, 2)).round(3), columns=["x", "y"]))
+ENDLESS = {"algorithm": "sampled", "max_iter": 10**9}
+WIDE, PHONE = {"width": 1100, "height": 700}, {"width": 360, "height": 700}
 
 
 @pytest.fixture(scope="module")
-def site():
-    chromium = require_program("chromium")
-    with serve(api_key=KEY) as server, sync_playwright() as playwright:
-        yield server.url, playwright.chromium.launch(executable_path=chromium)
+def server():
+    require_program("chromium")
+    with serve(api_key=KEY) as server:
+        server.http.headers["Authorization"] = f"Bearer {KEY}"
+        yield server
+
+
+@pytest.fixture(scope="module")
+def tab(server):
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=require_program("chromium"))
+        page = browser.new_context(permissions=["clipboard-read", "clipboard-write"]).new_page()
+        page.set_default_timeout(PATIENCE_MILLISECONDS)
+        page.goto(server.url)
+        yield page
 
 
 @pytest.fixture
-def page(site):
-    """Open the page with the key entered. It must throw nothing, and load nothing from another host."""
-    url, browser = site
-    with browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
-        page, faults = context.new_page(), []
-        page.set_default_timeout(PATIENCE_MILLISECONDS)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda request: url in request.url or faults.append(request.url))
-        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-        page.goto(url)
-        page.get_by_label("API key").fill(KEY)
-        page.get_by_role("button", name="Use key").click()
-        yield page
-        assert not faults
+def page(server, tab):
+    """Load the page anew, with the key known. It must throw nothing, and load nothing from another host."""
+    faults = []
+    listeners = {
+        "pageerror": lambda error: faults.append(error),
+        "request": lambda request: server.url in request.url or faults.append(request.url),
+        "console": lambda message: "Content Security" in message.text and faults.append(message.text),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    tab.set_viewport_size(WIDE)
+    tab.evaluate("key => sessionStorage.setItem('kmeansd-api-key', key)", KEY)
+    tab.reload()
+    wait(tab)
+    yield tab
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert not faults
 
 
-def drop(page, name, content):
-    transfer = page.evaluate_handle(
-        """([name, bytes]) => {
-            const transfer = new DataTransfer();
-            transfer.items.add(new File([new Uint8Array(bytes)], name));
-            return transfer;
-        }""",
-        [name, list(content)],
-    )
-    page.dispatch_event("#drop", "drop", {"dataTransfer": transfer})
+def list_stored(server, kind):
+    return server.http.get(f"/v1/{kind}").json()["items"]
 
 
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
+def await_stored(server, page, **counts):
+    def has_them():
+        page.evaluate("0")  # This lets the page's requests through.
+        return counts == {kind: len(list_stored(server, kind)) for kind in counts}
+
+    eventually(has_them, 20)
 
 
-def downloaded(page):
-    with page.expect_download() as download:
-        press(page, "Download")
-    return download.value.path().read_bytes()
-
-
-def painted(page, canvas):
-    return page.evaluate("id => document.getElementById(id).toDataURL()", canvas)
+def read_shares(page):
+    return [
+        row.split("\t")[1:]
+        for row in page.locator("#shares tbody tr").evaluate_all(
+            "rows => rows.map((row) => [...row.cells].map((cell) => cell.textContent).join('\\t'))"
+        )
+    ]
 
 
 def test_a_dropped_file_gives_a_plot_and_named_segments_with_no_option_set(page):
-    blank = painted(page, "plot")
+    blank = read_canvas(page, "plot")
     drop(page, "customers.csv", TABLE)
     expect(page.locator("#headline")).to_have_text("200 rows in 4 clusters")
     expect(page.locator(".segment h3").first).to_contain_text("mostly student")
@@ -77,21 +109,155 @@ def test_a_dropped_file_gives_a_plot_and_named_segments_with_no_option_set(page)
     expect(page.locator("#columns label").first).to_contain_text("row id")
     expect(page.locator("#inertia")).to_be_visible()
     expect(page.locator("#silhouette")).to_be_visible()
-    assert len(painted(page, "plot")) > 5 * len(blank)
+    assert len(read_canvas(page, "plot")) > 5 * len(blank)
 
 
-def test_the_download_and_the_copied_curl_repeat_the_chosen_request(page, tmp_path):
+def test_next_months_file_is_labelled_with_the_same_segments(page):
+    drop(page, "sales.2026.01.csv", TABLE)
+    first_name, first = download(page)
+    drop(page, "sales.2026.02.csv", as_csv(FEBRUARY))
+    press(page, "Label with the same segments")
+    assert read_shares(page)[:2] == [
+        ["40.0%", "25.0% 40 rows", "−15.0 points"],
+        ["30.0%", "37.5% 60 rows", "+7.5 points"],
+    ]
+    name, labelled = download(page, "Download these labels")
+    before, after = (pd.read_csv(io.BytesIO(each)).cluster for each in (first, labelled))
+    assert after.tolist() == before[FEBRUARY.index].tolist()
+
+    press(page, "Find new segments")
+    assert read_sizes(page) == [60, 40, 40, 20]
+    names = [first_name, name, download(page)[0]]
+    assert names == ["clustered-sales.2026.01.csv", "labelled-sales.2026.02.csv", "clustered-sales.2026.02.csv"]
+
+
+def test_labelling_shows_the_warnings_and_names_a_column_that_is_gone(page):
+    drop(page, "january.csv", TABLE)
+    drop(page, "damaged.csv", as_csv(FEBRUARY.assign(age=["old", *FEBRUARY.age[1:]])))
+    press(page, "Label with the same segments")
+    expect(page.locator("#next-warnings")).to_contain_text("'age'")
+    drop(page, "renamed.csv", as_csv(FEBRUARY.rename(columns={"income": "salary"})))
+    press(page, "Label with the same segments")
+    expect(page.locator("#problem")).to_contain_text("needs a column 'income'")
+
+
+def test_a_saved_model_labels_a_file_on_a_later_visit(page, tmp_path):
+    drop(page, "january.csv", TABLE)
+    name, model = download(page, "Save the model")
+    (tmp_path / name).write_bytes(model)
+    page.reload()
+    page.set_input_files("#model-file", tmp_path / name)
+    expect(page.locator("#headline")).to_have_text("4 clusters in january.model")
+    expect(page.locator(".segment").nth(2)).to_contain_text("income")
+    drop(page, "february.csv", as_csv(FEBRUARY))
+    assert read_shares(page)[0] == ["40.0%", "25.0% 40 rows", "−15.0 points"]
+    expected = kmeansd.predict(tmp_path / name, FEBRUARY).labels
+    assert download_table(page, "Download these labels").cluster.tolist() == expected.tolist()
+
+
+def test_a_large_upload_shows_progress_and_can_be_stopped(server, page, tmp_path):
+    (tmp_path / "large.csv").write_bytes(b"x,y\n" + b"1.25,7.50\n" * 5_000_000)
+    network = page.context.new_cdp_session(page)
+    network.send("Network.enable")
+    slow = {"offline": False, "latency": 0, "downloadThroughput": -1, "uploadThroughput": 2_000_000}
+    network.send("Network.emulateNetworkConditions", slow)
+    page.set_input_files("#file", tmp_path / "large.csv")
+    page.wait_for_function("() => document.querySelector('progress')?.value > 0")
+    expect(page.locator(".work")).to_contain_text("Sending large.csv")
+    press(page, "Stop")
+    network.send("Network.emulateNetworkConditions", slow | {"uploadThroughput": -1})
+    network.detach()
+    expect(page.locator("#problem")).to_be_hidden()
+    eventually(lambda: not any((server.data_dir / "datasets").iterdir()), 20)
+
+
+def test_a_fit_goes_on_through_a_download_and_a_comparison_until_it_is_stopped(server, page):
+    drop(page, "customers.csv", TABLE)
+    set_options(page, k=3, **ENDLESS)
+    press(page, "Cluster", waits=False)
+    expect(page.locator(".work")).to_contain_text("Refining")
+    assert download(page)[1] == rendered(TABLE, "csv")
+    set_options(page, max_iter="")
+    press(page, "Compare", waits=False)
+    expect(page.locator("#verdict")).to_contain_text("With 3 clusters")
+    assert list_stored(server, "jobs")[0]["status"] == "running"
+    press(page, "Stop")
+    await_stored(server, page, jobs=1, models=1)
+    expect(page.locator("#headline")).to_have_text("200 rows in 4 clusters")
+
+
+def test_a_download_after_changes_or_a_refusal_is_the_result_on_screen(page):
+    drop(page, "customers.csv", TABLE)
+    page.get_by_role("checkbox", name="basket").uncheck()
+    set_options(page, k=999)
+    expect(page.locator("#stale")).to_have_text(
+        "Out of date: you have changed “Columns” and “Clusters” since this result."
+    )
+    press(page, "Cluster")
+    expect(page.locator("#problem")).to_contain_text("only 200 rows")
+    assert download(page)[1] == rendered(TABLE, "csv")
+    press(page, "Undo the changes")
+    expect(page.locator("#stale")).to_be_hidden()
+    assert (read_ticks(page), page.input_value("#option-k")) == (NUMERIC, "")
+
+
+def test_a_fit_that_is_cut_short_says_so_and_downloads_as_shown(page):
+    set_options(page, k=9, time_limit=0.05, **ENDLESS)
+    drop(page, "noise.csv", NOISE)
+    expect(page.locator("#cut-short")).to_contain_text("time limit of 0.05 s")
+    labels = download_table(page).cluster
+    assert np.bincount(labels).tolist() == read_sizes(page)
+    page.select_option("#output", "json")
+    assert json.loads(download(page)[1])["labels"] == labels.tolist()
+
+
+def test_a_busy_worker_does_not_hold_up_the_page(server, page):
+    other = server.http.post("/v1/jobs", params={"k": 2, **ENDLESS}, content=NOISE).json()["id"]
+    drop(page, "customers.csv", TABLE)
+    server.http.delete(f"/v1/jobs/{other}")
+    assert download(page)[1] == rendered(TABLE, "csv")
+    await_stored(server, page, jobs=0, models=1)
+
+
+def test_a_file_is_sent_once_and_nothing_stays_on_the_server(server, page):
+    drop(page, "customers.csv", TABLE)
+    [first] = list_stored(server, "datasets")
+    for k in (2, 3):
+        set_options(page, k=k)
+        press(page, "Cluster")
+    await_stored(server, page, jobs=1, models=1)
+    assert list_stored(server, "datasets") == [first]
+
+    server.http.delete(f"/v1/datasets/{first['id']}")  # as retention would
+    press(page, "Download")
+    expect(page.locator("#problem")).to_contain_text("no longer has this result")
+    press(page, "Cluster")
+    assert download(page)[1] == rendered(TABLE, "csv", k=3)
+    page.reload()
+    await_stored(server, page, datasets=0, jobs=0, models=0)
+
+
+def test_a_later_visit_deletes_what_a_crashed_tab_left(server, page):
+    old, young = (server.http.post("/v1/datasets", content=TABLE).json()["id"] for _ in range(2))
+    note = "([id, hours]) => localStorage.setItem(`kmeansd-stored:${id}`, Date.now() - hours * 3600e3)"
+    page.evaluate(note, [old, 13])
+    page.evaluate(note, [young, 1])
+    page.reload()
+    await_stored(server, page, datasets=1)
+    assert server.http.delete(f"/v1/datasets/{young}").is_success
+
+
+def test_the_copied_curl_repeats_the_result(page, tmp_path):
     name = "it's $(touch ran) `here`.csv"
     drop(page, name, TABLE)
     page.get_by_role("checkbox", name="basket").uncheck()
-    page.fill("[name=k]", "3")
-    page.select_option("[name=algorithm]", "sampled")
-    press(page, "Cluster")
+    set_options(page, k=3, algorithm="sampled")
+    page.press("#option-k", "Enter")
     expect(page.locator("#facts")).to_contain_text("sampled")
     expected = rendered(TABLE, "csv", k=3, algorithm="sampled", exclude="basket")
-    assert downloaded(page) == expected
+    assert download(page)[1] == expected
 
-    press(page, "Copy as curl")
+    page.get_by_role("button", name="Copy as curl").click()
     expect(page.locator("#copy")).to_have_text("Copied")
     command = page.evaluate("navigator.clipboard.readText()")
     assert KEY not in command
@@ -100,44 +266,176 @@ def test_the_download_and_the_copied_curl_repeat_the_chosen_request(page, tmp_pa
     assert {each.name: each.read_bytes() for each in tmp_path.iterdir()} == {name: TABLE, f"clustered-{name}": expected}
 
 
-def test_sample_blobs_can_be_stepped_through_with_batch_beside_sampled(page):
+def test_a_photo_is_shown_before_and_after_with_its_swatches(page):
+    photo = as_png(Image.linear_gradient("L").resize((30, 20)))
+    set_options(page, k=4)
+    drop(page, "photo.png", photo)
+    for image in ("#original", "#quantised"):
+        expect(page.locator(image)).to_have_js_property("naturalWidth", 30)
+    name, reduced = download(page)
+    assert (name, reduced) == ("reduced-photo.png", rendered(photo, "image", k=4))
+    colors = {f"rgb{color}" for _, color in Image.open(io.BytesIO(reduced)).convert("RGB").getcolors()}
+    swatches = page.locator(".swatch i")
+    assert set(swatches.evaluate_all("all => all.map((each) => getComputedStyle(each).backgroundColor)")) == colors
+    assert swatches.first.bounding_box()["height"] > 40
+
+
+def test_the_columns_panel_shows_what_is_used(page):
+    drop(page, "customers.csv", TABLE)
+    expect(page.locator("#columns-count")).to_have_text("4 used, 2 left out")
+    expect(page.locator("[name=columns], [name=exclude]")).to_have_count(0)
+    press(page, "None")
+    press(page, "Cluster")
+    expect(page.locator("#problem")).to_have_text("Tick at least one column.")
+    page.get_by_role("checkbox", name="plan").check()
+    press(page, "Cluster")
+    expect(page.locator("#columns-count")).to_have_text("1 used, 5 left out")
+    press(page, "Choose for me")
+    set_options(page, weights="visits")
+    assert read_ticks(page) == ["age", "income", "basket"]
+
+
+def test_a_table_with_no_numbers_and_a_very_wide_one_have_the_panel(page):
+    drop(
+        page, "people.csv", as_csv(pd.DataFrame({"name": [f"Person {row}" for row in range(40)], "seen": "2026-01-01"}))
+    )
+    expect(page.locator("#columns-count")).to_contain_text("0 used, 2 left out")
+    page.get_by_role("checkbox", name="name").check()
+    set_options(page, k=2)
+    press(page, "Cluster")
+    expect(page.locator(".segment")).to_have_count(2)
+
+    drop(page, "wide.csv", as_csv(pd.DataFrame(np.random.default_rng(0).random((20, 600)).round(3)).add_prefix("c")))
+    page.fill("#column-search", "c59")
+    press(page, "None")
+    expect(page.locator("#columns-count")).to_have_text("589 used, 11 left out")
+
+
+def test_typical_rows_are_row_numbers_and_ids_are_named_by_their_column(page):
+    drop(page, "customers.csv", TABLE)
+    rows = kmeansd.fit(JANUARY, include="profile").profile[0]["typical_rows"]
+    expected = (
+        f"Typical row numbers: {', '.join(map(str, rows))} Their customer_id: {' · '.join(JANUARY.customer_id[rows])}"
+    )
+    expect(page.locator(".segment").first).to_contain_text(expected)
+
+
+def test_a_wrong_key_and_an_error_are_said_in_view_on_a_phone(page):
+    page.set_viewport_size(PHONE)
+    page.evaluate("sessionStorage.clear()")
+    drop(page, "customers.csv", TABLE)
+    page.keyboard.type("wrong\n")
+    expect(page.locator("#key-problem")).to_contain_text("did not accept that key")
+    expect(page.locator("#key-problem")).to_be_in_viewport(ratio=1)
+    page.keyboard.type(f"{KEY}\n")
+    expect(page.locator("#headline")).to_be_in_viewport()
+    set_options(page, time_limit="soon")
+    page.keyboard.press("Enter")
+    expect(page.locator("#problem")).to_contain_text("time_limit")
+    expect(page.locator("#problem")).to_be_in_viewport(ratio=1)
+
+
+def test_a_file_that_is_refused_leaves_the_work_as_it_was(page):
+    drop(page, "customers.csv", TABLE)
+    page.get_by_role("checkbox", name="age").uncheck()
+    set_options(page, seed=5)
+    press(page, "Cluster")
+    before = page.locator("aside, #answer").all_inner_texts()
+    for name, content in [("report.pdf", b"%PDF-1.7\n"), ("broken.model", b"PK"), ("one-row.csv", b"a,b\n")]:
+        drop(page, name, content)
+        expect(page.locator("#problem")).to_be_visible()
+        assert page.locator("aside, #answer").all_inner_texts() == before
+    assert download(page)[1] == rendered(TABLE, "csv", seed=5, exclude="age")
+
+    press(page, "Say how to read it")
+    expect(page.locator("#option-header")).to_be_focused()
+    expect(page.locator("#stale")).to_have_text("Out of date: this is from customers.csv, not one-row.csv.")
+
+
+def test_an_option_for_reading_reads_the_file_again_and_next_months_alike(page):
+    drop(page, "january.csv", b"2024,2025\n" + as_csv(JANUARY[["age", "visits"]], header=False))
+    set_options(page, header="true")
+    press(page, "Cluster")
+    assert read_ticks(page) == ["2024", "2025"]
+    drop(page, "february.csv", b"2024,2025\n" + as_csv(FEBRUARY[["age", "visits"]], header=False))
+    press(page, "Label with the same segments")
+    expect(page.locator("#next-title")).to_contain_text("160 rows")
+
+
+def test_the_first_sample_shows_sampling_helping_from_a_shared_start(page):
     press(page, "Generate sample blobs")
     expect(page.locator("#plot-note")).to_contain_text("true centres")
     press(page, "Compare")
-    expect(page.locator("#batch-note")).to_contain_text("iteration 0")
-    assert page.inner_text("#batch-note").replace("batch", "sampled") == page.inner_text("#sampled-note")
-    start = painted(page, "sampled")
+    expect(page.locator("#verdict")).to_contain_text(re.compile(r"sampled ends with rows \d\d% nearer"))
+    expect(page.locator("#runs")).to_be_in_viewport(ratio=0.95)
+    start = read_canvas(page, "sampled")
+    assert read_canvas(page, "batch") == start
     press(page, "Next iteration")
-    expect(page.locator("#sampled-note")).to_contain_text("iteration 1 ")
-    assert painted(page, "sampled") != start
-    page.fill("#iteration", "48")
+    for side in ("#batch-note", "#sampled-note"):
+        expect(page.locator(side)).to_contain_text("iteration 1 ")
+    assert read_canvas(page, "sampled") != start
+    page.fill("#iteration", "49")
     press(page, "Play")
     expect(page.locator("#sampled-note")).to_contain_text("done after 50")
-    assert len(pd.read_csv(io.BytesIO(downloaded(page)))) == 1200
+    assert len(download_table(page)) == 1200
 
 
-def test_an_image_is_shown_and_downloaded_in_its_palette(page):
-    page.fill("[name=k]", "4")
-    photo = as_png(Image.linear_gradient("L").resize((30, 20)))
-    page.set_input_files("#file", {"name": "photo.png", "mimeType": "image/png", "buffer": photo})
-    expect(page.locator("#quantised")).to_have_js_property("naturalWidth", 30)
-    assert downloaded(page) == rendered(photo, "image", k=4)
+@pytest.mark.parametrize("options", [{"time_limit": 1e-6}, {"time_limit": 0.05, "max_iter": 5000}, {"max_iter": 200}])
+def test_a_comparison_follows_changed_options_and_keeps_both_sides_in_step(page, options):
+    set_options(page, k=2)
+    drop(page, "noise.csv", NOISE)
+    set_options(page, k=12, n_init=2, **options)
+    press(page, "Compare")
+    expect(page.locator("#verdict")).to_contain_text(re.compile("With 12 clusters.*Not used here: “Restarts”"))
+    page.fill("#iteration", str(min(3, int(page.get_attribute("#iteration", "max")))))
+    notes = page.locator("#runs figcaption").all_inner_texts()
+    assert len({match[1] for note in notes if (match := re.search(r"iteration (\d+)", note))}) <= 1
+    set_options(page, k=3)
+    expect(page.locator("#comparison-stale")).to_be_visible()
 
 
-def test_markup_in_names_stays_text_and_fits_a_narrow_window(page):
-    page.set_viewport_size({"width": 360, "height": 700})
-    drop(page, "<img src=x onerror=window.ran=1>.csv", hostile_csv())
-    expect(page.locator("#columns")).to_contain_text(HOSTILE_NAMES[0])
-    expect(page.locator("#segments")).to_contain_text(HOSTILE_NAMES[0])
+def test_more_options_has_every_option_with_help_and_its_default(page):
+    page.get_by_text("More options").click()
+    helps = dict(
+        page.locator("#more .field").evaluate_all(
+            "all => all.map((field) => [field.querySelector('[name]').name, field.querySelector('small').innerText])"
+        )
+    )
+    assert helps.keys() == FIT_OPTIONS - {"k", "algorithm", "columns", "exclude", "include", "output", "save"}
+    for name, text in helps.items():
+        shown, default = re.fullmatch(r".{15,} Default: (.+)\.", text)[1], Options.model_fields[name].default
+        if default not in (None, False) or name == "seed":
+            assert type(default)(shown) == default
+
+
+def test_options_can_be_reset_and_hidden_ones_do_not_reach_the_next_file(page):
+    options = {"scale": "robust", "categories": "use", "missing": "-999,0"}
+    set_options(page, k=3, **options)
+    drop(page, "customers.csv", TABLE)
+    expect(page.locator("#options-count")).to_have_text("3 set")
+    assert read_ticks(page) == [*NUMERIC, "plan"]
+    assert download(page)[1] == rendered(TABLE, "csv", k=3, **options)
+    drop(page, "noise.csv", NOISE)
+    assert download(page)[1] == rendered(NOISE, "csv", k=3)
+    set_options(page, seed=4)
+    press(page, "Reset")
+    assert [page.input_value(f"#option-{name}") for name in ("k", "seed", "scale")] == ["", "", ""]
+
+
+def test_the_sample_customers_have_a_next_month(page):
+    press(page, "Sample customers")
+    press(page, "Next month's")
+    press(page, "Label with the same segments")
+    assert [before for before, *_ in read_shares(page)] == ["40.0%", "30.0%", "20.0%", "10.0%"]
+
+
+def test_markup_in_names_stays_text_and_fits_a_phone(page):
+    page.set_viewport_size(PHONE)
+    for month in (1, 2):
+        drop(page, f"<img src=x onerror=window.ran={month}>.csv", hostile_csv())
+    press(page, "Label with the same segments")
+    for part in ("#columns", "#segments"):
+        expect(page.locator(part)).to_contain_text(HOSTILE_NAMES[0])
+    expect(page.locator("#shares")).to_contain_text("<img src=x")
     assert page.locator("body script, main img[src], aside img").count() == 0
     assert page.evaluate("[window.ran, document.documentElement.scrollWidth]") == [None, 360]
-
-
-def test_a_refusal_shows_its_cause_and_the_page_goes_on(page):
-    page.fill("[name=k]", "999")
-    drop(page, "customers.csv", TABLE)
-    expect(page.get_by_role("alert")).to_contain_text("only 200 rows")
-    page.fill("[name=k]", "2")
-    press(page, "Cluster")
-    expect(page.locator(".segment")).to_have_count(2)
-    expect(page.get_by_role("alert")).to_be_hidden()

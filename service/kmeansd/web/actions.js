@@ -46,7 +46,10 @@ export function setSetting(name, value) {
 export function tickColumns(names, isTicked) {
   const ticked = new Set(listTicked(state));
   for (const name of names) ticked[isTicked ? "add" : "delete"](name);
-  setSetting("columns", state.data.dataset.column_names.filter((name) => ticked.has(name)));
+  setSetting(
+    "columns",
+    state.data.dataset.column_names.filter((name) => ticked.has(name)),
+  );
 }
 
 export function resetOptions() {
@@ -208,5 +211,7 @@ function download(name, fetchFile) {
 
 function explainLoss(error) {
   const isGone = error.status === 404 || error.status === 409;
-  throw isGone ? new api.Refusal("The server no longer has this result. Cluster again, or open its model again.") : error;
+  throw isGone
+    ? new api.Refusal("The server no longer has this result. Cluster again, or open its model again.")
+    : error;
 }

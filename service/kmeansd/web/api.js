@@ -85,7 +85,8 @@ export const pollJob = (id, signal) => readJson("GET", `${pathOf(id)}?wait=${POL
 
 export const cancelJob = (id) => readJson("POST", `${pathOf(id)}/cancel`);
 
-export const fetchResult = (job, output, signal) => readBlob("GET", `${pathOf(job)}/result?output=${output}`, { signal });
+export const fetchResult = (job, output, signal) =>
+  readBlob("GET", `${pathOf(job)}/result?output=${output}`, { signal });
 
 export const predict = (model, dataset, options, signal) =>
   readBlob("POST", `${pathOf(model)}/predict`, { json: { dataset, ...options }, signal });

@@ -12,7 +12,16 @@ import { drawResult } from "./views/result.js";
 import { drawSettings } from "./views/settings.js";
 import { drawSource } from "./views/source.js";
 
-const VIEWS = [drawMessages, drawSource, drawColumns, drawSettings, drawResult, drawDownloads, drawComparison, drawNext];
+const VIEWS = [
+  drawMessages,
+  drawSource,
+  drawColumns,
+  drawSettings,
+  drawResult,
+  drawDownloads,
+  drawComparison,
+  drawNext,
+];
 
 VIEWS.forEach(subscribe);
 subscribe(deleteUnused);

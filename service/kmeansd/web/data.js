@@ -5,7 +5,9 @@ import { pickReading } from "./options.js";
 import { listChanges } from "./state.js";
 
 export async function store(source, reading, work) {
-  const dataset = source.file ? await send(source, reading, work) : await api.generateDataset(source.blobs, work.signal);
+  const dataset = source.file
+    ? await send(source, reading, work)
+    : await api.generateDataset(source.blobs, work.signal);
   work.own(dataset.id);
   return { source, reading, dataset };
 }

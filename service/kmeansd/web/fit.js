@@ -19,7 +19,10 @@ const STAGES = {
 /** Returns a `result`, as `state.js` describes it. */
 export async function fit(data, settings, work) {
   const hasStability = data.dataset.kind !== "image" && !(Number(settings.k) > MAX_K_FOR_STABILITY);
-  const options = { ...omitReading(settings), include: ["profile", "projection", ...(hasStability ? ["stability"] : [])] };
+  const options = {
+    ...omitReading(settings),
+    include: ["profile", "projection", ...(hasStability ? ["stability"] : [])],
+  };
   const job = await runJob(data.dataset.id, options, work);
   work.report(job ? "Fetching the result" : "Clustering");
   const json = await (job

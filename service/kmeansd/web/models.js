@@ -6,7 +6,18 @@
 import * as api from "./api.js";
 
 // These are the server's first colours, so that a model looks as it did when it was fitted.
-const COLORS = ["#3b7dd8", "#f08c2e", "#2fa66a", "#dc4b55", "#9467d0", "#22b3c4", "#e377c2", "#a1764f", "#b5b522", "#7d8896"];
+const COLORS = [
+  "#3b7dd8",
+  "#f08c2e",
+  "#2fa66a",
+  "#dc4b55",
+  "#9467d0",
+  "#22b3c4",
+  "#e377c2",
+  "#a1764f",
+  "#b5b522",
+  "#7d8896",
+];
 
 export const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
 
@@ -28,10 +39,17 @@ export async function openModel(file, work) {
   work.own(id);
   const detail = await api.describe(id, work.signal);
   const { kind, columns: width, counts: sizes, centroids } = detail;
-  const colors = centroids.map((centroid, cluster) => (kind === "image" ? toHex(centroid) : COLORS[cluster % COLORS.length]));
+  const colors = centroids.map((centroid, cluster) =>
+    kind === "image" ? toHex(centroid) : COLORS[cluster % COLORS.length],
+  );
   const names = kind === "image" ? colors : colors.map((_, cluster) => `Cluster ${cluster}`);
   const [traits, total] = [findTraits(detail), sum(sizes)];
-  const segments = names.map((name, cluster) => ({ cluster, name, share: sizes[cluster] / total, traits: traits[cluster] }));
+  const segments = names.map((name, cluster) => ({
+    cluster,
+    name,
+    share: sizes[cluster] / total,
+    traits: traits[cluster],
+  }));
   return { id, name: file.name, kind, width, sizes, colors, segments };
 }
 

@@ -27,7 +27,10 @@ export function makeCustomers() {
   const draw = createNormal(month + 1);
   const rows = PLANS.flatMap(({ plan, share, growth, means }) => {
     const length = Math.round(CUSTOMERS * share * (1 + growth) ** month);
-    return Array.from({ length }, () => [...means.map((mean, column) => Math.round(mean + SPREADS[column] * draw())), plan]);
+    return Array.from({ length }, () => [
+      ...means.map((mean, column) => Math.round(mean + SPREADS[column] * draw())),
+      plan,
+    ]);
   });
   const lines = [["customer_id", ...COLUMNS, "plan"], ...rows.map((row, index) => [1001 + index, ...row])];
   const name = `customers-2026-${String(month + 1).padStart(2, "0")}.csv`;

@@ -63,12 +63,24 @@ class Chart {
   drawGrid([[left, right], [bottom, top]], xTicks, yTicks) {
     for (const { value, text } of xTicks) {
       const [x, y] = this.at([value, bottom]);
-      this.line([[value, bottom], [value, top]], this.rule);
+      this.line(
+        [
+          [value, bottom],
+          [value, top],
+        ],
+        this.rule,
+      );
       this.write(text, x, y + 13, this.muted);
     }
     for (const { value, text } of yTicks) {
       const [x, y] = this.at([left, value]);
-      this.line([[left, value], [right, value]], this.rule);
+      this.line(
+        [
+          [left, value],
+          [right, value],
+        ],
+        this.rule,
+      );
       this.write(text, x - 6, y, this.muted, "right");
     }
   }
@@ -113,7 +125,12 @@ export function drawClusters(canvas, projection, bounds, frames = []) {
     const radius = Math.min(Math.max(canvas.clientWidth / Math.sqrt(points.length) / 7, 1.6), 4);
     chart.pen.globalAlpha = 0.72;
     points.forEach((point, row) => chart.dot(point, radius, colors[labels[row]]));
-    centers.forEach((_, cluster) => chart.line(path.map((frame) => frame.centers[cluster]), chart.ink));
+    centers.forEach((_, cluster) =>
+      chart.line(
+        path.map((frame) => frame.centers[cluster]),
+        chart.ink,
+      ),
+    );
     chart.pen.globalAlpha = 1;
     path[0]?.centers.forEach((start) => chart.dot(start, 3, chart.card, chart.ink));
     projection.true_centers?.forEach((center) => chart.cross(center, isNumbered ? 18 : 8));

@@ -18,7 +18,9 @@ export function drawColumns({ data, settings, guesses, result, work }) {
   drawTicks(names, search.value, settings, guesses, result?.data === data ? result.answer : null, "cluster" in work);
 }
 
-const clearSearch = whenChanged((names) => Object.assign(search, { value: "", hidden: names.length <= MAX_WITHOUT_SEARCH }));
+const clearSearch = whenChanged((names) =>
+  Object.assign(search, { value: "", hidden: names.length <= MAX_WITHOUT_SEARCH }),
+);
 
 const findMatches = (names, text) => names.filter((name) => name.toLowerCase().includes(text.toLowerCase()));
 

@@ -19,7 +19,10 @@ export function drawComparison({ comparison, result, data, settings }) {
   byId("comparison").hidden = !data || data.source !== result?.data?.source;
   const isCurrent = comparison && !listChanges(comparison.settings, settings).length;
   byId("compare").textContent = isCurrent ? "Try another start" : "Compare";
-  say("comparison-stale", comparison && !isCurrent && "Out of date: you have changed the settings since this comparison.");
+  say(
+    "comparison-stale",
+    comparison && !isCurrent && "Out of date: you have changed the settings since this comparison.",
+  );
   drawRuns(comparison);
 }
 
@@ -29,7 +32,9 @@ const drawRuns = whenChanged((comparison) => {
   say("verdict", comparison && describeOutcome(comparison));
   if (!comparison) return;
   const projections = comparison.runs.map(({ projection }) => projection);
-  bounds = boundsOf(projections.flatMap(({ points, frames }) => points.concat(frames.flatMap(({ centers }) => centers))));
+  bounds = boundsOf(
+    projections.flatMap(({ points, frames }) => points.concat(frames.flatMap(({ centers }) => centers))),
+  );
   slider.max = comparison.iterations.length - 1;
   goTo(0);
   byId("runs").scrollIntoView({ block: "nearest" });
@@ -39,7 +44,8 @@ const drawRuns = whenChanged((comparison) => {
 function describeOutcome({ runs: [batch, sampled], options, leftOut }) {
   const gain = 1 - Math.min(batch.error, sampled.error) / Math.max(batch.error, sampled.error);
   const winner = sampled.error < batch.error ? "sampled" : "batch";
-  const outcome = gain > NOTABLE_GAIN ? `${winner} ends with rows ${percent(gain)} nearer their centres` : "both end about as well";
+  const outcome =
+    gain > NOTABLE_GAIN ? `${winner} ends with rows ${percent(gain)} nearer their centres` : "both end about as well";
   const omitted = leftOut.length ? ` Not used here: ${listed(leftOut.map((name) => `“${labelOf(name)}”`))}.` : "";
   return `With ${counted(Number(options.k), "cluster")} from this start, ${outcome}.${omitted}`;
 }
@@ -55,7 +61,8 @@ function goTo(step) {
     const ending = stopped === "time_limit" ? "out of time after" : "done after";
     const when = `${now === projection.frames.at(-1) ? ending : "iteration"} ${now.iteration}`;
     const algorithm = ALGORITHMS[side];
-    byId(`${algorithm}-note`).textContent = `${algorithm} · ${when} · mean distance ${rounded(now.error, now.error / 20)}`;
+    byId(`${algorithm}-note`).textContent =
+      `${algorithm} · ${when} · mean distance ${rounded(now.error, now.error / 20)}`;
     drawClusters(byId(algorithm), projection, bounds, soFar);
   });
 }

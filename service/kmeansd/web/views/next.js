@@ -24,7 +24,9 @@ const drawCard = whenChanged(({ data, labels }, model) => {
   listWarnings("next-warnings", labels?.warnings ?? []);
   if (labels) {
     drawShares(model, data.source.name, labels.sizes);
-    byId("labels-output").replaceChildren(...listLabelOutputs(data).map((each) => new Option(FORMATS[each].label, each)));
+    byId("labels-output").replaceChildren(
+      ...listLabelOutputs(data).map((each) => new Option(FORMATS[each].label, each)),
+    );
   }
   reveal("next");
   byId("next-title").focus({ preventScroll: true });
@@ -42,7 +44,12 @@ function describe({ source, dataset }, labels, model) {
 /** With too many segments to list, those that moved most are shown. */
 function drawShares(model, name, sizes) {
   const [totalBefore, total] = [sum(model.sizes), sum(sizes)];
-  const moves = sizes.map((size, cluster) => ({ cluster, size, before: model.sizes[cluster] / totalBefore, after: size / total }));
+  const moves = sizes.map((size, cluster) => ({
+    cluster,
+    size,
+    before: model.sizes[cluster] / totalBefore,
+    after: size / total,
+  }));
   const isCut = moves.length > MAX_SEGMENTS;
   if (isCut) moves.sort((one, other) => Math.abs(other.after - other.before) - Math.abs(one.after - one.before));
   const headings = [isCut ? `The ${MAX_SEGMENTS} segments that moved most` : "Segment", model.name, name, "Change"];
@@ -59,7 +66,11 @@ function buildRow({ cluster, size, before, after }, { segments, colors }, larges
     bar.style.width = `${(100 * share) / largest}%`;
     return element("td", {}, `${(100 * share).toFixed(1)}%`, ...rest, bar);
   };
-  const points = (100 * (after - before)).toLocaleString("en", { signDisplay: "exceptZero", minimumFractionDigits: 1, maximumFractionDigits: 1 });
+  const points = (100 * (after - before)).toLocaleString("en", {
+    signDisplay: "exceptZero",
+    minimumFractionDigits: 1,
+    maximumFractionDigits: 1,
+  });
   const cells = [
     element("th", { scope: "row" }, buildNumber(cluster), " ", segments[cluster].name),
     buildShare(before),

@@ -25,15 +25,20 @@ export function drawResult(state) {
 
 function describeStaleness({ result, data, settings }) {
   if (!data) return null;
-  if (data.source !== result.data?.source) return `Out of date: this is from ${result.model.name}, not ${data.source.name}.`;
+  if (data.source !== result.data?.source)
+    return `Out of date: this is from ${result.model.name}, not ${data.source.name}.`;
   const changed = listChanges(result.settings, settings).map((name) => `“${labelOf(name)}”`);
   return changed.length ? `Out of date: you have changed ${listed(changed)} since this result.` : null;
 }
 
 const drawContent = whenChanged((result) => {
   const { data, settings, answer, picture, model } = result;
-  byId("headline").textContent = answer ? buildHeadline(result) : `${counted(model.sizes.length, "cluster")} in ${model.name}`;
-  byId("facts").textContent = answer ? listFacts(result).join(" · ") : "Drop a file to label its rows with these segments.";
+  byId("headline").textContent = answer
+    ? buildHeadline(result)
+    : `${counted(model.sizes.length, "cluster")} in ${model.name}`;
+  byId("facts").textContent = answer
+    ? listFacts(result).join(" · ")
+    : "Drop a file to label its rows with these segments.";
   say("cut-short", answer && describeEarlyStop(answer, settings));
   listWarnings("warnings", answer?.warnings ?? []);
   byId("photos").hidden = !picture;
@@ -64,7 +69,8 @@ function listFacts({ data, settings: { columns, k, ...others }, answer }) {
 }
 
 function describeEarlyStop({ stopped, algorithm, iterations }, settings) {
-  if (stopped === "time_limit") return `Cut short by the time limit of ${settings.time_limit} s. More time may give better clusters.`;
+  if (stopped === "time_limit")
+    return `Cut short by the time limit of ${settings.time_limit} s. More time may give better clusters.`;
   const wasMoving = stopped === "max_iter" && !["sampled", "online"].includes(algorithm); // Those always end so.
   return wasMoving && `Cut short after ${counted(iterations, "iteration")}, while the clusters were still changing.`;
 }
@@ -80,7 +86,8 @@ function showImage(id, blob) {
 function drawPlots({ projection, k_scores: scores = [], k, palette }, { rows }) {
   const notes = ["Discs are the centres."];
   if (projection.true_centers) notes.push("Crosses are the true centres.");
-  if (projection.points.length < rows) notes.push(`A sample of ${counted(projection.points.length, palette ? "pixel" : "row")} is shown.`);
+  if (projection.points.length < rows)
+    notes.push(`A sample of ${counted(projection.points.length, palette ? "pixel" : "row")} is shown.`);
   byId("plot-note").textContent = notes.join(" ");
   byId("scores-figure").hidden = scores.length < 2;
   drawClusters(byId("plot"), projection, boundsOf([...projection.points, ...projection.centers]));

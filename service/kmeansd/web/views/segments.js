@@ -8,7 +8,8 @@ const MAX_SWATCHES = 256;
 const FULL_BAR = 2.5; // standard deviations
 const NOTES = {
   means: "Each figure is the segment's mean or share, against that of all rows.",
-  stability: "Stability is how well a segment recurs when the rows are resampled: over 0.85 is steady, and under 0.6 is not.",
+  stability:
+    "Stability is how well a segment recurs when the rows are resampled: over 0.85 is steady, and under 0.6 is not.",
   typical: "Typical rows are those nearest its centre; the first row of data is row 0.",
   centres: "Each figure is the segment's centre, against the average of the centres.",
 };
@@ -19,8 +20,13 @@ export function drawSegments({ model: { kind, segments, colors }, answer }) {
   const items = shown.map((segment) => paint((isPhoto ? buildSwatch : buildCard)(segment), colors[segment.cluster]));
   byId("swatches").replaceChildren(...(isPhoto ? items : []));
   byId("segments").replaceChildren(...(isPhoto ? [] : items));
-  const notes = isPhoto ? [] : answer ? [NOTES.means, answer.stability && NOTES.stability, NOTES.typical] : [NOTES.centres];
-  if (shown.length < segments.length) notes.push(`The first ${shown.length} of ${counted(segments.length, "cluster")} are shown.`);
+  const notes = isPhoto
+    ? []
+    : answer
+      ? [NOTES.means, answer.stability && NOTES.stability, NOTES.typical]
+      : [NOTES.centres];
+  if (shown.length < segments.length)
+    notes.push(`The first ${shown.length} of ${counted(segments.length, "cluster")} are shown.`);
   say("segments-note", notes.filter(Boolean).join(" "));
 }
 
@@ -32,7 +38,13 @@ export function paint(target, color) {
 export const buildNumber = (cluster) => element("span", { className: "number" }, cluster);
 
 function buildSwatch({ name, share }) {
-  return element("li", { className: "swatch" }, element("i"), element("code", {}, name), element("small", {}, percent(share)));
+  return element(
+    "li",
+    { className: "swatch" },
+    element("i"),
+    element("code", {}, name),
+    element("small", {}, percent(share)),
+  );
 }
 
 const buildNote = (text) => element("p", { className: "muted" }, text);
@@ -40,7 +52,11 @@ const buildNote = (text) => element("p", { className: "muted" }, text);
 /** A model that was opened from a file has only the name, share and traits. */
 function buildCard(segment) {
   const { size, share, stability, traits, words, common_values: values = [], typical_rows: rows } = segment;
-  const facts = [size !== undefined && counted(size, "row"), percent(share), stability !== undefined && `stability ${stability.toFixed(2)}`];
+  const facts = [
+    size !== undefined && counted(size, "row"),
+    percent(share),
+    stability !== undefined && `stability ${stability.toFixed(2)}`,
+  ];
   const parts = [
     element("h3", {}, buildNumber(segment.cluster), " ", segment.name),
     buildNote(facts.filter(Boolean).join(" · ")),
@@ -54,7 +70,9 @@ function buildCard(segment) {
 
 function describeTypicalRows({ typical_rows: rows, examples, example_column: column }) {
   const numbers = `Typical row numbers: ${rows.join(", ")}`;
-  return examples.length ? `${numbers}\nTheir ${column.replace(/^#(?=\d+$)/, "column #")}: ${examples.join(" · ")}` : numbers;
+  return examples.length
+    ? `${numbers}\nTheir ${column.replace(/^#(?=\d+$)/, "column #")}: ${examples.join(" · ")}`
+    : numbers;
 }
 
 function buildFactRow(name, value, aside, ...rest) {
