@@ -52,7 +52,7 @@ function renumberLike(projection, reference) {
   return { ...projection, colors: reference.colors, frames: projection.frames.map(renumber) };
 }
 
-/** A long or hurried run leaves out frames. Both sides must be able to show a step, unless they have ended before it. */
+/** A long or hurried run leaves out frames. A step needs a frame from each side that has not yet ended. */
 function listSharedIterations(runs) {
   const recorded = runs.map(({ projection }) => projection.frames.map(({ iteration }) => iteration));
   const isShared = (iteration) => recorded.every((each) => each.includes(iteration) || iteration > each.at(-1));

@@ -40,7 +40,7 @@ export async function fetchOutput({ job, json, model, data }, output, signal) {
   return job ? api.fetchResult(job, output, signal) : api.predict(model.id, data.dataset.id, { output }, signal);
 }
 
-/** Returns the job's id, or null if it gave up waiting. Labels under size limits need a job, as no model repeats them. */
+/** Returns the job's id, or null if it gave up waiting. Only a job can repeat labels under size limits. */
 async function runJob(dataset, options, work) {
   const hasLimits = SIZE_LIMITS.some((name) => name in options);
   work.report("Clustering");

@@ -55,7 +55,7 @@ export async function openModel(file, work) {
 
 const toHex = (channels) => `#${channels.map((each) => Math.round(each).toString(16).padStart(2, "0")).join("")}`;
 
-/** A model file has no profile, so each centre is set against the centres' weighted mean, most unusual feature first. */
+/** A model file has no profile, so each centre is set against the centres' weighted mean. */
 function findTraits({ centroids, counts, features }) {
   const total = sum(counts);
   const average = (measure) => sum(centroids.map((centroid, cluster) => measure(centroid) * counts[cluster])) / total;

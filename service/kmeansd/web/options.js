@@ -47,7 +47,8 @@ export const GROUPS = {
     metric: [
       "Distance",
       "auto",
-      "Euclidean is the usual one. Cosine suits texts and embeddings, manhattan resists outliers, and haversine is km between latitudes and longitudes.",
+      "Euclidean is the usual one. Cosine suits texts and embeddings, manhattan resists outliers, " +
+"and haversine is km between latitudes and longitudes.",
     ],
   },
   "Reading the file": READING,

@@ -45,8 +45,8 @@ const drawTicks = whenChanged((names, _, settings, guesses, answer, isFitting) =
     Object.assign(box, { checked: ticked.has(box.value), disabled: isChoosing || box.value === settings.weights });
     note.textContent = (box.checked ? treatments : reasons).get(box.value) ?? "";
   }
-  const leftOut = (names.length - ticked.size).toLocaleString("en");
-  const count = `${ticked.size.toLocaleString("en")} used, ${leftOut} left out${ticked.size ? "" : ". Tick at least one."}`;
+  const [used, leftOut] = [ticked.size, names.length - ticked.size].map((each) => each.toLocaleString("en"));
+  const count = `${used} used, ${leftOut} left out${ticked.size ? "" : ". Tick at least one."}`;
   byId("columns-count").textContent = isChoosing ? "Choosing the columns…" : count;
   byId("reset-columns").hidden = !settings.columns;
 });

@@ -97,6 +97,7 @@ function drawPlots({ projection, k_scores: scores = [], k, palette }, { rows }) 
   }
 }
 
-byId("original").onerror = ({ target }) => (target.parentElement.hidden = true); // A browser cannot show a zipped photo.
+// A browser cannot show a zipped photo.
+byId("original").onerror = ({ target }) => (target.parentElement.hidden = true);
 byId("run-again").onclick = cluster;
 byId("undo").onclick = undoChanges;
