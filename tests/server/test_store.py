@@ -150,7 +150,7 @@ def test_models_stay_in_memory_only_within_their_share_of_it(tmp_path):
         fitted = Model(centers, centers, np.ones(1), "euclidean", None, Preprocessor("matrix", values))
         with store.models.add(fitted) as model:
             pass
-        assert store.models.open(model).centers.shape == (1, values)
+        assert store.models.open(model).model.centers.shape == (1, values)
         return model
 
     with closing(Store(Settings.load(data_dir=tmp_path, max_memory_bytes="16MiB"))) as store:
@@ -167,7 +167,7 @@ def test_callers_share_a_model_that_is_too_large_to_keep(tmp_path):
         ) as model:
             pass
         with ThreadPoolExecutor(8) as pool:
-            opened = list(pool.map(store.models.open, [model] * 8))
+            opened = [each.model for each in pool.map(store.models.open, [model] * 8)]
         assert len(set(map(id, opened))) == 1
         copy = weakref.ref(opened[0])
         opened.clear()
@@ -191,3 +191,51 @@ def test_an_outage_just_after_the_commit_does_not_fail_what_was_stored(store, se
         dataset = add_dataset(store)
     store.clean_up()
     assert [path.name for path in settings.data_dir.glob("*/*")] == [dataset]
+
+
+def add_model(store):
+    values = np.ones((1, 1))
+    with store.models.add(Model(values, values, np.ones(1), "euclidean", None, Preprocessor("matrix", 1))) as model:
+        return model
+
+
+def test_retention_spares_a_model_while_an_alias_names_it(settings, days_later):
+    with closing(Store(settings.model_copy(update={"retention_days": 1}))) as store:
+        named, _ = store.aliases.point("live", add_model(store)).model, add_model(store)
+        days_later(2)
+        store.clean_up()
+        assert [each.id for each in store.models.page(9).items] == [named]
+        store.aliases.delete("live")
+        store.clean_up()
+        assert not store.models.page(9).items
+
+
+def test_of_naming_a_model_and_deleting_it_at_once_exactly_one_succeeds(store):
+    with ThreadPoolExecutor() as pool:
+        for _ in range(20):
+            model = add_model(store)
+            naming, deleting = pool.submit(store.aliases.point, "live", model), pool.submit(store.models.delete, model)
+            failures = type(naming.exception()), type(deleting.exception())
+            assert failures in ((kmeansd.NotFoundError, type(None)), (type(None), kmeansd.ConflictError))
+
+
+def test_a_reader_follows_an_alias_whose_model_is_deleted_under_it(store):
+    old, new = store.aliases.point("live", add_model(store)).model, add_model(store)
+
+    def read_late(identifier):
+        if identifier == old:
+            store.aliases.point("live", new)
+            store.models.delete(old)
+        return store.models.get(identifier).id
+
+    assert store.models.follow("live", read_late) == new
+
+
+def test_a_job_keeps_the_model_that_its_alias_named_when_it_was_accepted(store):
+    old = store.aliases.point("live", add_model(store)).model
+    with store.folders.draft("job") as folder:
+        store.jobs.submit(folder.name, None, "live", None)
+    store.aliases.point("live", add_model(store))
+    store.models.delete(old)
+    assert store.jobs.claim(new_id("result")).start_from == old
+    assert store.folders.path(old).exists()

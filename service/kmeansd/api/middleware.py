@@ -29,7 +29,7 @@ from kmeansd.schema.records import STATUSES, Problem
 
 _LATENCY_BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60, 300)
 _REQUEST_ID = re.compile(rb"[\w.:-]{1,64}")
-_METHODS = frozenset({"GET", "HEAD", "POST", "DELETE"})
+_METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "DELETE"})
 _MAX_DRAIN_SECONDS = 30
 
 

@@ -10,7 +10,7 @@ from kmeansd.api.replies import PROBLEM_JSON
 from kmeansd.inputs.blobs import Blobs
 from kmeansd.outputs import FORMATS
 from kmeansd.schema.options import FIT_OPTIONS, PREDICT_OPTIONS, READING_OPTIONS, Options
-from kmeansd.schema.records import Problem
+from kmeansd.schema.records import AliasTarget, Problem
 from kmeansd.schema.result import Prediction, Result
 
 Json = dict[str, Any]
@@ -88,7 +88,8 @@ _OPTIONS = {
     for name, schema in Options.model_json_schema()["properties"].items()
 }
 _OPTIONS["sheet"]["anyOf"].append({"type": "integer"})
-_MODEL_ID = {"name": "id", "in": "path", "required": True, "schema": {"type": "string"}}
+MODEL_NAME = "A model's id, or an alias."
+_MODEL_ID = {"name": "id", "in": "path", "required": True, "description": MODEL_NAME, "schema": {"type": "string"}}
 
 CLUSTER = _describe_request(FIT_OPTIONS, _FITS) | _describe_response("Result")
 SUBMIT = _describe_request(FIT_OPTIONS, _FITS)
@@ -100,6 +101,7 @@ RESULT = _describe_response("Result")
 _BYTES = {"application/octet-stream": {"schema": _FILE}}
 MODEL_UPLOAD = {"requestBody": {"required": True, "content": _BYTES | {"multipart/form-data": {"schema": _FORM}}}}
 MODEL_FILE = {"responses": {"200": {"content": _BYTES}}}
+ALIAS = {"requestBody": {"required": True, "content": {"application/json": {"schema": _refer_to("AliasTarget")}}}}
 _JOB_AS_TEXT = {"type": "string", "contentMediaType": "application/json", "contentSchema": _refer_to("Job")}
 _EVENT = {"type": "object", "properties": {"data": _JOB_AS_TEXT}, "required": ["data"]}
 EVENTS = {"responses": {"200": {"content": {"text/event-stream": {"itemSchema": _EVENT}}}}}
@@ -113,7 +115,7 @@ def describe(app: FastAPI, has_key: bool) -> Json:
     for answer in (Result, Prediction):
         schemas[answer.__name__] = schema = answer.json_schema(_REFERENCE)
         schemas |= schema.pop("$defs", {})
-    schemas |= {model.__name__: model.model_json_schema() for model in (Problem, Blobs)}
+    schemas |= {model.__name__: model.model_json_schema() for model in (Problem, Blobs, AliasTarget)}
     del schemas["HTTPValidationError"], schemas["ValidationError"]  # FastAPI's own form of a failure
     failure = {"content": {PROBLEM_JSON: {"schema": _refer_to("Problem")}}}
     for path in document["paths"].values():

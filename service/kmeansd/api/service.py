@@ -15,12 +15,12 @@ from fastapi import Depends, Request
 from kmeansd.api.body import Body
 from kmeansd.inputs.read import preload_readers
 from kmeansd.jobs.pool import WorkerPool
-from kmeansd.model import Model
 from kmeansd.runtime.logs import log, log_failure
 from kmeansd.runtime.memory import Claim, MemoryBudget
 from kmeansd.runtime.settings import Settings
 from kmeansd.schema.errors import KmeansdError, OverloadedError, QueueFullError, UnavailableError
 from kmeansd.schema.records import Job
+from kmeansd.storage.models import Opened
 from kmeansd.storage.store import Store
 from kmeansd_kernels import warmup
 from kmeansd_kernels.control import Control
@@ -93,10 +93,10 @@ class Service:
     async def get_job(self, identifier: str) -> Job:
         return await self.look_up(lambda store: store.jobs.get(identifier))
 
-    async def open_model(self, identifier: str) -> Model:
+    async def open_model(self, name: str) -> Opened:
         """A model that was just used comes from the cache, with no change of thread."""
-        cached = self._store.models.get_cached(identifier) if self._store else None
-        return cached or await self.look_up(lambda store: store.models.open(identifier))
+        cached = self._store.models.get_cached(name) if self._store else None
+        return cached or await self.look_up(lambda store: store.models.open(name))
 
     async def receive_body(self, request: Request) -> Body:
         """Begin a body that will be held in memory."""

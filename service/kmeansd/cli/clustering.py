@@ -66,7 +66,9 @@ def _choose_model_file(arguments: argparse.Namespace) -> Path | None:
 
 def add_predict_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s MODEL FILE [-o FILE] [--json] [--server URL] [option ...]"
-    parser.add_argument("model", metavar="MODEL", help="a file from fit --save or, with --server, a model's id")
+    parser.add_argument(
+        "model", metavar="MODEL", help="a file from fit --save or, with --server, a model's id or alias"
+    )
     parser.add_argument("files", nargs="+", metavar="FILE", help=f"{_DATA_HELP}; - for standard input")
     add_shared_arguments(parser, PREDICT_OPTIONS)
 

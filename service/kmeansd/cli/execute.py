@@ -58,14 +58,17 @@ def fit_remotely(invocation: Invocation, with_summary: bool, url: str, progress:
 
 
 def predict_remotely(invocation: Invocation, model: str, url: str, progress: ProgressLine) -> Delivery[Prediction]:
-    """A model never changes, so a file and the summary can come from two requests."""
+    """A model never changes, so a file and the summary can come from two requests, unless an alias moved between."""
     options, data = Options.parse(invocation.fields), _data_of(invocation)
     with _connect(url, progress) as client:
-        prediction = client.predict(model, data, **options.given() | {"output": None})
-        if outputs.FORMATS[options.output].module is None:
-            content = outputs.write_result(prediction, options.output)
-        else:
-            content = client.render_prediction(model, data, **options.given()).content
+        while True:
+            prediction = client.predict(model, data, **options.given() | {"output": None})
+            if outputs.FORMATS[options.output].module is None:
+                content = outputs.write_result(prediction, options.output)
+                break
+            content, *_, rendered_by = client.render_prediction(model, data, **options.given())
+            if rendered_by == prediction.model:
+                break
     return Delivery(prediction, lambda file: file.write(content))
 
 

@@ -17,14 +17,15 @@ from kmeansd.model.file import check_model_name
 from kmeansd.runtime.archive import to_json, unpack
 from kmeansd.runtime.atomic import replace_file
 from kmeansd.schema.errors import BadOptionError, CancelledError, NotFoundError, quoted, warn_caller
-from kmeansd.schema.ids import kind_of
+from kmeansd.schema.ids import check_alias, is_alias, kind_of
 from kmeansd.schema.options import Options, Output
-from kmeansd.schema.records import Dataset, Job, ModelDetail, ModelSummary, Page, Record, RecordT
+from kmeansd.schema.records import Alias, Dataset, Job, ModelDetail, ModelSummary, Page, Record, RecordT
 from kmeansd.schema.result import Prediction, Result
 
 _QUIET_POLL_SECONDS, _PROGRESS_POLL_SECONDS = 30, 0.5
 
-AnyModel = str | ModelSummary | Result | None  # None, a result's `model` when none was stored, is refused with advice
+# A string is an id or an alias. None, a result's `model` when none was stored, is refused with advice.
+AnyModel = str | ModelSummary | Alias | Result | None
 
 
 class Rendered(NamedTuple):
@@ -144,6 +145,21 @@ class Client:
         content = self._connection.send("GET", _path_of(_model_id_of(model), "model") + "/file").content
         replace_file(Path(path), lambda file: file.write(content))
 
+    def set_alias(self, name: str | Alias, model: AnyModel) -> Alias:
+        """Point the name at the model. The name then works wherever a model's id does."""
+        body = {"content": to_json({"model": _model_id_of(model)})}
+        return Alias.model_validate_json(self._connection.send("PUT", _path_of_alias(name), body.copy).content)
+
+    def alias(self, name: str | Alias) -> Alias:
+        return self._get(Alias, _path_of_alias(name))
+
+    def delete_alias(self, name: str | Alias) -> None:
+        """Its model stays."""
+        self._connection.send("DELETE", _path_of_alias(name), repeatable=False)
+
+    def aliases(self) -> Iterator[Alias]:
+        return self._list(Page[Alias], "/v1/aliases")
+
     def datasets(self) -> Iterator[Dataset]:
         return self._list(Page[Dataset], "/v1/datasets")
 
@@ -153,9 +169,10 @@ class Client:
     def models(self) -> Iterator[ModelSummary]:
         return self._list(Page[ModelSummary], "/v1/models")
 
-    def delete(self, stored: str | Record) -> None:
-        """Delete a dataset, job or model."""
-        self._connection.send("DELETE", _path_of(stored), repeatable=False)
+    def delete(self, stored: str | Record | Alias) -> None:
+        """Delete a dataset, job or model, or the alias whose record is given."""
+        path = _path_of_alias(stored) if isinstance(stored, Alias) else _path_of(stored)
+        self._connection.send("DELETE", path, repeatable=False)
 
     def info(self) -> dict[str, Any]:
         return dict(self._connection.send("GET", "/v1/info").json())
@@ -187,13 +204,20 @@ class Client:
 
 def _path_of(stored: str | Record, expected: str | None = None) -> str:
     identifier = stored.id if isinstance(stored, Record) else str(stored)
-    kind = kind_of(identifier)
+    kind = "model" if expected == "model" and is_alias(identifier) else kind_of(identifier)
     if kind is None or kind != (expected or kind):
         raise NotFoundError(f"{quoted(identifier)} is not the id of a {expected or 'dataset, job or model'}.")
     return f"/v1/{kind}s/{identifier}"
 
 
+def _path_of_alias(alias: str | Alias) -> str:
+    check_alias(name := alias.name if isinstance(alias, Alias) else alias)
+    return f"/v1/aliases/{name}"
+
+
 def _model_id_of(model: AnyModel) -> str:
+    if isinstance(model, Alias):
+        return model.name
     identifier = model.model if isinstance(model, Result) else model.id if isinstance(model, Record) else model
     if identifier is None:
         raise NotFoundError("There is no model: a fit stores one if it has save=True, and a job once it has succeeded.")

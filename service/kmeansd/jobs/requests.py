@@ -40,7 +40,7 @@ def submit(
         return _replay(store, earlier, folder, dataset)
     rows = store.datasets.open(source, claim, control) if isinstance(source, str) else source
     if budget:
-        start = store.models.open(options.start_from) if options.start_from else None
+        start = store.models.open(options.start_from).model if options.start_from else None
         budget.require(
             pipeline.memory_needed(rows, options, start, resources=control.resources, any_output=True, n_iterations=1)
         )

@@ -85,6 +85,19 @@ class ModelDetail(ModelSummary):
         return display.render_model(self)
 
 
+class AliasTarget(BaseModel, extra="forbid"):
+    model: str = Field(description="A model's id, or another alias, whose present model is taken.")
+
+
+class Alias(BaseModel):
+    """A name that works wherever a model's id does."""
+
+    name: str
+    model: str
+    created_at: datetime
+    updated_at: datetime = Field(description="When it was last pointed at a model.")
+
+
 class Progress(BaseModel):
     stage: str
     done: int
@@ -106,7 +119,7 @@ class Job(Record):
         return self.status not in ACTIVE
 
 
-RecordT = TypeVar("RecordT", bound=Record)
+RecordT = TypeVar("RecordT", bound=BaseModel)
 
 
 class Page(BaseModel, Generic[RecordT]):

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.engine import ExceptionContext
@@ -22,6 +22,8 @@ from kmeansd.runtime.settings import Settings
 from kmeansd.schema.errors import KmeansdError, UnavailableError
 from kmeansd.storage.folders import lock_file
 from kmeansd.storage.schema import REVISION
+
+T = TypeVar("T")
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _NOT_ANSWERING = "The database is not answering. Try again shortly."
@@ -141,7 +143,7 @@ def keep_free_pages(database: sa.Engine, data_dir: Path) -> None:
         reserve_pages(database, data_dir)
 
 
-def retry_on_full_disk(database: sa.Engine, transaction: Callable[[], int]) -> int:
+def retry_on_full_disk(database: sa.Engine, transaction: Callable[[], T]) -> T:
     try:
         return transaction()
     except OSError as error:

@@ -1,26 +1,37 @@
-"""Stored models, and the cache of those that were used last."""
+"""Stored models, reached by id or by alias, and the cache of those that were used last."""
 
 import math
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import sqlalchemy as sa
 
 from kmeansd.inputs.body import Buffer
 from kmeansd.model import Model
+from kmeansd.schema.errors import ConflictError, NotFoundError, quoted
+from kmeansd.schema.ids import is_alias
 from kmeansd.schema.records import ModelSummary
 from kmeansd.storage import schema
 from kmeansd.storage.files import MODEL, measure_model, read_model, summarize_model, write_model
 from kmeansd.storage.folders import Folders, make_durable
-from kmeansd.storage.tables import Catalog
+from kmeansd.storage.schema import aliases
+from kmeansd.storage.tables import Catalog, Condition
 
+T = TypeVar("T")
+
+_FRESH_ALIAS_SECONDS = 0.75  # so that another process's move is seen within a second
 _FRESH_SECONDS = 1.0  # another process's deletion may go unseen for this long
 _OVERHEAD_BYTES = 2**14  # of a small model's objects, beyond its file
+
+
+class Opened(NamedTuple):
+    id: str
+    model: Model
 
 
 class _CacheEntry(NamedTuple):
@@ -75,6 +86,8 @@ class Models(Catalog[ModelSummary]):
         super().__init__(database, folders)
         self._cache = _ModelCache(cache_bytes)
         self._in_use: WeakValueDictionary[str, Model] = WeakValueDictionary()
+        self._targets: dict[str, tuple[str, float]] = {}  # each alias's model, and the time just before it was read
+        self._alias_changed_at = -math.inf
         self._reading = threading.Lock()
 
     @contextmanager
@@ -91,33 +104,93 @@ class Models(Catalog[ModelSummary]):
             (folder / MODEL).write_bytes(content)
             return self._commit(folder, model)
 
-    def open_file(self, identifier: str) -> BinaryIO:
+    def get_cached(self, name: str) -> Opened | None:
+        """Return a model that was just opened, touching neither the disk nor the database."""
+        if target := self._targets.get(name):
+            name, seen_at = target
+            if seen_at <= max(time.monotonic() - _FRESH_ALIAS_SECONDS, self._alias_changed_at):
+                return None
+        model = self._cache.get_if_fresh(name)
+        return Opened(name, model) if model else None
+
+    def open(self, name: str) -> Opened:
+        """`name` is an id or an alias, here and below."""
+        now = time.monotonic()
+        opened = self.follow(name, self._open)
+        if opened.id != name:
+            self._targets[name] = opened.id, now
+        return opened
+
+    def open_file(self, name: str) -> tuple[str, BinaryIO]:
+        """Return the model's id, and its file."""
+        return self.follow(name, lambda identifier: (identifier, self._open_file(identifier)))
+
+    def describe(self, identifier: str) -> dict[str, Any]:
+        """Return the fields of a `ModelDetail`, with NumPy arrays."""
+        model = self._open(identifier).model
+        arrays = {"centroids": model.centroids, "counts": model.counts, "scaling": model.describe_scaling()}
+        return {**self.get(identifier).model_dump(mode="json"), "features": model.preprocessor.features, **arrays}
+
+    def lock(self, connection: sa.Connection, name: str) -> str:
+        """Hold off the model's deletion until the transaction ends, and return its id."""
+
+        def lock(identifier: str) -> str:
+            self.lock_row(connection, identifier)
+            return identifier
+
+        return self.follow(name, lock, connection)
+
+    def follow(self, name: str, use: Callable[[str], T], connection: sa.Connection | None = None) -> T:
+        """Call `use` with the model's id, and again if an alias has moved on and left that model to be deleted."""
+        identifier = self._resolve(name, connection)
+        while True:
+            try:
+                return use(identifier)
+            except NotFoundError:
+                if identifier == (identifier := self._resolve(name, connection)):
+                    raise
+
+    def forget_alias(self, name: str) -> None:
+        """Have this process see a change at once. The time also rules out what a lookup in progress will bring."""
+        self._alias_changed_at = time.monotonic()
+        self._targets.pop(name, None)
+
+    def delete(self, identifier: str) -> None:
+        super().delete(identifier := self._resolve(identifier))
+        self._cache.forget(identifier)
+
+    def _resolve(self, name: str, connection: sa.Connection | None = None) -> str:
+        if not is_alias(name):
+            return name
+        with nullcontext(connection) if connection else self._database.connect() as connected:
+            identifier: str | None = connected.scalar(sa.select(aliases.c.model).where(aliases.c.name == name))
+        if identifier is None:
+            self._targets.pop(name, None)
+            raise NotFoundError(f"There is no model or alias {quoted(name)}.")
+        return identifier
+
+    def _mark_deleted(self, connection: sa.Connection, identifier: str) -> None:
+        """The aliases are read in a later statement than the lock, or PostgreSQL would miss one that we waited for."""
+        super()._mark_deleted(connection, identifier)
+        if name := connection.scalar(sa.select(sa.func.min(aliases.c.name)).where(aliases.c.model == identifier)):
+            raise ConflictError(f"The alias {quoted(name)} names this model. Move or remove the alias first.")
+
+    def _where_expirable(self) -> Condition:
+        return self._where_visible() & ~sa.exists().where(aliases.c.model == self.table.c.id)
+
+    def _open(self, identifier: str) -> Opened:
+        now = time.monotonic()
+        self._fetch_row(identifier)
+        entry = self._cache.get(identifier) or self._read(identifier)
+        self._cache.put(identifier, entry._replace(seen_at=now))
+        return Opened(identifier, entry.model)
+
+    def _open_file(self, identifier: str) -> BinaryIO:
         self._fetch_row(identifier)
         try:
             return (self._folders.path(identifier) / MODEL).open("rb")
         except FileNotFoundError:
             raise self._not_found(identifier) from None
-
-    def get_cached(self, identifier: str) -> Model | None:
-        """Return a model that was just opened, touching neither the disk nor the database."""
-        return self._cache.get_if_fresh(identifier)
-
-    def open(self, identifier: str) -> Model:
-        now = time.monotonic()
-        self._fetch_row(identifier)
-        entry = self._cache.get(identifier) or self._read(identifier)
-        self._cache.put(identifier, entry._replace(seen_at=now))
-        return entry.model
-
-    def describe(self, identifier: str) -> dict[str, Any]:
-        """Return the fields of a `ModelDetail`, with NumPy arrays."""
-        model = self.open(identifier)
-        arrays = {"centroids": model.centroids, "counts": model.counts, "scaling": model.describe_scaling()}
-        return {**self.get(identifier).model_dump(mode="json"), "features": model.preprocessor.features, **arrays}
-
-    def delete(self, identifier: str) -> None:
-        super().delete(identifier)
-        self._cache.forget(identifier)
 
     def _commit(self, folder: Path, model: Model) -> ModelSummary:
         make_durable(folder)

@@ -55,7 +55,7 @@ class Queue(Records[Job]):
         return next(map(self._to_record, self._fetch_rows(jobs.c.idempotency_key == key)), None)
 
     def submit(self, identifier: str, dataset: str | None, start_from: str | None, key: str | None) -> Job:
-        """Queue the job, or return another job if that took the key first."""
+        """Queue the job, or return another job if that took the key first. An alias in `start_from` is read now."""
         row = {"id": identifier, "created_at": time.time(), "status": "queued", "dataset": dataset, "attempts": 0}
         hidden = {"start_from": start_from, "deaths": 0, "idempotency_key": key}
         try:
@@ -66,7 +66,7 @@ class Queue(Records[Job]):
                 if dataset:
                     self._datasets.lock_row(connection, dataset)
                 if start_from:
-                    self._models.lock_row(connection, start_from)
+                    hidden["start_from"] = self._models.lock(connection, start_from)
                 connection.execute(jobs.insert().values(row | hidden))
         except sa.exc.IntegrityError:
             if key and (existing := self.find_by_key(key)):

@@ -2,7 +2,7 @@
 
 from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, Index, Integer, MetaData, String, Table
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -31,6 +31,15 @@ datasets = _declare_catalog(
     "datasets", Column("origin", String(64), unique=True)
 )  # names a file of the read-only folder
 models = _declare_catalog("models")
+aliases = Table(
+    "aliases",
+    metadata,
+    Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("name", String(64), nullable=False, unique=True),
+    Column("model", String(64), nullable=False, index=True),
+    Column("created_at", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
+)
 jobs = _declare_records(
     "jobs",
     Column("status", String(16), nullable=False),

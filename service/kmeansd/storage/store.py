@@ -6,6 +6,7 @@ from contextlib import suppress
 from kmeansd.runtime.settings import Settings
 from kmeansd.schema.errors import NotFoundError
 from kmeansd.schema.ids import kind_of
+from kmeansd.storage.aliases import Aliases
 from kmeansd.storage.database import keep_free_pages, open_database, reserve_pages
 from kmeansd.storage.dataset_directory import DatasetDirectory
 from kmeansd.storage.datasets import Datasets
@@ -27,6 +28,7 @@ class Store:
         self.folders = Folders(settings.data_dir.resolve(), self._is_known)
         self.datasets = Datasets(self._database, self.folders, DatasetDirectory(settings.datasets_dir))
         self.models = Models(self._database, self.folders, settings.model_cache_bytes)
+        self.aliases = Aliases(self._database, self.folders, self.models)
         self.jobs = Queue(self._database, self.folders, self.datasets, self.models, settings)
 
     def clean_up(self) -> None:

@@ -1,12 +1,13 @@
-"""What datasets, models and jobs have in common: lookup by id, paging, and deletion that spares running jobs."""
+"""What the stored records have in common: lookup by id, paging, and deletion that spares running jobs."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic, TypeVar
 
 import sqlalchemy as sa
 
-from kmeansd.schema.errors import NotFoundError, quoted
+from kmeansd.schema.errors import ConflictError, NotFoundError, quoted
 from kmeansd.schema.ids import Kind, kind_of
 from kmeansd.schema.records import ACTIVE, Page, RecordT
 from kmeansd.storage.database import retry_on_full_disk
@@ -14,6 +15,7 @@ from kmeansd.storage.disk import release_spare_if_full
 from kmeansd.storage.folders import Folders
 from kmeansd.storage.schema import jobs
 
+T = TypeVar("T")
 Condition = sa.ColumnElement[bool]
 
 
@@ -53,11 +55,14 @@ class Records(Generic[RecordT]):
             return list(connection.scalars(sa.select(self.table.c.id).where(condition)))
 
     def _change(self, statement: sa.Update | sa.Delete) -> int:
-        def change() -> int:
-            with self._database.begin() as connection:
-                return connection.execute(statement).rowcount
+        return self._transact(lambda connection: connection.execute(statement).rowcount)
 
-        return retry_on_full_disk(self._database, change)
+    def _transact(self, work: Callable[[sa.Connection], T]) -> T:
+        def run() -> T:
+            with self._database.begin() as connection:
+                return work(connection)
+
+        return retry_on_full_disk(self._database, run)
 
     def _update(self, condition: Condition, **values: Any) -> int:
         return self._change(self.table.update().where(condition).values(values))
@@ -94,13 +99,12 @@ class Catalog(Records[RecordT]):
 
     def delete(self, identifier: str) -> None:
         release_spare_if_full(self._folders.root)
-        if not self._update(self._where_id(identifier), deleted=True):
-            raise self._not_found(identifier)
+        self._transact(lambda connection: self._mark_deleted(connection, identifier))
         self.purge()
 
     def expire(self, before: float) -> None:
         for identifier in self._fetch_ids(self._where_expirable() & (self.table.c.created_at < before)):
-            with suppress(NotFoundError):  # another process was quicker
+            with suppress(NotFoundError, ConflictError):  # another process was quicker, to delete it or to name it
                 self.delete(identifier)
 
     def purge(self) -> None:
@@ -108,6 +112,10 @@ class Catalog(Records[RecordT]):
         for identifier in self._fetch_ids(self.table.c.deleted & ~in_use):
             with self._folders.lock_marker(identifier):
                 self._change(self.table.delete().where(self.table.c.id == identifier))
+
+    def _mark_deleted(self, connection: sa.Connection, identifier: str) -> None:
+        if not connection.execute(self.table.update().where(self._where_id(identifier)).values(deleted=True)).rowcount:
+            raise self._not_found(identifier)
 
     def _where_expirable(self) -> Condition:
         return self._where_visible()

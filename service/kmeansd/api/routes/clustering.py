@@ -57,9 +57,9 @@ async def cluster(request: Request) -> Response:
 @router.post("/v1/models/{id}/predict", summary="Label new rows", openapi_extra=openapi.PREDICT)
 async def predict(request: Request) -> Response:
     """Each row's nearest centroid and its distance, after the model's preprocessing. Columns are matched by name."""
-    service, identifier = await get_service(request), request.path_params["id"]
+    service = await get_service(request)
     body = await service.receive_body(request)
-    model = await service.open_model(identifier)
+    identifier, model = await service.open_model(request.path_params["id"])
     parsed = read_if_trivial(service, body)
     if parsed and not isinstance(parsed.source, str) and _is_inline_prediction(parsed.source, model, parsed.options):
         control = Control(resources=service.resources)
@@ -79,7 +79,7 @@ async def predict(request: Request) -> Response:
 
 
 def _fit(service: Service, source: Source, held: int, options: Options, context: RequestContext) -> Response:
-    start = service.store.models.open(options.start_from) if options.start_from else None
+    start = service.store.models.open(options.start_from).model if options.start_from else None
     needed = partial(pipeline.memory_needed, source, options, start, service.limits, service.resources)
     context.claim.resize_for_fit(lambda count: held + needed(n_iterations=count), "history" in options.include)
     outcome = pipeline.run(source, options, start=start, control=context.control, limits=service.limits)

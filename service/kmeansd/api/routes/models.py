@@ -1,17 +1,22 @@
 """Stored models. Predicting with one is in `clustering`."""
 
-from fastapi import APIRouter, Request, Response
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Request, Response
 
 from kmeansd.api import openapi
 from kmeansd.api.intake import read_model_upload
 from kmeansd.api.replies import file_reply
-from kmeansd.api.routes import KNOWN_QUERY, PAGE_SIZE, Cursor, Id, Limit, refuse_unknown
+from kmeansd.api.routes import KNOWN_QUERY, PAGE_SIZE, Cursor, Limit, refuse_unknown
 from kmeansd.api.service import RequestContext, ServiceDependency
 from kmeansd.runtime.archive import to_json
 from kmeansd.schema.records import ModelDetail, ModelSummary, Page
 from kmeansd.storage.disk import require_disk_space
 
 _DETAIL_BYTES_PER_VALUE = 64  # the model, and its text in parts and whole
+
+ModelName = Annotated[str, Path(alias="id", description=openapi.MODEL_NAME)]
 
 router = APIRouter(prefix="/v1/models", tags=["Models"], dependencies=[KNOWN_QUERY])
 
@@ -40,25 +45,28 @@ async def list_models(
 
 
 @router.get("/{id}", summary="Read a model", response_model=ModelDetail)
-async def get_model(identifier: Id, request: Request, service: ServiceDependency) -> Response:
-    def describe(context: RequestContext) -> Response:
+async def get_model(name: ModelName, request: Request, service: ServiceDependency) -> Response:
+    def describe(context: RequestContext, identifier: str) -> Response:
         summary = service.store.models.get(identifier)
         context.claim.resize(_DETAIL_BYTES_PER_VALUE * summary.k * summary.columns)
         return Response(
             to_json(service.store.models.describe(identifier), context.control), media_type="application/json"
         )
 
-    return await service.run_on_thread(await service.receive_body(request), describe)
+    body = await service.receive_body(request)
+    return await service.run_on_thread(
+        body, lambda context: service.store.models.follow(name, partial(describe, context))
+    )
 
 
 @router.get("/{id}/file", summary="Download a model", response_class=Response, openapi_extra=openapi.MODEL_FILE)
-async def download_model(identifier: Id, service: ServiceDependency) -> Response:
+async def download_model(name: ModelName, service: ServiceDependency) -> Response:
     """The `.model` file, for `kmeansd.predict`, the command, or another server's `POST /v1/models`."""
-    file = await service.look_up(lambda store: store.models.open_file(identifier))
+    identifier, file = await service.look_up(lambda store: store.models.open_file(name))
     return file_reply(file, f"{identifier}.model")
 
 
 @router.delete("/{id}", summary="Delete a model", status_code=204)
-async def delete_model(identifier: Id, service: ServiceDependency) -> None:
-    """Jobs that start from it still run."""
-    await service.look_up(lambda store: store.models.delete(identifier))
+async def delete_model(name: ModelName, service: ServiceDependency) -> None:
+    """Jobs that start from it still run. It is refused, with 409, while an alias names it."""
+    await service.look_up(lambda store: store.models.delete(name))
