@@ -13,11 +13,10 @@ RUN python3 -m venv /opt/kmeansd \
     && pip install --quiet --no-deps --requirement /tmp/serve.txt \
     && useradd --uid 10001 --create-home kmeansd \
     && install --directory --owner kmeansd --group kmeansd /data
+# This compiles the kernels, for several levels of CPU. Each container loads the best that it can run.
 RUN --mount=type=bind,target=/source pip install --quiet --no-deps /source
 USER 10001
 ENV HOME=/home/kmeansd
-# For the building machine's processor. On another kind, the first start compiles them again.
-RUN python -c "from kmeansd_kernels import warmup; warmup.warm_up(print)"
 VOLUME /data
 EXPOSE 8000
 HEALTHCHECK --interval=10s --timeout=5s --start-period=5m CMD python -I -S -c "import http.client, os, sys; \

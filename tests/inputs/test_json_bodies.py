@@ -155,6 +155,34 @@ def test_only_valid_json_is_accepted(tokens):
         assert source.rows == len(json.loads(data))
 
 
+@given(
+    rows=st.integers(1, 3).flatmap(
+        lambda n: st.lists(st.lists(finite, min_size=n, max_size=n), min_size=1, max_size=4)
+    ),
+    flat=st.booleans(),
+    edit=st.tuples(st.integers(0, 99), st.sampled_from(["", "", "7", " 7", ",", "[", "]", " "])),
+)
+def test_numbers_are_read_alike_without_simdjson(rows, flat, edit):
+    text = json.dumps(rows[0] if flat else rows)
+    at = 1 + edit[0] % (len(text) - 1)
+    outcomes = []
+    with pytest.MonkeyPatch.context() as patch:
+        for _ in range(2):
+            try:
+                outcomes.append(read(text[:at] + edit[1] + text[at:]).source.values.tolist())
+            except BadInputError as error:
+                outcomes.append(str(error))
+            patch.setattr("kmeansd.inputs.readers.json._HAS_SIMDJSON", False)
+    assert outcomes[0] == outcomes[1]
+
+
+@pytest.mark.parametrize("rows", ["[[1,2]3,[4,5]]", "[[1,]2,[4,5]]", "[1[,2],[4,5]]", "[[1,2],[4,]5]", "[[1,2],4[,5]]"])
+def test_a_number_between_rows_is_refused_without_simdjson(rows, monkeypatch):
+    monkeypatch.setattr("kmeansd.inputs.readers.json._HAS_SIMDJSON", False)
+    with pytest.raises(BadInputError):
+        read(rows)
+
+
 @pytest.mark.parametrize("integer", [2**64 - 1, 2**64, 10**20 - 1, -(2**63) - 1, 10**30])
 def test_integers_near_64_bits_are_numbers(integer):
     assert read(f"[1, {integer}]").source.values[1, 0] == float(integer)

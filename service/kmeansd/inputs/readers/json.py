@@ -11,11 +11,12 @@ import time
 from codecs import BOM_UTF8
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, NoReturn
 
 import numpy as np
 import orjson
-import simdjson
 
 from kmeansd.inputs.body import Buffer, align_to_lines, check_columns, iter_slices
 from kmeansd.inputs.source import RECORDS_PER_BATCH, Matrix, Source, Table
@@ -35,7 +36,9 @@ _END = re.compile(rb"\s*\Z")
 
 _PIECE_BYTES = 256 * 1024
 _PIECE_GROWTH = 24  # simdjson's index and tape, and the floats, for numbers of one digit
-_NUMBERS_AND_SPACE = b"0123456789+-.eE \t\r\n"
+_HAS_SIMDJSON = find_spec("simdjson") is not None  # It is twice as quick, but has no wheel for Python 3.14.
+_SPACE_BYTES = b" \t\r\n"
+_NUMBERS_AND_SPACE = b"0123456789+-.eE" + _SPACE_BYTES
 _FIRST_ROW = re.compile(rb"\[\s*(\[[^\[\]]*)?")
 _TOKEN = re.compile(rb'[\[\],"{}]|[^\[\],"{}\s]{1,2000}')
 _NUMBER = re.compile(rb"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?")
@@ -200,22 +203,35 @@ def _find_piece_end(body: Buffer, start: int, nested: bool) -> tuple[int, bool]:
 
 
 def _parse_numbers(piece: bytes, n_columns: int | None) -> Floats | None:
-    """Return None unless each row has `n_columns`. simdjson flattens nesting, so punctuation is checked first."""
+    """Return None unless each row has `n_columns`. The parsers flatten nesting, so punctuation is checked first."""
     punctuation = piece.translate(None, _NUMBERS_AND_SPACE)
     row = b"[" + b"," * (n_columns - 1) + b"]" if n_columns else b""
     rows = (len(punctuation) - 1) // (len(row) + 1)
     if punctuation != b"[" + (row + b",") * (rows - 1) + row + b"]":
         return None
-    if not hasattr(_local, "parser"):
-        _local.parser = simdjson.Parser()
     try:
-        try:
-            numbers = np.frombuffer(_local.parser.parse(piece).as_buffer(of_type="d"))
-        except (RuntimeError, ValueError):  # An integer beyond 64 bits raises either.
-            numbers = np.array(orjson.loads(piece), np.float64).ravel()
+        numbers = _parse_with_simdjson(piece) if _HAS_SIMDJSON else _parse_with_orjson(piece)
     except ValueError:
         return None
     return numbers if len(numbers) == rows * (n_columns or 1) else None
+
+
+def _parse_with_simdjson(piece: bytes) -> Floats:
+    if not hasattr(_local, "parser"):
+        _local.parser = import_module("simdjson").Parser()
+    try:
+        return np.frombuffer(_local.parser.parse(piece).as_buffer(of_type="d"))
+    except (RuntimeError, ValueError):  # An integer beyond 64 bits raises either.
+        return _parse_with_orjson(piece)
+
+
+def _parse_with_orjson(piece: bytes) -> Floats:
+    """Parse all the rows as one list, which for short rows takes a third of the time of a list for each."""
+    rows = piece[1:-1].translate(None, _SPACE_BYTES)
+    if b"[" in rows and (rows[0], rows.count(b"],["), rows[-1]) != (ord("["), rows.count(b"[") - 1, ord("]")):
+        raise ValueError("A number lies between the rows.")
+    numbers = orjson.loads(b"[%b]" % piece.translate(None, b"[]"))
+    return np.fromiter(numbers, np.float64, len(numbers))
 
 
 def _raise_first_fault(body: Buffer, start: int, name: str, row: int, n_columns: int | None) -> NoReturn:
