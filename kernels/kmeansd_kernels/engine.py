@@ -27,9 +27,12 @@ from kmeansd_kernels.memory import (
     memory_to_predict,
 )
 from kmeansd_kernels.metric import METRICS, MetricName
-from kmeansd_kernels.native import all_distances, nearest
+from kmeansd_kernels.native import all_distances, nearest, one_pass
 from kmeansd_kernels.native.origins import choose_origin_spacing
+from kmeansd_kernels.native.reader import DTYPES
+from kmeansd_kernels.native.simd import LANES
 from kmeansd_kernels.result import Fit
+from kmeansd_kernels.tuning.one_pass import prefers_one_pass
 from kmeansd_kernels.validate import LARGEST_VALUE, validate_matrix
 
 __all__ = [
@@ -39,7 +42,6 @@ __all__ = [
     "device_report",
     "find_nearest",
     "history_memory",
-    "label",
     "measure_all",
     "memory_needed",
     "memory_to_find_nearest",
@@ -83,22 +85,22 @@ def predict(
     scaling: Scaling | None,
     device: Device = "auto",
     control: Control | None = None,
+    measures: bool = True,
 ) -> tuple[Labels, Floats]:
-    """Return each row's nearest of a fit's `centers`, and its distance."""
+    """Return each row's nearest of a fit's `centers` and, if it `measures`, its distance."""
     control = control or Control()
+    stays_on_cpu = device == "cpu" or (device == "auto" and not control.resources.scheduler)
+    if stays_on_cpu and (found := _label_in_one_pass(values, centers, metric, scaling, measures, control)):
+        return found
     matrix = _validate_for_model(values, centers, metric, scaling, control)
 
     def label(backend: Backend) -> tuple[Labels, Floats]:
         with closing(backend.load(matrix, METRICS[metric], control)) as rows:
-            return _label_by_parts(rows, centers), measure_distances(rows)
+            return _label_by_parts(rows, centers), measure_distances(rows) if measures else np.empty(0)
 
     n_rows, n_features = matrix.values.shape
     workload = dispatch.Workload(n_rows, n_features, len(centers), fitting=False, itemsize=matrix.values.itemsize)
     return dispatch.run(device, workload, label, control.resources)
-
-
-def label(values: DenseValues, centers: Floats, metric: MetricName, device: Device, control: Control) -> Labels:
-    return predict(values, centers, metric, None, device, control)[0]
 
 
 def measure_all(
@@ -127,6 +129,21 @@ def _validate_for_model(
     if values.ndim == 2 and values.shape[1] != centers.shape[1]:
         raise BadDataError(f"The model has {centers.shape[1]} columns, but the data has {values.shape[1]}.")
     return validate_matrix(values, None, scaling or "none", metric == "cosine", control)[0]
+
+
+def _label_in_one_pass(
+    values: DenseValues, centers: Floats, metric: MetricName, scaling: Scaling | None, measures: bool, control: Control
+) -> tuple[Labels, Floats] | None:
+    """Return None unless the rows can be read as they are, and the centres are few. No upload would be as quick."""
+    is_readable = isinstance(values, np.ndarray) and values.dtype in DTYPES and values.flags.c_contiguous
+    if not is_readable or values.shape[1:] != centers.shape[1:] or not values.size or METRICS[metric].spherical:
+        return None
+    if not prefers_one_pass(len(values), centers.shape[1], len(centers), LANES):
+        return None
+    zeros = np.zeros(centers.shape[1])
+    offset, gain = (scaling.offset, 1 / scaling.scale) if scaling else (zeros, zeros + 1)
+    unchecked = DenseMatrix(values, None, offset, gain, None, zeros, zeros, zeros)
+    return one_pass.label_rows(unchecked, centers, METRICS[metric].code, measures, control)
 
 
 def _label_by_parts(rows: Rows, centers: Floats) -> Labels:

@@ -9,7 +9,7 @@ from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends import dispatch
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
-from kmeansd_kernels.engine import cluster, find_nearest, measure_all
+from kmeansd_kernels.engine import cluster, find_nearest, measure_all, predict
 from kmeansd_kernels.native.jit import on_first_compile
 
 _COMPILING = "The first start is compiling kernels for this CPU, which takes about a minute. Later starts reuse them."
@@ -27,6 +27,7 @@ def call_every_kernel() -> None:
     for values, config in _list_warm_up_fits():
         cluster(values, config, np.ones(len(values)))
     find_nearest(np.eye(2), np.eye(2), "euclidean", None, 2, Control())
+    predict(np.eye(2), np.eye(2), "euclidean", None, "cpu")
     measure_all(np.eye(2), np.eye(2), "euclidean", False, Control())
 
 

@@ -16,6 +16,7 @@ from sklearn.base import clone
 from sklearn.datasets import load_iris, make_blobs
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics.pairwise import haversine_distances
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -208,3 +209,27 @@ from kmeansd import KMeans
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert ended.stdout == "2\n"
     assert "pip install 'kmeansd[sklearn]'" in ended.stderr
+
+
+def test_places_are_in_degrees_and_distances_in_km():
+    rng = np.random.default_rng(0)
+    places = np.column_stack([rng.uniform(-80, 80, 200), rng.uniform(-180, 180, 200)])
+    model = KMeans(5, metric="haversine", init="random", n_init=2, random_state=0).fit(places)
+    for _ in range(2):
+        expected = 6371.0088 * haversine_distances(np.radians(places), np.radians(model.cluster_centers_))
+        np.testing.assert_allclose(model.transform(places), expected, rtol=1e-5)
+        np.testing.assert_array_equal(model.predict(places), expected.argmin(1))
+        model.cluster_centers_ = places[:3] + 1
+    assert model.fit(places).score(places) == pytest.approx(-model.inertia_)
+
+
+@pytest.mark.parametrize(("n_features", "k"), [(1, 2), (3, 9), (8, 5), (41, 7), (41, 150)])
+def test_predictions_break_ties_low_and_find_any_bad_value(n_features, k):
+    rng, model = np.random.default_rng(k), KMeans(k)
+    model.cluster_centers_ = rng.integers(3, size=(k, n_features))
+    for n_rows in (1, 17, 3001):
+        data = rng.integers(3, size=(n_rows, n_features)).astype(np.float32)
+        np.testing.assert_array_equal(model.predict(data), cdist(data, model.cluster_centers_).argmin(1))
+        data[rng.integers(n_rows), rng.integers(n_features)] = np.nan if n_rows % 3 else np.inf
+        with pytest.raises(ValueError, match=r"Input X contains (NaN|infinity)"):
+            model.predict(data)

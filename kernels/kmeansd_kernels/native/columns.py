@@ -10,7 +10,7 @@ from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.native.jit import kernel, routine
 from kmeansd_kernels.native.parallel import Parts, first_part, next_part, part_count, rows_of_part, run_parts
-from kmeansd_kernels.native.reader import Reader, locate, make_reader, padded, read, read_unmasked, weight_of
+from kmeansd_kernels.native.reader import Reader, locate, make_reader, padded, prefetch, read, read_unmasked, weight_of
 from kmeansd_kernels.native.simd import load, maximum, minimum, multiply_add, splat, store, total
 
 _LOW, _HIGH, _SUM, _SQUARES = range(4)
@@ -78,11 +78,13 @@ def _summarize_parts(parts: Parts, reader: Reader, origin: Floats, moments: bool
 
 @routine
 def _summarize_block(reader: Reader, start: int, stop: int, origin: Floats, moments: bool, summary: Floats) -> None:
-    stride = reader.padded
+    stride, ahead = reader.padded, locate(reader, start).address + (stop - start) * reader.row_bytes
     for column in range(0, stride, 8):
         low, high = load(summary, _LOW * stride + column, 8), load(summary, _HIGH * stride + column, 8)
         sums = squares = splat(0.0, 8)
         for row in range(start, stop):
+            prefetch(ahead)  # The CPU cannot foresee reads that cross rows, so this fetches the next block in order.
+            ahead += 8 * reader.itemsize
             values = read_unmasked(reader, locate(reader, row), column)
             if moments:
                 weight = weight_of(reader, row)

@@ -16,7 +16,7 @@ except ModuleNotFoundError as error:
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import normalize
-from sklearn.utils import assert_all_finite
+from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from kmeansd.estimator import parameters
@@ -26,6 +26,7 @@ from kmeansd_kernels import engine
 from kmeansd_kernels.arrays import Floats, Labels, Numbers
 from kmeansd_kernels.config import Algorithm, Config, Device
 from kmeansd_kernels.control import Control, Progress
+from kmeansd_kernels.data.sphere import to_unit_vectors
 from kmeansd_kernels.metric import MetricName
 from kmeansd_kernels.result import Fit
 
@@ -127,7 +128,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         elif parameters.gives_starts(self):
             X, weights = self._check_first_data(X, sample_weight)
             start = next(parameters.list_starts(self, X, weights))
-            self._keep_centers(start, np.zeros(len(start)), config.metric, dtype_for(X))
+            centers = _convert_centers(start, config.metric)
+            self._keep_centers(centers.astype(dtype_for(X)), centers, np.zeros(len(start)), config.metric)
             self._step(X, weights)
         else:
             self._fit(*self._check_first_data(X, sample_weight))
@@ -189,21 +191,20 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         n_found, kept = len(best.centroids), np.arange(self.n_clusters)
         kept[n_found:] = 0
         weights_behind = np.where(kept == np.arange(len(kept)), best.cluster_weights[kept], 0)
-        self._keep_centers(best.centroids[kept], weights_behind, config.metric, dtype_for(X))
+        self._keep_centers(best.centroids[kept].astype(dtype_for(X)), best.centers[kept], weights_behind, config.metric)
         self.labels_, self.inertia_, self.n_iter_ = best.labels, best.inertia, max(best.iterations, 1)
         self.__dict__.pop("n_steps_", None)
         _warn_of(best, self.n_clusters)
 
-    def _keep_centers(self, centers: Floats, weights: Floats, metric: MetricName, dtype: Any) -> None:
-        self._exact_centers, self._cluster_weights, self._fitted_metric = centers, weights, metric
-        self.cluster_centers_: Numbers = centers.astype(dtype)
+    def _keep_centers(self, shown: Numbers, centers: Floats, weights: Floats, metric: MetricName) -> None:
+        self.cluster_centers_, self._shown_centers = shown, shown.copy()
+        self._centers, self._cluster_weights, self._fitted_metric = centers, weights, metric
 
     def _get_centers(self) -> Floats:
-        """Rounding to float32 could change a label, so the exact centres serve unless a user has set others."""
-        shown, exact = np.asarray(self.cluster_centers_), getattr(self, "_exact_centers", None)
-        if shown.dtype == np.float32 and exact is not None and np.array_equal(exact.astype(np.float32), shown):
-            return exact  # type: ignore[no-any-return]
-        return np.ascontiguousarray(shown, np.float64)
+        """Rounding could change a label, so the engine's own centres serve unless a user has set others."""
+        if np.array_equal(self.cluster_centers_, getattr(self, "_shown_centers", ())):
+            return self._centers
+        return _convert_centers(check_array(self.cluster_centers_, dtype=np.float64, order="C"), self._get_metric())
 
     def _get_metric(self) -> MetricName:
         return getattr(self, "_fitted_metric", self.metric)
@@ -215,14 +216,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         added = np.bincount(labels, shares, len(centers))
         behind: Floats = getattr(self, "_cluster_weights", np.zeros(len(centers))) + added
         pulls = members @ (normalize(X) if metric == "cosine" else X) - centers * added[:, None]
-        centers = centers + pulls / np.where(behind > 0, behind, 1)[:, None]
-        dtype = dtype_for(np.asarray(self.cluster_centers_))
-        self._keep_centers(normalize(centers) if metric == "cosine" else centers, behind, metric, dtype)
+        centers = _convert_centers(centers + pulls / np.where(behind > 0, behind, 1)[:, None], metric)
+        self._keep_centers(centers.astype(dtype_for(np.asarray(self.cluster_centers_))), centers, behind, metric)
         (self.labels_, self.inertia_), self.n_iter_ = self._label_and_measure(X, weights), 1
 
     def _label(self, X: Any) -> Labels:
         with self._running_on(X) as control:
-            return engine.label(X, self._get_centers(), self._get_metric(), self.device, control)
+            return engine.predict(X, self._get_centers(), self._get_metric(), None, self.device, control, False)[0]
 
     def _label_and_measure(self, X: Any, weights: Floats | None) -> tuple[Labels, float]:
         with self._running_on(X) as control:
@@ -248,6 +248,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             raise
 
 
+def _convert_centers(centers: Floats, metric: MetricName) -> Floats:
+    """Return centres in the data's units as the engine compares them."""
+    return to_unit_vectors(centers) if metric == "haversine" else normalize(centers) if metric == "cosine" else centers
+
+
 def _check_weights(sample_weight: Any, X: Any) -> Floats | None:
     return None if sample_weight is None else _check_sample_weight(sample_weight, X, dtype=dtype_for(X))
 
@@ -262,7 +267,9 @@ def _check_stepwise(config: Config) -> None:
 
 
 def _cost_of(fitted: Fit, config: Config) -> float:
-    return fitted.error if config.algorithm in ("medians", "medoids") or config.metric == "cosine" else fitted.inertia
+    return (
+        fitted.error if config.algorithm in ("medians", "medoids") or config.metric != "euclidean" else fitted.inertia
+    )
 
 
 def _warn_of(fitted: Fit, n_clusters: int) -> None:
