@@ -57,8 +57,7 @@ export function resetOptions() {
 }
 
 export function undoChanges() {
-  const { data, settings, answer } = state.result;
-  const guesses = data === state.data ? state.guesses : answer.columns;
+  const { data = null, settings = {}, guesses = null } = state.result;
   stop("cluster", "compare");
   update({ data, settings, sent: settings, guesses, problem: null });
 }
@@ -142,7 +141,8 @@ export function cluster() {
     work.signal.throwIfAborted();
     stop("label");
     const next = state.next && { data: state.next.data }; // Any labels were the old model's.
-    update({ result, next, ...(!settings.columns && { guesses: result.answer.columns }) });
+    const guesses = settings.columns ? state.guesses : result.answer.columns;
+    update({ result: { ...result, guesses }, guesses, next });
   });
 }
 

@@ -42,8 +42,8 @@ export async function openModel(file, work) {
   const colors = centroids.map((centroid, cluster) =>
     kind === "image" ? toHex(centroid) : COLORS[cluster % COLORS.length],
   );
-  const names = kind === "image" ? colors : colors.map((_, cluster) => `Cluster ${cluster}`);
   const [traits, total] = [findTraits(detail), sum(sizes)];
+  const names = kind === "image" ? colors : traits.map(nameByTraits);
   const segments = names.map((name, cluster) => ({
     cluster,
     name,
@@ -54,6 +54,11 @@ export async function openModel(file, work) {
 }
 
 const toHex = (channels) => `#${channels.map((each) => Math.round(each).toString(16).padStart(2, "0")).join("")}`;
+
+function nameByTraits(traits) {
+  const phrases = traits.slice(0, 2).map(({ column, deviations }) => `${deviations > 0 ? "high" : "low"} ${column}`);
+  return phrases.join(", ").replace(/^./, (letter) => letter.toUpperCase()) || "Average";
+}
 
 /** A model file has no profile, so each centre is set against the centres' weighted mean. */
 function findTraits({ centroids, counts, features }) {

@@ -17,8 +17,8 @@ export const state = {
   guesses: null,
   /**
    * What is on screen, which is never changed, only replaced. It always has a `model`: see `models.js`.
-   * Unless that was opened from a file, it also has the `data` and `settings` that made it, any `job` that stores it,
-   * the server's `json` and that parsed as `answer`, and for a photo the reduced `picture`.
+   * Unless that was opened from a file, it also has the `data`, `settings` and `guesses` that made it, any `job`
+   * that stores it, the server's `json` and that parsed as `answer`, and for a photo the reduced `picture`.
    */
   result: null,
   /** A further file, which the result's model may label: { data, labels }. The labels come once they are asked for. */

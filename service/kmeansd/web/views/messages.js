@@ -1,4 +1,4 @@
-// The work in flight and the last problem, which stay at the foot of the window, and the request for a key.
+// The work in flight and the last problem, which stay in view, and the request for a key.
 
 import { enterKey } from "../actions.js";
 import { update } from "../state.js";

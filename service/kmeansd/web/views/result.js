@@ -64,7 +64,7 @@ function listFacts({ data, settings: { columns, k, ...others }, answer }) {
     ...(answer.k_scores ? ["number of clusters chosen for you"] : []),
     ...Object.entries(others).map(([name, value]) => `${labelOf(name).toLowerCase()}: ${value}`),
     `mean distance to a centre ${rounded(answer.error)}`,
-    `${rounded(answer.seconds)} s`,
+    `${rounded(answer.seconds)}\u00a0s`,
   ];
 }
 
