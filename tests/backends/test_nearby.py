@@ -76,3 +76,17 @@ def test_far_groups_are_searched_as_finely_as_near_ones(load, scale):
     values = blobs(301, 3, 6)
     values[1::2] += 1e8
     check_epochs(load(values * scale), n_neighbours=6)
+
+
+@pytest.mark.parametrize(("scale", "apart"), [(1, 0), (1e-60, 0), (1e60, 1e7)])
+def test_neighbours_are_the_nearest_centres(load, scale, apart):
+    centers = (np.random.default_rng(0).normal(size=(43, 7)) + apart * (np.arange(43)[:, None] % 2)) * scale
+    np.testing.assert_array_equal(load(centers).rows.find_neighbours(centers, 8), list_nearest(centers, centers, 8))
+
+
+def test_a_centre_is_listed_before_its_duplicates(load):
+    centers = np.repeat([[0.0], [1], [3]], [12, 3, 1], axis=0)
+    neighbours = load(centers).rows.find_neighbours(centers, 8)
+    np.testing.assert_array_equal(neighbours[:, 0], np.arange(16))
+    np.testing.assert_array_equal(centers[neighbours], centers[list_nearest(centers, centers, 8)])
+    assert np.diff(np.sort(neighbours)).all()

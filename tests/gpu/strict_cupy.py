@@ -192,6 +192,9 @@ class StrictCupy(ModuleType):
         return on_device
 
     def asarray(self, array, dtype=None, order="K"):
+        if isinstance(array, DeviceArray):
+            converted = np.asarray(array.host, dtype, order=order)
+            return array if converted is array.host else DeviceArray(self, converted)
         assert isinstance(array, np.ndarray)
         self.uploaded += array.nbytes
         return DeviceArray(self, np.array(array, dtype, order=order))

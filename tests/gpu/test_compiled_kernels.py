@@ -21,6 +21,8 @@ def backend(request):
         list(selfcheck.collect_results(backend.load, case))
     for case in selfcheck.NEARBY_CASES:
         list(selfcheck.collect_nearby_results(backend.load, case))
+    for case in selfcheck.NEIGHBOUR_CASES:
+        list(selfcheck.collect_neighbour_results(backend.load, case))
     return backend
 
 
@@ -63,4 +65,5 @@ def test_no_job_compiles_anything_after_the_start_up_check(backend):
             for metric in ["manhattan", "euclidean"]:
                 list(selfcheck.collect_results(backend.load, selfcheck.Case(n_features, dtype, 3, metric=metric)))
             list(selfcheck.collect_nearby_results(backend.load, selfcheck.Case(n_features, dtype, 5)))
+            list(selfcheck.collect_neighbour_results(backend.load, selfcheck.Case(n_features, dtype, 20)))
     assert [each.name for each in kernels[at_start:]] == []

@@ -5,6 +5,7 @@ import pytest
 
 from kmeansd_kernels import engine
 from kmeansd_kernels.algorithms.auto import many_clusters
+from kmeansd_kernels.algorithms.context import FitContext
 from kmeansd_kernels.backends import dispatch
 from kmeansd_kernels.backends.gpu.backend import GpuBackend
 from kmeansd_kernels.backends.gpu.rows import GpuRows
@@ -38,6 +39,34 @@ def test_copies_and_waits_do_not_grow_with_the_rows():
 
     assert count(100) == count(10_000)
     assert count(100)[0] == 3  # two sorts, and the totals
+
+
+def test_a_search_misses_few_neighbours_and_mostly_far_ones(monkeypatch):
+    monkeypatch.setattr("kmeansd_kernels.tuning.gpu.MAX_GROUP_MINIMA", 64 * 130)  # The centres take three runs.
+    centers = np.random.default_rng(0).normal(size=(300, 4))
+    found, nearest = (
+        start(StrictCupy(), centers, 1)[0].rows.find_neighbours(centers, 8),
+        list_nearest(centers, centers, 8),
+    )
+    is_found = (nearest[:, :, None] == found[:, None, :]).any(axis=2)
+    assert is_found.mean() > 15 / 16
+    assert is_found[:, 1].mean() > 0.97
+    assert (np.diff(np.linalg.norm(centers[found] - centers[:, None], axis=2)) > 0).all()
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_the_centres_stay_on_the_device_between_epochs(monkeypatch, metric):
+    monkeypatch.setattr(tuning, "CENTERS_PER_COARSE_CLUSTER", 4)
+    monkeypatch.setattr(tuning, "count_neighbours", lambda *_: 4)
+    device, (points, _) = StrictCupy(), make_points(blobs(24, 96, 8), unit_length=metric == "cosine")
+    rows = GpuBackend(device).load(points, METRICS[metric], Control())
+    epochs = many_clusters._run_epochs(FitContext(rows, Config(k=8), np.random.default_rng(0)), 8, 2)
+    means = next(epochs)
+    device.uploaded = device.downloaded = 0
+    n_epochs = len(list(epochs))
+    assert n_epochs >= 2
+    assert device.downloaded < 0.25 * n_epochs * means.nbytes
+    assert device.uploaded < 0.25 * n_epochs * means.nbytes  # A split cluster gets a new axis.
 
 
 def test_an_epoch_uploads_each_streamed_row_once():

@@ -1,13 +1,14 @@
 """What the whole start-up check makes a GPU do. It is run once, and watched."""
 
 import inspect
+import pkgutil
 import threading
 from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 
-from kmeansd_kernels.backends.gpu import probe, selfcheck, transfer
+from kmeansd_kernels.backends.gpu import kernels, probe, selfcheck, transfer
 from kmeansd_kernels.backends.gpu.backend import GpuBackend
 from kmeansd_kernels.backends.gpu.device import GpuDevice
 from kmeansd_kernels.backends.gpu.rows import GpuRows
@@ -52,10 +53,12 @@ def seen():
         list(selfcheck.collect_results(compiling.load, case))
     for case in selfcheck.NEARBY_CASES:
         list(selfcheck.collect_nearby_results(compiling.load, case))
+    for case in selfcheck.NEIGHBOUR_CASES:
+        list(selfcheck.collect_neighbour_results(compiling.load, case))
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in ["exact", "float16_filter", "float32_filter", "hamerly", "low_precision", "nearby", "sums"]:
-            patch.setattr(f"kmeansd_kernels.backends.gpu.kernels.{name}.range", watched_range, raising=False)
+        for module in pkgutil.iter_modules(kernels.__path__):
+            patch.setattr(f"{kernels.__name__}.{module.name}.range", watched_range, raising=False)
         patch.setattr(interpreter.Function, "_run", watched_run)
         patch.setattr(GpuDevice, "record", watched_record)
         patch.setattr(GpuRows, "lloyd_steps", watched_lloyd_steps)

@@ -2,11 +2,9 @@
 
 import numpy as np
 import pytest
-from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
 
-from kmeansd_kernels.algorithms.auto.neighbours import find_neighbours
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.resources import Resources
 from tests.kernels.matrices import assert_consistent, blobs, fit, grid, missed_clusters
@@ -112,10 +110,3 @@ def test_time_that_runs_out_between_epochs_leaves_exact_labels(patches):
     result = fit(patches, control=control, k=200)
     assert (result.stopped, result.iterations, len(result.sizes)) == ("time_limit", 3, 200)
     assert_consistent(patches, result)
-
-
-@pytest.mark.parametrize("apart", [0, 1e9])
-def test_neighbours_are_the_nearest_centres(apart):
-    centers = np.random.default_rng(0).normal(size=(203, 7)) + apart * (np.arange(203)[:, None] % 2)
-    found = find_neighbours(centers, np.zeros(7), 24, Control())
-    np.testing.assert_array_equal(found, cdist(centers, centers).argsort(axis=1)[:, :24])

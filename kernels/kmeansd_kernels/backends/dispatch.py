@@ -27,9 +27,12 @@ class Workload(NamedTuple):
     fitting: bool = True  # or else one assignment
     only_iterating: bool = False  # Lloyd's steps, from a start that is cheap
     itemsize: int = 8  # of a value
+    in_epochs: bool = False  # `auto` with many clusters, which seeds them all at once
 
     @property
     def full_passes(self) -> int:
+        if self.in_epochs:
+            return tuning.FULL_PASSES_FOR_MANY_CLUSTERS
         return tuning.FULL_PASSES_IN_A_FIT if self.fitting else 1
 
     @property
@@ -45,11 +48,15 @@ class Workload(NamedTuple):
 
     def estimate_gpu_seconds(self, backend_name: str, streamed_rows: int = 0) -> float:
         """Streamed rows keep no bounds, so every pass uploads them and compares them in full."""
-        round_trips = 4 + (self.k + tuning.ITERATIONS_IN_A_FIT if self.fitting else 0)
+        seeding = 0 if self.only_iterating else self.k  # k-means++ waits for each centre.
+        fitting = tuning.ROUND_TRIPS_FOR_MANY_CLUSTERS if self.in_epochs else seeding + tuning.ITERATIONS_IN_A_FIT
+        round_trips = 4 + (fitting if self.fitting else 0)
         resident_rows = self.n_rows - streamed_rows
         n_passes = tuning.ITERATIONS_IN_A_FIT if self.fitting else 2  # One finds labels, and one distances.
-        uploaded_rows = resident_rows + streamed_rows * n_passes
         compared_rows = resident_rows * self.full_passes + streamed_rows * n_passes
+        if self.in_epochs:  # These keep no bounds anyway.
+            n_passes, compared_rows = tuning.PASSES_FOR_MANY_CLUSTERS, self.n_rows * self.full_passes
+        uploaded_rows = resident_rows + streamed_rows * n_passes
         copying = uploaded_rows * (self.n_features + 3) / tuning.UPLOADED_VALUES_PER_SECOND
         comparing = compared_rows * self.row_work / tuning.GPU_WORK_PER_SECOND[backend_name]
         return round_trips * tuning.GPU_ROUND_TRIP_SECONDS + copying + comparing
@@ -61,7 +68,8 @@ class Workload(NamedTuple):
         )
         round_trips = 4 + (tuning.ITERATIONS_IN_A_FIT if self.fitting else 0)
         # Each row sends back a label and a distance. In each pass, every worker gets centres and returns sums.
-        traffic = 12 * self.n_rows + self.full_passes * len(workers) * self.k * self.n_features * 16
+        n_passes = tuning.PASSES_FOR_MANY_CLUSTERS if self.in_epochs else self.full_passes
+        traffic = 12 * self.n_rows + n_passes * len(workers) * self.k * self.n_features * 16
         waiting = tuning.DASK_START_SECONDS + round_trips * tuning.DASK_ROUND_TRIP_SECONDS
         return waiting + traffic / tuning.DASK_BYTES_PER_SECOND + self.work / speed
 

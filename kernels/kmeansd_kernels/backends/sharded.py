@@ -39,6 +39,9 @@ class ShardedRows(Rows):
                 total += term
         return totals
 
+    def find_neighbours(self, centers: Floats, n_neighbours: int) -> Labels:
+        return self._shards[0].find_neighbours(centers, n_neighbours)
+
     def nearby_labels(self) -> Labels:
         return np.concatenate(list(self._map(lambda shard: shard.nearby_labels())))
 

@@ -1,7 +1,7 @@
 """Each row's m nearest centres, exactly as float64 orders them, with no matrix of all the distances.
 
-For a block of rows, float32 products bound every squared distance from both sides. Only a centre whose lower bound is
-within the m-th least upper bound is then measured in float64.
+For a block of rows, float32 products bound every squared distance from both sides. A limit is found that m of the
+upper bounds are within, and only a centre whose lower bound is within it too is then measured in float64.
 """
 
 import math
@@ -21,9 +21,11 @@ from kmeansd_kernels.native.simd import (
     LANES,
     bits,
     convert,
+    least,
     list_bits,
     load,
-    lowest_bit,
+    maximum,
+    minimum,
     multiply_add,
     pointer,
     splat,
@@ -31,6 +33,7 @@ from kmeansd_kernels.native.simd import (
     store,
     total,
     transpose,
+    where,
     zeros,
 )
 
@@ -43,6 +46,10 @@ _MAX_PARTS = 256
 _RANGE_BITS = 40  # The largest coordinate is scaled to about 2 ** this.
 _UNDERFLOW = 2.0**-80  # a squared distance that covers whatever underflows
 _ORIGIN_SAMPLE = 31
+_GROUPS_PER_NEAREST = 4  # About one in eight of the nearest then shares its group with a nearer one.
+_MAX_BISECTIONS = 24
+_MAX_COUNTED = 512  # Up to this many candidates, comparing all pairs in vectors beats a heap.
+_INFINITY = np.float32(np.inf)
 
 
 class _Search(NamedTuple):
@@ -54,6 +61,7 @@ class _Search(NamedTuple):
     panels: Singles  # (panels, padded, _PANEL): the centres' coordinates, times -2
     sq_lengths: Singles  # for each centre, less the tolerance; infinite in the padding
     block_rows: int
+    n_groups: int  # of centres: see `_list_candidates`
     labels: Labels  # (rows, m)
     distances: Floats  # (rows, m)
 
@@ -72,6 +80,7 @@ def find_nearest(points: DenseMatrix, centers: Floats, m: int, metric: int, cont
         np.zeros((-(-k // _PANEL), reader.padded, _PANEL), np.float32),
         np.full(round_up(k, _PANEL), np.inf, np.float32),
         _count_block_rows(points.n_rows, points.n_features, k),
+        round_up(min(_GROUPS_PER_NEAREST * m, k), _PANEL),
         np.empty((points.n_rows, m), np.int32),
         np.empty((points.n_rows, m)),
     )
@@ -85,7 +94,7 @@ def find_nearest(points: DenseMatrix, centers: Floats, m: int, metric: int, cont
 def count_scratch_bytes(n_rows: int, n_features: int, k: int, threads: int) -> int:
     """Count what a search takes besides its answer: two copies of the centres, and each thread's block."""
     width, length = round_up(n_features, 8), round_up(k, _PANEL)
-    block = _count_block_rows(n_rows, n_features, k) * (4 * length + 12 * width) + 4 * length
+    block = _count_block_rows(n_rows, n_features, k) * (4 * length + 12 * width) + 16 * length
     return 12 * (length + _ORIGIN_SAMPLE) * (width + 1) + min(threads, -(-n_rows // _MAX_BLOCK_ROWS)) * block
 
 
@@ -118,7 +127,8 @@ def _search_parts(parts: Parts, reader: Reader, search: _Search) -> None:
     points, sq_lengths = np.empty((search.block_rows, reader.padded)), np.empty(search.block_rows)
     coordinates = np.zeros(points.shape, np.float32)
     scores = np.empty((search.block_rows, len(search.sq_lengths)), np.float32)
-    candidates = np.empty(len(search.sq_lengths), np.int32)
+    candidates, sq_dists = np.empty(len(search.sq_lengths), np.int32), np.empty(len(search.sq_lengths))
+    minima = np.empty(search.n_groups, np.float32)
     part = first_part(parts)
     while part >= 0:
         start, stop = rows_of_part(parts, part)
@@ -132,8 +142,9 @@ def _search_parts(parts: Parts, reader: Reader, search: _Search) -> None:
             if search.metric != MANHATTAN:
                 _score_block(search, coordinates, n_rows, scores)
             for row in range(n_rows):
-                n_candidates = _list_candidates(search, first + row, scores[row], sq_lengths[row], candidates)
-                _rank_candidates(search, first + row, points[row], reader.n_features, candidates[:n_candidates])
+                n_candidates = _list_candidates(search, scores[row], sq_lengths[row], minima, candidates)
+                _measure_candidates(search, points[row], reader.n_features, candidates[:n_candidates], sq_dists)
+                _keep_nearest(search, first + row, candidates[:n_candidates], sq_dists)
         part = next_part(parts)
 
 
@@ -159,36 +170,53 @@ def _score_block(search: _Search, coordinates: Singles, n_rows: int, scores: Sin
 
 
 @routine
-def _list_candidates(search: _Search, row: int, scores: Singles, sq_length: float, candidates: Labels) -> int:
-    """List in order the centres that may be among the nearest. The row's answer serves as scratch space."""
+def _list_candidates(search: _Search, scores: Singles, sq_length: float, minima: Singles, candidates: Labels) -> int:
+    """List in order the centres that may be among the nearest.
+
+    Centres are dealt into groups. `minima` takes each group's least upper bound, and the limit is found among those.
+    """
     if search.metric == MANHATTAN:  # Products do not bound this distance.
         for center in range(len(search.centers)):
             candidates[center] = center
         return len(search.centers)
-    uppers, labels = search.distances[row], search.labels[row]
-    _clear_heap(uppers, labels)
-    slack = 2 * search.tolerance / max(1 - search.tolerance, 2.0**-23)
-    for first in range(0, len(scores), _PANEL):
-        lower = bits(load(scores, first, _PANEL) < np.float32(uppers[0]))
-        while lower:
-            center = first + lowest_bit(lower)
-            upper = scores[center] + slack * search.sq_lengths[center]
-            if upper < uppers[0]:
-                _replace_top(uppers, labels, len(uppers), upper, 0)
-            lower &= lower - 1
-    limit = uppers[0] + 2 * search.tolerance * sq_length + _UNDERFLOW
+    slack = np.float32(2.001 * search.tolerance / max(1 - search.tolerance, 2.0**-23))
+    for group in range(0, len(minima), _PANEL):
+        uppers = splat(_INFINITY, _PANEL)
+        for first in range(group, len(scores), len(minima)):
+            sq_lengths = load(search.sq_lengths, first, _PANEL)
+            uppers = minimum(multiply_add(sq_lengths, slack, load(scores, first, _PANEL)), uppers)
+        store(minima, group, uppers)
+    upper = _bound_least(minima, search.labels.shape[1])
+    limit = upper + abs(upper) * 2.0**-22 + 2 * search.tolerance * sq_length + _UNDERFLOW
     rounded_up, n_candidates = np.float32(limit + abs(limit) * 2.0**-23), 0
     for first in range(0, len(scores), _PANEL):
         n_candidates = list_bits(bits(load(scores, first, _PANEL) <= rounded_up), first, candidates, n_candidates)
     return n_candidates
 
 
-@routine
-def _rank_candidates(search: _Search, row: int, point: Floats, n_features: int, candidates: Labels) -> None:
+@inline
+def _bound_least(values: Singles, m: int) -> float:
+    """Bisect for a limit that m of the values, and few more, are within. At least m must be finite."""
+    lows, highs = splat(_INFINITY, LANES), splat(-_INFINITY, LANES)
+    for at in range(0, len(values), LANES):
+        some = load(values, at, LANES)
+        lows, highs = minimum(some, lows), maximum(where(some < _INFINITY, some, -_INFINITY), highs)
+    low, high = least(lows), -least(0.0 - highs)
+    for _ in range(_MAX_BISECTIONS):
+        middle, counts = (low + high) * np.float32(0.5), splat(np.int32(0), LANES)
+        for at in range(0, len(values), LANES):
+            counts = where(load(values, at, LANES) <= middle, counts + 1, counts)
+        count = total(counts)
+        low, high = (middle, high) if count < m else (low, middle)
+        if m <= count <= m + m // 16 + 2:
+            break
+    return np.float64(high)
+
+
+@inline
+def _measure_candidates(search: _Search, point: Floats, n_features: int, candidates: Labels, sq_dists: Floats) -> None:
     """Measure eight at a time, and in column order, so that the nearest is the row's label on any back end."""
-    sq_dists, labels = search.distances[row], search.labels[row]
-    _clear_heap(sq_dists, labels)
-    starts, measured = stack(np.int64, 8), stack(np.float64, 8)
+    starts = stack(np.int64, 8)
     by_center, by_column = stack(np.float64, 64), stack(np.float64, 64)
     for first in range(0, len(candidates), 8):
         for lane in range(8):
@@ -200,20 +228,51 @@ def _rank_candidates(search: _Search, row: int, point: Floats, n_features: int, 
             transpose(by_center, 0, by_column, 0, 8)
             for lane in range(8):
                 sums = add_difference_in_order(sums, load(by_column, 8 * lane, 8), search.metric, n_features)
-        store(measured, 0, sums)
-        for lane in range(min(8, len(candidates) - first)):
-            if measured[lane] < sq_dists[0]:
-                _replace_top(sq_dists, labels, len(labels), measured[lane], candidates[first + lane])
-    for last in range(len(labels) - 1, -1, -1):
-        farthest, label = sq_dists[0], labels[0]
-        _replace_top(sq_dists, labels, last, sq_dists[last], labels[last])
-        sq_dists[last], labels[last] = to_distance(farthest, search.metric), label
+        store(sq_dists, first, sums)
 
 
 @inline
-def _clear_heap(keys: Floats, labels: Labels) -> None:
-    for at in range(len(keys)):
-        keys[at], labels[at] = math.inf, 0
+def _keep_nearest(search: _Search, row: int, candidates: Labels, sq_dists: Floats) -> None:
+    distances, labels = search.distances[row], search.labels[row]
+    if len(candidates) <= _MAX_COUNTED:
+        _sort_by_counting(candidates, sq_dists, labels, distances)
+    else:
+        _sort_by_heap(candidates, sq_dists, labels, distances)
+    for rank in range(len(distances)):
+        distances[rank] = to_distance(distances[rank], search.metric)
+
+
+@routine
+def _sort_by_counting(candidates: Labels, keys: Floats, least_labels: Labels, least_keys: Floats) -> None:
+    """A candidate's rank is the count of lesser keys. Those that tie take the next free ranks, in order."""
+    ranks, m = stack(np.int64, 16), len(least_labels)
+    for rank in range(m):
+        least_labels[rank] = -1
+    for first in range(0, len(candidates), 16):
+        own, counts = load(keys, first, 16), splat(0, 16)
+        for other in range(len(candidates)):
+            counts = where(pointer(keys, 0)[other] < own, counts + 1, counts)
+        store(ranks, 0, counts)
+        for lane in range(min(16, len(candidates) - first)):
+            rank = ranks[lane]
+            while rank < m and least_labels[rank] >= 0:
+                rank += 1
+            if rank < m:
+                least_labels[rank], least_keys[rank] = candidates[first + lane], keys[first + lane]
+
+
+@routine
+def _sort_by_heap(candidates: Labels, keys: Floats, least_labels: Labels, least_keys: Floats) -> None:
+    m = len(least_labels)
+    for rank in range(m):
+        least_keys[rank], least_labels[rank] = math.inf, 0
+    for index in range(len(candidates)):
+        if keys[index] < least_keys[0]:
+            _replace_top(least_keys, least_labels, m, keys[index], candidates[index])
+    for last in range(m - 1, 0, -1):
+        key, label = least_keys[0], least_labels[0]
+        _replace_top(least_keys, least_labels, last, least_keys[last], least_labels[last])
+        least_keys[last], least_labels[last] = key, label
 
 
 @routine

@@ -14,25 +14,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.auto.neighbours import find_neighbours
 from kmeansd_kernels.algorithms.auto.relocation import NO_MOVES, Moves, choose_moves, follow_moves
 from kmeansd_kernels.algorithms.auto.two_level import seed_in_two_levels
 from kmeansd_kernels.algorithms.context import FitContext, History, Solution
 from kmeansd_kernels.algorithms.init.kmeans_plus_plus import add_missing_centers
 from kmeansd_kernels.algorithms.lloyd import assign_rows, run_lloyd
 from kmeansd_kernels.arrays import Floats, Labels
+from kmeansd_kernels.backends.center_arrays import CenterArrays
 from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals
+from kmeansd_kernels.backends.reference import DeviceArray
 from kmeansd_kernels.backends.small import is_small
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.tuning import many_clusters as tuning
 
 
 class Clusters(NamedTuple):
-    """What an epoch found."""
+    """What an epoch found. Its vectors stay where the back end wants them: see `CenterArrays`."""
 
-    means: Floats  # (k, n_features); under cosine, at unit length
-    relaxed: Floats  # (k, n_features): the means, over-relaxed
-    axes: Floats  # (k, n_features): each cluster's principal axis, one step of power iteration further on
+    means: DeviceArray  # (k, n_features); under cosine, at unit length
+    relaxed: DeviceArray  # (k, n_features): the means, over-relaxed
+    axes: DeviceArray  # (k, n_features): each cluster's principal axis, one step of power iteration further on
     axis_costs: Floats  # (k,): the cost along that axis
 
 
@@ -51,11 +52,12 @@ def run_many_clusters(context: FitContext, k: int) -> Solution:
     max_iter = config.max_iter or n_epochs + int(tuning.LLOYD_WORK / context.matrix.pass_work(k))
 
     # Epochs count as iterations, but a low `max_iter` does not cut them short: earlier ones count as the start.
-    path: deque[Floats] = deque(maxlen=max_iter + 1 if config.history or config.max_snapshots else 1)
+    keeps_path, download = config.history or config.max_snapshots, CenterArrays(rows.centers_xp).download
+    path: deque[Floats] = deque(maxlen=max_iter + 1 if keeps_path else 1)
     for n_done, means in enumerate(_run_epochs(context, k, n_epochs)):
-        path.append(means)
+        path.append(download(means) if keeps_path else means)
         n_iter = min(n_done, max_iter)
-    guesses, centers = rows.nearby_labels(), path.pop()
+    guesses, centers = rows.nearby_labels(), download(path.pop())
     history = History(context, path.popleft() if path else centers)
     while path:
         history.record(path.popleft(), assigned=False)
@@ -69,13 +71,13 @@ def run_many_clusters(context: FitContext, k: int) -> Solution:
     return Solution(centers, totals, rows.labels(), history, "max_iter")
 
 
-def _run_epochs(context: FitContext, k: int, n_epochs: int) -> Iterator[Floats]:
+def _run_epochs(context: FitContext, k: int, n_epochs: int) -> Iterator[DeviceArray]:
     """Yield the means after the start, and after each epoch that there is time for."""
-    rows, matrix = context.rows, context.matrix
+    rows, matrix, arrays = context.rows, context.matrix, CenterArrays(context.rows.centers_xp)
     n_neighbours = tuning.count_neighbours(matrix.n_features, k, context.config.max_iter)
     rows.control.report("seeding", 0, 1)
     centers, candidates = seed_in_two_levels(context, k)
-    centers = _constrain(context, centers, matrix.take(context.draw_rows(1)))
+    centers = _constrain(context, arrays.upload(centers), arrays.upload(matrix.take(context.draw_rows(1))))
     search = NearbySearch(centers, candidates, 1.0, _draw_axes(context, k), restart=True)
     neighbours = np.empty((k, 0), np.int32)
 
@@ -94,13 +96,16 @@ def _run_epochs(context: FitContext, k: int, n_epochs: int) -> Iterator[Floats]:
         moves = NO_MOVES
         if 0 < epoch < last_epoch - tuning.FINAL_EPOCHS:
             gains = tuning.SPLIT_GAIN * clusters.axis_costs
-            moves = choose_moves(clusters.means, totals.weights, totals.removal_costs, gains, neighbours)
+            to_nearest = clusters.means - clusters.means[arrays.upload(neighbours[:, 1])]
+            moves = choose_moves(
+                arrays.dot(to_nearest, to_nearest), totals.weights, totals.removal_costs, gains, neighbours
+            )
             if (gains[moves.split] > tuning.LARGE_GAIN * totals.costs.mean()).any():  # More such splits may remain.
                 last_epoch = min(max(last_epoch, epoch + tuning.EPOCHS_AFTER_LARGE_GAIN), tuning.MAX_EPOCHS)
         centers = _relocate(context, clusters, totals.weights, moves)
         near_old_places = follow_moves(neighbours, moves) if epoch else neighbours
         if tuning.renews_neighbours(epoch):
-            neighbours = find_neighbours(centers, matrix.origin, n_neighbours, rows.control)
+            neighbours = rows.find_neighbours(centers, n_neighbours)
         else:
             neighbours = _list_near_new_places(near_old_places, moves)
         candidates = neighbours.copy()
@@ -111,27 +116,28 @@ def _run_epochs(context: FitContext, k: int, n_epochs: int) -> Iterator[Floats]:
 
 
 def _summarize(context: FitContext, search: NearbySearch, totals: NearbyTotals) -> Clusters:
-    steps = _divide(totals.residuals, totals.weights)
+    arrays = CenterArrays(context.rows.centers_xp)
+    steps = arrays.divide(totals.residuals, totals.weights)
     means = _constrain(context, search.centers + steps, search.centers)
     relaxed = means - search.centers
-    is_trend = _dot(relaxed, relaxed) * totals.weights < tuning.MAX_RELAXED_SHIFT * totals.costs
-    relaxed *= (is_trend * (0 if search.restart else tuning.OVER_RELAXATION))[:, None]
+    is_trend = arrays.dot(relaxed, relaxed) * totals.weights < tuning.MAX_RELAXED_SHIFT * totals.costs
+    relaxed = arrays.scale(relaxed, is_trend * (0.0 if search.restart else tuning.OVER_RELAXATION))
     relaxed += means
     # The moments are taken about the means, and as shares of the cost, so that their squares stay in range.
-    moments = _divide(totals.moments - totals.residuals * _dot(steps, search.axes)[:, None], totals.costs)
-    axis_shares = np.sqrt(_dot(moments, moments))
-    axes = _divide(moments, axis_shares)
-    axes[axis_shares == 0] = search.axes[axis_shares == 0]
+    moments = totals.moments - arrays.scale(totals.residuals, arrays.dot(steps, search.axes))
+    axes, axis_shares = arrays.normalize(arrays.divide(moments, totals.costs), search.axes, 0)
     return Clusters(means, relaxed, axes, axis_shares * totals.costs)
 
 
-def _relocate(context: FitContext, clusters: Clusters, weights: Floats, moves: Moves) -> Floats:
+def _relocate(context: FitContext, clusters: Clusters, weights: Floats, moves: Moves) -> DeviceArray:
     """Return the next centres. The two halves of a split cluster also get a new axis."""
-    centers, (removed, split) = clusters.relaxed, moves
-    reach = tuning.SPLIT_REACH * np.sqrt(clusters.axis_costs[split] / weights[split])
-    offsets = clusters.axes[split] * reach[:, None]
-    centers[removed], centers[split] = clusters.means[split] + offsets, clusters.means[split] - offsets
-    clusters.axes[removed] = clusters.axes[split] = _draw_axes(context, len(split))
+    arrays, centers = CenterArrays(context.rows.centers_xp), clusters.relaxed
+    if len(moves.split):
+        removed, split = map(arrays.upload, moves)
+        reach = tuning.SPLIT_REACH * np.sqrt(clusters.axis_costs[moves.split] / weights[moves.split])
+        offsets = arrays.scale(clusters.axes[split], reach)
+        centers[removed], centers[split] = clusters.means[split] + offsets, clusters.means[split] - offsets
+        clusters.axes[removed] = clusters.axes[split] = _draw_axes(context, len(split))
     return _constrain(context, centers, clusters.means)
 
 
@@ -149,24 +155,14 @@ def _measure_margin(totals: NearbyTotals) -> float:
     return float(np.median(margins))
 
 
-def _constrain(context: FitContext, centers: Floats, fallback: Floats) -> Floats:
+def _constrain(context: FitContext, centers: DeviceArray, fallback: DeviceArray) -> DeviceArray:
     """Under cosine, bring the centres to unit length. One that has no direction takes its fallback."""
     if not context.rows.metric.spherical:
         return centers
-    lengths = np.sqrt(_dot(centers, centers))
-    return np.where(lengths[:, None] > 1e-6, _divide(centers, lengths), fallback)
+    return CenterArrays(context.rows.centers_xp).normalize(centers, fallback, 1e-6)[0]
 
 
-def _draw_axes(context: FitContext, n_axes: int) -> Floats:
-    axes = context.rng.random((n_axes, context.matrix.n_features)) - 0.5
-    return _divide(axes, np.sqrt(_dot(axes, axes)))
-
-
-def _dot(these: Floats, those: Floats) -> Floats:
-    products: Floats = np.einsum("ij,ij->i", these, those)
-    return products
-
-
-def _divide(vectors: Floats, divisors: Floats) -> Floats:
-    """Divide each vector by its divisor, unless that is 0."""
-    return vectors / np.where(divisors > 0, divisors, 1)[:, None]
+def _draw_axes(context: FitContext, n_axes: int) -> DeviceArray:
+    arrays = CenterArrays(context.rows.centers_xp)
+    axes = arrays.upload(context.rng.random((n_axes, context.matrix.n_features)) - 0.5)
+    return arrays.normalize(axes, axes, 0)[0]

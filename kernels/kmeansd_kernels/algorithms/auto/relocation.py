@@ -19,14 +19,17 @@ class Moves(NamedTuple):
 NO_MOVES = Moves(np.empty(0, np.int64), np.empty(0, np.int64))
 
 
-def choose_moves(means: Floats, weights: Floats, removal_costs: Floats, gains: Floats, neighbours: Labels) -> Moves:
-    """Pair the cheapest removals with the best splits, for as long as a split gains more than its removal costs."""
+def choose_moves(sq_dists: Floats, weights: Floats, removal_costs: Floats, gains: Floats, neighbours: Labels) -> Moves:
+    """Pair the cheapest removals with the best splits, for as long as a split gains more than its removal costs.
+
+    `sq_dists` are those of each mean from the mean of its nearest neighbour.
+    """
     # `removal_costs` suppose that no other centre moves. Ward's merge with the nearest one may be cheaper.
     nearest = neighbours[:, 1]
-    steps, both = means - means[nearest], weights + weights[nearest]
-    merge_costs = np.einsum("ij,ij->i", steps, steps) * weights * (weights[nearest] / np.where(both > 0, both, 1))
+    both = weights + weights[nearest]
+    merge_costs = sq_dists * weights * (weights[nearest] / np.where(both > 0, both, 1))
     costs = np.minimum(removal_costs, merge_costs)
-    n_tried = int(tuning.MAX_RELOCATED_SHARE * len(means)) + np.count_nonzero(weights == 0)
+    n_tried = int(tuning.MAX_RELOCATED_SHARE * len(weights)) + np.count_nonzero(weights == 0)
 
     moves: dict[int, int] = {}
     frozen: set[int] = set()

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels, plain
-from kmeansd_kernels.backends.cpu import nearby_int16, seeding
+from kmeansd_kernels.backends.cpu import nearby_int16, neighbours, seeding
 from kmeansd_kernels.backends.cpu.assigner import Assigner, choose_filter
 from kmeansd_kernels.backends.interface import Costs, Rows, Steps, Totals
 from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals
@@ -65,6 +65,9 @@ class CpuRows(Rows):
             self._assigners.clear()  # Their bounds and caches would add to the epochs' memory.
             self._sq_dists = np.empty(0)
         return nearby_int16.assign_nearby(self.matrix, self._reader, self._nearby_labels, search, self.control)
+
+    def find_neighbours(self, centers: Floats, n_neighbours: int) -> Labels:
+        return neighbours.find_neighbours(centers, n_neighbours, self.control)
 
     def renumber(self, order: Indices) -> None:
         self._assigners["all"].renumber(order)

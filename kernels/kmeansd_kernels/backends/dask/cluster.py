@@ -22,6 +22,7 @@ from distributed import Client, Future
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.cpu import CpuBackend
+from kmeansd_kernels.backends.cpu.neighbours import find_neighbours
 from kmeansd_kernels.backends.dask import WorkerInfo, declares_gpu, shard
 from kmeansd_kernels.backends.dask.shard import Call, ShardLostError, ShardSpec
 from kmeansd_kernels.backends.dask.span import Span
@@ -220,6 +221,10 @@ class RemoteRows(Rows):
         totals: NearbyTotals = self._call(call)
         self._label_calls.append(call)
         return totals
+
+    def find_neighbours(self, centers: Floats, n_neighbours: int) -> Labels:
+        """It reads no rows, so it runs here, which saves a round trip."""
+        return find_neighbours(centers, n_neighbours, self.control)
 
     def nearby_labels(self) -> Labels:
         return np.asarray(self._call(methodcaller("nearby_labels")))

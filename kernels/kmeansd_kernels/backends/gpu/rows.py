@@ -19,7 +19,7 @@ from kmeansd_kernels.backends.gpu.device import GpuDevice
 from kmeansd_kernels.backends.gpu.filters import choose_transform
 from kmeansd_kernels.backends.gpu.kernels.access import DeviceMatrix, Labelling, RowList, wrap_matrix
 from kmeansd_kernels.backends.gpu.kernels.exact import measure_assigned, sum_candidate_costs
-from kmeansd_kernels.backends.gpu.nearby import assign_nearby
+from kmeansd_kernels.backends.gpu.nearby import assign_nearby, find_neighbours
 from kmeansd_kernels.backends.gpu.transfer import upload
 from kmeansd_kernels.backends.interface import Costs, Rows, Steps, Totals
 from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals
@@ -36,6 +36,7 @@ class GpuRows(ArrayRowsBase):
     ) -> None:
         self._get_matrix, self.metric, self.control = get_matrix, context.metric, control
         self._device, self._context, self._points = context.device, context, on_device
+        self.centers_xp = context.device.xp
         self._bind_arrays(context.device.xp, on_device.n_rows, on_device.weights if on_device.has_weights else None)
 
     @classmethod
@@ -88,6 +89,9 @@ class GpuRows(ArrayRowsBase):
     def relabel_nearby(self, labels: DeviceArray, search: NearbySearch) -> NearbyTotals:
         """Do `assign_nearby` from these labels, and change them in place."""
         return assign_nearby(self._context, self._points, labels, search, self.control)
+
+    def find_neighbours(self, centers: DeviceArray, n_neighbours: int) -> Labels:
+        return find_neighbours(self._context, centers, n_neighbours, self.control)
 
     def nearby_labels(self) -> Labels:
         labels: Labels = self._nearby_on_device.get()

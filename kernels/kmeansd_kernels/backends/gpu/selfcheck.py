@@ -57,6 +57,7 @@ STREAMED_CASES = [Case(20, "float16", 5, n_rows=64, metric="cosine")]
 CONTENDED_CASES = [Case(20, "float16", 70)]
 # Each has more columns and candidates than a tile holds, and a cluster with more rows.
 NEARBY_CASES = [Case(40, dtype, 70, n_rows=150) for dtype in ("float16", "float32", "float64")]
+NEIGHBOUR_CASES, N_NEIGHBOURS = [Case(3, "float32", 80)], 9  # It has more centres than groups, and groups than a tile.
 
 
 class SelfCheckError(Exception):
@@ -112,6 +113,14 @@ def collect_nearby_results(load: Load, case: Case) -> Results:
             yield "nearby labels", rows.nearby_labels()
 
 
+def collect_neighbour_results(load: Load, case: Case) -> Results:
+    """The centres lie in order along a line, ever farther apart, so no two neighbours tie or share a group."""
+    points, _ = make_problem(np.random.default_rng(case.n_features), case)
+    centers = np.outer(1.01 ** np.arange(case.k), points.take(slice(1)))
+    with closing(load(points, METRICS[case.metric], Control())) as rows:
+        yield "neighbours", rows.find_neighbours(rows.centers_xp.asarray(centers), N_NEIGHBOURS)
+
+
 def check_cases(load: Load, cases: list[Case], collect: Callable[[Load, Case], Results] = collect_results) -> None:
     for case in cases:
         compare(collect(load, case), collect(ArrayBackend().load, case), case)
@@ -155,6 +164,7 @@ def check_tuned(backend: "GpuBackend") -> None:
     with backend.gpu.limit_programs(programs=1):  # It must then go round each strided loop more than once.
         check_cases(backend.load, CASES)
         check_cases(backend.load, NEARBY_CASES, collect_nearby_results)
+        check_cases(backend.load, NEIGHBOUR_CASES, collect_neighbour_results)
     check_cases(load_streamed, STREAMED_CASES)
 
 

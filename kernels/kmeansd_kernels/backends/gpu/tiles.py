@@ -25,6 +25,8 @@ PROOF = Tile(512, warps=8)
 CENTERS = Tile(4, 128)
 NEARBY_SCORES = Tile(64, 16, 64)
 NEARBY_SUMS = Tile(64, 32, warps=8)
+GROUP_MINIMA = Tile(64, centers=64, warps=8)
+GROUP_RANKS = Tile(64, centers=64)
 
 FLOAT32 = [Tile(1024, 2, 4), Tile(1024, 3, 4), Tile(512, 4, 4), Tile(512, MAX_FLOAT32_FEATURES, 4)]
 ONE_STEP = [Tile(128, 32, 64, stages=3), Tile(128, 64, 64, stages=3), Tile(128, 128, 64, stages=3)]
