@@ -4,7 +4,8 @@
 
 It needs NumPy, Numba, CuPy, Triton and pytest. PyTorch and flash-kmeans are timed where they are installed. Every
 side starts with its rows on the device and makes 25 iterations from one start; flash-kmeans gets float16, its fastest.
-`many` times the default fit beside faiss's `Emeans`, which needs PyTorch, and gives the error on held-out rows.
+`many` times the default fit beside faiss's `Emeans`, and gives the error on held-out rows. `Emeans` needs PyTorch,
+and on an H100 or H200 the CuTe packages that faiss's contrib/e_means/README.md lists.
 Work that has not begun when the minutes run out is skipped, and named.
 """
 
@@ -172,14 +173,17 @@ def time_fits(shape):
 
 
 def by_emeans(values, k, n_epochs, device="cuda"):
-    """From an array on the host to exact labels on the host, as our fit is. Also return the time of training alone."""
+    """From an array on the host to labels on the host, as our fit is. Also return the time of training alone.
+
+    It gets bfloat16, as its README advises. So its labels, unlike ours, are not exact.
+    """
     import torch
     from faiss.contrib.e_means import Emeans
 
     training = []
 
     def run(_):
-        rows = torch.from_numpy(values).to(device)
+        rows = torch.from_numpy(values).to(device).bfloat16()
         rows[:1].cpu()  # wait for the copy
         began, model = time.perf_counter(), Emeans(values.shape[1], k, nepochs=n_epochs)
         centers = model.train(rows)[0].double().cpu().numpy()

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from kmeansd_kernels.algorithms.auto.many_clusters import has_many_clusters
 from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, measure_distances
 from kmeansd_kernels.algorithms.haversine import convert_config, convert_places, restore_degrees
 from kmeansd_kernels.algorithms.solve import solve
@@ -75,6 +76,7 @@ def _cluster(values: DenseValues, config: Config, weights: Numbers | None, contr
     skips_seeding = config.algorithm == "batch" and cheap_start
     n_rows, n_features = values.shape
     workload = dispatch.Workload(n_rows, n_features, config.likely_k, True, skips_seeding, matrix.values.itemsize)
+    workload = workload._replace(in_epochs=has_many_clusters(n_rows, n_features, config.likely_k, config))
     return dispatch.run(config.device, workload, fit, control.resources)
 
 

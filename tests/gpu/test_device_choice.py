@@ -52,6 +52,12 @@ def test_auto_sends_only_heavy_jobs_to_the_gpu(machine):
     assert device_for(20_000, 16, 26) == device_for(1_000_000, 16, 4, fitting=False) == "cpu"
 
 
+def test_only_seeding_one_centre_at_a_time_waits_for_each():
+    seeded = dispatch.Workload(100_000, 16, 16_384)
+    for other in (seeded._replace(in_epochs=True), seeded._replace(only_iterating=True)):
+        assert other.estimate_gpu_seconds("triton") < 0.1 * seeded.estimate_gpu_seconds("triton")
+
+
 @pytest.mark.parametrize(
     ("module", "driver", "words"),
     [
