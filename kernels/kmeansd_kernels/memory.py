@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from kmeansd_kernels.algorithms import fasterpam, medians
 from kmeansd_kernels.algorithms.auto.many_clusters import has_many_clusters
+from kmeansd_kernels.algorithms.auto.one_column import has_one_column
 from kmeansd_kernels.algorithms.init.coreset import count_coreset_rows
 from kmeansd_kernels.backends.cpu import nearby_int16
 from kmeansd_kernels.backends.cpu.rows import cpu_memory
@@ -13,7 +14,7 @@ from kmeansd_kernels.native.nearest import count_scratch_bytes
 from kmeansd_kernels.native.pairwise import table_bytes
 from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
 from kmeansd_kernels.tuning import algorithms as tuning
-from kmeansd_kernels.tuning import many_clusters, scores, select_k
+from kmeansd_kernels.tuning import many_clusters, one_column, scores, select_k
 
 _BYTES_PER_ROW = {"online": 32, "medians": 40, "medoids": 64}
 # A sample has an assigner of its own, and `online` has sums of its own. Up to 70 and 6 were measured.
@@ -25,6 +26,7 @@ _SEED_BYTES_PER_CENTER_VALUE = 48  # the rows drawn, the seeds, their axes and t
 _BYTES_PER_NEIGHBOUR = 28  # five lists and a distance
 _BYTES_PER_PAIRWISE_VALUE = 24  # three float64 copies at the peak
 _SMALL_BACKEND_BYTES = 6 * 2**20  # It copies a small input or a sample. Up to 4.5 MB was measured.
+_BYTES_PER_SORTED_VALUE = 88  # the column, a pass's five arrays, and three divisions
 _UNIT_VECTOR_BYTES = 24  # of a place
 _SNAPSHOT_BYTES = 400  # its Python objects
 
@@ -58,6 +60,8 @@ def memory_needed(
         seeding = coarse + 8 * n_rows + _SEED_BYTES_PER_CENTER_VALUE * k * n_features
         in_epochs = max(seeding, _estimate_epochs(n_rows, n_features, config))
         searching = in_epochs if config.given_k else max(searching, in_epochs)
+    if has_one_column(n_features, config):
+        searching = max(searching, _BYTES_PER_SORTED_VALUE * min(n_rows, one_column.MAX_VALUES_HELD))
     iterating = estimate_backend(n_rows, k) + 8 * n_rows * (metric.spherical or config.distances)
     history = history_memory(n_features, config) * min(config.n_init, 2)  # The best run's is kept too.
     small = min(40 * n_rows * (n_features + 4), _SMALL_BACKEND_BYTES)

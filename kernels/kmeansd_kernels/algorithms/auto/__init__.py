@@ -2,12 +2,14 @@
 
 The summary is a coreset (a weighted sample), reduced by PCA if the rows are wide. The search takes the best of several
 k-means++ starts, and improves it by breathing. From about a hundred clusters up, `many_clusters` takes over.
+One column needs no search, since `one_column` finds its optimum.
 """
 
 import time
 
 from kmeansd_kernels.algorithms.auto.breathing import BreathingBudget, LocalMinimum, breathe, descend, pick_best_start
 from kmeansd_kernels.algorithms.auto.many_clusters import has_many_clusters, run_many_clusters
+from kmeansd_kernels.algorithms.auto.one_column import has_one_column, run_one_column
 from kmeansd_kernels.algorithms.auto.pca import project
 from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, Solution
 from kmeansd_kernels.algorithms.init import init_centers
@@ -21,6 +23,8 @@ from kmeansd_kernels.tuning import algorithms as tuning
 
 def run_auto(context: FitContext, k: int) -> Solution:
     config = context.config
+    if k > 1 and has_one_column(context.matrix.n_features, config) and (optimum := run_one_column(context, k)):
+        return optimum
     if has_many_clusters(context.matrix.n_rows, context.matrix.n_features, k, config):
         return run_many_clusters(context, k)
     if k in (1, context.matrix.n_rows) or not isinstance(config.init, str):
