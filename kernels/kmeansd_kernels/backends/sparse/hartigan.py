@@ -1,0 +1,211 @@
+"""A pass of Hartigan's method: a row moves if that lowers the cost, counting what it does to both clusters' means.
+
+Threads propose moves for a batch of rows. One thread then makes those that still gain, so the cost only falls.
+All of it is in float32, since exact Lloyd iterations follow.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansd_kernels.arrays import Floats, Indices, Labels, Singles
+from kmeansd_kernels.backends.sparse.means import Clusters
+from kmeansd_kernels.backends.sparse.table import Table, multiply_row
+from kmeansd_kernels.backends.sparse.vectors import Points
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.native.jit import inline, kernel, routine
+from kmeansd_kernels.native.parallel import Parts, first_part, next_part, part_count, rows_of_part, run_parts
+from kmeansd_kernels.native.simd import LANES, bits, least, load, lowest_bit, minimum, pointer, splat
+
+_MIN_GAIN = 1e-6  # of the row's cost. Less may be rounding.
+
+
+class _State(NamedTuple):
+    """A cluster's mean is its column of the table times its factor, so a move changes only the row's own slots.
+
+    Under cosine, its weight stands for the length of its sum, and its mean has unit length.
+    """
+
+    weights: Floats  # (k,), in units of the mean weight of a row
+    sq_lengths: Floats  # (k,): of the means
+    factors: Floats  # (k,)
+    singles: Singles  # (3, stride): the same three
+    unit: float  # of weight
+    sizes: Indices  # (k,): the rows of positive weight
+
+
+class Moves(NamedTuple):
+    """Costs are in the units of the inertia."""
+
+    n_moved: int
+    gain: float
+    removal_costs: Floats  # (k,): about what it would cost to send each cluster's rows to their next best
+
+
+def move_rows(
+    points: Points, table: Table, clusters: Clusters, labels: Labels, batches: list[Indices], control: Control
+) -> Moves:
+    """Change `labels` and the table, which must hold the means of `clusters`."""
+    k, unit = table.k, float(points.weights.mean())
+    weights = (_measure_sums(clusters) if points.spherical else clusters.weights) / unit
+    sizes = np.bincount(labels[points.weights > 0], minlength=k)
+    sq_lengths, singles = table.sq_lengths[:k].astype(np.float64), np.ones((3, table.stride), np.float32)
+    with np.errstate(over="ignore"):
+        singles[0, :k], singles[1] = weights, table.sq_lengths
+    state = _State(weights, sq_lengths, np.ones(k), singles, unit, sizes)
+    n_moved, gain, removal_costs = 0, 0.0, np.zeros(k)
+    for batch in batches:
+        if not control.has_time():
+            break
+        targets, losses = np.empty(len(batch), np.int32), np.empty(len(batch))
+        row_cycles = (len(points.values) // len(labels) + 8) * (4 + table.stride // LANES)
+        arguments = points, table, state, labels, batch, targets, losses
+        run_parts(_propose, len(batch), part_count(len(batch), row_cycles), len(batch) * row_cycles, control, *arguments)
+        moved, gained = _apply(*arguments, removal_costs)
+        n_moved, gain = n_moved + moved, gain + gained
+    return Moves(n_moved, gain * unit / points.gain**2, removal_costs * (unit / points.gain**2))
+
+
+@kernel
+def _measure_sums(clusters: Clusters) -> Floats:
+    lengths = np.zeros(len(clusters.weights))
+    for cluster in range(len(lengths)):
+        for at in range(clusters.means.starts[cluster], clusters.means.stops[cluster]):
+            lengths[cluster] += clusters.sums[at] * clusters.means.values[at]
+    return lengths
+
+
+@inline
+def _measure_joining(sq_dist: float, own: float, weight: float, curvature: float) -> float:
+    """Return what a unit of a row's weight adds to the cost by joining a cluster. With `own` negated, by being in it.
+
+    `curvature` is 0 in flat space, and on a sphere the inverse of its squared radius.
+    """
+    joined = weight + own
+    length = math.sqrt(max(joined * joined - own * weight * sq_dist * curvature, weight - weight))
+    return (weight + weight) * sq_dist / (joined + length)
+
+
+@inline
+def _find_curvature(points: Points) -> float:
+    return 1 / points.gain**2 if points.spherical else 0.0
+
+
+@kernel
+def _propose(
+    parts: Parts,
+    points: Points,
+    table: Table,
+    state: _State,
+    labels: Labels,
+    batch: Indices,
+    targets: Labels,
+    losses: Floats,
+) -> None:
+    """Find each row's best other cluster, and what a move there would add to the cost."""
+    costs = np.empty(table.stride, np.float32)
+    part = first_part(parts)
+    while part >= 0:
+        start, stop = rows_of_part(parts, part)
+        for at in range(start, stop):
+            targets[at], losses[at] = _find_target(points, table, state, batch[at], labels[batch[at]], costs)
+        part = next_part(parts)
+
+
+@routine
+def _find_target(
+    points: Points, table: Table, state: _State, row: int, label: int, costs: Singles
+) -> tuple[int, float]:
+    multiply_row(points, table, row, costs)
+    own = points.weights[row] / state.unit
+    staying = _measure_staying(points, state, row, label, costs[label])
+    weights, sq_lengths = pointer(state.singles, 0), pointer(state.singles, table.stride)
+    factors, cost = pointer(state.singles, 2 * table.stride), pointer(costs, 0)
+    sq_length, single, curvature = np.float32(points.sq_lengths[row]), np.float32(own), _find_curvature(points)
+    if points.spherical:
+        for other in range(table.k):
+            sq_dist = sq_length + sq_lengths[other] - np.float32(2) * factors[other] * cost[other]
+            cost[other] = _measure_joining(sq_dist, single, weights[other], np.float32(curvature))
+    else:
+        for other in range(table.stride):
+            sq_dist = sq_length + sq_lengths[other] - np.float32(2) * factors[other] * cost[other]
+            cost[other] = sq_dist * (weights[other] / (weights[other] + single))
+    cost[label] = np.inf
+    lowest = splat(np.float32(np.inf), LANES)
+    for first in range(0, table.stride, LANES):
+        lowest = minimum(load(costs, first, LANES), lowest)
+    joining = least(lowest)
+    for first in range(0, table.stride if joining < np.inf else 0, LANES):
+        if mask := bits(load(costs, first, LANES) == joining):
+            return first + lowest_bit(mask), own * (joining - staying)
+    return label, 0.0
+
+
+@inline
+def _measure_sq_dist(points: Points, state: _State, row: int, cluster: int, product: float) -> float:
+    return float(max(points.sq_lengths[row] + state.sq_lengths[cluster] - 2 * state.factors[cluster] * product, 0.0))
+
+
+@inline
+def _measure_staying(points: Points, state: _State, row: int, cluster: int, product: float) -> float:
+    """A row that is all of its cluster, or nearly, costs nothing there."""
+    own, weight = points.weights[row] / state.unit, state.weights[cluster]
+    if state.sizes[cluster] < 2 or weight - own < weight / 1024:
+        return 0.0
+    sq_dist = _measure_sq_dist(points, state, row, cluster, product)
+    return _measure_joining(sq_dist, -own, weight, _find_curvature(points))
+
+
+@kernel
+def _apply(
+    points: Points,
+    table: Table,
+    state: _State,
+    labels: Labels,
+    batch: Indices,
+    targets: Labels,
+    losses: Floats,
+    removal_costs: Floats,
+) -> tuple[int, float]:
+    """Return the rows moved, and the fall in the cost."""
+    n_moved, gain = 0, 0.0
+    for at, row in enumerate(batch):
+        if losses[at] >= 0:
+            removal_costs[labels[row]] += losses[at]
+        elif gained := _try_move(points, table, state, row, labels[row], targets[at]):
+            labels[row], n_moved, gain = targets[at], n_moved + 1, gain + gained
+    return n_moved, gain
+
+
+@routine
+def _try_move(points: Points, table: Table, state: _State, row: int, old: int, new: int) -> float:
+    slots, singles, with_old, with_new = pointer(points.slots, 0), pointer(points.singles, 0), 0.0, 0.0
+    for at in range(points.indptr[row], points.indptr[row + 1]):
+        entries = pointer(table.entries, slots[at] * table.stride)
+        with_old += singles[at] * entries[old]
+        with_new += singles[at] * entries[new]
+    own, staying = points.weights[row] / state.unit, _measure_staying(points, state, row, old, with_old)
+    sq_dist = _measure_sq_dist(points, state, row, new, with_new)
+    joining = _measure_joining(sq_dist, own, state.weights[new], _find_curvature(points))
+    if not (joining < staying * (1 - _MIN_GAIN) and state.weights[new] > 0):
+        return 0.0
+    taken, given = _add_row(points, state, row, old, -own, with_old), _add_row(points, state, row, new, own, with_new)
+    for at in range(points.indptr[row], points.indptr[row + 1]):
+        entries = pointer(table.entries, slots[at] * table.stride)
+        entries[old] += taken * singles[at]
+        entries[new] += given * singles[at]
+    return float(own * (staying - joining))
+
+
+@inline
+def _add_row(points: Points, state: _State, row: int, cluster: int, own: float, product: float) -> float:
+    """Add this much of a row to a cluster's state. Return the multiple of the row that the table must gain."""
+    weight, factor = state.weights[cluster], state.factors[cluster]
+    sq_sum = weight**2 * state.sq_lengths[cluster] + own * (2 * weight * factor * product + own * points.sq_lengths[row])
+    grown = math.sqrt(max(sq_sum, 0.0)) / points.gain if points.spherical else weight + own
+    state.singles[0, cluster] = state.weights[cluster] = grown
+    state.singles[1, cluster] = state.sq_lengths[cluster] = sq_sum / grown**2
+    state.singles[2, cluster] = state.factors[cluster] = factor * weight / grown
+    state.sizes[cluster] += 1 if own > 0 else -1
+    return float(own / (factor * weight))
