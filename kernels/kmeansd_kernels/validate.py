@@ -27,7 +27,7 @@ def validate_matrix(
 ) -> tuple[DenseMatrix, Scaling | None]:
     values = _convert_to_readable(values)
     zeros, ones = np.zeros(values.shape[1]), np.ones(values.shape[1])
-    matrix = DenseMatrix(values, _check_weights(weights, len(values)), zeros, ones, None, zeros, zeros, zeros)
+    matrix = DenseMatrix(values, check_weights(weights, len(values)), zeros, ones, None, zeros, zeros, zeros)
     matrix = _measure_ranges(matrix, control)
     _check_magnitudes(matrix)
     scaling = scale if isinstance(scale, Scaling) else None if scale == "none" else _fit_scaling(matrix, scale, control)
@@ -51,7 +51,7 @@ def _convert_to_readable(values: DenseValues) -> DenseValues:
     return np.ascontiguousarray(values, native if native in DTYPES else np.uint8 if native.kind == "b" else np.float64)
 
 
-def _check_weights(weights: Numbers | None, n_rows: int) -> Floats | None:
+def check_weights(weights: Numbers | None, n_rows: int) -> Floats | None:
     if weights is None:
         return None
     checked = plain(weights)
@@ -85,14 +85,17 @@ def _find_origin(matrix: DenseMatrix) -> Floats:
 def _check_magnitudes(matrix: DenseMatrix) -> None:
     if not np.maximum(matrix.high, -matrix.low).max() <= LARGEST_VALUE:
         row, column = _find_unusable(matrix)
-        value = float(matrix.values[row, column])
-        cause = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else f"{value:g}"
-        advice = f"Rescale it to within ±{LARGEST_VALUE:g}." if np.isfinite(value) else "Every value must be finite."
-        raise BadDataError(f"The value at row {row}, column {column} (counting from 0) is {cause}. {advice}")
+        raise BadDataError(describe_unusable(row, column, float(matrix.values[row, column])))
     if 0 < (spread := (matrix.high - matrix.low).max()) < SMALLEST_SPREAD:
         raise BadDataError(
             f"The values differ by at most {spread:g}, too little to square. Rescale them to above {SMALLEST_SPREAD:g}."
         )
+
+
+def describe_unusable(row: int, column: int, value: float) -> str:
+    cause = "NaN" if np.isnan(value) else "infinite" if np.isinf(value) else f"{value:g}"
+    advice = f"Rescale it to within ±{LARGEST_VALUE:g}." if np.isfinite(value) else "Every value must be finite."
+    return f"The value at row {row}, column {column} (counting from 0) is {cause}. {advice}"
 
 
 def _find_unusable(matrix: DenseMatrix) -> tuple[int, int]:

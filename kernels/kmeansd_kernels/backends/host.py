@@ -1,6 +1,6 @@
 """What algorithms do on the host, wherever the rows live.
 
-This is their only way to the kernels that read a dense matrix, so another kind of storage needs no change above here.
+This is their only way to the kernels that read a matrix, so they need not know how it is stored.
 """
 
 from dataclasses import replace
@@ -11,6 +11,9 @@ from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.cpu import CpuBackend
 from kmeansd_kernels.backends.interface import Rows, Totals
 from kmeansd_kernels.backends.small import SmallRows, is_small
+from kmeansd_kernels.backends.sparse import summaries
+from kmeansd_kernels.backends.sparse.hartigan import Partition
+from kmeansd_kernels.backends.sparse.rows import SparseRows
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.metric import METRICS, Metric
@@ -18,9 +21,13 @@ from kmeansd_kernels.native import columns, distances, pca, reader, sums
 from kmeansd_kernels.native.origins import choose_origin_spacing
 
 
+def is_sparse(rows: Rows) -> bool:
+    return isinstance(rows, SparseRows)
+
+
 def load_subset(rows: Rows, indices: Indices, weights: Floats | None, k: int) -> Rows:
     """Load some rows to be assigned to k centres. A small subset is quicker on the host than on any device."""
-    if is_small(len(indices), rows.matrix.n_features, k):
+    if is_small(len(indices), rows.matrix.n_features, k) and not is_sparse(rows):
         return SmallRows(rows.matrix.subset(indices, weights), rows.metric, rows.control)
     return rows.subset(indices, weights)
 
@@ -49,11 +56,27 @@ def open_reader(rows: Rows) -> reader.Reader:
     return reader.make_reader(rows.matrix)
 
 
+def open_partition(rows: Rows, centers: Floats) -> Partition:
+    """Assign sparse rows to these centres, for Hartigan's method to go on from."""
+    assert isinstance(rows, SparseRows)
+    return Partition(rows, centers)
+
+
+def measure_between(rows: Rows, indices: Indices) -> Floats:
+    """Return the distance from every one of these sparse rows to each of a few of them."""
+    assert isinstance(rows, SparseRows)
+    return rows.measure_between(indices)
+
+
 def summarize_columns(rows: Rows, weighted: bool = True) -> columns.Moments:
+    if isinstance(rows, SparseRows):
+        return summaries.column_moments(rows.matrix if weighted else replace(rows.matrix, weights=None))
     return columns.column_moments(rows.matrix if weighted else rows.matrix.subset(slice(None), None), rows.control)
 
 
 def find_principal_components(rows: Rows, origin: Floats, guess: Floats, with_residuals: bool) -> pca.Subspace:
+    if isinstance(rows, SparseRows):
+        return summaries.find_principal_components(rows, origin, guess, with_residuals)
     return pca.find_principal_components(rows.matrix, origin, guess, rows.control, with_residuals)
 
 
@@ -65,6 +88,8 @@ def project_points(points: Floats, guess: Floats, control: Control) -> Floats:
 
 def average_by_label(rows: Rows, labels: Labels, k: int) -> tuple[Floats, Floats]:
     """Return each cluster's mean, which is 0 if it has no rows, and its weight."""
+    if isinstance(rows, SparseRows):
+        return summaries.means_by_label(rows, labels, k)
     return sums.means_by_label(rows.matrix, labels, k, rows.control)
 
 
@@ -76,4 +101,6 @@ def sum_by_label(rows: Rows, labels: Labels, centers: Floats, weights: Floats) -
 
 def measure_by_label(rows: Rows, labels: Labels, centers: Floats, metric: Metric) -> Floats:
     """Return the distance from each row to the centre that its label names."""
+    if isinstance(rows, SparseRows):
+        return summaries.distances_by_label(rows, labels, centers, metric)
     return distances.distances_by_label(rows.matrix, labels, centers, metric.name, rows.control)

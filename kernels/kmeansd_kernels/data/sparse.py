@@ -81,6 +81,7 @@ class SparseMatrix:
 
     values: SparseValues  # float64, int32 and int64; no value is 0, and each row's columns ascend
     weights: Floats | None
+    width: int  # the user's columns, of which those with no values may have been dropped
     lengths: Floats | None = None  # (n_rows,), under cosine: what each row was divided by
 
     origin_spacing = 0.0
@@ -112,7 +113,8 @@ class SparseMatrix:
         return self.subset(which, None).without_unit_length().take(slice(None))
 
     def subset(self, which: Indices | slice, weights: Floats | None) -> "SparseMatrix":
-        return SparseMatrix(self.values.select(which), weights, None if self.lengths is None else self.lengths[which])
+        lengths = None if self.lengths is None else self.lengths[which]
+        return SparseMatrix(self.values.select(which), weights, self.width, lengths)
 
     def weights_of(self, which: Indices | slice) -> Floats | None:
         return None if self.weights is None else self.weights[which]
@@ -124,7 +126,7 @@ class SparseMatrix:
         if self.lengths is None:
             return self
         data = self.values.data * np.repeat(self.lengths, np.diff(self.values.indptr))
-        return SparseMatrix(replace(self.values, data=data), self.weights)
+        return SparseMatrix(replace(self.values, data=data), self.weights, self.width)
 
     def pass_work(self, k: int) -> int:
         """The centres are dense between passes, so their size counts too."""

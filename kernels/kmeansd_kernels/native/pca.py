@@ -58,9 +58,9 @@ def find_principal_components(
     weights = np.ones(n_rows) if points.weights is None else points.weights / points.weights.max()
     radius = np.maximum(points.high - origin, origin - points.low).max() or 1  # It keeps the images in range.
     stride = reader.padded + 8  # The spare columns keep a block's rows out of each other's cache sets.
-    basis = _orthonormalize(np.pad(guess, ((0, 0), (0, stride - points.n_features))))
+    basis = orthonormalize(np.pad(guess, ((0, 0), (0, stride - points.n_features))))
     for _ in range(_ITERATIONS):
-        basis = _orthonormalize(sweep(basis, weights / radius, _NOTHING))
+        basis = orthonormalize(sweep(basis, weights / radius, _NOTHING))
     sweep(basis, _NOTHING, residuals)
     return Subspace(basis[:, : points.n_features], coordinates, residuals)
 
@@ -114,7 +114,7 @@ def _add_product(left: Floats, right: Floats, out: Floats) -> None:
 
 
 @kernel
-def _orthonormalize(vectors: Floats) -> Floats:
+def orthonormalize(vectors: Floats) -> Floats:
     """Run Gram-Schmidt in place. A second round removes what the first one's rounding left."""
     for index, vector in enumerate(vectors):
         peak = 0.0

@@ -7,9 +7,11 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.sparse.vectors import Centers, Points, add_exactly, scatter_to_slots
+from kmeansd_kernels.metric import EUCLIDEAN
+from kmeansd_kernels.native.distances import add_difference_in_order
 from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.native.parallel import Parts, first_part, next_part, rows_of_part
-from kmeansd_kernels.native.simd import bits, load, lowest_bit, multiply_add, pointer, splat, store
+from kmeansd_kernels.native.simd import bits, load, lowest_bit, multiply_add, pointer, splat, store, total
 
 BLOCK = 8  # centres that are measured at once
 AT_RIGHT_ANGLES = 2.0  # Under cosine, a row of zeros is this far from everything, squared.
@@ -25,20 +27,20 @@ def has_no_direction(points: Points, row: int) -> bool:
 @routine
 def measure_in_order(points: Points, row: int, centers: Centers, center: int) -> float:
     """Sum column by column, which gives the very bits that dense rows get. It reads all of the centre."""
-    at, stop, sq_dist = points.indptr[row], points.indptr[row + 1], 0.0
+    at, stop, sq_dist = points.indptr[row], points.indptr[row + 1], splat(0.0, 1)
     columns, values = pointer(points.columns, 0), pointer(points.values, 0)
     for place in range(centers.starts[center], centers.stops[center]):
         column, difference = pointer(centers.columns, 0)[place], pointer(centers.values, 0)[place]
         while at < stop and columns[at] < column:
-            sq_dist += values[at] * values[at]
+            sq_dist = add_difference_in_order(sq_dist, splat(values[at], 1), EUCLIDEAN, points.width)
             at += 1
         if at < stop and columns[at] == column:
             difference -= values[at]
             at += 1
-        sq_dist += difference * difference
+        sq_dist = add_difference_in_order(sq_dist, splat(difference, 1), EUCLIDEAN, points.width)
     for rest in range(at, stop):
-        sq_dist += values[rest] * values[rest]
-    return sq_dist
+        sq_dist = add_difference_in_order(sq_dist, splat(values[rest], 1), EUCLIDEAN, points.width)
+    return float(total(sq_dist))
 
 
 @inline

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels, Singles
-from kmeansd_kernels.backends.sparse.means import Clusters
+from kmeansd_kernels.backends.sparse.means import Clusters, average_clusters
+from kmeansd_kernels.backends.sparse.rows import SparseRows
 from kmeansd_kernels.backends.sparse.table import Table, multiply_row
-from kmeansd_kernels.backends.sparse.vectors import Points
-from kmeansd_kernels.control import Control
+from kmeansd_kernels.backends.sparse.vectors import Centers, Points, compress, expand
 from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.native.parallel import Parts, first_part, next_part, part_count, rows_of_part, run_parts
 from kmeansd_kernels.native.simd import LANES, bits, least, load, lowest_bit, minimum, pointer, splat
@@ -43,28 +43,62 @@ class Moves(NamedTuple):
     removal_costs: Floats  # (k,): about what it would cost to send each cluster's rows to their next best
 
 
-def move_rows(
-    points: Points, table: Table, clusters: Clusters, labels: Labels, batches: list[Indices], control: Control
-) -> Moves:
-    """Change `labels` and the table, which must hold the means of `clusters`."""
-    k, unit = table.k, float(points.weights.mean())
-    weights = (_measure_sums(clusters) if points.spherical else clusters.weights) / unit
-    sizes = np.bincount(labels[points.weights > 0], minlength=k)
-    sq_lengths, singles = table.sq_lengths[:k].astype(np.float64), np.ones((3, table.stride), np.float32)
-    with np.errstate(over="ignore"):
-        singles[0, :k], singles[1] = weights, table.sq_lengths
-    state = _State(weights, sq_lengths, np.ones(k), singles, unit, sizes)
-    n_moved, gain, removal_costs = 0, 0.0, np.zeros(k)
-    for batch in batches:
-        if not control.has_time():
-            break
-        targets, losses = np.empty(len(batch), np.int32), np.empty(len(batch))
-        row_cycles = (len(points.values) // len(labels) + 8) * (4 + table.stride // LANES)
-        arguments = points, table, state, labels, batch, targets, losses
-        run_parts(_propose, len(batch), part_count(len(batch), row_cycles), len(batch) * row_cycles, control, *arguments)
-        moved, gained = _apply(*arguments, removal_costs)
-        n_moved, gain = n_moved + moved, gain + gained
-    return Moves(n_moved, gain * unit / points.gain**2, removal_costs * (unit / points.gain**2))
+class Partition:
+    """Labels, and the means that they give. It takes over the rows' labels until they are next assigned."""
+
+    def __init__(self, rows: SparseRows, centers: Floats) -> None:
+        self._rows, self._points, self.labels = rows, rows.points, rows.labels()
+        self._unit = float(self._points.weights.mean())
+        rows.label(start := compress(centers, rows.control))
+        self._average(start)
+        self.next_best = self.labels.copy()
+
+    @property
+    def cluster_weights(self) -> Floats:
+        return self._clusters.weights
+
+    def expand_means(self) -> Floats:
+        """A cluster with no mean gets zeros."""
+        return expand(self._clusters.means, self._rows.matrix.n_features, self._rows.control)
+
+    def measure_rows(self) -> Floats:
+        """Return each row's cost."""
+        return self._rows.measure_assigned() * self._points.weights
+
+    def relabel(self, labels: Labels) -> None:
+        self.labels[:] = labels
+        self._average(self._clusters.means)
+
+    def move_rows(self, batches: list[Indices]) -> Moves:
+        points, table, control = self._points, self._rows.table, self._rows.control
+        state, row_cycles = self._describe_clusters(), self._rows.count_row_cycles(table.k)
+        n_moved, gain, removal_costs = 0, 0.0, np.zeros(table.k)
+        for batch in batches:
+            if not control.has_time():
+                break
+            n_rows = len(batch)
+            arguments = points, table, state, self.labels, batch, np.empty(n_rows, np.int32), np.empty(n_rows)
+            run_parts(_propose, n_rows, part_count(n_rows, row_cycles // 8), n_rows * row_cycles, control, *arguments)
+            moved, gained = _apply(*arguments, removal_costs)
+            self.next_best[batch] = arguments[5]
+            n_moved, gain = n_moved + moved, gain + gained
+        # A row has moved once at most, so the old and the new means between them cover every entry that changed.
+        self._average(self._clusters.means)
+        scale = self._unit / points.gain**2
+        return Moves(n_moved, gain * scale, removal_costs * scale)
+
+    def _average(self, centers: Centers) -> None:
+        self._clusters = average_clusters(self._points, self.labels, centers, self._rows.control)
+        self._rows.hold(self._clusters.means)
+
+    def _describe_clusters(self) -> _State:
+        table, clusters = self._rows.table, self._clusters
+        weights = (_measure_sums(clusters) if self._points.spherical else clusters.weights) / self._unit
+        sizes = np.bincount(self.labels[self._points.weights > 0], minlength=table.k)
+        singles = np.ones((3, table.stride), np.float32)
+        singles[0, : table.k], singles[1] = weights, table.sq_lengths
+        sq_lengths = table.sq_lengths[: table.k].astype(np.float64)
+        return _State(weights, sq_lengths, np.ones(table.k), singles, self._unit, sizes)
 
 
 @kernel
@@ -137,7 +171,8 @@ def _find_target(
         lowest = minimum(load(costs, first, LANES), lowest)
     joining = least(lowest)
     for first in range(0, table.stride if joining < np.inf else 0, LANES):
-        if mask := bits(load(costs, first, LANES) == joining):
+        mask = bits(load(costs, first, LANES) == joining)
+        if mask:
             return first + lowest_bit(mask), own * (joining - staying)
     return label, 0.0
 
@@ -173,8 +208,11 @@ def _apply(
     for at, row in enumerate(batch):
         if losses[at] >= 0:
             removal_costs[labels[row]] += losses[at]
-        elif gained := _try_move(points, table, state, row, labels[row], targets[at]):
-            labels[row], n_moved, gain = targets[at], n_moved + 1, gain + gained
+            continue
+        gained = _try_move(points, table, state, row, labels[row], targets[at])
+        if gained:
+            labels[row], targets[at] = targets[at], labels[row]
+            n_moved, gain = n_moved + 1, gain + gained
     return n_moved, gain
 
 

@@ -49,7 +49,7 @@ def _list_candidates(points: Points, table: Table, row: int, score: float, scrat
     error, sq_length = (points.indptr[row + 1] - points.indptr[row] + 8) * _ROUNDING, points.sq_lengths[row]
     limit = 4 * FAR
     if error < 1 / 16 and score < FAR / 4:
-        max_sq_dist = 2 * (score + 2 * sq_length)
+        max_sq_dist = (score + sq_length * (1 + 5 * error)) / (1 - 4 * error)
         limit = score + 2 * error * (5 * sq_length + 4 * max_sq_dist) + _UNDERFLOW
     n_listed = 0
     for first in range(0, table.stride, LANES):

@@ -74,6 +74,7 @@ def _add_members(points: Points, clusters: Clusters, cluster: int, totals: Float
     """Return the cluster's weight."""
     slots, values, indptr = pointer(points.slots, 0), pointer(points.values, 0), pointer(points.indptr, 0)
     members, stop, total_weight = pointer(clusters.members, 0), clusters.bounds[cluster + 1], 0.0
+    sums, marks = pointer(totals, 0), pointer(is_used, 0)
     for index in range(clusters.bounds[cluster], stop):
         ahead = indptr[members[min(index + _ROWS_AHEAD, stop - 1)]]
         for line in range(2):
@@ -81,12 +82,12 @@ def _add_members(points: Points, clusters: Clusters, cluster: int, totals: Float
         for line in range(4):
             prefetch(address_of(values) + 8 * ahead + 64 * line)
         row = members[index]
-        if weight := pointer(points.weights, 0)[row]:
-            total_weight += weight
-            for at in range(indptr[row], indptr[row + 1]):
-                slot = slots[at]
-                pointer(totals, 0)[slot] += weight * values[at]
-                pointer(is_used, 0)[slot] = 1
+        weight = pointer(points.weights, 0)[row]
+        total_weight += weight
+        for at in range(indptr[row], indptr[row + 1] if weight else 0):
+            slot = slots[at]
+            sums[slot] += weight * values[at]
+            marks[slot] = 1
     return total_weight
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, Indices, Labels
+from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
 from kmeansd_kernels.backends.interface import UNIT_ROUNDING, Costs, Steps, Totals
 from kmeansd_kernels.backends.reference import ArrayRowsBase
 from kmeansd_kernels.backends.sparse import exact, labelling
@@ -101,6 +101,14 @@ class SparseRows(ArrayRowsBase):
         costs: Floats = np.einsum("ij,i->j", np.minimum(sq_dists, self.sq_dists[:, None]), self.points.weights)
         return costs
 
+    def measure_all(self, centers: Floats, dtype: type[np.floating]) -> Numbers:
+        """Return the distance, in the metric, from every row to every centre."""
+        distances = np.empty((self.matrix.n_rows, len(centers)), dtype)
+        for first in range(0, len(centers), exact.BLOCK):
+            block = slice(first, first + exact.BLOCK)
+            distances[:, block] = self._to_distances(self.measure_block(compress(centers[block], self.control)))
+        return distances
+
     def measure_between(self, indices: Indices) -> Floats:
         """Return the distance, in the metric, from every row to each of these."""
         blocks = np.split(indices, range(exact.BLOCK, len(indices), exact.BLOCK))
@@ -132,12 +140,12 @@ class SparseRows(ArrayRowsBase):
     def _to_distances(self, sq_dists: Floats) -> Floats:
         return np.divide(sq_dists, 2, out=sq_dists) if self.metric.spherical else np.sqrt(sq_dists, out=sq_dists)
 
-    def _count_row_cycles(self, k: int) -> int:
+    def count_row_cycles(self, k: int) -> int:
         return (len(self.points.values) // self.matrix.n_rows + 8) * (4 + k // 16)
 
     def _count_parts(self, k: int) -> int:
-        return part_count(self.matrix.n_rows, self._count_row_cycles(k) // 8)
+        return part_count(self.matrix.n_rows, self.count_row_cycles(k) // 8)
 
     def _run(self, work: Callable[..., None], k: int, *arguments: Any) -> None:
-        n_rows, cycles = self.matrix.n_rows, self.matrix.n_rows * self._count_row_cycles(k)
+        n_rows, cycles = self.matrix.n_rows, self.matrix.n_rows * self.count_row_cycles(k)
         run_parts(work, n_rows, self._count_parts(k), cycles, self.control, self.points, *arguments)

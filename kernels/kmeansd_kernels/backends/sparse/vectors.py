@@ -23,6 +23,7 @@ class Points(NamedTuple):
     values: Floats
     weights: Floats  # (rows,)
     spherical: bool
+    width: int  # the user's columns
     longest: int  # the most values in a row
     slots: Labels  # for each value
     slot_of: Labels  # for each column, or -1
@@ -63,6 +64,7 @@ def make_points(matrix: SparseMatrix, spherical: bool) -> Points:
         values,
         np.ones(matrix.n_rows) if matrix.weights is None else plain(matrix.weights),
         spherical,
+        matrix.width,
         int(np.diff(indptr).max()),
         slots,
         slot_of,
