@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +10,9 @@ from kmeansd_kernels.algorithms.context import FitContext, measure_distances
 from kmeansd_kernels.algorithms.solve import solve
 from kmeansd_kernels.arrays import Floats, Labels, Numbers
 from kmeansd_kernels.backends.sparse.rows import SparseRows
-from kmeansd_kernels.backends.sparse.validate import check_structure, validate_sparse
+from kmeansd_kernels.backends.sparse.validate import validate_sparse
 from kmeansd_kernels.backends.sparse.vectors import compress
-from kmeansd_kernels.config import Config, Device
+from kmeansd_kernels.config import Config, Device, Scaling
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.sparse import SparseMatrix, SparseValues
 from kmeansd_kernels.errors import BadDataError
@@ -19,6 +20,7 @@ from kmeansd_kernels.metric import METRICS, MetricName
 from kmeansd_kernels.result import Fit
 
 BLOCK_VALUES = 2**21  # A model that scales its rows gets this many at a time, dense.
+_METRICS = "euclidean", "cosine"
 
 
 def refuse_unsupported(config: Config) -> None:
@@ -35,7 +37,7 @@ def refuse_unsupported(config: Config) -> None:
 
 
 def _refuse_metric_and_device(metric: str, device: Device) -> None:
-    if metric not in ("euclidean", "cosine"):
+    if metric not in _METRICS:
         raise BadDataError(f"metric={metric} cannot take a sparse matrix. Use euclidean or cosine.")
     if device not in ("auto", "cpu"):
         raise BadDataError(f"device={device} cannot take a sparse matrix, which is clustered on the CPU.")
@@ -88,11 +90,17 @@ def measure_all(values: SparseValues, centers: Floats, metric: MetricName, in_fl
     return rows.measure_all(centers, np.float32 if in_float32 else np.float64)
 
 
-def label_by_blocks(values: SparseValues, label: Callable[[Floats], tuple[Labels, Floats]]) -> tuple[Labels, Floats]:
-    """Label rows by a model that was fitted on dense ones, with a scaling or a metric that needs them so."""
-    check_structure(values)
-    step = max(BLOCK_VALUES // values.shape[1], 1)
-    blocks = [label(values.select(slice(start, start + step)).to_dense()) for start in range(0, len(values), step)]
+def needs_dense_rows(metric: MetricName, scaling: Scaling | None) -> bool:
+    """Only a model that was fitted on dense rows can have a scaling, or another metric."""
+    return scaling is not None or metric not in _METRICS
+
+
+def label_by_blocks(
+    values: SparseValues, label: Callable[..., tuple[Labels, Floats]], *arguments: Any
+) -> tuple[Labels, Floats]:
+    """Call `label(rows, *arguments)` on a few dense rows at a time."""
+    matrix, step = validate_sparse(values, None, False, Control()), max(BLOCK_VALUES // values.shape[1], 1)
+    blocks = [label(matrix.take(slice(start, start + step)), *arguments) for start in range(0, len(values), step)]
     return np.concatenate([labels for labels, _ in blocks]), np.concatenate([distances for _, distances in blocks])
 
 

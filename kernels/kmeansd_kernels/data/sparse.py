@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
+from kmeansd_kernels.data.segmented import DenseValues
 from kmeansd_kernels.errors import BadDataError
 
 MAX_COLUMNS = 2**26  # One centre then takes 512 MiB. Feature hashing seldom goes past 2 ** 24.
@@ -73,6 +74,9 @@ class SparseValues:
         dense = np.zeros(self.shape)
         np.add.at(dense, (self.list_rows(), self.indices), self.data)
         return dense
+
+
+Values = DenseValues | SparseValues
 
 
 @dataclass(frozen=True)

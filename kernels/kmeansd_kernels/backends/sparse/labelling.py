@@ -184,7 +184,8 @@ def _sort_least(scratch: _Scratch, start: int, stop: int, m: int) -> None:
 
 @routine
 def _sift_down(scratch: _Scratch, start: int, root: int, size: int) -> None:
-    while (child := 2 * root + 1) < size:
+    while 2 * root + 1 < size:
+        child = 2 * root + 1
         child += child + 1 < size and _precedes(scratch, start + child, start + child + 1)
         if not _precedes(scratch, start + root, start + child):
             break
