@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from kmeansd_kernels import sparse_engine
 from kmeansd_kernels.algorithms.auto.many_clusters import has_many_clusters
 from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, measure_distances
 from kmeansd_kernels.algorithms.haversine import convert_config, convert_places, restore_degrees
@@ -12,11 +13,13 @@ from kmeansd_kernels.algorithms.solve import solve
 from kmeansd_kernels.arrays import Floats, Labels, Numbers
 from kmeansd_kernels.backends import dispatch
 from kmeansd_kernels.backends.interface import Backend, Rows
+from kmeansd_kernels.backends.sparse.validate import validate_sparse
 from kmeansd_kernels.config import Config, Device, Scaling
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data import Matrix
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.data.segmented import DenseValues
+from kmeansd_kernels.data.sparse import SparseValues, Values
 from kmeansd_kernels.data.sphere import convert_chords_to_km
 from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.memory import (
@@ -53,8 +56,12 @@ __all__ = [
 device_report = dispatch.report
 
 
-def cluster(values: DenseValues, config: Config, weights: Numbers | None = None, control: Control | None = None) -> Fit:
+def cluster(values: Values, config: Config, weights: Numbers | None = None, control: Control | None = None) -> Fit:
     control = control or Control()
+    if isinstance(values, SparseValues):
+        sparse_engine.refuse_unsupported(config)
+        _check_config(matrix := validate_sparse(values, weights, config.metric == "cosine", control), config)
+        return sparse_engine.cluster(matrix, config, control)
     if config.metric != "haversine":
         return _cluster(values, config, weights, control)
     fit = _cluster(convert_places(values, control), convert_config(config, control), weights, control)
@@ -81,7 +88,7 @@ def _cluster(values: DenseValues, config: Config, weights: Numbers | None, contr
 
 
 def predict(
-    values: DenseValues,
+    values: Values,
     centers: Floats,
     metric: MetricName,
     scaling: Scaling | None,
@@ -91,6 +98,10 @@ def predict(
 ) -> tuple[Labels, Floats]:
     """Return each row's nearest of a fit's `centers` and, if it `measures`, its distance."""
     control = control or Control()
+    if isinstance(values, SparseValues):
+        if sparse_engine.needs_dense_rows(metric, scaling):
+            return sparse_engine.label_by_blocks(values, predict, centers, metric, scaling, device, control, measures)
+        return sparse_engine.predict(values, centers, metric, device, control, measures)
     stays_on_cpu = device == "cpu" or (device == "auto" and not control.resources.scheduler)
     if stays_on_cpu and (found := _label_in_one_pass(values, centers, metric, scaling, measures, control)):
         return found
@@ -106,18 +117,24 @@ def predict(
 
 
 def measure_all(
-    values: DenseValues, centers: Floats, metric: MetricName, in_float32: bool, control: Control
+    values: Values, centers: Floats, metric: MetricName, in_float32: bool, control: Control
 ) -> Numbers:
     """Return the distance from each row to every centre. It runs on the CPU."""
+    if isinstance(values, SparseValues):
+        return sparse_engine.measure_all(values, centers, metric, in_float32, control)
     matrix = _validate_for_model(values, centers, metric, None, control)
     distances = all_distances.measure_all(matrix, centers, METRICS[metric].distance_code, in_float32, control)
     return convert_chords_to_km(distances) if metric == "haversine" else distances
 
 
 def find_nearest(
-    values: DenseValues, centers: Floats, metric: MetricName, scaling: Scaling | None, m: int, control: Control
+    values: Values, centers: Floats, metric: MetricName, scaling: Scaling | None, m: int, control: Control
 ) -> tuple[Labels, Floats]:
     """Return each row's m nearest of a fit's `centers`, nearest first, and their distances. It runs on the CPU."""
+    if isinstance(values, SparseValues):
+        if sparse_engine.needs_dense_rows(metric, scaling):
+            return sparse_engine.label_by_blocks(values, find_nearest, centers, metric, scaling, m, control)
+        return sparse_engine.find_nearest(values, centers, metric, m, control)
     matrix = _validate_for_model(values, centers, metric, scaling, control)
     labels, distances = nearest.find_nearest(matrix, centers, m, METRICS[metric].distance_code, control)
     return labels, convert_chords_to_km(distances) if metric == "haversine" else distances
@@ -169,7 +186,7 @@ def _check_config(matrix: Matrix, config: Config) -> None:
         if isinstance(values, np.ndarray):
             if name == "init" and values.shape[1] != matrix.n_features:
                 raise BadDataError(f"init has {values.shape[1]} columns, but the data has {matrix.n_features}.")
-            if not np.abs(matrix.scaled(values)).max() <= LARGEST_VALUE:
+            if not np.abs(matrix.scaled(np.stack([values.min(axis=0), values.max(axis=0)]))).max() <= LARGEST_VALUE:
                 raise BadDataError(
                     f"Every value of {name} must be finite, and within ±{LARGEST_VALUE:g} after scaling."
                 )

@@ -72,11 +72,11 @@ def _restore_columns(centers: Floats, is_kept: Numbers) -> Floats:
 
 
 def predict(
-    values: SparseValues, centers: Floats, metric: MetricName, device: Device, control: Control
+    values: SparseValues, centers: Floats, metric: MetricName, device: Device, control: Control, measures: bool
 ) -> tuple[Labels, Floats]:
     rows = _load_for_model(values, centers, metric, device, control)
     rows.label(compress(centers, control))
-    return rows.labels(), measure_distances(rows)
+    return rows.labels(), measure_distances(rows) if measures else np.empty(0)
 
 
 def find_nearest(
@@ -85,7 +85,9 @@ def find_nearest(
     return _load_for_model(values, centers, metric, "cpu", control).find_nearest(centers, m)
 
 
-def measure_all(values: SparseValues, centers: Floats, metric: MetricName, in_float32: bool, control: Control) -> Numbers:
+def measure_all(
+    values: SparseValues, centers: Floats, metric: MetricName, in_float32: bool, control: Control
+) -> Numbers:
     rows = _load_for_model(values, centers, metric, "cpu", control)
     return rows.measure_all(centers, np.float32 if in_float32 else np.float64)
 

@@ -9,6 +9,7 @@ from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends import dispatch
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.sparse import SparseValues
 from kmeansd_kernels.engine import cluster, find_nearest, measure_all, predict
 from kmeansd_kernels.native.jit import on_first_compile
 
@@ -29,6 +30,15 @@ def call_every_kernel() -> None:
     find_nearest(np.eye(2), np.eye(2), "euclidean", None, 2, Control())
     predict(np.eye(2), np.eye(2), "euclidean", None, "cpu")
     measure_all(np.eye(2), np.eye(2), "euclidean", False, Control())
+    _call_sparse_kernels()
+
+
+def _call_sparse_kernels() -> None:
+    rng = np.random.default_rng(0)
+    values = SparseValues(rng.random(600), rng.integers(2000, size=600), np.arange(0, 601, 4), (150, 2000))
+    fit = cluster(values, Config(k_min=3, k_max=3, max_iter=4, metric="cosine", metrics=True))
+    cluster(values, Config(k=3, algorithm="batch", init="partition", max_iter=4, metric="cosine"))
+    find_nearest(values, fit.centers, "cosine", None, 2, Control())
 
 
 def _list_warm_up_fits() -> Iterator[tuple[Floats, Config]]:

@@ -15,7 +15,8 @@ import numpy as np
 from kmeansd_kernels.algorithms.context import FitContext
 from kmeansd_kernels.algorithms.stratified import sample_clusters
 from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
-from kmeansd_kernels.backends.host import average_by_label, measure_by_label
+from kmeansd_kernels.backends.host import average_by_label, is_sparse, measure_between, measure_by_label
+from kmeansd_kernels.backends.interface import Rows
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.metric import METRICS, Metric
 from kmeansd_kernels.native.jit import kernel, routine
@@ -92,8 +93,7 @@ def _score_variances(
 def _score_all_rows(context: FitContext, labels: Labels, repeats: bool) -> tuple[float | None, int]:
     rows = context.list_positive_weight_rows()
     own_weights = np.ones(len(rows)) if repeats else None
-    points, labelings, weights = context.rows.take(rows), labels[None, rows], context.matrix.weights_of(rows)
-    scores = compute_silhouettes(points, labelings, context.rows.metric, context.rows.control, weights, own_weights)
+    scores = score_rows(context.rows, rows, labels[None, rows], context.matrix.weights_of(rows), own_weights)
     return scores[0], len(rows)
 
 
@@ -110,9 +110,7 @@ def _score_sample(context: FitContext, labels: Labels, cluster_weights: Floats, 
         added = np.setdiff1d(sample_clusters(context, labels, is_thin * SILHOUETTE_ROWS_PER_CLUSTER)[0], scored)
         rows, counts = np.append(scored, added), np.append(counts, np.ones(len(added)))
     per_draw = cluster_weights[labels[rows]] / np.bincount(labels[rows], counts)[labels[rows]]
-    points, metric, control = context.rows.take(rows), context.rows.metric, context.rows.control
-    weights, scored_weights = counts * per_draw, draws.astype(np.float64)
-    scores = compute_silhouettes(points, labels[None, rows], metric, control, weights, per_draw, scored_weights)
+    scores = score_rows(context.rows, rows, labels[None, rows], counts * per_draw, per_draw, draws.astype(np.float64))
     return scores[0], len(scored)
 
 
@@ -154,8 +152,14 @@ class _Labelings(NamedTuple):
     in_arcs: bool  # The rows are places, whose chords are to become great-circle distances.
 
 
+def score_rows(rows: Rows, picked: Indices, labelings: Numbers, *weights: Floats | None) -> list[float | None]:
+    """Return what `compute_silhouettes` does for some of the rows."""
+    points = rows.subset(picked, None) if is_sparse(rows) else rows.take(picked)
+    return compute_silhouettes(points, labelings, rows.metric, rows.control, *weights)
+
+
 def compute_silhouettes(
-    points: Floats,
+    points: Floats | Rows,
     labelings: Numbers,
     metric: Metric,
     control: Control,
@@ -169,7 +173,7 @@ def compute_silhouettes(
     Given `scored_weights`, only that many of the first rows are scored, against all, and averaged by these.
     A score is None where there is one cluster, or no cluster of two.
     """
-    n_rows, n_features = points.shape
+    n_rows = labelings.shape[1]
     weights = np.ones(n_rows) if weights is None else np.array(weights, np.float64)
     own_weights = weights if own_weights is None else np.array(own_weights, np.float64)
     scored_weights = weights if scored_weights is None else scored_weights
@@ -177,10 +181,15 @@ def compute_silhouettes(
     starts = np.append(0, np.cumsum(labelings.max(axis=1) + 1, dtype=np.int64))
     clusters = np.ascontiguousarray(labelings + starts[:-1, None], np.int64)
     cluster_weights = np.bincount(clusters.ravel(), np.tile(weights, len(clusters))).astype(np.float64)
-    pairwise, scores = tabulate(prepare_pairwise(points, metric.name), 1, control), np.zeros((len(clusters), n_scored))
     labeled = _Labelings(clusters, starts, cluster_weights, weights, own_weights, metric.name == "haversine")
-    cycles = n_scored * n_rows * (n_features + 8 + len(clusters)) / 6
-    run_parts(_score_rows, n_scored, block_count(n_scored), cycles, control, pairwise, labeled, scores)
+    scores = np.zeros((len(clusters), n_scored))
+    if isinstance(points, Rows):  # They are sparse.
+        for start in range(0, n_scored, BLOCK):
+            _score_measured(start, measure_between(points, np.arange(start, n_scored)[:BLOCK]), labeled, scores)
+    else:
+        pairwise = tabulate(prepare_pairwise(points, metric.name), 1, control)
+        cycles = n_scored * n_rows * (points.shape[1] + 8 + len(clusters)) / 6
+        run_parts(_score_parts, n_scored, block_count(n_scored), cycles, control, pairwise, labeled, scores)
 
     several = np.add.reduceat(cluster_weights > 0, starts[:-1]) > 1
     shared = ((cluster_weights[clusters] > own_weights) & (weights > 0)).any(axis=1)
@@ -189,7 +198,18 @@ def compute_silhouettes(
 
 
 @kernel
-def _score_rows(parts: Parts, pairwise: Pairwise, labeled: _Labelings, scores: Floats) -> None:
+def _score_measured(start: int, distances: Floats, labeled: _Labelings, scores: Floats) -> None:
+    """Score a block of rows, given the distance from every row to each of them."""
+    sums = np.zeros((labeled.starts[-1], BLOCK))
+    for labeling in range(len(scores)):
+        for row, cluster in enumerate(labeled.clusters[labeling]):
+            for lane in range(distances.shape[1]):
+                sums[cluster, lane] += labeled.weights[row] * distances[row, lane]
+    _score_block(start, labeled, sums, scores)
+
+
+@kernel
+def _score_parts(parts: Parts, pairwise: Pairwise, labeled: _Labelings, scores: Floats) -> None:
     block, rows, sums = new_block(pairwise), np.arange(parts.rows), np.empty((labeled.starts[-1], BLOCK))
     part = first_part(parts)
     while part >= 0:

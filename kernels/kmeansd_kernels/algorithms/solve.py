@@ -8,6 +8,7 @@ import numpy as np
 
 from kmeansd_kernels.algorithms.auto import run_auto
 from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, Solution, measure_distances
+from kmeansd_kernels.algorithms.hartigan import run_hartigan
 from kmeansd_kernels.algorithms.init import init_centers
 from kmeansd_kernels.algorithms.lloyd import move_to_means, run_lloyd
 from kmeansd_kernels.algorithms.medians import MedianUpdate, run_medians
@@ -18,6 +19,7 @@ from kmeansd_kernels.algorithms.scores import score_clustering
 from kmeansd_kernels.algorithms.select_k import Selection, select_k
 from kmeansd_kernels.algorithms.stability import measure_stability, warn_of_unsteady
 from kmeansd_kernels.arrays import Floats, Indices
+from kmeansd_kernels.backends.host import is_sparse
 from kmeansd_kernels.config import Algorithm, Scaling
 from kmeansd_kernels.native.sums import count_labels, renumber_labels
 from kmeansd_kernels.result import Fit, Snapshot
@@ -65,7 +67,7 @@ def _run_restarts(context: FitContext, k: int) -> Solution:
 
 def _run_once(context: FitContext, k: int) -> Solution:
     if context.config.algorithm == "auto":
-        return run_auto(context, k)
+        return (run_hartigan if is_sparse(context.rows) else run_auto)(context, k)
     return _ALGORITHMS[context.config.algorithm](context, init_centers(context, k))
 
 

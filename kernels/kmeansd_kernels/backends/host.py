@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, Indices, Labels
+from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
 from kmeansd_kernels.backends.cpu import CpuBackend
 from kmeansd_kernels.backends.interface import Rows, Totals
 from kmeansd_kernels.backends.small import SmallRows, is_small
 from kmeansd_kernels.backends.sparse import summaries
-from kmeansd_kernels.backends.sparse.hartigan import Partition
+from kmeansd_kernels.backends.sparse.hartigan import Partition as Partition
 from kmeansd_kernels.backends.sparse.rows import SparseRows
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
@@ -56,10 +56,10 @@ def open_reader(rows: Rows) -> reader.Reader:
     return reader.make_reader(rows.matrix)
 
 
-def open_partition(rows: Rows, centers: Floats) -> Partition:
-    """Assign sparse rows to these centres, for Hartigan's method to go on from."""
+def open_partition(rows: Rows, labels: Numbers) -> Partition:
+    """Divide sparse rows by these labels, for Hartigan's method to go on from."""
     assert isinstance(rows, SparseRows)
-    return Partition(rows, centers)
+    return Partition(rows, labels)
 
 
 def measure_between(rows: Rows, indices: Indices) -> Floats:

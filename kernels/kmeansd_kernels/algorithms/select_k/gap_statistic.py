@@ -15,7 +15,7 @@ from kmeansd_kernels.algorithms.auto.pca import Projection
 from kmeansd_kernels.algorithms.context import FitContext
 from kmeansd_kernels.algorithms.select_k.curve import InertiaCurve
 from kmeansd_kernels.arrays import Floats, Indices
-from kmeansd_kernels.backends.host import load_points, project_points
+from kmeansd_kernels.backends.host import is_sparse, load_points, project_points
 from kmeansd_kernels.data import Matrix
 from kmeansd_kernels.data.sphere import project_azimuthal, to_degrees
 from kmeansd_kernels.native.jit import kernel
@@ -42,6 +42,8 @@ def match_noise(context: FitContext, picked: Indices, knee: int | None) -> Noise
 
     `knee` is a k at which the rows seem to divide well. The inertia there is one of the scores.
     """
+    if is_sparse(context.rows) and context.matrix.n_features > _MAX_FEATURES:
+        return None  # Rows that are mostly zeros have neither shape, and are too wide to take dense.
     ks = [*range(2, _K_MAX + 1), *([knee] if knee and knee > _K_MAX else [])]
     # Under cosine, the noise may have had its shape before its rows were brought to unit length, or after.
     versions = [context.matrix.without_unit_length()] if context.rows.metric.name == "cosine" else []

@@ -8,7 +8,7 @@ import numpy as np
 from kmeansd_kernels.algorithms.auto.pca import Projection, project
 from kmeansd_kernels.algorithms.context import FitContext
 from kmeansd_kernels.algorithms.init.coreset import build_coreset
-from kmeansd_kernels.algorithms.scores import compute_silhouettes
+from kmeansd_kernels.algorithms.scores import score_rows
 from kmeansd_kernels.algorithms.select_k.curve import InertiaCurve
 from kmeansd_kernels.algorithms.select_k.sampling import count_observations, restart_stream, sample_evenly
 from kmeansd_kernels.backends.host import load_subset
@@ -61,7 +61,7 @@ class Sweep:
         for labels, k in zip(labelings, ks, strict=True):
             rows.assign(curve.minima[k].centers)
             labels[:] = rows.labels()
-        scores = compute_silhouettes(curve.coreset.rows.take(picked), labelings, rows.metric, rows.control)
+        scores = score_rows(curve.coreset.rows, picked, labelings)
         return {k: score or 0.0 for k, score in zip(ks, scores, strict=True)}
 
     def list_knees(self, min_sharpness: float = tuning.KNEE) -> list[int]:

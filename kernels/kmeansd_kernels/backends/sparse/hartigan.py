@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, Indices, Labels, Singles
+from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers, Singles
+from kmeansd_kernels.backends.interface import Rows
 from kmeansd_kernels.backends.sparse.means import Clusters, average_clusters
 from kmeansd_kernels.backends.sparse.rows import SparseRows
 from kmeansd_kernels.backends.sparse.table import Table, multiply_row
-from kmeansd_kernels.backends.sparse.vectors import Centers, Points, compress, expand
+from kmeansd_kernels.backends.sparse.vectors import Points, expand, new_centers
 from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.native.parallel import Parts, first_part, next_part, part_count, rows_of_part, run_parts
 from kmeansd_kernels.native.simd import LANES, bits, least, load, lowest_bit, minimum, pointer, splat
@@ -35,70 +36,98 @@ class _State(NamedTuple):
     sizes: Indices  # (k,): the rows of positive weight
 
 
-class Moves(NamedTuple):
-    """Costs are in the units of the inertia."""
+class _Proposals(NamedTuple):
+    rows: Indices  # of a batch
+    labels: Labels  # of all the rows
+    targets: Labels  # of all the rows: the best other cluster
+    costs: Floats  # for each row of the batch: what it costs where it is
+    losses: Floats  # what its move would add to that
 
-    n_moved: int
+
+class Moves(NamedTuple):
+    """What a pass did, in the units of the inertia."""
+
     gain: float
+    cost: float  # about what is left
     removal_costs: Floats  # (k,): about what it would cost to send each cluster's rows to their next best
 
 
 class Partition:
-    """Labels, and the means that they give. It takes over the rows' labels until they are next assigned."""
+    """Labels, and the means that they give. It uses up the rows' last assignment."""
 
-    def __init__(self, rows: SparseRows, centers: Floats) -> None:
-        self._rows, self._points, self.labels = rows, rows.points, rows.labels()
-        self._unit = float(self._points.weights.mean())
-        rows.label(start := compress(centers, rows.control))
-        self._average(start)
-        self.next_best = self.labels.copy()
+    def __init__(self, rows: SparseRows, labels: Numbers) -> None:
+        self._rows, self._points = rows, rows.points
+        self._unit, self._is_weighted = float(self._points.weights.mean()), self._points.weights > 0
+        self.relabel(labels)
+
+    @property
+    def k(self) -> int:
+        return len(self._clusters.weights)
 
     @property
     def cluster_weights(self) -> Floats:
         return self._clusters.weights
 
+    def relabel(self, labels: Numbers) -> None:
+        """Take these labels, renumbered so that every cluster has weight."""
+        sizes = np.bincount(labels[self._is_weighted], minlength=labels.max() + 1)
+        self.labels: Labels = (np.cumsum(sizes > 0, dtype=np.int32) - 1).clip(min=0)[labels]
+        self.next_best = self.labels.copy()  # each row's best other cluster, when it was last looked at
+        self._sizes = sizes[sizes > 0]
+        self._average()
+
+    def extend_to(self, rows: Rows) -> "Partition":
+        """Divide other rows by these means."""
+        assert isinstance(rows, SparseRows)
+        rows.label(self._clusters.means)
+        return Partition(rows, rows.labels())
+
     def expand_means(self) -> Floats:
-        """A cluster with no mean gets zeros."""
-        return expand(self._clusters.means, self._rows.matrix.n_features, self._rows.control)
+        """Under cosine, a cluster whose directions cancel is left out."""
+        means, has_mean = self._clusters.means, np.isfinite(self._clusters.shifts)
+        if has_mean.any():
+            means = means._replace(starts=means.starts[has_mean], stops=means.stops[has_mean])
+            return expand(means, self._rows.matrix.n_features, self._rows.control)
+        return self._rows.take(np.flatnonzero(self._is_weighted)[:1])
 
     def measure_rows(self) -> Floats:
         """Return each row's cost."""
-        return self._rows.measure_assigned() * self._points.weights
-
-    def relabel(self, labels: Labels) -> None:
-        self.labels[:] = labels
-        self._average(self._clusters.means)
+        return self._rows.measure_by_label(self.labels, self._clusters.means) * self._points.weights
 
     def move_rows(self, batches: list[Indices]) -> Moves:
+        """Make a pass, for as long as there is time. No move empties a cluster."""
+        self._rows.hold(self._clusters.means)
         points, table, control = self._points, self._rows.table, self._rows.control
         state, row_cycles = self._describe_clusters(), self._rows.count_row_cycles(table.k)
-        n_moved, gain, removal_costs = 0, 0.0, np.zeros(table.k)
+        gain, cost, removal_costs = 0.0, 0.0, np.zeros(table.k)
         for batch in batches:
             if not control.has_time():
                 break
             n_rows = len(batch)
-            arguments = points, table, state, self.labels, batch, np.empty(n_rows, np.int32), np.empty(n_rows)
-            run_parts(_propose, n_rows, part_count(n_rows, row_cycles // 8), n_rows * row_cycles, control, *arguments)
-            moved, gained = _apply(*arguments, removal_costs)
-            self.next_best[batch] = arguments[5]
-            n_moved, gain = n_moved + moved, gain + gained
-        # A row has moved once at most, so the old and the new means between them cover every entry that changed.
-        self._average(self._clusters.means)
+            proposals = _Proposals(batch, self.labels, self.next_best, np.empty(n_rows), np.empty(n_rows))
+            n_parts = part_count(n_rows, row_cycles // 8)
+            run_parts(_propose, n_rows, n_parts, n_rows * row_cycles, control, points, table, state, proposals)
+            gain += _apply(points, table, state, proposals, removal_costs)
+            cost += proposals.costs.sum()
+        if gain:
+            self._average()
+            # A row has moved once at most, so the old and the new means between them cover every entry that changed.
+            self._rows.hold(self._clusters.means)
         scale = self._unit / points.gain**2
-        return Moves(n_moved, gain * scale, removal_costs * scale)
+        return Moves(gain * scale, cost * scale, removal_costs * scale)
 
-    def _average(self, centers: Centers) -> None:
-        self._clusters = average_clusters(self._points, self.labels, centers, self._rows.control)
-        self._rows.hold(self._clusters.means)
+    def _average(self) -> None:
+        nowhere = new_centers(np.zeros(len(self._sizes), np.int64))
+        self._clusters = average_clusters(self._points, self.labels, nowhere, self._rows.control)
 
     def _describe_clusters(self) -> _State:
         table, clusters = self._rows.table, self._clusters
         weights = (_measure_sums(clusters) if self._points.spherical else clusters.weights) / self._unit
-        sizes = np.bincount(self.labels[self._points.weights > 0], minlength=table.k)
         singles = np.ones((3, table.stride), np.float32)
         singles[0, : table.k], singles[1] = weights, table.sq_lengths
+        singles[1, : table.k][weights == 0] = np.inf  # No row joins a cluster that has no mean.
         sq_lengths = table.sq_lengths[: table.k].astype(np.float64)
-        return _State(weights, sq_lengths, np.ones(table.k), singles, self._unit, sizes)
+        return _State(weights, sq_lengths, np.ones(table.k), singles, self._unit, self._sizes)
 
 
 @kernel
@@ -127,30 +156,30 @@ def _find_curvature(points: Points) -> float:
 
 
 @kernel
-def _propose(
-    parts: Parts,
-    points: Points,
-    table: Table,
-    state: _State,
-    labels: Labels,
-    batch: Indices,
-    targets: Labels,
-    losses: Floats,
-) -> None:
-    """Find each row's best other cluster, and what a move there would add to the cost."""
+def _propose(parts: Parts, points: Points, table: Table, state: _State, proposals: _Proposals) -> None:
     costs = np.empty(table.stride, np.float32)
     part = first_part(parts)
     while part >= 0:
         start, stop = rows_of_part(parts, part)
-        for at in range(start, stop):
-            targets[at], losses[at] = _find_target(points, table, state, batch[at], labels[batch[at]], costs)
+        _propose_rows(points, table, state, proposals, start, stop, costs)
         part = next_part(parts)
 
 
 @routine
+def _propose_rows(
+    points: Points, table: Table, state: _State, proposals: _Proposals, start: int, stop: int, costs: Singles
+) -> None:
+    for at in range(start, stop):
+        row = proposals.rows[at]
+        target, cost, loss = _find_target(points, table, state, row, proposals.labels[row], costs)
+        proposals.targets[row], proposals.costs[at], proposals.losses[at] = target, cost, loss
+
+
+@inline
 def _find_target(
     points: Points, table: Table, state: _State, row: int, label: int, costs: Singles
-) -> tuple[int, float]:
+) -> tuple[int, float, float]:
+    """Return a row's best other cluster, its cost where it is, and what a move would add to that."""
     multiply_row(points, table, row, costs)
     own = points.weights[row] / state.unit
     staying = _measure_staying(points, state, row, label, costs[label])
@@ -161,6 +190,8 @@ def _find_target(
         for other in range(table.k):
             sq_dist = sq_length + sq_lengths[other] - np.float32(2) * factors[other] * cost[other]
             cost[other] = _measure_joining(sq_dist, single, weights[other], np.float32(curvature))
+        for other in range(table.k, table.stride):
+            cost[other] = np.inf
     else:
         for other in range(table.stride):
             sq_dist = sq_length + sq_lengths[other] - np.float32(2) * factors[other] * cost[other]
@@ -173,8 +204,8 @@ def _find_target(
     for first in range(0, table.stride if joining < np.inf else 0, LANES):
         mask = bits(load(costs, first, LANES) == joining)
         if mask:
-            return first + lowest_bit(mask), own * (joining - staying)
-    return label, 0.0
+            return first + lowest_bit(mask), own * staying, own * (joining - staying)
+    return label, own * staying, 0.0
 
 
 @inline
@@ -193,27 +224,18 @@ def _measure_staying(points: Points, state: _State, row: int, cluster: int, prod
 
 
 @kernel
-def _apply(
-    points: Points,
-    table: Table,
-    state: _State,
-    labels: Labels,
-    batch: Indices,
-    targets: Labels,
-    losses: Floats,
-    removal_costs: Floats,
-) -> tuple[int, float]:
-    """Return the rows moved, and the fall in the cost."""
-    n_moved, gain = 0, 0.0
-    for at, row in enumerate(batch):
-        if losses[at] >= 0:
-            removal_costs[labels[row]] += losses[at]
+def _apply(points: Points, table: Table, state: _State, proposals: _Proposals, removal_costs: Floats) -> float:
+    """Return the fall in the cost."""
+    labels, targets, gain = proposals.labels, proposals.targets, 0.0
+    for at, row in enumerate(proposals.rows):
+        if proposals.losses[at] >= 0:
+            removal_costs[labels[row]] += proposals.losses[at]
             continue
-        gained = _try_move(points, table, state, row, labels[row], targets[at])
+        gained = _try_move(points, table, state, row, labels[row], targets[row])
         if gained:
-            labels[row], targets[at] = targets[at], labels[row]
-            n_moved, gain = n_moved + 1, gain + gained
-    return n_moved, gain
+            labels[row], targets[row] = targets[row], labels[row]
+            gain += gained
+    return gain
 
 
 @routine
@@ -240,7 +262,9 @@ def _try_move(points: Points, table: Table, state: _State, row: int, old: int, n
 def _add_row(points: Points, state: _State, row: int, cluster: int, own: float, product: float) -> float:
     """Add this much of a row to a cluster's state. Return the multiple of the row that the table must gain."""
     weight, factor = state.weights[cluster], state.factors[cluster]
-    sq_sum = weight**2 * state.sq_lengths[cluster] + own * (2 * weight * factor * product + own * points.sq_lengths[row])
+    sq_sum = weight**2 * state.sq_lengths[cluster] + own * (
+        2 * weight * factor * product + own * points.sq_lengths[row]
+    )
     grown = math.sqrt(max(sq_sum, 0.0)) / points.gain if points.spherical else weight + own
     state.singles[0, cluster] = state.weights[cluster] = grown
     state.singles[1, cluster] = state.sq_lengths[cluster] = sq_sum / grown**2

@@ -20,7 +20,7 @@ from kmeansd_kernels.data.sparse import SparseMatrix
 from kmeansd_kernels.metric import Metric
 from kmeansd_kernels.native.parallel import part_count, run_parts
 
-# Between two calls of `lloyd_steps` the centres are dense, which takes about 5 ns a value. A call runs ten times as long.
+# Between two calls of `lloyd_steps` the centres are dense, at about 5 ns a value. A call runs ten times as long.
 _SECONDS_PER_CENTER_VALUE = 5e-8
 
 
@@ -60,6 +60,8 @@ class SparseRows(ArrayRowsBase):
 
     def hold(self, centers: Centers) -> None:
         """Put these centres in the table. That uses up the last assignment."""
+        if centers is self._centers:
+            return
         if self._centers is None or len(centers.starts) != self.table.k:
             self._centers, self.table = None, new_table(self.points, len(centers.starts))
             self._labels.fill(-1)
@@ -112,7 +114,9 @@ class SparseRows(ArrayRowsBase):
     def measure_between(self, indices: Indices) -> Floats:
         """Return the distance, in the metric, from every row to each of these."""
         blocks = np.split(indices, range(exact.BLOCK, len(indices), exact.BLOCK))
-        return self._to_distances(np.hstack([self.measure_block(view_as_centers(self.points, each)) for each in blocks]))
+        return self._to_distances(
+            np.hstack([self.measure_block(view_as_centers(self.points, each)) for each in blocks])
+        )
 
     def measure_block(self, centers: Centers) -> Floats:
         """Return the squared distance from every row to each of up to `exact.BLOCK` centres."""
