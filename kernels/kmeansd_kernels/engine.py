@@ -116,9 +116,7 @@ def predict(
     return dispatch.run(device, workload, label, control.resources)
 
 
-def measure_all(
-    values: Values, centers: Floats, metric: MetricName, in_float32: bool, control: Control
-) -> Numbers:
+def measure_all(values: Values, centers: Floats, metric: MetricName, in_float32: bool, control: Control) -> Numbers:
     """Return the distance from each row to every centre. It runs on the CPU."""
     if isinstance(values, SparseValues):
         return sparse_engine.measure_all(values, centers, metric, in_float32, control)

@@ -17,7 +17,7 @@ from kmeansd_kernels.backends.sparse.table import Table, multiply_row
 from kmeansd_kernels.backends.sparse.vectors import Points, expand, new_centers
 from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.native.parallel import Parts, first_part, next_part, part_count, rows_of_part, run_parts
-from kmeansd_kernels.native.simd import LANES, bits, least, load, lowest_bit, minimum, pointer, splat
+from kmeansd_kernels.native.simd import LANES, Single, bits, least, load, lowest_bit, minimum, pointer, splat
 
 _MIN_GAIN = 1e-6  # of the row's cost. Less may be rounding.
 
@@ -140,14 +140,14 @@ def _measure_sums(clusters: Clusters) -> Floats:
 
 
 @inline
-def _measure_joining(sq_dist: float, own: float, weight: float, curvature: float) -> float:
+def _measure_joining(sq_dist: float, own: Single, weight: Single, curvature: Single) -> float:
     """Return what a unit of a row's weight adds to the cost by joining a cluster. With `own` negated, by being in it.
 
     `curvature` is 0 in flat space, and on a sphere the inverse of its squared radius.
     """
     joined = weight + own
     length = math.sqrt(max(joined * joined - own * weight * sq_dist * curvature, weight - weight))
-    return (weight + weight) * sq_dist / (joined + length)
+    return (weight + weight) * sq_dist / (joined + length)  # type: ignore[no-any-return]
 
 
 @inline

@@ -13,7 +13,7 @@ from kmeansd_kernels.backends.interface import UNIT_ROUNDING, Costs, Steps, Tota
 from kmeansd_kernels.backends.reference import ArrayRowsBase
 from kmeansd_kernels.backends.sparse import exact, labelling
 from kmeansd_kernels.backends.sparse.means import Clusters, average_clusters, group_rows, project_centers
-from kmeansd_kernels.backends.sparse.table import fill_table, new_table
+from kmeansd_kernels.backends.sparse.table import Table, fill_table, new_table
 from kmeansd_kernels.backends.sparse.vectors import Centers, compress, expand, make_points, view_as_centers
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.sparse import SparseMatrix
@@ -26,6 +26,7 @@ _SECONDS_PER_CENTER_VALUE = 5e-8
 
 class SparseRows(ArrayRowsBase):
     matrix: SparseMatrix  # type: ignore[assignment]
+    table: Table  # of the centres last held
 
     def __init__(self, points: SparseMatrix, metric: Metric, control: Control) -> None:
         super().__init__(points, metric, control)  # type: ignore[arg-type]

@@ -120,7 +120,7 @@ def _normalize_rows(matrix: SparseMatrix) -> SparseMatrix:
     if (is_short := is_filled & (lengths < SMALLEST_SPREAD)).any():
         raise BadDataError(f"Row {is_short.argmax()} (counting from 0) is too short to have a direction for cosine.")
     if not is_filled.all():
-        weights = is_filled * (1.0 if weights is None else weights)
+        weights = np.where(is_filled, 1.0 if weights is None else weights, 0.0)
     return SparseMatrix(SparseValues(data, values.indices, values.indptr, values.shape), weights, matrix.width, lengths)
 
 
