@@ -9,7 +9,6 @@ from kmeansd.inputs.preprocess.names import match_init_columns
 from kmeansd.inputs.preprocess.prepare import Footprint, estimate_footprint, prepare
 from kmeansd.inputs.preprocess.preprocessor import Prepared
 from kmeansd.inputs.preprocess.scaling import choose_scaling
-from kmeansd.inputs.preprocess.tails import expand
 from kmeansd.inputs.source import Picture, Source, Table
 from kmeansd.model import Model
 from kmeansd.outputs.costs import Shape, memory_to_answer, seconds_to_answer
@@ -227,11 +226,13 @@ def _build_config(options: Options, start: Model | None) -> Config:
 
 
 def _adapt_to_prepared(config: Config, prepared: Prepared, start: Model | None, control: Control) -> Config:
-    """Take the scaling that preparation chose, and give any first centres the rows' own logs and caps."""
+    """Take the metric and scaling that preparation chose, and give any first centres the rows' own logs and caps."""
     init, preprocessor = config.init, prepared.preprocessor
+    if preprocessor.on_globe and not start:
+        config = replace(config, metric="haversine")
     if isinstance(init, np.ndarray):
         init = match_init_columns(init, preprocessor.features or []) if init.dtype.names else init
-        if init.shape[1] == preprocessor.width:  # The engine refuses any other.
+        if init.shape[1] == preprocessor.width and not preprocessor.on_globe:  # The engine refuses other widths.
             init = preprocessor.compress(init)
     with kernel_errors_translated():
         scale = config.scale if start else choose_scaling(prepared, control)
@@ -239,10 +240,11 @@ def _adapt_to_prepared(config: Config, prepared: Prepared, start: Model | None, 
 
 
 def _restore_units(fitted: Fit, prepared: Prepared, config: Config) -> None:
-    """Undo the logs in the centroids and their path. A medoid is its row as it came, before any cap."""
-    if tails := prepared.preprocessor.tails:
+    """Undo the logs and wraps in the centroids and their path. A medoid is its row as it came, before any cap."""
+    preprocessor = prepared.preprocessor
+    if (preprocessor.tails or preprocessor.places) and not preprocessor.on_globe:
         for centroids in (fitted.centroids, *(each.centroids for each in fitted.path)):
-            expand(centroids, tails)
+            preprocessor.expand(centroids)
         if fitted.medoids is not None and config.metric != "cosine":
             fitted.centroids[:] = prepared.values[fitted.medoids]
 
@@ -275,6 +277,7 @@ def _describe(fitted: Fit, prepared: Prepared, config: Config, options: Options,
         iterations=fitted.iterations,
         stopped=fitted.stopped,
         algorithm=config.algorithm,
+        metric="haversine" if config.metric == "haversine" else None,
         device=fitted.device,
         seed=config.seed,
         seconds=0.0,

@@ -28,24 +28,22 @@ def convert_places(places: DenseValues, control: Control, name: str = "the data"
     for start in range(0, len(places), _CHUNK_ROWS):
         control.check()
         chunk = places[start : start + _CHUNK_ROWS]
-        if not are_degrees(chunk):
+        if not are_degrees(*chunk.T):
             raise BadDataError(_describe_bad_degrees(chunk, start, name))
         vectors[start : start + _CHUNK_ROWS] = to_unit_vectors(chunk)
     return vectors
 
 
-def are_degrees(places: Numbers) -> bool:
-    return all(
-        low <= column.min() <= column.max() <= high
-        for column, (low, high) in zip(places.T, (LATITUDES, LONGITUDES), strict=True)
-    )
+def are_degrees(latitudes: Numbers, longitudes: Numbers) -> bool:
+    columns = (latitudes, LATITUDES), (longitudes, LONGITUDES)
+    return all(low <= column.min() <= column.max() <= high for column, (low, high) in columns)
 
 
 def _describe_bad_degrees(chunk: Numbers, start: int, name: str) -> str:
     lows, highs = np.transpose([LATITUDES, LONGITUDES])
     row, column = np.argwhere(~((chunk >= lows) & (chunk <= highs)))[0]
     coordinate = ("latitude", "longitude")[column]
-    swapped = " The columns may be swapped: latitude comes first." if are_degrees(chunk[:, ::-1]) else ""
+    swapped = " The columns may be swapped: latitude comes first." if are_degrees(*chunk.T[::-1]) else ""
     return (
         f"Row {start + row} of {name} (counting from 0) has a {coordinate} of {chunk[row, column]:.10g}, but "
         f"metric=haversine takes degrees from {lows[column]} to {highs[column]}.{swapped}"

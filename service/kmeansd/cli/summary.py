@@ -15,7 +15,8 @@ def describe_result(result: Result) -> str:
     noun, profile = "pixel" if result.palette else "row", result.profile or []
     sizes, has_stability = [each["size"] for each in profile], result.stability is not None
     chosen = " (k chosen automatically)" if result.k_scores else ""
-    lines = [f"{counted(sum(sizes), noun)} in {counted(result.k, 'cluster')}{chosen}, error {rounded(result.error)}"]
+    error = rounded(result.error) + " km" * (result.metric == "haversine")
+    lines = [f"{counted(sum(sizes), noun)} in {counted(result.k, 'cluster')}{chosen}, error {error}"]
     if n_blank := len(result.labels) - sum(sizes):
         lines.append(f"Counted apart: {counted(n_blank, noun)} with nothing but blanks")
     lines += [*_describe_preparation(result), ""]

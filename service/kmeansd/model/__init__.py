@@ -27,13 +27,15 @@ class Model:
         if not self.scaling:
             return None
         described = result.Scaling(offset=self.scaling.offset.copy(), scale=self.scaling.scale.copy())
-        names = self.preprocessor.feature_names if self.preprocessor.tails else []
+        names = self.preprocessor.feature_names if self.preprocessor.tails or self.preprocessor.places else []
         for tail in self.preprocessor.tails:
             name = names[tail.feature]
             if tail.is_capped:
                 described.setdefault("caps", []).append(result.Cap(feature=name, low=tail.low, high=tail.high))
             if tail.divisor:
                 described.setdefault("logs", []).append(result.Log(feature=name, divisor=tail.divisor))
+        for place in self.preprocessor.places:
+            described.setdefault("wraps", []).append(result.Wrap(feature=names[place.longitude], west=place.west))
         return described
 
     def _choose_version(self) -> int:

@@ -28,6 +28,7 @@ def is_consistent(model: Model) -> bool:
         and _has_sound_arrays(model)
         and _has_sound_columns(preprocessor)
         and all(_is_sound_tail(tail, preprocessor.width) for tail in preprocessor.tails)
+        and _has_sound_places(preprocessor)
         and (preprocessor.imputer is None or _is_sound_imputer(preprocessor.imputer, preprocessor.width))
     )
 
@@ -76,6 +77,13 @@ def _is_sound_column(spec: ColumnSpec) -> bool:
         return _holds(spec.shares or [], (len(spec.categories),), 0, 1)
     numbers = [spec.fill, *(spec.scores or {}).values()]
     return spec.scores != {} and _holds(numbers, (len(numbers),))
+
+
+def _has_sound_places(preprocessor: Preprocessor) -> bool:
+    features = [index for place in preprocessor.places for index in (place.latitude, place.longitude)]
+    are_features = len(set(features)) == len(features) and all(each in range(preprocessor.width) for each in features)
+    has_width = preprocessor.width == 2 or not preprocessor.on_globe
+    return are_features and has_width and all(abs(place.west) <= 720 for place in preprocessor.places)
 
 
 def _is_sound_tail(tail: Tail, n_features: int) -> bool:

@@ -23,6 +23,7 @@ from matplotlib.transforms import Affine2D
 from PIL import Image
 
 from kmeansd.outputs.outcome import AnyOutcome
+from kmeansd.outputs.plot_maps import draw_base, draw_territories
 from kmeansd.outputs.profile import name_clusters
 from kmeansd.outputs.projection import PLOTTED_ROWS, STEPPED_ROWS, Projector
 from kmeansd.outputs.wording import percent, rounded, row_noun
@@ -45,7 +46,7 @@ _INK, _MUTED, _GRID = "#1d2430", "#5d6878", "#e3e7ee"
 _DPI = 100
 _MAX_NUMBERED = 30
 _WIDE_SCRIPT_FONTS = ("Noto Sans CJK JP", "PingFang SC", "Hiragino Sans", "Microsoft YaHei", "Arial Unicode MS")
-_MAX_CENTERS = 10_000
+_MAX_CENTERS, _MAX_TERRITORIES = 10_000, 500
 _MAX_PATH_PIXELS, _CORNER_PIXELS = 400_000, 10  # enough to blacken the plane; about 0.1 s to paint
 
 rcParams["text.hinting"] = "no_hinting"  # Hinting takes a third of the time for text.
@@ -65,7 +66,9 @@ def write_plot(outcome: AnyOutcome, file: IO[bytes]) -> None:
     entries = list(zip(view["colors"], (sizes / sizes.sum()).tolist(), name_clusters(outcome), strict=False))
     figure = _create_figure(_PLOT_WIDTH, _PLOT_HEIGHT)
     _draw_titles(figure, outcome, view)
-    axes = _add_plane(figure, _PLOT_BOX, view, path)
+    axes = _add_plane(figure, _PLOT_BOX, projector, path)
+    if projector.map and result.k <= _MAX_TERRITORIES:
+        draw_territories(axes, projector.trace_territories(), view["colors"])
     _draw_rows(axes, view, view["labels"])
     if path:
         _draw_paths(axes, path, _count_paths(axes, path))
@@ -82,7 +85,7 @@ def write_plot(outcome: AnyOutcome, file: IO[bytes]) -> None:
 def _draw_titles(figure: Figure, outcome: AnyOutcome, view: Projection) -> None:
     result, rows = outcome.result, outcome.prepared.source.rows
     noun = row_noun(outcome.prepared)
-    facts = [f"error {rounded(result.error)}"]
+    facts = [f"error {rounded(result.error)}" + " km" * ("is_map" in view)]
     if isinstance(result, Result):
         facts[:0] = [f"algorithm {result.algorithm}", counted(result.iterations, "iteration")]
     if len(view["points"]) < rows:
@@ -140,7 +143,7 @@ def write_steps(outcome: AnyOutcome, file: IO[bytes]) -> None:
         raise BadOptionError("output=steps needs the iterations, which a large job keeps only with include=history.")
     projector = Projector(outcome, STEPPED_ROWS)
     view, path, figure = projector.view, projector.center_path(), _create_figure(_STEPS_WIDTH, _STEPS_HEIGHT)
-    axes = _add_plane(figure, _STEPS_BOX, view, path)
+    axes = _add_plane(figure, _STEPS_BOX, projector, path)
     _write_at(figure, _STEPS_WIDTH // 2, 44, f"algorithm {outcome.result.algorithm}", 12, _MUTED, ha="center")
     canvas: Any = figure.canvas
     canvas.draw()
@@ -236,14 +239,17 @@ def _add_axes(figure: Figure, box: tuple[int, int, int, int], x_name: str, y_nam
     return axes
 
 
-def _add_plane(figure: Figure, box: tuple[int, int, int, int], view: Projection, path: list[Floats]) -> Axes:
+def _add_plane(figure: Figure, box: tuple[int, int, int, int], projector: Projector, path: list[Floats]) -> Axes:
     """Add axes that hold the rows and everywhere the centres have been."""
+    view = projector.view
     axes = _add_axes(figure, box, *view["axes"])
     marks = [view["points"], view["centers"], *path]
     low, high = np.min([each.min(axis=0) for each in marks], 0), np.max([each.max(axis=0) for each in marks], 0)
     margin = np.where(high > low, (high - low) * 0.04, np.maximum(np.abs(high) * 0.1, 1))
     axes.set(xlim=(low[0] - margin[0], high[0] + margin[0]), ylim=(low[1] - margin[1], high[1] + margin[1]))
-    if not view["axes"][1]:
+    if projector.map:
+        draw_base(axes, projector.map)
+    elif not view["axes"][1]:
         axes.set_yticks([])
     elif max(len(label.get_text()) for label in axes.get_yticklabels()) > 8:
         axes.tick_params(axis="y", labelrotation=90, labelrotation_mode="ytick")

@@ -1,12 +1,14 @@
-"""Projects a clustering onto a plane by PCA, for the plot, its steps and the web page."""
+"""Projects a clustering onto a plane by PCA, or places onto a map, for the plot, its steps and the web page."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from kmeansd.inputs.preprocess.places import wrap_longitudes
 from kmeansd.inputs.source import Matrix, Picture
 from kmeansd.model import Model
+from kmeansd.outputs.maps import Map
 from kmeansd.outputs.outcome import AnyOutcome
 from kmeansd.outputs.palette import list_hex_colors
 from kmeansd.outputs.wording import format_column, list_feature_names, percent
@@ -38,9 +40,14 @@ class Projector:
         max_rows = limit_sample_size(max_rows, prepared.preprocessor.width)
         sampled = _sample_rows(outcome, max_rows, rng)
         labels = None if comparable else outcome.labels[sampled]
-        self._plane = plane = _choose_plane(prepared.values[sampled], labels, model, list_feature_names(prepared))
         rows = np.concatenate([sampled, _sample_small_clusters(outcome, sampled, max_rows)])
         self._outcome, self._values = outcome, prepared.values[rows]
+        self.map = Map(self._values[: len(sampled) if comparable else None]) if model.metric == "haversine" else None
+        if self.map:
+            plane = _Plane(self.map.axes, self.map.project)
+        else:
+            plane = _choose_plane(self._values[: len(sampled)], labels, model, list_feature_names(prepared))
+        self._plane = plane
         weights = None if isinstance(prepared.source, Picture) else prepared.weights  # Pixels are sampled by count.
         self._weights = np.ones(len(sampled)) if weights is None else weights[sampled]
         count = len(outcome.path)
@@ -58,6 +65,13 @@ class Projector:
             colors=list_hex_colors(outcome, max([len(model.centroids), *(len(each.centroids) for each in self._path)])),
             frames=[],
         )
+        if self.map:
+            self.view["is_map"] = True
+
+    def trace_territories(self) -> Iterator[tuple[int, Floats]]:
+        """Yield each cluster with an outline of its sampled places."""
+        assert self.map
+        return self.map.trace_territories(self._values, self.view["labels"], self._outcome.model.centroids)
 
     def center_path(self) -> list[Floats]:
         """Return the projected centres at the start, and after evenly spaced iterations."""
@@ -74,8 +88,7 @@ class Projector:
             if 0 < index < last and not outcome.control.has_time(-_SECONDS_PAST_DEADLINE):
                 return
             snapshot = self._path[index]
-            is_map = model.metric == "haversine"
-            centers = to_unit_vectors(snapshot.centroids) if is_map else _scale(snapshot.centroids, model)
+            centers = to_unit_vectors(snapshot.centroids) if self.map else _scale(snapshot.centroids, model)
             labels, distances = outcome.predict(
                 model.preprocessor.compress(self._values), centers, model.metric, model.scaling, "cpu", outcome.control
             )
@@ -115,7 +128,8 @@ def _choose_plane(sample: Numbers, labels: Labels | None, model: Model, names: l
         axes = [format_column(names[0], 70), ""]
         return _Plane(axes, lambda values: np.pad(values.astype(np.float64), [(0, 0), (0, 1)]))
     if len(names) == 2 and model.metric != "cosine":
-        return _Plane([format_column(name, 70) for name in names], lambda values: values.astype(np.float64))
+        axes, places = [format_column(name, 70) for name in names], model.preprocessor.places
+        return _Plane(axes, lambda values: wrap_longitudes(values.astype(np.float64), places))
     centred = _scale_and_normalize(sample, model)
     mean = centred.mean(axis=0)
     centred -= mean

@@ -36,6 +36,19 @@ def rounded(value: float, spread: float | None = None) -> str:
     return f"{value:{'' if may_be_year else ','}.{digits}g}"
 
 
+def format_latitude(degrees: float, decimals: int) -> str:
+    return _format_degrees(round(degrees, decimals), decimals, "NS")
+
+
+def format_longitude(degrees: float, decimals: int) -> str:
+    return _format_degrees(round((degrees + 180) % 360 - 180, decimals), decimals, "EW")
+
+
+def _format_degrees(degrees: float, decimals: int, letters: str) -> str:
+    letter = letters[int(degrees < 0)] if degrees % 180 else ""
+    return f"{f'{abs(degrees):.{decimals}f}'.rstrip('0').rstrip('.')}°{letter}"
+
+
 def list_feature_names(prepared: Prepared) -> list[str]:
     if isinstance(prepared.source, Picture):
         return prepared.source.names

@@ -197,7 +197,9 @@ class Options(BaseModel):
         json_schema_extra={"enum": [*get_args(Algorithm), "lloyd"]},
     )
     metric: MetricName | None = Field(
-        default=None, description="The distance. Unset, euclidean, or manhattan for medians. Medoids takes any."
+        default=None,
+        description="The distance. Unset, euclidean; manhattan for medians; haversine for a table of only latitude "
+        "and longitude. Medoids takes any.",
     )
     init: Init = Field(
         default="k-means++",
@@ -334,6 +336,8 @@ class Options(BaseModel):
             return f"Option 'sample_rate' belongs to algorithm=sampled, not to {self.algorithm}."
         if metric == "manhattan" and self.algorithm not in ("auto", "medians", "medoids"):
             return f"metric=manhattan belongs to algorithm=medians or medoids, not to {self.algorithm}."
+        if metric == "haversine" and self.scale not in ("auto", "none"):
+            return f"metric=haversine measures degrees as they are, so 'scale' cannot be {self.scale}."
         if self.algorithm == "medians" and metric not in (None, "manhattan"):
             return f"algorithm=medians takes metric=manhattan, not {metric}."
         return None

@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from kmeansd.schema import display
 from kmeansd.schema.errors import KmeansdError, explain
-from kmeansd.schema.result import Cap, Log
+from kmeansd.schema.result import Cap, Log, Wrap
 
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 SourceKind = Literal["matrix", "table", "image"]
@@ -64,12 +64,13 @@ class ModelSummary(Record):
 
 
 class ModelScaling(TypedDict):
-    """Each feature is capped, then logged, and then compared as (value - offset) / scale."""
+    """Each feature is capped, then logged or wrapped, and then compared as (value - offset) / scale."""
 
     offset: list[float]
     scale: list[float]
     caps: NotRequired[list[Cap]]
     logs: NotRequired[list[Log]]
+    wraps: NotRequired[list[Wrap]]
 
 
 class ModelDetail(ModelSummary):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Annotated, Any, NotRequired, Self, cast
+from typing import Annotated, Any, Literal, NotRequired, Self, cast
 
 import numpy as np
 from pydantic import GetPydanticSchema, TypeAdapter, WithJsonSchema
@@ -54,13 +54,21 @@ class Log(TypedDict):
     divisor: float
 
 
+class Wrap(TypedDict):
+    """This longitude was moved by whole turns, to lie from `west` up to `west` + 360."""
+
+    feature: str
+    west: float
+
+
 class Scaling(TypedDict):
-    """Each feature was capped, then logged, and then clustered as (value - offset) / scale."""
+    """Each feature was capped, then logged or wrapped, and then clustered as (value - offset) / scale."""
 
     offset: Vector
     scale: Vector
     caps: NotRequired[list[Cap]]
     logs: NotRequired[list[Log]]
+    wraps: NotRequired[list[Wrap]]
 
 
 class Column(TypedDict):
@@ -141,6 +149,7 @@ class Projection(TypedDict):
     true_centers: Centroids | None
     colors: list[str]
     frames: list[Frame]
+    is_map: NotRequired[bool]  # x and y are km east and north, to be drawn on one scale
 
 
 @dataclass(slots=True, kw_only=True, eq=False)
@@ -175,6 +184,7 @@ class Result(Answer):
     iterations: int
     stopped: Stop
     algorithm: str
+    metric: Literal["haversine"] | None = None  # Only this one may be chosen by the fit, and gives distances a unit.
     device: str
     seed: int
     seconds: float

@@ -99,7 +99,7 @@ def _decide_numeric(column: ParsedColumn, is_requested: bool) -> Decision | None
     spec = ColumnSpec(
         name, numbers.mean, column.notation.decimal, column.notation.unit, missing=column.codes, reads_magnitudes=True
     )
-    if is_requested:
+    if is_requested or column.degrees:  # Places along one parallel still need their latitude.
         return Decision(spec)
     role, is_guess = roles.classify_numbers(name, column.index, numbers, column.sample, bool(table.headings))
     if role == roles.MIXED_UNITS:

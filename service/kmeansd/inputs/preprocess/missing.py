@@ -30,14 +30,14 @@ def blank_codes(
         codes = set()
         for column, numbers in numeric:
             control.check()
-            while found := _find_lowest_codes(numbers):
+            while found := [code for code in _find_lowest_codes(numbers) if not column.is_coordinate(code)]:
                 codes.update(found)
                 numbers = column.blank_codes(found)
         # A code holds for the whole table, so less evidence will do elsewhere, and new rows may have it anywhere.
         for column, _ in numeric:
             for code in sorted(codes.difference(column.codes)):
                 control.check()
-                if column.numbers and _lies_apart(code, column.numbers, codes):
+                if column.numbers and not column.is_coordinate(code) and _lies_apart(code, column.numbers, codes):
                     column.blank_codes([code])
 
 
@@ -48,7 +48,7 @@ def describe_codes(columns: list[ParsedColumn]) -> list[str]:
     for column in columns:
         for code in column.found_codes:
             blanked.setdefault(code, []).append(column.name)
-        if column.numbers and _may_be_positive_code(column.numbers):
+        if column.numbers and not column.is_coordinate(column.numbers.high) and _may_be_positive_code(column.numbers):
             kept.setdefault(column.numbers.high, []).append(column.name)
     return [
         f"{code:.10g} was read as a blank in {list_names(names)}, since it lies far below the other values. "

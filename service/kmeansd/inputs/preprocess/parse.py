@@ -40,6 +40,7 @@ class ParsedColumn:
     numbers: ParsedNumbers | None  # likewise
     codes: list[float] = field(default_factory=list)  # the numbers that mean a blank
     found_codes: list[float] = field(default_factory=list)  # those of them that it held
+    degrees: tuple[int, int] | None = None  # the valid range, if it holds latitudes or longitudes
     _categories: Categories | None = None
 
     @property
@@ -73,6 +74,9 @@ class ParsedColumn:
             return self.numbers
         self.found_codes += found
         return self._set_numbers(np.where(np.isin(floats, found), np.nan, floats))
+
+    def is_coordinate(self, number: float) -> bool:
+        return self.degrees is not None and self.degrees[0] <= number <= self.degrees[1]
 
     def count_blanks(self) -> int:
         """Count the cells to be filled, once the column has been parsed as a feature."""

@@ -65,7 +65,8 @@ def estimate_footprint(
     source: Source, options: Options, preprocessor: Preprocessor | None, limits: Limits
 ) -> Footprint:
     footprint = _estimate_features(source, options, preprocessor, limits)
-    if footprint.copies < 2 and (preprocessor.tails if preprocessor else options.scale == "robust"):
+    is_changed = preprocessor.tails or preprocessor.places if preprocessor else options.scale == "robust"
+    if footprint.copies < 2 and is_changed:
         # Logs and caps are written to a copy in float64. A table's estimate has room for it.
         return footprint._replace(itemsize=8, copies=footprint.copies + 1)
     return footprint

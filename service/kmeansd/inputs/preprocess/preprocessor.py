@@ -9,7 +9,8 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from kmeansd.inputs.preprocess.impute import Imputer
-from kmeansd.inputs.preprocess.tails import RowsT, Tail, compress
+from kmeansd.inputs.preprocess.places import Place, unwrap_longitudes, wrap_longitudes
+from kmeansd.inputs.preprocess.tails import RowsT, Tail, compress, expand
 from kmeansd.inputs.source import Source
 from kmeansd.schema.result import Column
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
@@ -54,6 +55,8 @@ class Preprocessor:
     vectors: str | None = None  # the column that a matrix came from
     tails: tuple[Tail, ...] = ()  # the features that are logged or capped
     imputer: Imputer | None = None
+    places: tuple[Place, ...] = ()
+    on_globe: bool = False  # A table's two features go to the engine as they are, for haversine distance.
 
     @property
     def column_specs(self) -> tuple[ColumnSpec, ...]:
@@ -74,15 +77,23 @@ class Preprocessor:
         return np.array(flags) if flags else np.zeros(self.width, bool)
 
     def compress(self, values: RowsT, *, with_caps: bool = True) -> RowsT | Floats:
-        """Apply the caps and logs to rows or centres in the data's units. Scaling comes after this."""
-        return compress(values, self.tails, with_caps=with_caps)
+        """Cap, log and wrap rows or centres in the data's units. Scaling comes after this."""
+        compressed = compress(values, self.tails, with_caps=with_caps)
+        if not self.places:
+            return compressed
+        return wrap_longitudes(np.array(compressed, np.float64, copy=None if self.tails else True), self.places)
+
+    def expand(self, compressed: Floats) -> Floats:
+        """Bring rows or centres back to the data's units, in place."""
+        return unwrap_longitudes(expand(compressed, self.tails), self.places)
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         specs = tuple(ColumnSpec(**each) for each in stored["ingredients"])
         tails = tuple(Tail(**each) for each in stored.get("tails", ()))
         imputer = Imputer(**stored["imputer"]) if stored.get("imputer") else None
-        return cls(stored["kind"], stored["width"], specs, stored.get("vectors"), tails, imputer)
+        places, on_globe = tuple(Place(**each) for each in stored.get("places", ())), stored.get("on_globe", False)
+        return cls(stored["kind"], stored["width"], specs, stored.get("vectors"), tails, imputer, places, on_globe)
 
 
 @dataclass(slots=True)
@@ -97,7 +108,7 @@ class Prepared:
     warnings: list[str] = field(default_factory=list)
     blanks: Numbers | None = None  # (rows, features): true where a value was filled; None if none was
     blank_rows: Indices | None = None  # the rows with nothing but blanks, which have no weight; None if there are none
-    compressed: DenseValues | None = None  # `values` after logs and caps; read it as `clustered`
+    compressed: DenseValues | None = None  # `values` after caps, logs and wraps; read it as `clustered`
     scale: Scale = "none"  # what a fit is to do to `clustered`
     flags: list[int] = field(default_factory=list)  # the features that have one value, with rare exceptions
 

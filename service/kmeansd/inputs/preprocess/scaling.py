@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd.inputs.preprocess import thresholds
+from kmeansd.inputs.preprocess.geography import ignore_half_known_places, learn_places, scale_together
 from kmeansd.inputs.preprocess.impute import choose_sample, count_tile_rows, find_rows_with_blanks, learn_imputer
 from kmeansd.inputs.preprocess.preprocessor import Prepared, Preprocessor
-from kmeansd.inputs.preprocess.tails import Tail, compress, expand, learn_tail
+from kmeansd.inputs.preprocess.tails import Tail, learn_tail
 from kmeansd.schema.errors import counted, quoted
 from kmeansd.schema.options import Options
 from kmeansd_kernels.arrays import Floats, Numbers
@@ -38,14 +39,18 @@ def learn_scaling(prepared: Prepared, options: Options, control: Control) -> Non
     scale, is_table = options.scale, prepared.preprocessor.kind == "table"
     if not is_table and scale in ("auto", "none"):
         return
+    if is_table:
+        learn_places(prepared, options)
+    on_globe = prepared.preprocessor.on_globe
+    is_scaled = is_table and options.metric != "cosine" and not on_globe
     with np.errstate(all="ignore"):  # The engine refuses numbers that overflow, and says where they are.
-        if scale == "robust" or (scale == "auto" and is_table and options.metric in (None, "euclidean", "manhattan")):
+        if scale == "robust" or (scale == "auto" and is_scaled):
             shapes = _measure_shapes(prepared, control)
             if options.init_range:  # It is one range for all columns, which logs would put in different units.
                 scale = "standard"
             elif scale == "robust" or not _is_on_one_scale(prepared.preprocessor, shapes):
                 scale, prepared.flags = "robust", _learn_tails(prepared, shapes, control)
-        if is_table and options.scale in ("auto", "robust") and prepared.preprocessor.width > 1:
+        if is_table and (options.scale in ("auto", "robust") or on_globe) and prepared.preprocessor.width > 1:
             _learn_imputer(prepared, control)
     apply_preprocessor(prepared, control)
     if scale != "auto" and scale != "none":
@@ -53,7 +58,7 @@ def learn_scaling(prepared: Prepared, options: Options, control: Control) -> Non
 
 
 def apply_preprocessor(prepared: Prepared, control: Control) -> None:
-    """Fill the blanks, and then apply the logs and caps."""
+    """Fill the blanks, and then apply the caps, logs and wraps."""
     values, blanks, preprocessor = prepared.values, prepared.blanks, prepared.preprocessor
     with np.errstate(all="ignore"):
         if blanks is not None and preprocessor.imputer:
@@ -64,8 +69,11 @@ def apply_preprocessor(prepared: Prepared, control: Control) -> None:
                 rows = partial[start : start + step]
                 tile, is_blank = values.take(rows, axis=0), blanks.take(rows, axis=0)
                 estimates = preprocessor.imputer.estimate(preprocessor.compress(tile), is_blank)
-                values[rows] = np.where(is_blank, expand(estimates, preprocessor.tails), tile)
-        prepared.compressed = preprocessor.compress(values)
+                values[rows] = np.where(is_blank, preprocessor.expand(estimates), tile)
+        if preprocessor.on_globe:
+            ignore_half_known_places(prepared)
+        else:
+            prepared.compressed = preprocessor.compress(values)
 
 
 def _measure_shapes(prepared: Prepared, control: Control) -> _Shapes:
@@ -103,6 +111,8 @@ def _learn_tails(prepared: Prepared, shapes: _Shapes, control: Control) -> list[
     values, blanks, weights = np.asarray(prepared.values), prepared.blanks, prepared.weights
     is_plain = (np.abs(shapes.skewness) <= _PLAIN_SKEWNESS) & (shapes.farthest <= _PLAIN_DEVIATIONS)
     is_candidate = ~is_plain & (shapes.range > 0) & np.isfinite(shapes.range) & ~prepared.preprocessor.is_one_hot
+    for place in prepared.preprocessor.places:
+        is_candidate[[place.latitude, place.longitude]] = False
     has_weight = None if weights is None else weights > 0
     tails, flags = [], []
     for feature in np.flatnonzero(is_candidate).tolist() if len(values) >= thresholds.MIN_ROWS_TO_JUDGE else ():
@@ -148,19 +158,21 @@ def _learn_imputer(prepared: Prepared, control: Control) -> None:
     rows = choose_sample(np.asarray(prepared.values), prepared.blanks)
     if prepared.weights is not None and (has_weight := prepared.weights[rows] > 0).any():
         rows = rows[has_weight]
-    sample = compress(prepared.values[rows], prepared.preprocessor.tails)
+    sample = prepared.preprocessor.compress(prepared.values[rows])
     imputer = learn_imputer(sample, None if prepared.blanks is None else prepared.blanks[rows], control)
     prepared.preprocessor = replace(prepared.preprocessor, imputer=imputer)
 
 
 def choose_scaling(prepared: Prepared, control: Control) -> Scale | Scaling:
     """Leave plain numbers to the engine. Scaling each one-hot feature would weigh a text column once for each value."""
-    scale, flags = prepared.scale, prepared.flags
-    if scale == "none" or not ((is_one_hot := prepared.preprocessor.is_one_hot).any() or flags):
+    scale, flags, places = prepared.scale, prepared.flags, prepared.preprocessor.places
+    if scale == "none" or not ((is_one_hot := prepared.preprocessor.is_one_hot).any() or flags or places):
         return scale
     matrix, scaling = validate_matrix(prepared.clustered, prepared.weights, scale, False, control)
     assert scaling
     scaling.scale[flags] *= np.maximum((matrix.high - matrix.low)[flags] / thresholds.MAX_FLAG_STEP, 1)
+    for place in places:
+        scale_together(scaling, place, matrix.high - matrix.low)
     # Unscaled, a text column's variances sum to under 1. Under minmax, a numeric column has at most 1/4.
     scaling.scale[is_one_hot] = 1 if scale == "standard" else 2
     return scaling

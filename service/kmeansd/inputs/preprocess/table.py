@@ -12,6 +12,7 @@ from kmeansd.inputs.cells import count_threads, sample_text
 from kmeansd.inputs.numbers import is_mostly_numbers
 from kmeansd.inputs.preprocess import thresholds
 from kmeansd.inputs.preprocess.categories import may_have_few_values
+from kmeansd.inputs.preprocess.coordinates import pair_coordinates
 from kmeansd.inputs.preprocess.decide import learn_preprocessor
 from kmeansd.inputs.preprocess.impute import bound_learning_bytes
 from kmeansd.inputs.preprocess.missing import blank_codes, describe_codes, list_names
@@ -24,10 +25,12 @@ from kmeansd.schema.errors import BadInputError, quoted
 from kmeansd.schema.limits import Limits
 from kmeansd.schema.options import Options
 from kmeansd.schema.result import Column
+from kmeansd_kernels.algorithms.haversine import LATITUDES, LONGITUDES
 from kmeansd_kernels.control import Control
 
 # These are measured peaks: a column's decision and sample, and the copies that parsing and classifying it make.
 _BYTES_PER_COLUMN, _COPIES_OF_A_COLUMN = 1500, 2
+_COLUMNS_FOR_HAVERSINE = 5  # If a fit chooses it, each row takes a unit vector, and more to convert its distance.
 
 
 def prepare_table(
@@ -55,13 +58,15 @@ def _learn_and_transform(
     table: Table, selection: Selection, options: Options, decimal: str | None, limits: Limits, control: Control
 ) -> Prepared:
     columns, parse_warnings = parse_for_fit(table, selection, decimal, control)
-    blank_codes([each for each in columns if not selection.find_exclusion(each.name)], options.missing, control)
+    offered = [each for each in columns if not selection.find_exclusion(each.name)]
+    _mark_coordinates(offered, options)
+    blank_codes(offered, options.missing, control)
     preprocessor, reports, decision_warnings = learn_preprocessor(
         columns, selection, options.categories, limits, control
     )
     by_name = {column.name: column for column in columns}
     columns = [by_name[spec.name] for spec in preprocessor.column_specs]
-    del by_name  # This frees the unused columns before the matrix is allocated.
+    del by_name, offered  # This frees the unused columns before the matrix is allocated.
     prepared = transform(table, columns, preprocessor, control)
     prepared.columns = reports
     prepared.warnings[:0] = (
@@ -69,6 +74,16 @@ def _learn_and_transform(
     )
     prepared.warnings += _describe_many_blanks(prepared, columns)
     return prepared
+
+
+def _mark_coordinates(columns: list[ParsedColumn], options: Options) -> None:
+    """Under haversine, a table's only two numeric columns need no names. A pair that never varies is left out."""
+    numeric = [(each, each.numbers) for each in columns if each.numbers and each.numbers.n_valid]
+    pairs = pair_coordinates([column.name for column, _ in numeric])
+    is_haversine = options.metric == "haversine"
+    for pair in pairs or [(0, 1)] * (is_haversine and len(numeric) == 2):
+        if is_haversine or any(numeric[index][1].low < numeric[index][1].high for index in pair):
+            numeric[pair[0]][0].degrees, numeric[pair[1]][0].degrees = LATITUDES, LONGITUDES
 
 
 def _describe_many_blanks(prepared: Prepared, columns: list[ParsedColumn]) -> list[str]:
@@ -143,6 +158,8 @@ def estimate_table_footprint(
     n_parsed = n_features if preprocessor else len(table.names)
     scratch = _COPIES_OF_A_COLUMN * min(count_threads(table.rows, n_parsed), n_parsed)
     columns = n_parsed + max(n_features, scratch) + _BYTES_PER_COLUMN * len(table.names) / (8 * table.rows)
+    if not preprocessor and pair_coordinates(table.names):
+        columns += _COLUMNS_FOR_HAVERSINE
     if not preprocessor:
         columns += bound_learning_bytes(table.rows, max(n_features, 1)) / (8 * table.rows)
     return n_features, 8, max(2, round(columns / n_features))

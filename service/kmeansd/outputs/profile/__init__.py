@@ -5,12 +5,14 @@ from kmeansd.outputs.outcome import AnyOutcome, Outcome
 from kmeansd.outputs.palette import list_hex_colors
 from kmeansd.outputs.profile.findings import Findings
 from kmeansd.outputs.profile.phrases import format_dates, keep_notable, make_distinct_names, summarize
+from kmeansd.outputs.profile.places import locate_clusters
 from kmeansd.outputs.profile.traits import (
     compute_moments,
     count_blank_rows,
     find_shared_levels,
     find_traits,
     has_plain_means,
+    list_directions,
 )
 from kmeansd.outputs.profile.typical_rows import find_typical_rows
 from kmeansd.outputs.wording import row_noun
@@ -80,8 +82,14 @@ def _examine_clusters(outcome: AnyOutcome, typical_rows: list[list[int]]) -> tup
 
         described = cells.describe_by_cells(table, outcome, moments, typical_rows, findings)
         dates = columns.list_date_features(table, outcome.prepared)
+    if outcome.model.metric == "haversine":
+        return findings, locate_clusters(outcome, findings)
+    directions = list_directions(outcome.prepared)
     for found, traits in zip(findings, find_traits(outcome, moments, len(findings), described), strict=True):
         found.traits = traits
+        for trait in (each for each in traits if each["column"] in directions):
+            low, high = directions[trait["column"]]
+            trait["level"] = trait["level"].replace("low", low).replace("high", high)
         for trait in (each for each in traits if each["column"] in dates):
             trait["dates"] = format_dates(trait, is_time_of_day=dates[trait["column"]])
     for cluster, level in ({} if described or dates else find_shared_levels(moments)).items():

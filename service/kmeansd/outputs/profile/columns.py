@@ -85,6 +85,7 @@ def list_possible_codes(prepared: Prepared, deviations: Floats) -> list[str]:
     n_codes = np.count_nonzero(ordered[1:] > ordered[:-1], axis=0) + 1
     is_coded = (is_whole.mean(axis=0) > 0.5) & (n_codes <= min(MAX_CODES, len(values) / _MIN_ROWS_PER_CODE))
     numeric = {spec.name for spec in prepared.preprocessor.column_specs if not (spec.is_text or spec.date_format)}
+    numeric -= {features[at] for place in prepared.preprocessor.places for at in (place.latitude, place.longitude)}
     strongest = np.argsort(-np.abs(deviations).max(axis=0), kind="stable")
     return [features[index] for index in strongest[is_coded[strongest]] if features[index] in numeric][:_MAX_COLUMNS]
 

@@ -43,6 +43,9 @@ def make_distinct_names(findings: list[Findings], control: Control) -> list[str]
 
 
 def _compose_name(found: Findings, n_extra: int, with_means: bool) -> str:
+    if found.location:
+        values = [each for each in found.distinctive_values if each["share"] >= _MOSTLY]
+        return ", ".join([f"Around {found.location}", *map(_describe_value, values[:1])])
     traits = (found.traits if with_means else keep_notable(found.traits))[: _NAMED_TRAITS + n_extra]
     # A value that most rows lack is named only where there is little else to say.
     values = [each for each in found.distinctive_values if each["share"] >= _MOSTLY]
@@ -98,6 +101,8 @@ def _format_means(trait: Trait) -> list[str]:
 
 def summarize(found: Findings, size: int, share: float, noun: str) -> str:
     facts = [f"its distinctive words are {', '.join(found.words)}"] if found.words else []
+    if found.location:
+        facts.append(f"on average {found.mean_distance or '0 km'} from {found.location}")
     facts += [
         "{} averages {} (overall {})".format(format_column(each["column"]), *_format_means(each))
         for each in keep_notable(found.traits)[:3]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kmeansd.inputs.preprocess.places import unwrap_longitudes
 from kmeansd.inputs.preprocess.preprocessor import Prepared
 from kmeansd.outputs.outcome import AnyOutcome
 from kmeansd.outputs.profile.phrases import NOTABLE, describe_level
@@ -44,7 +45,21 @@ def compute_moments(outcome: AnyOutcome) -> Moments:
     plain = _measure(prepared.values, outcome)
     if prepared.compressed is None:
         return plain
-    return plain._replace(deviations=_measure(prepared.compressed, outcome).deviations)
+    compressed, places = _measure(prepared.compressed, outcome), prepared.preprocessor.places
+    longitudes = [place.longitude for place in places]  # Their plain means would break at the date line.
+    plain.means[:, longitudes] = unwrap_longitudes(compressed.means, places)[:, longitudes]
+    plain.overall[longitudes] = unwrap_longitudes(compressed.overall[None], places)[0, longitudes]
+    return plain._replace(deviations=compressed.deviations)
+
+
+def list_directions(prepared: Prepared) -> dict[str, tuple[str, str]]:
+    """Return the words for low and high in each coordinate."""
+    directions, places = {}, prepared.preprocessor.places
+    names = list_feature_names(prepared) if places else []
+    for place in places:
+        directions[names[place.latitude]] = "southerly", "northerly"
+        directions[names[place.longitude]] = "westerly", "easterly"
+    return directions
 
 
 def _measure(values: DenseValues, outcome: AnyOutcome) -> Moments:
