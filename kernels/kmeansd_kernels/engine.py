@@ -84,7 +84,9 @@ def _cluster(values: DenseValues, config: Config, weights: Numbers | None, contr
     n_rows, n_features = values.shape
     workload = dispatch.Workload(n_rows, n_features, config.likely_k, True, skips_seeding, matrix.values.itemsize)
     workload = workload._replace(in_epochs=has_many_clusters(n_rows, n_features, config.likely_k, config))
-    return dispatch.run(config.device, workload, fit, control.resources)
+    fitted = dispatch.run(config.device, workload, fit, control.resources)
+    fitted.extremes = None if METRICS[config.metric].spherical else (matrix.low, matrix.high)
+    return fitted
 
 
 def predict(

@@ -57,6 +57,7 @@ class Fit:
     metrics: Metrics | None = None
     stability: Floats | None = None
     prices: Floats | None = None  # Under size limits, a label is the centre of least squared distance plus price.
+    extremes: tuple[Floats, Floats] | None = None  # of each feature after scaling; None on the unit sphere
     path: list[Snapshot] = field(default_factory=list)  # With `Config.history`, it has the start and every iteration.
 
     @property

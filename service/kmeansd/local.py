@@ -106,7 +106,7 @@ def predict(
     header: bool | None = None,
     encoding: str | None = None,
     sheet: str | int | None = None,
-    include: Sequence[Literal["distances"]] | None = None,
+    include: Sequence[Literal["distances", "anomalies"]] | None = None,
     nearest: int | None = None,
     device: Device | None = None,
     threads: int | None = None,

@@ -11,6 +11,9 @@ from kmeansd.inputs.preprocess.preprocessor import Prepared
 from kmeansd.inputs.preprocess.scaling import choose_scaling
 from kmeansd.inputs.source import Picture, Source, Table
 from kmeansd.model import Model
+from kmeansd.model.anomalies import require_baseline, score_anomalies
+from kmeansd.model.drift import describe_drift, describe_empty_columns
+from kmeansd.model.sampling import bound_sample_bytes, defer_baseline
 from kmeansd.outputs.costs import Shape, memory_to_answer, seconds_to_answer
 from kmeansd.outputs.outcome import Outcome
 from kmeansd.outputs.projection import MAX_FRAMES
@@ -50,6 +53,7 @@ def run(
     options.check_for_fit()
     began, control = time.perf_counter(), control or Control()
     prepared = prepare(source, options, start.preprocessor if start else None, limits, control)
+    prepared.warnings += describe_empty_columns(prepared) if start else []
     n_rows, n_features = prepared.values.shape
     config = _build_config(options, start)
     config = _request_path(config, options, n_rows, n_features, any_output)
@@ -68,14 +72,23 @@ def run(
                 fitted = engine.cluster(prepared.clustered, config, prepared.weights, control)
         _restore_units(fitted, prepared, config)
         outcome = _describe(fitted, prepared, config, options, control)
+    defer_baseline(outcome.model, prepared, fitted, start if config.algorithm == "online" else None, control)
     outcome.result.seconds = round(time.perf_counter() - began, 6)
     return outcome
 
 
 def predict(
-    source: Source, model: Model, options: Options, *, control: Control | None = None, limits: Limits = DEFAULT_LIMITS
+    source: Source,
+    model: Model,
+    options: Options,
+    *,
+    control: Control | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+    checks_drift: bool = True,
 ) -> Outcome[Prediction]:
     options.check_for_prediction(len(model.centers))
+    if "anomalies" in options.include:
+        require_baseline(model)
     if model.preprocessor.kind == "table":
         options.refuse(COLUMN_CHOICES, "cannot go with this model, which knows its columns by name")
     control = control or Control()
@@ -87,13 +100,16 @@ def predict(
             labels, distances = nearest[0][:, 0].copy(), nearest[1][:, 0].copy()
         else:
             labels, distances = engine.predict(*arguments, options.device, control)
+        scores = score_anomalies(prepared, model, distances, control) if "anomalies" in options.include else None
+        drift = describe_drift(prepared, model, distances, control) if checks_drift else []
     row_distances = _expand_to_rows(distances, source)
     prediction = Prediction(
         k=len(model.centers),
         error=float(row_distances.sum()) / len(row_distances),
-        warnings=prepared.warnings,
+        warnings=drift + prepared.warnings,
         labels=_expand_to_rows(labels, source),
         distances=row_distances,
+        anomaly_scores=None if scores is None else _expand_to_rows(scores, source),
     )
     if options.nearest:
         prediction.nearest_labels, prediction.nearest_distances = (_expand_to_rows(each, source) for each in nearest)
@@ -132,7 +148,8 @@ def memory_needed(
     shape = _shape_of(source, n_rows, n_features, config)
     fitting = engine.memory_needed(n_rows, n_features, replace(config, distances=True), itemsize, resources)
     path = engine.history_memory(n_features, config)
-    needed = _add_answer_memory(fitting, shape, footprint, options, held=path + 3 * 8 * shape.k * n_features)
+    sample = bound_sample_bytes(n_rows, n_features, itemsize, isinstance(source, Table))
+    needed = _add_answer_memory(fitting, shape, footprint, options, held=path + sample + 3 * 8 * shape.k * n_features)
     return needed + path * any_output  # storing the path joins it into one array
 
 
@@ -146,12 +163,15 @@ def memory_to_predict(
     """Return the most bytes that `predict` and writing its output take, beyond the source itself."""
     footprint = estimate_footprint(source, options, model.preprocessor, limits)
     shape = Shape(source, footprint.rows, footprint.n_features, len(model.centers), model.metric)
-    held = 0
+    held = bound_sample_bytes(shape.rows, shape.n_features, 8, False)  # for the checks
     if m := options.nearest:
         labelling = engine.memory_to_find_nearest(shape.rows, shape.n_features, shape.k, m, resources)
-        shape, held = shape._replace(n_nearest=m), 12 * m * (shape.rows + source.rows * isinstance(source, Picture))
+        shape = shape._replace(n_nearest=m)
     else:
         labelling = engine.memory_to_predict(shape.rows, shape.n_features, shape.k, model.metric, resources)
+    if "anomalies" in options.include:  # The scores take less room than one more of the nearest centres.
+        shape = shape._replace(n_nearest=shape.n_nearest + 1)
+    held += 12 * shape.n_nearest * (shape.rows + source.rows * isinstance(source, Picture))
     if options.output in ("json", "npz"):
         shape = shape._replace(k=0)  # the reply holds no centres
     return _add_answer_memory(labelling, shape, footprint, options.including("distances"), held)

@@ -1,3 +1,4 @@
+import io
 import json
 import signal
 from contextlib import ExitStack
@@ -5,6 +6,7 @@ from http.client import HTTPResponse
 from itertools import cycle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import kmeansd
@@ -62,7 +64,7 @@ def test_rows_that_arrive_together_get_the_answers_they_would_alone(server, clie
     model = client.cluster(noise(300, 19), k=7, metric=metric, scale="standard", save=True).model
     path, rows = f"/v1/models/{model}/predict", noise(40, 19, seed=1)[:, None]
     good = [npy(row.astype(kind)) for row, kind in zip(rows, cycle(["f8", "f4", "f2", "i1"]))]
-    for bodies in (good, [*good[:5], npy(rows[0] * np.nan), npy(rows[0, :, 1:]), npy(rows[:2, 0])]):
+    for bodies in (good, [*good[:9], npy(rows[0] * 100)], [*good[:5], npy(rows[0] * np.nan), npy(rows[0, :, 1:]), npy(rows[:2, 0])]):
         alone = [server.http.post(path, content=body).json() for body in bodies]
         with ExitStack() as stack:
             callers = [stack.enter_context(begin_post(server, path, body[:-1], len(body))) for body in bodies]
@@ -79,3 +81,23 @@ def test_rows_that_arrive_together_get_the_answers_they_would_alone(server, clie
 def test_steps_runs_batch_from_a_model_too(client):
     model = client.cluster(noise(300, 2), k=3, save=True)
     assert client.result(client.submit(noise(300, 2), start_from=model, output="steps")).algorithm == "batch"
+
+
+def test_every_output_carries_the_warnings_and_tables_carry_the_scores(http, client):
+    model, rows = client.cluster(noise(500, 2), k=3, save=True).model, noise(20, 2) * [1, 1000]
+    prediction = client.predict(model, rows, include=["anomalies"])
+    assert ["'#1'" in warning for warning in prediction.warnings] == [True]
+    for output, read in (("csv", pd.read_csv), ("parquet", pd.read_parquet)):
+        rendered = client.render_prediction(model, rows, output, include=["anomalies"])
+        assert (rendered.warnings, rendered.model) == (prediction.warnings, model)
+        assert read(io.BytesIO(rendered.content)).anomaly_score.to_numpy() == pytest.approx(prediction.anomaly_scores)
+    assert client.render_prediction(model, rows, "plot").warnings == prediction.warnings
+    refused = http.post(f"/v1/models/{model}/predict?include=anomalies&output=plot", content=npy(rows))
+    assert "include=anomalies" in problem(refused, 422)
+
+
+def test_a_jobs_model_warns_of_a_single_row(http, client):
+    predict = f"/v1/models/{client.wait(client.submit(noise(500, 2), k=3)).model}/predict"
+    assert http.post(predict, json=[[0.5, 0.5]]).json()["warnings"] == []
+    assert "'#1'" in http.post(predict, json=[[0.5, 50]]).json()["warnings"][0]
+    assert http.post(f"{predict}?include=anomalies", json=[[0.5, 50]]).json()["anomaly_scores"][0] > 1

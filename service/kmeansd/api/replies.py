@@ -31,6 +31,7 @@ def answer_reply(answer: Result | Prediction, output: Output, content: bytes) ->
     if output != "json":
         headers = {"Kmeansd-K": str(answer.k), "Kmeansd-Error": repr(float(answer.error))}
         headers["Kmeansd-Warnings"] = _encode_warnings(answer.warnings)
+        headers |= _name_download(f"clusters{FORMATS[output].suffix}", is_shown=output not in ("npz", "parquet"))
         if answer.model:
             headers["Kmeansd-Model"] = answer.model
     return Response(content, headers=headers, media_type=FORMATS[output].media_type)
@@ -47,8 +48,9 @@ def file_reply(file: BinaryIO, name: str) -> Response:
     return StreamingResponse(iter_chunks(), headers=headers, media_type="application/octet-stream")
 
 
-def _name_download(name: str) -> dict[str, str]:
-    return {"Content-Disposition": f'attachment; filename="{name}"'}
+def _name_download(name: str, is_shown: bool = False) -> dict[str, str]:
+    """/docs shows whatever is no attachment as text or a picture, and saves that text."""
+    return {"Content-Disposition": f'{"inline" if is_shown else "attachment"}; filename="{name}"'}
 
 
 def problem_reply(problem: Problem, headers: Mapping[str, str] | None = None) -> Response:

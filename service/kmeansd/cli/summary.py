@@ -38,10 +38,21 @@ def describe_prediction(prediction: Prediction, is_picture: bool) -> str:
     return "\n".join(
         [
             f"{title}, error {rounded(prediction.error)}",
+            *_describe_anomalies(prediction, noun),
             "",
             *_format_table(sizes, [""] * MAX_SEGMENTS, noun, "", "--json"),
         ]
     )
+
+
+def _describe_anomalies(prediction: Prediction, noun: str) -> list[str]:
+    if (scores := prediction.anomaly_scores) is None:
+        return []
+    n_above, highest = int(np.count_nonzero(scores > 1)), int(scores.argmax())
+    return [
+        f"Anomaly scores above 1: {counted(n_above, noun)}; highest {rounded(scores[highest])}, "
+        f"in {noun} {highest} (counted from 0)"
+    ]
 
 
 def _describe_segment(segment: Segment) -> str:

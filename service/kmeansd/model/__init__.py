@@ -1,9 +1,11 @@
 """What a fit leaves behind: enough to label new rows, or to carry on. docs/storage.md describes the file."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Self
 
 from kmeansd.inputs.preprocess.preprocessor import Preprocessor
+from kmeansd.model.baseline import Baseline
 from kmeansd.runtime.archive import check_version, pack, unpack
 from kmeansd.schema import result
 from kmeansd_kernels.arrays import Floats
@@ -21,6 +23,18 @@ class Model:
     metric: MetricName
     scaling: Scaling | None
     preprocessor: Preprocessor
+    # A fresh fit leaves a function that learns it. A model from 0.1.0 has none.
+    baseline_source: "Baseline | Callable[[Model], Baseline] | None" = field(default=None, kw_only=True, repr=False)
+
+    @property
+    def baseline(self) -> Baseline | None:
+        if callable(source := self.baseline_source):
+            source = self.baseline_source = source(self)
+        return source
+
+    def __reduce__(self) -> tuple[Callable[[bytes], "Model"], tuple[bytes]]:
+        """A pickle is the model's file, so that it too holds none of the rows that a baseline is learnt from."""
+        return Model.from_bytes, (self.to_bytes(),)
 
     def describe_scaling(self) -> result.Scaling | None:
         """Return the `scaling` of a result, with arrays of its own."""
@@ -45,7 +59,8 @@ class Model:
 
     def to_bytes(self) -> bytes:
         """The optional arrays go first, since a damaged archive can lose its last entries unnoticed."""
-        arrays = {"offset": self.scaling.offset, "scale": self.scaling.scale} if self.scaling else {}
+        arrays = baseline.to_dict() if (baseline := self.baseline) else {}
+        arrays |= {"offset": self.scaling.offset, "scale": self.scaling.scale} if self.scaling else {}
         arrays |= {"centroids": self.centroids, "centers": self.centers, "counts": self.counts}
         return pack({"version": self._choose_version(), "metric": self.metric, "recipe": self.preprocessor, **arrays})
 
@@ -55,4 +70,5 @@ class Model:
         check_version(stored, _VERSION, "model")
         scaling = Scaling(stored["offset"], stored["scale"]) if stored.keys() & {"offset", "scale"} else None
         preprocessor = Preprocessor.from_dict(stored["recipe"])
-        return cls(stored["centroids"], stored["centers"], stored["counts"], stored["metric"], scaling, preprocessor)
+        arrays = stored["centroids"], stored["centers"], stored["counts"]
+        return cls(*arrays, stored["metric"], scaling, preprocessor, baseline_source=Baseline.from_dict(stored))

@@ -11,10 +11,12 @@ from kmeansd.inputs.preprocess.impute import Imputer
 from kmeansd.inputs.preprocess.preprocessor import ColumnSpec, Preprocessor
 from kmeansd.inputs.preprocess.tails import Tail
 from kmeansd.model import Model
+from kmeansd.model.baseline import Baseline
 from kmeansd.runtime.archive import to_json
 from kmeansd_kernels.metric import MetricName
 from kmeansd_kernels.validate import LARGEST_VALUE, SMALLEST_SPREAD
 
+_LEAST_RADIUS = 1e-150  # Any distance can be divided by it.
 _MAX_FACTORS = 64  # of an imputer; a row with blanks costs the cube of their number
 _MAX_LOADING = 1e6  # A fit's are at most ten times the root of the number of features.
 
@@ -30,6 +32,7 @@ def is_consistent(model: Model) -> bool:
         and all(_is_sound_tail(tail, preprocessor.width) for tail in preprocessor.tails)
         and _has_sound_places(preprocessor)
         and (preprocessor.imputer is None or _is_sound_imputer(preprocessor.imputer, preprocessor.width))
+        and (model.baseline is None or _is_sound_baseline(model.baseline, preprocessor.width))
     )
 
 
@@ -98,4 +101,17 @@ def _is_sound_imputer(imputer: Imputer, n_features: int) -> bool:
         all(_holds(each, (n_features,)) for each in (imputer.mean, imputer.spread, imputer.low, imputer.high))
         and min(imputer.spread) > 0
         and _holds(imputer.loadings, (n_features, n_factors), -_MAX_LOADING, _MAX_LOADING)
+    )
+
+
+def _is_sound_baseline(baseline: Baseline, n_features: int) -> bool:
+    n_rows, names, usual = baseline.n_rows, baseline.unused_columns, baseline.features
+    if not (isinstance(n_rows, int) and 0 < n_rows < 2**31 and baseline.radius >= _LEAST_RADIUS):
+        return False
+    if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
+        return False
+    return usual is None or (
+        all(_holds(each, (n_features,), -np.inf, np.inf) and each.dtype == np.float64 for each in usual)
+        and all(_holds(each, (n_features,), 0, n_rows + 1) for each in (usual.n_unusual, usual.n_blank))
+        and bool(np.all((usual.far_low <= usual.low) & (usual.low <= usual.high) & (usual.high <= usual.far_high)))
     )

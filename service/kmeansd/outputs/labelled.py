@@ -35,19 +35,23 @@ _MAY_START_FORMULA = np.isin(np.arange(256), list(b"-+=@\t\r\n "))
 ROW_GROUP_BYTES = 64 * 2**20
 
 
-def _list_nearest_columns(outcome: AnyOutcome) -> list[Numbers]:
-    """Return the label and the distance of each of a prediction's nearest centres in turn."""
-    result = outcome.result
-    if not isinstance(result, Prediction) or result.nearest_labels is None or result.nearest_distances is None:
-        return []
-    return list(chain.from_iterable(zip(result.nearest_labels.T, result.nearest_distances.T, strict=True)))
+def _list_extra_columns(outcome: AnyOutcome) -> dict[str, Numbers]:
+    """Return a prediction's anomaly scores, and the label and distance of each of its nearest centres in turn."""
+    if not isinstance(result := outcome.result, Prediction):
+        return {}
+    columns: dict[str, Numbers] = {} if result.anomaly_scores is None else {"anomaly_score": result.anomaly_scores}
+    if result.nearest_labels is not None and result.nearest_distances is not None:
+        for rank, (labels, distances) in enumerate(
+            zip(result.nearest_labels.T, result.nearest_distances.T, strict=True), 1
+        ):
+            columns |= {f"nearest_{rank}_cluster": labels, f"nearest_{rank}_distance": distances}
+    return columns
 
 
 def _name_added_columns(outcome: AnyOutcome) -> list[str]:
     """Name the new columns, with a number where the input has such columns already."""
     taken = {name.lower() for name in outcome.prepared.source.names}
-    ranks = range(1, len(_list_nearest_columns(outcome)) // 2 + 1)
-    stems = ["cluster", "distance", *(f"nearest_{rank}_{what}" for rank in ranks for what in ("cluster", "distance"))]
+    stems = ["cluster", "distance", *_list_extra_columns(outcome)]
     endings = chain([""], (f"_{number}" for number in count(2)))
     return next(names for end in endings if taken.isdisjoint(names := [stem + end for stem in stems]))
 
@@ -83,12 +87,12 @@ def _bound_column_bytes(cells: pa.ChunkedArray) -> int:
 def _iter_labelled_batches(outcome: AnyOutcome) -> Iterator[pa.RecordBatch]:
     source, start = outcome.prepared.source, 0
     assert outcome.distances is not None
-    names, nearest = source.names + _name_added_columns(outcome), _list_nearest_columns(outcome)
-    for columns in _iter_input_columns(source, count_batch_rows(source, len(nearest) // 2)):
+    names, extras = source.names + _name_added_columns(outcome), _list_extra_columns(outcome).values()
+    for columns in _iter_input_columns(source, count_batch_rows(source, len(extras) // 2)):
         outcome.control.check()
         span = slice(start, start := start + len(columns[0]))
         rows = source.inverse.ravel()[span] if isinstance(source, Picture) else span
-        added = [outcome.labels[rows], outcome.distances[rows], *(each[span] for each in nearest)]
+        added = [outcome.labels[rows], outcome.distances[rows], *(each[span] for each in extras)]
         yield pa.record_batch([*columns, *map(pa.array, added)], names)
 
 

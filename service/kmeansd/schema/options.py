@@ -147,7 +147,7 @@ Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 Positive = Annotated[float, Field(gt=0)]
 Range = Annotated[tuple[float, float], BeforeValidator(split_list)]
 Names = Annotated[tuple[str, ...], Field(fail_fast=True), BeforeValidator(split_list)]
-Extra = Literal["distances", "metrics", "stability", "history", "profile", "projection"]
+Extra = Literal["distances", "metrics", "stability", "history", "profile", "projection", "anomalies"]
 Extras = Annotated[tuple[Extra, ...], Field(fail_fast=True), BeforeValidator(split_list)]
 Delimiter = Annotated[str, AfterValidator(_parse_delimiter)]
 Encoding = Annotated[str, AfterValidator(_parse_encoding)]
@@ -255,11 +255,13 @@ class Options(BaseModel):
     sheet: str | None = Field(default=None, description="The workbook's sheet, by name or by number from 1.")
     start_from: str | None = Field(
         default=None,
-        description="A model's id or, with no server, its file: begin at its centres, and keep its cluster numbers "
-        "and preprocessing.",
+        description="A model's id or alias or, with no server, its file: begin at its centres, and keep its cluster "
+        "numbers and preprocessing.",
     )
     include: Extras = Field(
-        default=(), description="Extra result fields: distances, metrics, stability, history, profile, projection."
+        default=(),
+        description="Extra result fields: distances, metrics, stability, history, profile, projection; "
+        "on predict, anomalies.",
     )
     nearest: Count | None = Field(
         default=None, description="On predict: also return this many nearest centres for each row, nearest first."
@@ -302,17 +304,20 @@ class Options(BaseModel):
     def check_for_fit(self) -> None:
         if self.nearest:
             raise BadOptionError("Option 'nearest' belongs to predict. Fit first, and give it the model.")
+        if "anomalies" in self.include:
+            raise BadOptionError("include=anomalies belongs to predict. Fit first, and give it the model.")
 
     def check_for_prediction(self, k: int) -> None:
         """`k` is the model's."""
         reason = "belongs to a fit, not to predict. For a fit that keeps these clusters, use 'start_from'"
         self.refuse(_FITTING_OPTIONS, reason)
-        if extras := [each for each in self.include if each != "distances"]:
+        if extras := [each for each in self.include if each not in ("distances", "anomalies")]:
             raise BadOptionError(f"include={extras[0]} {reason}.")
         if self.nearest and self.nearest > k:
             raise BadOptionError(f"Option 'nearest' is {self.nearest:,}, but the model has {counted(k, 'centre')}.")
-        if self.nearest and self.output not in ("json", "npz", "csv", "parquet"):
-            raise BadOptionError(f"Option 'nearest' cannot go with output={self.output}, which has no place for it.")
+        extra = "Option 'nearest'" if self.nearest else "include=anomalies" if "anomalies" in self.include else None
+        if extra and self.output not in ("json", "npz", "csv", "parquet"):
+            raise BadOptionError(f"{extra} cannot go with output={self.output}, which has no place for it.")
         if self.nearest and self.device not in ("auto", "cpu"):
             raise BadOptionError(f"Option 'nearest' cannot go with device={self.device}: it runs on the CPU.")
 

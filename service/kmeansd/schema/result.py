@@ -227,6 +227,7 @@ class Prediction(Answer):
     model: str | None = None
     labels: LabelArray
     distances: Vector
+    anomaly_scores: Vector | None = None
     nearest_labels: LabelMatrix | None = None
     nearest_distances: DistanceMatrix | None = None
 

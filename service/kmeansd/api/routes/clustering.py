@@ -19,6 +19,7 @@ from kmeansd.api.replies import answer_reply
 from kmeansd.api.service import RequestContext, Service, get_service
 from kmeansd.inputs.source import Matrix, Source
 from kmeansd.model import Model
+from kmeansd.model.drift import find_far_rows, list_lacks
 from kmeansd.outputs.outcome import Outcome
 from kmeansd.schema.errors import BadInputError
 from kmeansd.schema.options import Options
@@ -63,7 +64,8 @@ async def predict(request: Request) -> Response:
     parsed = read_if_trivial(service, body)
     if parsed and not isinstance(parsed.source, str) and _is_inline_prediction(parsed.source, model, parsed.options):
         control = Control(resources=service.resources)
-        if answer := await request.app.state.batcher.label(identifier, model, parsed.source, control):
+        batcher = request.app.state.batcher
+        if not parsed.options.include and (answer := await batcher.label(identifier, model, parsed.source, control)):
             return answer_reply(answer, parsed.options.output, outputs.write_result(answer, parsed.options.output))
         return _predict(service, identifier, model, parsed.source, parsed.options, control)
 
@@ -116,7 +118,7 @@ def _is_inline_prediction(source: Source, model: Model, options: Options) -> boo
     return (
         source.rows * model.centers.size <= _INLINE_PREDICTION_PRODUCTS
         and options.output in ("json", "npz")
-        and options.model_fields_set <= {"output"}
+        and options.model_fields_set <= {"output", "include"}
     )
 
 
@@ -127,12 +129,15 @@ class _Batch:
     rows: list[Numbers] = field(default_factory=list)
 
     @cached_property
-    def prediction(self) -> Prediction | None:
-        matrix = Matrix(np.concatenate(self.rows))
+    def labelled(self) -> tuple[Prediction, list[bool]] | None:
+        """The rows are different callers', so each is checked by itself: the flags mark those that need a warning."""
+        rows = np.concatenate(self.rows)
         try:
-            return pipeline.predict(matrix, self.model, _NO_OPTIONS, control=self.control).result
+            outcome = pipeline.predict(Matrix(rows), self.model, _NO_OPTIONS, control=self.control, checks_drift=False)
         except BadInputError:
             return None
+        outcome.result.warnings += list_lacks(self.model)
+        return outcome.result, find_far_rows(rows, self.model)
 
 
 class Batcher:
@@ -145,7 +150,7 @@ class Batcher:
         self._open: dict[str, _Batch] = {}
 
     async def label(self, identifier: str, model: Model, source: Source, control: Control) -> Prediction | None:
-        """Return None if the rows must be labelled by themselves, which is also how a bad one gets its own message."""
+        """Return None if the rows must be labelled alone, which is how a bad or far one gets its own message."""
         if not isinstance(source, Matrix) or source.values.shape != (1, model.preprocessor.width):
             return None
         batch = self._open.get(identifier)
@@ -155,7 +160,17 @@ class Batcher:
         batch.rows.append(source.values[:])
         await asyncio.sleep(0)
         self._open.pop(identifier, None)
-        if (whole := batch.prediction) is None:
+        if batch.labelled is None:
+            return None
+        whole, is_far = batch.labelled
+        if is_far[row.start]:
             return None
         labels, distances = whole.labels[row], whole.distances[row]
-        return Prediction(k=whole.k, error=distances.item(), model=identifier, labels=labels, distances=distances)
+        return Prediction(
+            k=whole.k,
+            error=distances.item(),
+            warnings=whole.warnings,
+            model=identifier,
+            labels=labels,
+            distances=distances,
+        )

@@ -46,8 +46,6 @@ def transform(table: Table, columns: list[ParsedColumn], preprocessor: Preproces
             damaged = np.flatnonzero(np.isinf(column.numbers.floats))
             fault = "that the model has not seen" if spec.scores else "with no valid number"
             warnings.append(_describe_bad_cells(column, damaged, f"{fault}, read as blank"))
-        elif not column.numbers.n_valid:
-            warnings.append(f"Column {quoted(column.name)} has no values, so the model's estimates stand in for them.")
     if numeric:
         _write_numbers(numeric, values, has_value, control)
     if len(warnings) > _MAX_WARNINGS:
