@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from sklearn.datasets import load_digits
 
 import kmeansd
@@ -90,11 +91,18 @@ def test_a_new_category_is_named(model):
 @settings(max_examples=100, derandomize=True, deadline=None)
 def test_no_sample_or_run_of_its_own_rows_raises_an_alarm(model, size, seed, is_run):
     start = seed % (len(PEOPLE) - size + 1)
-    assert not warnings_of(model, PEOPLE[start : start + size] if is_run else PEOPLE.sample(size, random_state=seed % 2**32))
+    assert not warnings_of(
+        model, PEOPLE[start : start + size] if is_run else PEOPLE.sample(size, random_state=seed % 2**32)
+    )
 
 
 def test_its_oddest_rows_and_next_months_raise_no_alarm(model):
-    for rows in (PEOPLE.nlargest(1, "income"), PEOPLE.nlargest(50, "spent"), PEOPLE[PEOPLE.visits.isna()][:1], NEXT_MONTH):
+    for rows in (
+        PEOPLE.nlargest(1, "income"),
+        PEOPLE.nlargest(50, "spent"),
+        PEOPLE[PEOPLE.visits.isna()][:1],
+        NEXT_MONTH,
+    ):
         assert not warnings_of(model, rows)
 
 
@@ -158,9 +166,14 @@ def test_scores_are_finite_where_every_row_is_a_centre():
 
 def test_a_picture_is_scored_by_pixel_and_never_warned_of():
     pixels = np.random.default_rng(0).integers(0, 60, (40, 50, 3), np.uint8)
-    model = kmeansd.fit(as_png(pixels), k=4)
-    assert np.count_nonzero(kmeansd.predict(model, as_png(pixels), include=["anomalies"]).anomaly_scores > 1) <= 20
-    assert not warnings_of(model, as_png(pixels + 190))
+    model = kmeansd.fit(as_png(Image.fromarray(pixels)), k=4)
+    assert (
+        np.count_nonzero(
+            kmeansd.predict(model, as_png(Image.fromarray(pixels)), include=["anomalies"]).anomaly_scores > 1
+        )
+        <= 20
+    )
+    assert not warnings_of(model, as_png(Image.fromarray(pixels + 190)))
 
 
 def test_an_online_update_remembers_the_earlier_rows(model):

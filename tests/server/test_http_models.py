@@ -64,7 +64,11 @@ def test_rows_that_arrive_together_get_the_answers_they_would_alone(server, clie
     model = client.cluster(noise(300, 19), k=7, metric=metric, scale="standard", save=True).model
     path, rows = f"/v1/models/{model}/predict", noise(40, 19, seed=1)[:, None]
     good = [npy(row.astype(kind)) for row, kind in zip(rows, cycle(["f8", "f4", "f2", "i1"]))]
-    for bodies in (good, [*good[:9], npy(rows[0] * 100)], [*good[:5], npy(rows[0] * np.nan), npy(rows[0, :, 1:]), npy(rows[:2, 0])]):
+    for bodies in (
+        good,
+        [*good[:9], npy(rows[0] * 100)],
+        [*good[:5], npy(rows[0] * np.nan), npy(rows[0, :, 1:]), npy(rows[:2, 0])],
+    ):
         alone = [server.http.post(path, content=body).json() for body in bodies]
         with ExitStack() as stack:
             callers = [stack.enter_context(begin_post(server, path, body[:-1], len(body))) for body in bodies]

@@ -15,7 +15,14 @@ from kmeansd.inputs.preprocess.preprocessor import Prepared
 from kmeansd.inputs.source import Table
 from kmeansd.model import Model, thresholds
 from kmeansd.model.baseline import Baseline, FeatureStatistics
-from kmeansd.model.sampling import choose_rows, compares_directions, count_sampled_rows, find_unusual, measure_lengths, tolerate_blanks
+from kmeansd.model.sampling import (
+    choose_rows,
+    compares_directions,
+    count_sampled_rows,
+    find_unusual,
+    measure_lengths,
+    tolerate_blanks,
+)
 from kmeansd.schema.errors import counted, quoted, suggestion
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
 from kmeansd_kernels.control import Control

@@ -95,7 +95,7 @@ def _draw_sample(prepared: Prepared, fitted: Fit, model: Model, resources: Resou
     sample = Sample(sampled, blanks, None, size == n_rows, prepared.columns, resources)
     if not sample.is_whole:
         sample.extremes = _find_extremes(prepared, fitted, model)
-        sample.has_blanks = None if prepared.blanks is None else prepared.blanks.any(axis=0)
+        sample.has_blanks = None if prepared.blanks is None else np.asarray(prepared.blanks.any(axis=0))
     return sample
 
 
