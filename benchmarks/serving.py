@@ -1,6 +1,6 @@
 """kmeansd beside a plain FastAPI, pydantic and scikit-learn service, over loopback. Needs wrk.
 
-python -m benchmarks.serving [--seconds 5]
+python -m benchmarks.serving [--seconds 5] [--against URL]
 """
 
 import argparse
@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from tests.servers import eventually, serve
 
 CONNECTIONS = 8
 WRK_SCRIPT = 'wrk.method = "POST"\nwrk.headers["Content-Type"] = "application/json"\nwrk.body = [=[%s]=]'
+Rate = Callable[[str, bytes], float]
 JSON = {"Content-Type": "application/json"}
 
 
@@ -77,11 +78,32 @@ def report(name: str, ours: float, theirs: list[float], lower_wins: bool = False
     print(f"{name:44}{ours:9.4g}{''.join(cells)}", flush=True)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=int, default=5, help="the length of each wrk run")
-    rate = partial(requests_per_second, seconds=parser.parse_args().seconds)
+def compare_predictions(earlier: str, rate: Rate) -> None:
+    """Set predictions by alias, with their checks, beside an earlier version's by id. The two take turns."""
+    rows = make_blobs(1000, 16, centers=10, random_state=0)[0]
+    records = [
+        {f"{letter}_value": value for letter, value in zip("abcdefghijklmnop", row, strict=True)}
+        for row in rows.tolist()
+    ]
+    print(f"{'requests/s, the median of 3':44}{'by alias':>9}{'earlier, by id':>19}")
+    with serve(workers=0) as server:
+        for name, fitted, n_rows in (
+            ("one row", rows.tolist(), 1),
+            ("100 rows", rows.tolist(), 100),
+            ("one record", records, 1),
+        ):
+            fit = {"data": fitted, "k": 10, "save": True}
+            ours, theirs = (
+                httpx.post(f"{url}/v1/cluster", json=fit, timeout=120).json()["model"] for url in (server.url, earlier)
+            )
+            server.http.put("/v1/aliases/live", json={"model": ours}).raise_for_status()
+            urls = f"{server.url}/v1/models/live/predict", f"{earlier}/v1/models/{theirs}/predict"
+            content = json.dumps({"data": fitted[:n_rows]}).encode()
+            now, before = np.median([[rate(url, content) for url in urls] for _ in range(3)], axis=0)
+            print(f"{name + ' of 16 columns, k=10':44}{now:9.0f}{before:11.0f} ({now / before:4.2f}×)", flush=True)
 
+
+def compare_with_plain_service(rate: Rate) -> None:
     with serve() as server, plain_service() as plain:
         cluster = f"{server.url}/v1/cluster"
         job = server.http.post("/v1/jobs", content=body(1000, 16, 10)).json()  # also waits until the worker is idle
@@ -96,13 +118,28 @@ def main() -> None:
 
         row = json.dumps({"data": np.random.default_rng(1).normal(size=(1, 16)).tolist()}).encode()
         theirs = [rate(f"{url}/predict", row) for url in plain]
-        report("predict one row of 16, k=10: requests/s", rate(f"{server.url}/v1/models/{model}/predict", row), theirs)
+        server.http.put("/v1/aliases/live", json={"model": model}).raise_for_status()
+        for way, name in (("id", model), ("alias", "live")):
+            ours = rate(f"{server.url}/v1/models/{name}/predict", row)
+            report(f"predict one row of 16, by {way}: requests/s", ours, theirs)
 
         large = body(95_000, 16, 10)
         theirs = [best_seconds(f"{url}/cluster", large) for url in plain]
         for algorithm in ("batch", "auto"):
             ours = best_seconds(f"{cluster}?algorithm={algorithm}", large)
             report(f"{len(large) / 1e6:.0f} MB of JSON, k=10, {algorithm}: seconds", ours, theirs, lower_wins=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, default=5, help="the length of each wrk run")
+    parser.add_argument("--against", metavar="URL", help="only compare predictions with this running kmeansd")
+    arguments = parser.parse_args()
+    rate = partial(requests_per_second, seconds=arguments.seconds)
+    if arguments.against:
+        compare_predictions(arguments.against, rate)
+    else:
+        compare_with_plain_service(rate)
 
 
 if __name__ == "__main__":

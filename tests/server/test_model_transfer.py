@@ -80,7 +80,14 @@ def test_a_damaged_or_oversized_file_is_refused_and_leaves_nothing(server, http,
 def iter_changed(value):
     """Yield copies of a stored model in which one part is replaced."""
     if isinstance(value, np.ndarray):
-        yield from (value[1:], value * 0, -value, value * 1e200, value.astype("f4"), np.asfortranarray(value))
+        yield from (
+            value[1:],
+            np.zeros_like(value),
+            -value,
+            value * 1e200,
+            value.astype("f4"),
+            np.asfortranarray(value),
+        )
     yield from (None, "%Q\\E(", -1, 0, 1e300, [], {}, [1], ["a"])
     if isinstance(value, dict):
         for name, each in value.items():

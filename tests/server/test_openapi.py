@@ -3,6 +3,7 @@ import os
 import re
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,8 @@ def test_a_generated_client_uploads_submits_and_predicts(tmp_path, monkeypatch):
         run = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True)
         assert run.returncode == 0, run.stdout + run.stderr
         monkeypatch.syspath_prepend(tmp_path)
+        for module in (tmp_path / "generated").glob("api/*/*.py"):
+            import_module(f"generated.api.{module.parent.name}.{module.stem}")
         from generated import AuthenticatedClient, models, types
         from generated.api.aliases import set_alias_v1_aliases_name_put as set_alias
         from generated.api.clustering import predict_v1_models_id_predict_post as predict

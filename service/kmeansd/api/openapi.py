@@ -124,7 +124,8 @@ PREDICT |= _describe_response("Prediction")
 UPLOAD = _describe_request(READING_OPTIONS, {"matrix": {"data": _POINTS}, "table": {"data": _PEOPLE}}, stored=False)
 RESULT = _describe_response("Result")
 _BYTES = {"application/octet-stream": {"schema": _FILE}}
-MODEL_UPLOAD = {"requestBody": {"required": True, "content": _BYTES | {"multipart/form-data": {"schema": _FORM}}}}
+# A form works too, but openapi-python-client writes a broken module for several bodies and no parameter.
+MODEL_UPLOAD = {"requestBody": {"required": True, "content": _BYTES}}
 MODEL_FILE = {"responses": {"200": {"content": _BYTES}}}
 ALIAS = {"requestBody": {"required": True, "content": {"application/json": {"schema": _refer_to("AliasTarget")}}}}
 _JOB_AS_TEXT = {"type": "string", "contentMediaType": "application/json", "contentSchema": _refer_to("Job")}
