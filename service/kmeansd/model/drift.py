@@ -21,6 +21,7 @@ from kmeansd.model.sampling import (
     count_sampled_rows,
     find_unusual,
     measure_lengths,
+    take_rows,
     tolerate_blanks,
 )
 from kmeansd.schema.errors import counted, quoted, suggestion
@@ -122,7 +123,7 @@ def _describe_values(
     """Shares are judged on a sample, so that the check costs a large prediction little."""
     n_rows, n_features = prepared.values.shape
     rows = choose_rows(n_rows, count_sampled_rows(n_rows, n_features, False))
-    values = prepared.values[rows]
+    values = take_rows(prepared.values, rows)
     if compares_directions(model):
         values = values / measure_lengths(values)
     if prepared.blanks is not None:

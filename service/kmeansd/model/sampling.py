@@ -18,6 +18,7 @@ from kmeansd.schema.errors import kernel_errors_translated
 from kmeansd.schema.result import Column
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.segmented import DenseValues
 from kmeansd_kernels.resources import Resources
 from kmeansd_kernels.result import Fit
 
@@ -28,12 +29,13 @@ _SCRATCH_BYTES, _BYTES_PER_FEATURE = 2**23, 200  # a few copies of a tile, and o
 @dataclass(slots=True)
 class Sample:
     values: Numbers
-    blanks: Numbers | None
-    extremes: Floats | None  # each feature's lowest and highest value among all the fit's rows, where that is known
-    is_whole: bool
+    rows: Indices | slice  # which of the fit's they are
+    blanks: Numbers | None  # of all the fit's rows, as in `Prepared`
+    blank_rows: Indices | None
     columns: list[Column] | None
     resources: Resources
-    has_blanks: Numbers | None = None  # for each feature, among all the fit's rows, if the sample is not those
+    is_whole: bool = True
+    extremes: Floats | None = None  # if it is not: each feature's lowest and highest value among all rows, if known
     earlier: Baseline | None = None  # of the rows that an `online` fit went on from
     earlier_share: float = 0.0
 
@@ -79,8 +81,9 @@ def _draw_sample(prepared: Prepared, fitted: Fit, model: Model, resources: Resou
     source, values, weights = prepared.source, prepared.values, prepared.weights
     n_rows, n_features = values.shape
     size = count_sampled_rows(n_rows, n_features, isinstance(source, Table))
-    if size == n_rows and weights is None and isinstance(values, np.ndarray):
-        return Sample(values.copy(), prepared.blanks, None, True, prepared.columns, resources)
+    rest = prepared.blanks, prepared.blank_rows, prepared.columns, resources
+    if size == n_rows and weights is None:
+        return Sample(np.array(values), slice(None), *rest)
     if isinstance(source, Picture):  # Its values are its distinct colours, and its rows the pixels.
         pixels = choose_rows(int(source.counts.sum()), thresholds.MAX_SAMPLED_ROWS)
         rows = np.searchsorted(np.cumsum(source.counts), pixels, "right")
@@ -88,15 +91,14 @@ def _draw_sample(prepared: Prepared, fitted: Fit, model: Model, resources: Resou
         rows = choose_rows(n_rows, size)
     else:
         rows = (weighted := np.flatnonzero(weights))[choose_rows(len(weighted), size)]
-    blanks = None if prepared.blanks is None else prepared.blanks[rows]
-    sampled = (
-        values.take(rows, axis=0) if isinstance(values, np.ndarray) and values.flags.c_contiguous else values[rows]
-    )
-    sample = Sample(sampled, blanks, None, size == n_rows, prepared.columns, resources)
-    if not sample.is_whole:
-        sample.extremes = _find_extremes(prepared, fitted, model)
-        sample.has_blanks = None if prepared.blanks is None else np.asarray(prepared.blanks.any(axis=0))
+    sample = Sample(take_rows(values, rows), rows, *rest, is_whole=size == n_rows)
+    sample.extremes = None if sample.is_whole else _find_extremes(prepared, fitted, model)
     return sample
+
+
+def take_rows(values: DenseValues, rows: Indices) -> Numbers:
+    """`take` is several times as quick as indexing on short rows, but would first copy an array in another order."""
+    return values.take(rows, axis=0) if isinstance(values, np.ndarray) and values.flags.c_contiguous else values[rows]
 
 
 def _find_extremes(prepared: Prepared, fitted: Fit, model: Model) -> Floats | None:
@@ -135,50 +137,53 @@ def tolerate_blanks(share: Floats) -> Floats:
 def _measure_features(sample: Sample, model: Model, radius: float) -> FeatureStatistics:
     n_rows, n_features = sample.values.shape
     lengths = measure_lengths(sample.values) if compares_directions(model) else 1.0
-    measured, step = np.empty((9, n_features)), max(_TILE_VALUES // n_rows, 1)
+    measured, step = np.empty((7, n_features)), max(_TILE_VALUES // n_rows, 1)
     for start in range(0, n_features, step):
         span = slice(start, start + step)
         columns = np.divide(sample.values[:, span], lengths, dtype=np.float64, order="F")
         if sample.blanks is not None:
-            columns[sample.blanks[:, span]] = np.nan
+            columns[sample.blanks[sample.rows, span]] = np.nan
         measured[:, span] = _measure_columns(columns)
-    low, high, least, n_unusual, n_blank, excess, median = measured[:7]
-    extremes = measured[7:] if sample.is_whole else sample.extremes
+    low, high, least, n_unusual, median = measured[:5]
+    extremes = measured[5:] if sample.is_whole else sample.extremes
     if extremes is None or compares_directions(model):
         far_low, far_high = np.full(n_features, -np.inf), np.full(n_features, np.inf)
     else:
         far_low, far_high = _find_far_range(extremes, median, n_rows, model, radius)
-    if sample.has_blanks is not None:
-        n_blank, excess = np.maximum(n_blank, sample.has_blanks), np.maximum(excess, sample.has_blanks)
-    # A category has no range, and nor has a column of blanks.
-    has_none = model.preprocessor.is_one_hot | (n_blank == n_rows)
-    low, far_low = (np.where(has_none, -np.inf, each) for each in (low, np.minimum(far_low, low)))
-    high, far_high = (np.where(has_none, np.inf, each) for each in (high, np.maximum(far_high, high)))
-    return FeatureStatistics(low, high, least, n_unusual, far_low, far_high, n_blank, excess)
+    has_no_range = model.preprocessor.is_one_hot | np.isnan(median)  # a category, or a column of blanks
+    low, far_low = (np.where(has_no_range, -np.inf, each) for each in (low, np.minimum(far_low, low)))
+    high, far_high = (np.where(has_no_range, np.inf, each) for each in (high, np.maximum(far_high, high)))
+    blank_shares, excess = _measure_blanks(sample)
+    return FeatureStatistics(low, high, least, n_unusual, far_low, far_high, blank_shares * n_rows, excess)
 
 
 def _measure_columns(columns: Floats) -> list[Numbers]:
     """A blank is NaN, which sorts last."""
-    is_blank, features = np.isnan(columns), np.arange(columns.shape[1])
-    n_blank = is_blank.sum(axis=0)
-    last = np.maximum(len(columns) - n_blank - 1, 0)
+    features, last = np.arange(columns.shape[1]), np.maximum(len(columns) - np.isnan(columns).sum(axis=0) - 1, 0)
     n_trimmed = np.minimum(1 + last // thresholds.ROWS_PER_TRIMMED_VALUE, last // thresholds.FEW_ROWS)
     ordered = np.sort(columns, axis=0)
     low, high = ordered[n_trimmed, features], ordered[last - n_trimmed, features]
     low, high = _round_outward(low, high, thresholds.USUAL_MARGIN * (high - low))
     smallest = np.sort(np.where(columns == 0, np.nan, np.abs(columns)), axis=0)[n_trimmed, features]
     least = _round_down(np.nan_to_num(smallest) * (1 - thresholds.USUAL_MARGIN))
-    excess = _measure_excess_blanks(is_blank) if n_blank.any() else n_blank
     n_unusual = find_unusual(columns, low, high, least).sum(axis=0)
     middle_and_ends = ordered[[last // 2, 0 * last, last], features]
-    return [low, high, least, n_unusual, n_blank, excess, *middle_and_ends]
+    return [low, high, least, n_unusual, *middle_and_ends]
 
 
-def _measure_excess_blanks(is_blank: Numbers) -> Floats:
-    """Blanks come in runs, as when a sensor is down. The worst run is a maximum subarray, found from running sums."""
-    sums = np.cumsum(is_blank - tolerate_blanks(is_blank.mean(axis=0)), axis=0)
-    excess: Floats = np.ceil((sums - np.minimum.accumulate(np.minimum(sums, 0), axis=0)).max(axis=0))
-    return excess
+def _measure_blanks(sample: Sample) -> Floats:
+    """Return each feature's share of blanks and its excess of them, over all rows that have any value.
+
+    Blanks come in runs, as when a sensor is down. The worst run is a maximum subarray, found from running sums.
+    """
+    measured = np.zeros((2, sample.values.shape[1]))
+    if sample.blanks is not None:
+        for feature in np.flatnonzero(sample.blanks.any(axis=0)):
+            is_blank = np.delete(sample.blanks[:, feature], [] if sample.blank_rows is None else sample.blank_rows)
+            if is_blank.any():
+                sums = np.cumsum(is_blank - tolerate_blanks(share := is_blank.mean()))
+                measured[:, feature] = share, np.ceil((sums - np.minimum.accumulate(np.minimum(sums, 0))).max())
+    return measured
 
 
 def _find_far_range(
