@@ -7,10 +7,10 @@ import numpy as np
 
 from kmeansd_kernels import sparse_engine
 from kmeansd_kernels.algorithms.auto.many_clusters import has_many_clusters
-from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, measure_distances
+from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, make_rng, measure_distances
 from kmeansd_kernels.algorithms.haversine import convert_config, convert_places, restore_degrees
 from kmeansd_kernels.algorithms.solve import solve
-from kmeansd_kernels.arrays import Floats, Labels, Numbers
+from kmeansd_kernels.arrays import Floats, Labels, Numbers, plain
 from kmeansd_kernels.backends import dispatch
 from kmeansd_kernels.backends.interface import Backend, Rows
 from kmeansd_kernels.backends.sparse.validate import validate_sparse
@@ -32,6 +32,7 @@ from kmeansd_kernels.memory import (
 )
 from kmeansd_kernels.metric import METRICS, MetricName
 from kmeansd_kernels.native import all_distances, nearest, one_pass
+from kmeansd_kernels.native.extent import find_ranges, measure_extent
 from kmeansd_kernels.native.origins import choose_origin_spacing
 from kmeansd_kernels.native.reader import DTYPES
 from kmeansd_kernels.native.simd import LANES
@@ -77,13 +78,13 @@ def _cluster(values: DenseValues, config: Config, weights: Numbers | None, contr
 
     def fit(backend: Backend) -> Fit:
         with closing(backend.load(matrix, METRICS[config.metric], control)) as rows:
-            return solve(FitContext(rows, config, np.random.default_rng(config.seed)), scaling, backend.device)
+            return solve(FitContext(rows, config, make_rng(config.seed)), scaling, backend.device)
 
     cheap_start = not isinstance(config.init, str) or config.init not in ("k-means++", "farthest")
     skips_seeding = config.algorithm == "batch" and cheap_start
     n_rows, n_features = values.shape
-    workload = dispatch.Workload(n_rows, n_features, config.likely_k, True, skips_seeding, matrix.values.itemsize)
-    workload = workload._replace(in_epochs=has_many_clusters(n_rows, n_features, config.likely_k, config))
+    in_epochs = has_many_clusters(n_rows, n_features, k := config.likely_k, config)
+    workload = dispatch.Workload(n_rows, n_features, k, True, skips_seeding, matrix.values.itemsize, in_epochs)
     fitted = dispatch.run(config.device, workload, fit, control.resources)
     fitted.extremes = None if METRICS[config.metric].spherical else (matrix.low, matrix.high)
     return fitted
@@ -186,7 +187,7 @@ def _check_config(matrix: Matrix, config: Config) -> None:
         if isinstance(values, np.ndarray):
             if name == "init" and values.shape[1] != matrix.n_features:
                 raise BadDataError(f"init has {values.shape[1]} columns, but the data has {matrix.n_features}.")
-            if not np.abs(matrix.scaled(np.stack([values.min(axis=0), values.max(axis=0)]))).max() <= LARGEST_VALUE:
+            if measure_extent(*matrix.scaled(np.array(find_ranges(plain(values)))))[0] > LARGEST_VALUE:
                 raise BadDataError(
                     f"Every value of {name} must be finite, and within ±{LARGEST_VALUE:g} after scaling."
                 )

@@ -11,6 +11,7 @@ from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.data.segmented import DenseValues, SegmentedArray
 from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.native.columns import column_moments, column_ranges, row_lengths
+from kmeansd_kernels.native.extent import find_ranges, measure_extent
 from kmeansd_kernels.native.reader import DTYPES
 
 # Within these, squared distances times weights neither overflow nor vanish in float64.
@@ -26,8 +27,8 @@ def validate_matrix(
     values: DenseValues, weights: Numbers | None, scale: Scale | Scaling, unit_length: bool, control: Control
 ) -> tuple[DenseMatrix, Scaling | None]:
     values = _convert_to_readable(values)
-    zeros, ones = np.zeros(values.shape[1]), np.ones(values.shape[1])
-    matrix = DenseMatrix(values, check_weights(weights, len(values)), zeros, ones, None, zeros, zeros, zeros)
+    zeros = np.zeros(values.shape[1])
+    matrix = DenseMatrix(values, check_weights(weights, len(values)), zeros, zeros + 1.0, None, zeros, zeros, zeros)
     matrix = _measure_ranges(matrix, control)
     _check_magnitudes(matrix)
     scaling = scale if isinstance(scale, Scaling) else None if scale == "none" else _fit_scaling(matrix, scale, control)
@@ -66,9 +67,9 @@ def check_weights(weights: Numbers | None, n_rows: int) -> Floats | None:
 
 
 def _measure_ranges(matrix: DenseMatrix, control: Control) -> DenseMatrix:
-    if matrix.values.size <= _FEW_VALUES:  # Setting up the compiled pass would take longer than this.
-        columns = np.array(np.asarray(matrix.values).T, np.float64, order="C")
-        low, high, origin = np.minimum.reduce(columns, 1), np.maximum.reduce(columns, 1), columns[:, 0]
+    if matrix.values.size <= _FEW_VALUES:  # Setting up the threaded pass would take longer than this.
+        values = plain(np.asarray(matrix.values))
+        (low, high), origin = find_ranges(values), values[0].copy()
     else:
         (low, high), origin = column_ranges(matrix, control), _find_origin(matrix)
     return DenseMatrix(matrix.values, matrix.weights, matrix.offset, matrix.gain, matrix.row_gain, low, high, origin)
@@ -83,10 +84,11 @@ def _find_origin(matrix: DenseMatrix) -> Floats:
 
 
 def _check_magnitudes(matrix: DenseMatrix) -> None:
-    if not np.maximum(matrix.high, -matrix.low).max() <= LARGEST_VALUE:
+    largest, spread = measure_extent(matrix.low, matrix.high)
+    if largest > LARGEST_VALUE:
         row, column = _find_unusable(matrix)
         raise BadDataError(describe_unusable(row, column, float(matrix.values[row, column])))
-    if 0 < (spread := (matrix.high - matrix.low).max()) < SMALLEST_SPREAD:
+    if 0 < spread < SMALLEST_SPREAD:
         raise BadDataError(
             f"The values differ by at most {spread:g}, too little to square. Rescale them to above {SMALLEST_SPREAD:g}."
         )

@@ -127,7 +127,7 @@ def predict(
 def _controlling(threads: int | None, progress: OnProgress | None) -> Iterator[Control]:
     if threads is not None and (isinstance(threads, bool) or not isinstance(threads, Integral) or threads < 1):
         raise BadOptionError("Option 'threads' must be a whole number from 1.")
-    if progress not in (None, False, True) and not callable(progress):
+    if not (progress is None or isinstance(progress, bool) or callable(progress)):
         raise BadOptionError("Option 'progress' must be True, False or a function.")
     printer = ProgressPrinter() if progress and not callable(progress) else None
     control = Control(None, progress if callable(progress) else printer, local_resources(threads))

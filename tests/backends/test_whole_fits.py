@@ -27,6 +27,7 @@ CONFIGS = {
 
 @pytest.fixture
 def use(monkeypatch):
+    monkeypatch.setattr(engine, "prefers_one_pass", lambda *_: False)
     return lambda backend: monkeypatch.setattr(dispatch, "run", lambda device, workload, job, *_: job(backend))
 
 

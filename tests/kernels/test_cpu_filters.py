@@ -157,7 +157,8 @@ def test_the_filters_that_a_shape_gets_are_exact_in_late_passes_too(draw, n_feat
 
 @pytest.mark.parametrize("k", [8, 120])
 @pytest.mark.parametrize("outlier", [1e29, 1e30, 1e31])
-def test_an_outlier_that_shrinks_every_centre_to_a_few_bits_changes_no_label(k, outlier):
+def test_an_outlier_that_shrinks_every_centre_to_a_few_bits_changes_no_label(k, outlier, monkeypatch):
+    monkeypatch.setattr(engine, "prefers_one_pass", lambda *_: False)
     rng = np.random.default_rng(3)
     values, centers = rng.normal(size=(3000, 64)), rng.normal(0, 1e-3, (k, 64))
     values[::2], values[0, 0] = 0, outlier

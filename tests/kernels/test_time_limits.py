@@ -42,7 +42,6 @@ def test_a_spent_limit_leaves_only_the_labelling(method, most, whole_numbers, la
     assert (len(fit.sizes), fit.stopped) == (K, "time_limit")
     assert fit.sizes.min() > 0
     assert whole_numbers or (np.diff(fit.sizes) <= 0).all()
+    assert len(labellings) <= most
     labels = engine.predict(values, fit.centers, method.get("metric", "euclidean"), None)[0]
     np.testing.assert_array_equal(fit.labels, labels)
-    del labellings[-1]  # predict's
-    assert len(labellings) <= most

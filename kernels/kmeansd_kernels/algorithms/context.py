@@ -1,9 +1,11 @@
 """What every algorithm is given (`FitContext`), and what it returns (`Solution`)."""
 
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.random.bit_generator import ISeedSequence
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.interface import Rows, Totals
@@ -14,6 +16,24 @@ from kmeansd_kernels.result import Stop
 from kmeansd_kernels.tuning import algorithms as tuning
 
 COST_ROUNDING = 1e-11  # Costs within this share of each other count as equal, so that every back end chooses alike.
+
+
+class _HashedSeed(ISeedSequence):
+    """It holds the four words that PCG64 asks of a seed."""
+
+    def __init__(self, seed: int) -> None:
+        self._state = np.random.SeedSequence(seed).generate_state(4, np.uint64)
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return self._state
+
+
+_hash_seed = lru_cache(maxsize=256)(_HashedSeed)  # Hashing takes a twentieth of a small fit, and most share a seed.
+
+
+def make_rng(seed: int) -> np.random.Generator:
+    """Return a generator that draws what `np.random.default_rng(seed)` would."""
+    return np.random.Generator(np.random.PCG64(_hash_seed(seed)))  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, slots=True)

@@ -64,14 +64,17 @@ def run_lloyd(
     """
     rows, config = context.rows, context.config
     history = history or History(context, centers)
-    began = time.monotonic()
-    centers, totals, n_delegated = assign_rows(context, centers)
-    history.measure_start(centers)
-    if after_search:  # Only some back ends still hold those labels, and the stop reason must not depend on that.
-        totals = totals._replace(moved=context.matrix.n_rows)
     # Iterations can be delegated to the back end, with no Python between them, if they use means and are not recorded.
     may_delegate = update is move_to_means and not history.keeps_centers and not config.reports_cost
-    tol = _CostTolerance(context) if config.shift_tol is None else VarianceTolerance(context, config.shift_tol, totals)
+    tol = _CostTolerance(context) if config.shift_tol is None else VarianceTolerance(context, config.shift_tol)
+    began = time.monotonic()
+    max_delegated = config.iteration_limit - history.n_iter if may_delegate and tol.min_shift < math.inf else 0
+    centers, totals, n_delegated = assign_rows(context, centers, max_delegated, tol.min_shift)
+    history.measure_start(centers)
+    if n_delegated:
+        history.record(centers, n_delegated)
+    elif after_search:  # Only some back ends still hold those labels, and the stop reason must not depend on that.
+        totals = totals._replace(moved=context.matrix.n_rows)
 
     def finish(stopped: Stop) -> Solution:
         return Solution(centers, totals, rows.labels(), history, stopped)

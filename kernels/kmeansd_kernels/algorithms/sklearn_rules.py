@@ -7,17 +7,18 @@ import numpy as np
 
 from kmeansd_kernels.algorithms.context import FitContext
 from kmeansd_kernels.arrays import Floats
-from kmeansd_kernels.backends.host import average_by_label, summarize_columns
+from kmeansd_kernels.backends.host import average_by_label, is_sparse, summarize_columns
 from kmeansd_kernels.backends.interface import Totals
 
 
 class VarianceTolerance:
     """A run has converged once the centres' squared moves sum to at most `tol` times the columns' mean variance."""
 
-    def __init__(self, context: FitContext, tol: float, totals: Totals) -> None:
+    def __init__(self, context: FitContext, tol: float) -> None:
         self._limit = tol and tol * float(summarize_columns(context.rows, weighted=False).variance.mean())
         # The back ends weight each move by its cluster, which holds at most all the weight.
-        self.min_shift = self._limit * float(totals.weights.sum())
+        weights = context.matrix.weights
+        self.min_shift = self._limit * (context.matrix.n_rows if weights is None else float(weights.sum()))
 
     def is_met(self, centers: Floats, new_centers: Floats, shift: float) -> bool:
         return _sum_squared_moves(centers, new_centers) <= self._limit
@@ -33,11 +34,11 @@ def move_and_relocate(context: FitContext, centers: Floats, totals: Totals) -> t
         labels[np.argpartition(distances, -len(empty))[::-1][: len(empty)]] = empty
     means, weights = average_by_label(rows, labels, len(centers))
     # A cluster that is empty even now joins the heaviest. scikit-learn averages the clusters in order, so an earlier
-    # one gets the heaviest's sum, about the data's mean, where a later one gets its centre.
+    # one gets the heaviest's sum, about dense data's mean, where a later one gets its centre.
     heaviest, still_empty = weights.argmax(), np.flatnonzero(weights == 0)
     means[still_empty] = means[heaviest]
     if len(earlier := still_empty[still_empty < heaviest]):
-        middle = summarize_columns(rows, weighted=False).mean
+        middle = 0 if is_sparse(rows) else summarize_columns(rows, weighted=False).mean
         means[earlier] = middle + weights[heaviest] * (means[heaviest] - middle)
     return means, _sum_squared_moves(centers, means)
 

@@ -20,6 +20,7 @@ from kmeansd_kernels.algorithms.select_k import Selection, select_k
 from kmeansd_kernels.algorithms.stability import measure_stability, warn_of_unsteady
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.host import is_sparse
+from kmeansd_kernels.backends.interface import Totals
 from kmeansd_kernels.config import Algorithm, Scaling
 from kmeansd_kernels.native.sums import count_labels, renumber_labels
 from kmeansd_kernels.result import Fit, Snapshot
@@ -87,7 +88,7 @@ def _renumber_with_ties(context: FitContext, solution: Solution) -> Solution:
         solution.labels = rows.labels()
         converged = solution.stopped in ("labels_unchanged", "centroids_unchanged")
         may_resume = converged and solution.medoids is None and solution.history.n_iter < config.iteration_limit
-        if may_resume and (abs(solution.totals.weights - weights_before) > 1e-12 * weights_before).any():
+        if may_resume and np.count_nonzero(abs(solution.totals.weights - weights_before) > 1e-12 * weights_before):
             update = MedianUpdate() if config.algorithm == "medians" else move_to_means
             resumed = run_lloyd(context, solution.centers, update, solution.history)
             solution = replace(resumed, warnings=solution.warnings)
@@ -109,13 +110,13 @@ def _number_by_size(context: FitContext, solution: Solution) -> Indices:
 
 def _count_rows(context: FitContext, solution: Solution) -> Indices:
     if context.matrix.weights is None or context.config.weights_are_counts:
-        return solution.totals.weights.round().astype(np.int64)
+        return np.rint(solution.totals.weights).astype(np.int64)
     return count_labels(solution.labels, len(solution.centers))
 
 
 def _order_by_size(context: FitContext, sizes: Indices) -> Indices | None:
     """Return the clusters, largest first. Return None if they are so already, or the caller gave their order."""
-    if isinstance(context.config.init, str) and (sizes[1:] > sizes[:-1]).any():
+    if isinstance(context.config.init, str) and np.count_nonzero(sizes[1:] > sizes[:-1]):
         return (-sizes).argsort(kind="stable")
     return None
 
@@ -126,8 +127,9 @@ def _reorder_centers(context: FitContext, solution: Solution, order: Indices) ->
         context.rows.control.check()
         if len(entry.centers) == len(order):
             entry.centers = entry.centers[order]
-    solution.centers = solution.centers[order]
-    solution.totals = solution.totals._replace(sums=solution.totals.sums[order], weights=solution.totals.weights[order])
+    solution.centers = solution.centers.take(order, 0)
+    sums, weights, moved, tied, origin_spacing = solution.totals
+    solution.totals = Totals(sums.take(order, 0), weights[order], moved, tied, origin_spacing)
     solution.medoids = None if solution.medoids is None else solution.medoids[order]
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload, overload_method
 
-from kmeansd_kernels.arrays import Floats, Indices, Labels
+from kmeansd_kernels.arrays import Floats, Indices, Labels, plain
 from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Steps, Totals
 from kmeansd_kernels.backends.means import cluster_means, leaves_empty
 from kmeansd_kernels.control import Control
@@ -24,6 +24,7 @@ from kmeansd_kernels.native.jit import Function, inline, kernel
 from kmeansd_kernels.native.origins import origin_of
 from kmeansd_kernels.native.selection import first_above
 from kmeansd_kernels.native.simd import (
+    LANES,
     Vector,
     bits,
     convert,
@@ -79,7 +80,7 @@ class SmallRows(Rows):
         super().__init__(points, metric, control)
         weights = _NONE if points.weights is None else np.array(points.weights)
         row_gain = _NONE if points.row_gain is None else np.array(points.row_gain)
-        values, offset, gain = points.values.astype(np.float64), np.array(points.offset), np.array(points.gain)
+        values, offset, gain = plain(np.asarray(points.values)), plain(points.offset), plain(points.gain)
         self.compiled: Tiles = _make_tiles(values, offset, gain, row_gain, weights, metric.code, points.origin_spacing)
 
     def assign(self, centers: Floats) -> Totals:
@@ -163,9 +164,9 @@ def _make_tiles(
         n_rows,
         metric,
         origin_spacing,
-        values=np.zeros((n_tiles, n_features, TILE)),
+        values=np.empty((n_tiles, n_features, TILE)),
         weights=np.zeros(n_tiles * TILE),
-        addends=np.zeros((n_rows, stride)),
+        addends=np.empty((n_rows, stride)),
         sums=np.empty((_MAX_RUNNING_SUMS, stride)),
         peaks=np.empty((_MAX_RUNNING_SUMS, 2)),
         label_of=np.zeros(n_tiles * TILE + 1, np.int32),
@@ -173,7 +174,10 @@ def _make_tiles(
         sq_dists=np.zeros(n_tiles * TILE),
         running_costs=np.zeros(n_tiles),
     )
+    for at in range(max(n_tiles - 1, 0) * n_features * TILE, rows.values.size):
+        pointer(rows.values, 0)[at] = 0.0
     for row in range(n_rows):
+        store(rows.addends, (row + 1) * stride - 4, splat(0.0, 4))
         rows.weights[row] = weight = weights[row] if len(weights) else 1.0
         point, addend, mass = pointer(points, row * n_features), pointer(rows.addends, row * stride), 0.0
         lane = pointer(rows.values, row // TILE * n_features * TILE + row % TILE)
@@ -210,6 +214,21 @@ def _sq_dists_to(rows: Tiles, tile: int, centers: Floats, first: int, second: in
         to_first = add_difference_in_order(to_first, values - first_center[column], rows.metric, n_features)
         to_second = add_difference_in_order(to_second, values - second_center[column], rows.metric, n_features)
     return to_first, to_second
+
+
+@inline
+def _sq_dists_to_three(rows: Tiles, tile: int, centers: Floats, first: int) -> tuple[Vector, Vector, Vector]:
+    """AVX-512 holds a tile in half as many registers, so it needs more sums in flight."""
+    n_features = rows.values.shape[1]
+    one, two = pointer(centers, first * n_features), pointer(centers, (first + 1) * n_features)
+    three = pointer(centers, (first + 2) * n_features)
+    to_one = to_two = to_three = splat(0.0, TILE)
+    for column in range(n_features):
+        values = load(rows.values, (tile * n_features + column) * TILE, TILE)
+        to_one = add_difference_in_order(to_one, values - one[column], rows.metric, n_features)
+        to_two = add_difference_in_order(to_two, values - two[column], rows.metric, n_features)
+        to_three = add_difference_in_order(to_three, values - three[column], rows.metric, n_features)
+    return to_one, to_two, to_three
 
 
 # Assignment.
@@ -284,10 +303,18 @@ def _label_rows(rows: Tiles, centers: Floats, sums: Floats, fresh: bool) -> int:
     old_labels, n_moved = stack(np.int32, TILE), 0
     for tile in range(len(rows.values)):
         best, nearest = splat(math.inf, TILE), splat(0.0, TILE)
-        for center in range(0, len(centers), 2):
-            first, second = _sq_dists_to(rows, tile, centers, center, min(center + 1, len(centers) - 1))
-            nearer, sq_dists = where(second < first, center + 1, splat(float(center), TILE)), minimum(first, second)
-            nearest, best = where(sq_dists < best, nearer, nearest), minimum(sq_dists, best)
+        center = 0
+        while center < len(centers):
+            if LANES == TILE and center + 3 <= len(centers) != center + 4:
+                first, second, third = _sq_dists_to_three(rows, tile, centers, center)
+                n_measured = 3
+            else:
+                first, second = _sq_dists_to(rows, tile, centers, center, min(center + 1, len(centers) - 1))
+                third, n_measured = second, 2
+            nearest, best = where(first < best, float(center), nearest), minimum(first, best)
+            nearest, best = where(second < best, float(center + 1), nearest), minimum(second, best)
+            nearest, best = where(third < best, float(center + 2), nearest), minimum(third, best)
+            center += n_measured
         start, labels = tile * TILE, convert(nearest, np.int32)
         store(rows.assigned_sq_dists, start, best)
         store(old_labels, 0, load(rows.label_of, start, TILE))

@@ -9,9 +9,11 @@ import math
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.arrays import Floats, plain
 from kmeansd_kernels.data.dense import DenseMatrix
-from kmeansd_kernels.native.jit import inline
+from kmeansd_kernels.native.extent import measure_extent
+from kmeansd_kernels.native.jit import inline, kernel
+from kmeansd_kernels.native.simd import pointer
 
 # A mean typically errs by under 1e-13 of its rows' distance from the origin, so within this many steps of the data's
 # resolution the error stays below a hundred-thousandth of a step.
@@ -22,15 +24,34 @@ _MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS, _SAMPLE_VALUES = 16, 128, 8192
 
 def choose_origin_spacing(points: DenseMatrix) -> float:
     """Return a power of two, or 0 if every point is near enough to zero to be summed as it is."""
-    min_resolution = 2 * max(points.high.max(), -points.low.min()) / _STEPS_BETWEEN_ORIGINS
     n_sampled = min(max(_SAMPLE_VALUES // points.n_features, _MIN_SAMPLE_ROWS), _MAX_SAMPLE_ROWS)
-    sample = points.take(slice(0, None, -(-points.n_rows // n_sampled)))
-    sample.sort(axis=0)
-    steps = sample[1:] - sample[:-1]
-    if 0 < np.count_nonzero(steps) == np.count_nonzero(steps >= min_resolution):  # This is the usual case, and quick.
+    sampled = slice(0, None, -(-points.n_rows // n_sampled))
+    min_resolution = 2 * measure_extent(points.low, points.high)[0] / _STEPS_BETWEEN_ORIGINS
+    if _is_plainly_coarse(plain(points.values[sampled]), plain(points.gain), min_resolution):  # This is the usual case.
         return 0.0
+    steps = np.diff(np.sort(points.take(sampled), axis=0), axis=0)
     resolution = max(_estimate_resolution(steps, points.high - points.low), _MIN_RESOLUTION)
     return 0.0 if resolution >= min_resolution else math.ldexp(_STEPS_BETWEEN_ORIGINS, math.frexp(resolution)[1])
+
+
+@kernel
+def _is_plainly_coarse(sample: Floats, gain: Floats, min_resolution: float) -> bool:
+    """Tell, without sorting, that `_estimate_resolution` would reach this: in one column, or in all that vary."""
+    n_rows, n_unequal, n_fine = len(sample), 0, 0
+    values = np.empty(n_rows)
+    for column in range(sample.shape[1]):
+        for row in range(n_rows):
+            values[row] = sample[row, column] * gain[column]
+        n_close = n_equal = 0
+        for row in range(n_rows):
+            for other in range(n_rows):
+                apart = abs(pointer(values, 0)[other] - pointer(values, 0)[row])
+                n_close += apart < min_resolution
+                n_equal += apart == 0
+        if n_rows > 1 and 0 <= (n_close - n_rows) // 2 <= (n_rows - 1) // 4:
+            return True
+        n_unequal, n_fine = n_unequal + n_rows * n_rows - n_equal, n_fine + n_close - n_equal
+    return n_unequal > 0 and n_fine == 0
 
 
 def _estimate_resolution(steps: Floats, ranges: Floats) -> float:

@@ -24,6 +24,24 @@ _MAX_TARGET_BYTES = 2**16 - 1  # the most that httptools parses
 _MAX_HEAD_BYTES = 2**20
 
 
+class _HeadJoiner:
+    """A reply's transport, which sends the head with the body. That saves a system call, and a packet."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self.close, self.is_closing = transport, transport.close, transport.is_closing
+        self._head: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if self._head:
+            self._transport.writelines((self._head, data))
+        elif self._head is None and b"\r\ncontent-length: " in data:
+            self._head = data
+            return
+        else:  # The head of a stream goes at once, as does "100 Continue".
+            self._transport.write(data)
+        self._head = b""
+
+
 class HttpProtocol(HttpToolsProtocol):
     """One connection. While a request is being answered, it is `Body` that times the caller's silence."""
 
@@ -70,6 +88,8 @@ class HttpProtocol(HttpToolsProtocol):
         super().on_headers_complete()
         if self.cycle and self.cycle.scope is self.scope:  # not so for an offer to upgrade
             self._reading = "body"
+            if self.scope["method"] != "HEAD":
+                self.cycle.transport = _HeadJoiner(self.transport)  # type: ignore[assignment]
             self._unanswered += 1
             self._stop_timer()
 

@@ -2,8 +2,7 @@
 
 import errno
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import ClassVar
 
@@ -114,18 +113,23 @@ def explain(error: BaseException) -> KmeansdError | None:
     return None
 
 
-@contextmanager
-def kernel_errors_translated() -> Iterator[None]:
-    try:
-        yield
-    except kernel_errors.FitCancelledError as error:
-        raise CancelledError(str(error)) from None
-    except kernel_errors.DeviceFullError as error:
-        raise OverloadedError(str(error)) from None
-    except kernel_errors.DeviceUnavailableError as error:
-        raise DeviceUnavailableError(str(error)) from None
-    except kernel_errors.ClusteringError as error:
-        raise BadInputError(str(error)) from None
+class kernel_errors_translated:
+    """It is a class because a request enters it often, and a generator's context costs five times as much."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, kernel_errors.ClusteringError):
+            raise next(ours for theirs, ours in _TRANSLATIONS if isinstance(error, theirs))(str(error)) from None
+
+
+_TRANSLATIONS = (
+    (kernel_errors.FitCancelledError, CancelledError),
+    (kernel_errors.DeviceFullError, OverloadedError),
+    (kernel_errors.DeviceUnavailableError, DeviceUnavailableError),
+    (kernel_errors.ClusteringError, BadInputError),
+)
 
 
 def warn_caller(messages: Iterable[str]) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext
 from kmeansd_kernels.algorithms.members import drop_duplicates
-from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.interface import Rows
 from kmeansd_kernels.backends.small import portable
 from kmeansd_kernels.native.jit import kernel
@@ -53,9 +53,14 @@ def add_greedily(rows: Rows, centers: Floats, cost: float, fractions: Floats) ->
 
 
 def seed_plus_plus(context: FitContext, k: int) -> Floats:
-    first = context.rows.take(context.draw_rows(1))
-    cost = measure_from(context.rows, first[0])
-    return add_greedily(context.rows, first, cost, context.rng.random((k - 1, count_local_trials(k))))
+    return _seed_from(context.rows, context.draw_rows(1), context.rng.random((k - 1, count_local_trials(k))))
+
+
+@portable
+def _seed_from(rows: Rows, first_row: Indices, fractions: Floats) -> Floats:
+    first = rows.take(first_row)
+    rows.reset_sq_dists(False)
+    return add_greedily(rows, first, rows.add_center(first[0]), fractions)
 
 
 def measure_from(rows: Rows, center: Floats) -> float:
