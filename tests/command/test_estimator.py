@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from joblib import Parallel, delayed
+from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn import cluster
 from sklearn.base import clone
@@ -67,6 +68,26 @@ def test_random_and_callable_starts_are_scikit_learns():
     for init in ("random", draw):
         assert_same_fit(BLOBS, n_clusters=9, init=init, random_state=3)
         assert_same_fit(BLOBS, np.arange(600.0), n_clusters=9, init=init, n_init=2, random_state=4)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_sparse_rows_are_fitted_as_scikit_learn_fits_them(seed):
+    rng = np.random.default_rng(seed)
+    data = sparse.random_array((200, 40), density=0.3, rng=rng).tocsr().multiply(np.arange(40) > 3).tocsr()
+    for init in ("random", rng.normal(0, 0.4, (7, 40))):
+        assert_same_fit(data, n_clusters=7, init=init, n_init=1, tol=[0, 1e-4, 0.1, 1][seed], random_state=seed)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_every_method_takes_sparse_rows(metric):
+    data = sparse.csc_matrix(np.maximum(BLOBS, 0) + np.eye(5)[0], dtype=np.float32)
+    model, dense = KMeans(4, metric=metric, random_state=0).fit(data), data.toarray()
+    assert model.cluster_centers_.dtype == model.transform(data).dtype == np.float32
+    np.testing.assert_allclose(model.transform(data), model.transform(dense), atol=1e-5)
+    np.testing.assert_array_equal(model.predict(dense), model.labels_)
+    assert model.score(data) == pytest.approx(-model.inertia_)
+    stepped = pickle.loads(pickle.dumps(model)).partial_fit(dense[:50])
+    np.testing.assert_allclose(model.partial_fit(data[:50]).cluster_centers_, stepped.cluster_centers_, rtol=1e-5)
 
 
 def test_random_state():

@@ -23,9 +23,10 @@ from kmeansd.estimator import parameters
 from kmeansd.estimator.parameters import dtype_for
 from kmeansd.schema.errors import BadInputError, BadOptionError, KmeansdWarning, kernel_errors_translated
 from kmeansd_kernels import engine
-from kmeansd_kernels.arrays import Floats, Labels, Numbers
+from kmeansd_kernels.arrays import Floats, Labels, Numbers, plain
 from kmeansd_kernels.config import Algorithm, Config, Device
 from kmeansd_kernels.control import Control, Progress
+from kmeansd_kernels.data.sparse import SparseValues, Values
 from kmeansd_kernels.data.sphere import to_unit_vectors
 from kmeansd_kernels.metric import MetricName
 from kmeansd_kernels.result import Fit
@@ -151,6 +152,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
@@ -174,37 +176,45 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             if X.shape[1] == getattr(self, "n_features_in_", None):
                 return np.ascontiguousarray(X)
         return validate_data(
-            self, X, reset=reset, accept_sparse=False, dtype=_KEPT_DTYPES, order="C", ensure_all_finite=False
+            self, X, reset=reset, accept_sparse="csr", dtype=_KEPT_DTYPES, order="C", ensure_all_finite=False
         )
 
     def _fit(self, X: Any, weights: Floats | None) -> None:
         config, best = parameters.build_config(self), None
         for start in parameters.list_starts(self, X, weights) if parameters.gives_starts(self) else [None]:
-            with self._running_on(X) as control:
-                fitted = engine.cluster(X, config if start is None else replace(config, init=start), weights, control)
+            with self._running_on(X) as (rows, control):
+                fitted = engine.cluster(
+                    rows, config if start is None else replace(config, init=start), weights, control
+                )
             if self.verbose:
                 _print_stop(fitted, self.tol)
             if best is None or _cost_of(fitted, config) < _cost_of(best, config) * (1 - engine.COST_ROUNDING):
                 best = fitted
         assert best is not None
         # Copies of the first centre stand in for any that the data has no rows for. They lose every tie with it.
-        n_found, kept = len(best.centroids), np.arange(self.n_clusters)
-        kept[n_found:] = 0
-        weights_behind = np.where(kept == np.arange(len(kept)), best.cluster_weights[kept], 0)
-        self._keep_centers(best.centroids[kept].astype(dtype_for(X)), best.centers[kept], weights_behind, config.metric)
+        shown, centers, behind = best.centroids, best.centers, best.cluster_weights
+        if n_missing := self.n_clusters - len(centers):
+            kept = np.pad(np.arange(len(centers)), (0, n_missing))
+            shown, centers, behind = shown[kept], centers[kept], np.pad(behind, (0, n_missing))
+        self._keep_centers(shown.astype(dtype_for(X), copy=False), centers, behind, config.metric)
         self.labels_, self.inertia_, self.n_iter_ = best.labels, best.inertia, max(best.iterations, 1)
         self.__dict__.pop("n_steps_", None)
         _warn_of(best, self.n_clusters)
 
     def _keep_centers(self, shown: Numbers, centers: Floats, weights: Floats, metric: MetricName) -> None:
-        self.cluster_centers_, self._shown_centers = shown, shown.copy()
-        self._centers, self._cluster_weights, self._fitted_metric = centers, weights, metric
+        """Rounding or converting the engine's centres could change a label, so they are kept beside those shown."""
+        self.cluster_centers_, self._cluster_weights, self._fitted_metric = shown, weights, metric
+        are_alike = shown.dtype == np.float64 and metric in ("euclidean", "manhattan")
+        self._exact = None if are_alike else (shown.copy(), centers.copy())
 
     def _get_centers(self) -> Floats:
-        """Rounding could change a label, so the engine's own centres serve unless a user has set others."""
-        if np.array_equal(self.cluster_centers_, getattr(self, "_shown_centers", ())):
-            return self._centers
-        return _convert_centers(check_array(self.cluster_centers_, dtype=np.float64, order="C"), self._get_metric())
+        """Programs reorder and replace `cluster_centers_`, so it has the last word."""
+        shown, exact = self.cluster_centers_, getattr(self, "_exact", None)
+        if exact and np.array_equal(shown, exact[0]):
+            return exact[1]  # type: ignore[no-any-return]
+        if not (parameters.is_plain_matrix(shown) and np.isfinite(shown).all()):
+            shown = check_array(shown, input_name="cluster_centers_")
+        return _convert_centers(plain(shown), self._get_metric())
 
     def _get_metric(self) -> MetricName:
         return getattr(self, "_fitted_metric", self.metric)
@@ -215,33 +225,36 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         members = sparse.csc_array((shares, labels, np.arange(len(labels) + 1)), (len(centers), len(labels)))
         added = np.bincount(labels, shares, len(centers))
         behind: Floats = getattr(self, "_cluster_weights", np.zeros(len(centers))) + added
-        pulls = members @ (normalize(X) if metric == "cosine" else X) - centers * added[:, None]
+        sums = members @ (normalize(X) if metric == "cosine" else X)
+        pulls = (sums.toarray() if sparse.issparse(sums) else sums) - centers * added[:, None]
         centers = _convert_centers(centers + pulls / np.where(behind > 0, behind, 1)[:, None], metric)
         self._keep_centers(centers.astype(dtype_for(np.asarray(self.cluster_centers_))), centers, behind, metric)
         (self.labels_, self.inertia_), self.n_iter_ = self._label_and_measure(X, weights), 1
 
     def _label(self, X: Any) -> Labels:
-        with self._running_on(X) as control:
-            return engine.predict(X, self._get_centers(), self._get_metric(), None, self.device, control, False)[0]
+        with self._running_on(X) as (rows, control):
+            return engine.predict(rows, self._get_centers(), self._get_metric(), None, self.device, control, False)[0]
 
     def _label_and_measure(self, X: Any, weights: Floats | None) -> tuple[Labels, float]:
-        with self._running_on(X) as control:
-            labels, distances = engine.predict(X, self._get_centers(), self._get_metric(), None, self.device, control)
+        with self._running_on(X) as (rows, control):
+            labels, distances = engine.predict(
+                rows, self._get_centers(), self._get_metric(), None, self.device, control
+            )
         squares = np.square(distances, out=distances)
         return labels, float((squares if weights is None else squares * weights).sum())
 
     def _measure_all(self, X: Any) -> Numbers:
         in_float32 = X.dtype == np.float32 == np.asarray(self.cluster_centers_).dtype
-        with self._running_on(X) as control:
-            return engine.measure_all(X, self._get_centers(), self._get_metric(), in_float32, control)
+        with self._running_on(X) as (rows, control):
+            return engine.measure_all(rows, self._get_centers(), self._get_metric(), in_float32, control)
 
     @contextmanager
-    def _running_on(self, X: Any) -> Iterator[Control]:
+    def _running_on(self, X: Any) -> Iterator[tuple[Values, Control]]:
         """The engine finds values that are not finite, and scikit-learn then words the error as its users know it."""
-        on_progress = _print_iteration if self.verbose else None
+        control = Control(None, _print_iteration if self.verbose else None, parameters.choose_resources(self.n_jobs))
         try:
             with kernel_errors_translated():
-                yield Control(on_progress=on_progress, resources=parameters.choose_resources(self.n_jobs))
+                yield X if isinstance(X, np.ndarray) else SparseValues.from_scipy(X), control
         except BadInputError:
             with np.errstate(invalid="ignore"):
                 assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
