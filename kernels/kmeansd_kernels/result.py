@@ -16,6 +16,7 @@ class Snapshot:
     iteration: int
     centroids: Floats
     error: float | None  # measured only for a history
+    prices: Floats | None = None  # under size limits
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,6 +12,7 @@ from kmeansd_kernels.backends.interface import Rows, Totals
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.data import Matrix
 from kmeansd_kernels.data.sphere import convert_chords_to_km
+from kmeansd_kernels.metric import Metric
 from kmeansd_kernels.result import Stop
 from kmeansd_kernels.tuning import algorithms as tuning
 
@@ -60,12 +61,15 @@ class FitContext:
         unsquared = metric.norm == 1 or (self.config.algorithm == "medoids" and metric.name != "cosine")
         return float((costs.distance if unsquared else costs.squared).sum())
 
-    def sum_distances(self) -> tuple[float, float]:
-        """Return the weighted sums of the last assignment's distances, in the fit's metric, and of their squares."""
-        if not self.rows.metric.spherical:
+    def sum_distances(self, given: Floats | None = None) -> tuple[float, float]:
+        """Return the weighted sums of distances in the fit's metric, and of their squares.
+
+        They are those of the last assignment, unless each row's is given.
+        """
+        if given is None and not self.rows.metric.spherical:
             costs = self.rows.measure()
             return float(costs.distance.sum()), float(costs.squared.sum())
-        distances, weights = measure_distances(self.rows), self.matrix.weights
+        distances, weights = measure_distances(self.rows) if given is None else given.copy(), self.matrix.weights
         weighted = distances if weights is None else distances * weights
         summed = float(weighted.sum())
         return summed, float(np.multiply(weighted, distances, out=distances).sum())
@@ -92,6 +96,7 @@ class HistoryEntry:
     iteration: int  # 0 is the start
     centers: Floats
     summed_distance: float | None = None  # It is measured only under `Config.history`.
+    prices: Floats | None = None
 
 
 class History:
@@ -108,10 +113,11 @@ class History:
         self._stride = 1  # Every iteration that is a multiple of this is kept, and so is the latest.
         self.record(start, n_steps=0)
 
-    def record(self, centers: Floats, n_steps: int = 1, assigned: bool = True) -> None:
+    def record(self, centers: Floats, n_steps: int = 1, assigned: bool = True, distances: Floats | None = None) -> None:
         """Note that `n_steps` more iterations led to these centres.
 
         `assigned` says that the rows' last assignment was to these centres, so measuring them needs no new one.
+        Nor does it if each row's distance is given.
         """
         rows, config = self._context.rows, self._context.config
         self.n_iter += n_steps
@@ -121,7 +127,7 @@ class History:
         if config.history and n_steps:
             if not assigned:
                 rows.assign(centers)
-            self.entries[-1].summed_distance = self._context.sum_distances()[0]
+            self.entries[-1].summed_distance = self._context.sum_distances(distances)[0]
             # The deadline also covers writing the history out.
             rows.control.spend(tuning.HISTORY_SECONDS_PER_STEP + tuning.HISTORY_SECONDS_PER_VALUE * centers.size)
         rows.control.report("iterating", self.n_iter, config.iteration_limit)
@@ -155,14 +161,20 @@ class Solution:
     stopped: Stop
     medoids: Indices | None = None
     warnings: list[str] = field(default_factory=list)
+    prices: Floats | None = None  # under size limits
+    distances: Floats | None = None  # Where prices decide the labels, no back end holds the assignment or these.
 
 
 def measure_distances(rows: Rows) -> Floats:
     """Return each row's distance from its centre in the last assignment, in the rows' metric."""
-    distances = rows.distances()
-    if rows.metric.name == "haversine":
+    return convert_distances(rows.distances(), rows.metric)
+
+
+def convert_distances(distances: Floats, metric: Metric) -> Floats:
+    """Convert a back end's distances to the metric's, in place."""
+    if metric.name == "haversine":
         return convert_chords_to_km(distances)
-    if rows.metric.spherical:  # Between unit vectors, 1 - cos is half the squared distance.
+    if metric.spherical:  # Between unit vectors, 1 - cos is half the squared distance.
         distances *= distances
         distances /= 2
     return distances

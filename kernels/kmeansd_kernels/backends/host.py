@@ -32,6 +32,14 @@ def load_subset(rows: Rows, indices: Indices, weights: Floats | None, k: int) ->
     return rows.subset(indices, weights)
 
 
+def load_for_shortlists(rows: Rows, indices: Indices | None, k: int) -> Rows:
+    """Load some rows, or all if there are no indices. The small back end has only the plain form of `shortlist`."""
+    if not is_small(rows.matrix.n_rows if indices is None else len(indices), rows.matrix.n_features, k):
+        return rows if indices is None else rows.subset(indices, None)
+    matrix = rows.matrix if indices is None else rows.matrix.subset(indices, None)
+    return CpuBackend().load(matrix, rows.metric, rows.control)
+
+
 def load_coordinates(rows: Rows, coordinates: Floats, k: int) -> Rows:
     """Load other coordinates of the same rows, to be assigned to k centres."""
     matrix = _wrap(coordinates, rows.matrix.weights, np.median(coordinates[:: len(coordinates) // 32], axis=0))

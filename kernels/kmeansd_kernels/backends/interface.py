@@ -12,6 +12,7 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals, assign_nearby, find_neighbours
+from kmeansd_kernels.backends.shortlist import Shortlists, list_chunks, shortlist_chunks
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.metric import Metric
@@ -150,6 +151,14 @@ class Rows(ABC):
     def nearby_labels(self) -> Labels:
         """Return the labels of the last `assign_nearby`. The array may be overwritten by the next one."""
         return self._nearby_labels
+
+    def shortlist(self, centers: Floats, prices: Floats, m: int) -> Shortlists:
+        """List each row's m centres of least squared distance plus price. No state changes.
+
+        The metric must not be Manhattan.
+        """
+        runs = list_chunks(self.matrix.n_rows, centers, self.control)
+        return shortlist_chunks(np, map(self.matrix.take, runs), centers, prices, m)
 
     def renumber(self, order: Indices) -> None:  # noqa: B027
         """Expect the last centres again, as `centers[order]`. Rows that keep bounds need then recheck only ties."""

@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Totals
+from kmeansd_kernels.backends.shortlist import Shortlists, list_chunks, shortlist_chunks
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.data.segmented import DenseValues
@@ -169,6 +170,10 @@ class ArrayRows(ArrayRowsBase):
         costs: Floats = self._to_host(totals)
         return costs
 
+    def shortlist(self, centers: Floats, prices: Floats, m: int) -> Shortlists:
+        runs = list_chunks(self.matrix.n_rows, centers, self.control)
+        return shortlist_chunks(self.xp, map(self._scale, runs), centers, prices, m)
+
     def subset(self, indices: Indices, weights: Floats | None) -> Rows:
         return self._backend.load(self.matrix.subset(indices, weights), self.metric, self.control)
 
@@ -177,8 +182,11 @@ class ArrayRows(ArrayRowsBase):
         for start in range(0, self.matrix.n_rows, step):
             self.control.check()
             run = slice(start, start + step)
-            chunk = (self._values[run].astype(np.float64) - self._offset) * self._gain
-            yield run, chunk if self._row_gain is None else chunk * self._row_gain[run, None]
+            yield run, self._scale(run)
+
+    def _scale(self, run: slice) -> DeviceArray:
+        chunk = (self._values[run].astype(np.float64) - self._offset) * self._gain
+        return chunk if self._row_gain is None else chunk * self._row_gain[run, None]
 
     def _compute_sq_dists(self, chunk: DeviceArray, centers: DeviceArray) -> DeviceArray:
         differences = chunk[:, None, :] - centers[None, :, :]

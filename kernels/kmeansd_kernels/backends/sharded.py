@@ -8,6 +8,7 @@ import numpy as np
 from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
 from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Totals
 from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals, new_totals
+from kmeansd_kernels.backends.shortlist import Shortlists, join_shortlists
 from kmeansd_kernels.data.dense import DenseMatrix
 
 Reply = TypeVar("Reply")
@@ -44,6 +45,9 @@ class ShardedRows(Rows):
 
     def nearby_labels(self) -> Labels:
         return np.concatenate(list(self._map(lambda shard: shard.nearby_labels())))
+
+    def shortlist(self, centers: Floats, prices: Floats, m: int) -> Shortlists:
+        return join_shortlists(self._map(lambda shard: shard.shortlist(centers, prices, m)))
 
     def measure(self) -> Costs:
         return Costs(*np.sum(list(self._map(lambda shard: shard.measure())), axis=0))

@@ -44,7 +44,7 @@ _N_SUMS = _GROUP * _PANEL
 _MAX_BLOCK_ROWS, _MAX_BLOCK_VALUES = 16 * _GROUP, 2**21
 _MAX_PARTS = 256
 _RANGE_BITS = 40  # The largest coordinate is scaled to about 2 ** this.
-_UNDERFLOW = 2.0**-80  # a squared distance that covers whatever underflows
+UNDERFLOW = 2.0**-80  # a squared distance that covers whatever underflows
 _ORIGIN_SAMPLE = 31
 _GROUPS_PER_NEAREST = 4  # About one in eight of the nearest then shares its group with a nearer one.
 _MAX_BISECTIONS = 24
@@ -52,7 +52,7 @@ _MAX_COUNTED = 512  # Up to this many candidates, comparing all pairs in vectors
 _INFINITY = np.float32(np.inf)
 
 
-class _Search(NamedTuple):
+class Search(NamedTuple):
     centers: Floats  # (k, padded)
     metric: int
     origin: Floats  # (padded,). A point's float32 coordinates are (point - origin) * gain.
@@ -68,16 +68,24 @@ class _Search(NamedTuple):
 
 def find_nearest(points: DenseMatrix, centers: Floats, m: int, metric: int, control: Control) -> tuple[Labels, Floats]:
     """Return the labels and distances of each row's m nearest centres, nearest first. Ties go to the lowest index."""
-    reader, k = make_reader(points), len(centers)
+    reader, k, search = make_reader(points), len(centers), prepare_search(points, centers, m, metric)
+    n_parts = max(1, min(_MAX_PARTS, -(-points.n_rows // (2 * _MAX_BLOCK_ROWS))))
+    cycles = points.n_rows * (k / 16 + m) * (reader.padded + 8)
+    run_parts(_search_parts, points.n_rows, n_parts, cycles, control, reader, search)
+    return search.labels, search.distances
+
+
+def prepare_search(points: DenseMatrix, centers: Floats, m: int, metric: int) -> Search:
+    k = len(centers)
     origin = np.median(centers[:: -(-k // _ORIGIN_SAMPLE)], axis=0)
     widest = max(np.abs(ends - origin).max() for ends in (points.low, points.high, centers.min(0), centers.max(0)))
-    search = _Search(
+    search = Search(
         zero_padded(centers, columns=8),
         metric,
         padded(origin),
         math.ldexp(1, min(_RANGE_BITS - math.frexp(widest)[1], 900)),
         (points.n_features + 16) * 2.0**-23,
-        np.zeros((-(-k // _PANEL), reader.padded, _PANEL), np.float32),
+        np.zeros((-(-k // _PANEL), round_up(points.n_features, 8), _PANEL), np.float32),
         np.full(round_up(k, _PANEL), np.inf, np.float32),
         _count_block_rows(points.n_rows, points.n_features, k),
         round_up(min(_GROUPS_PER_NEAREST * m, k), _PANEL),
@@ -85,10 +93,7 @@ def find_nearest(points: DenseMatrix, centers: Floats, m: int, metric: int, cont
         np.empty((points.n_rows, m)),
     )
     _fill_panels(search)
-    n_parts = max(1, min(_MAX_PARTS, -(-points.n_rows // (2 * _MAX_BLOCK_ROWS))))
-    cycles = points.n_rows * (k / 16 + m) * (reader.padded + 8)
-    run_parts(_search_parts, points.n_rows, n_parts, cycles, control, reader, search)
-    return search.labels, search.distances
+    return search
 
 
 def count_scratch_bytes(n_rows: int, n_features: int, k: int, threads: int) -> int:
@@ -103,16 +108,16 @@ def _count_block_rows(n_rows: int, n_features: int, k: int) -> int:
 
 
 @kernel
-def _fill_panels(search: _Search) -> None:
+def _fill_panels(search: Search) -> None:
     coordinates = np.empty(len(search.origin), np.float32)
     for center in range(len(search.centers)):
-        search.sq_lengths[center] = _to_float32(search, search.centers[center], coordinates) * (1 - search.tolerance)
+        search.sq_lengths[center] = to_float32(search, search.centers[center], coordinates) * (1 - search.tolerance)
         for column in range(len(coordinates)):
             search.panels[center // _PANEL, column, center % _PANEL] = -2 * coordinates[column]
 
 
 @inline
-def _to_float32(search: _Search, point: Floats, coordinates: Singles) -> float:
+def to_float32(search: Search, point: Floats, coordinates: Singles) -> float:
     """Fill in a point's coordinates, and return their squared length."""
     squares = splat(0.0, 8)
     for column in range(0, len(point), 8):
@@ -123,7 +128,7 @@ def _to_float32(search: _Search, point: Floats, coordinates: Singles) -> float:
 
 
 @kernel
-def _search_parts(parts: Parts, reader: Reader, search: _Search) -> None:
+def _search_parts(parts: Parts, reader: Reader, search: Search) -> None:
     points, sq_lengths = np.empty((search.block_rows, reader.padded)), np.empty(search.block_rows)
     coordinates = np.zeros(points.shape, np.float32)
     scores = np.empty((search.block_rows, len(search.sq_lengths)), np.float32)
@@ -138,9 +143,9 @@ def _search_parts(parts: Parts, reader: Reader, search: _Search) -> None:
             n_rows = min(search.block_rows, stop - first)
             for row in range(n_rows):
                 read_row(reader, first + row, points[row])
-                sq_lengths[row] = _to_float32(search, points[row], coordinates[row])
+                sq_lengths[row] = to_float32(search, points[row], coordinates[row])
             if search.metric != MANHATTAN:
-                _score_block(search, coordinates, n_rows, scores)
+                score_block(search, coordinates, n_rows, scores)
             for row in range(n_rows):
                 n_candidates = _list_candidates(search, scores[row], sq_lengths[row], minima, candidates)
                 _measure_candidates(search, points[row], reader.n_features, candidates[:n_candidates], sq_dists)
@@ -149,7 +154,7 @@ def _search_parts(parts: Parts, reader: Reader, search: _Search) -> None:
 
 
 @routine
-def _score_block(search: _Search, coordinates: Singles, n_rows: int, scores: Singles) -> None:
+def score_block(search: Search, coordinates: Singles, n_rows: int, scores: Singles) -> None:
     """A score bounds a squared distance from below, but for a term that depends on the row alone."""
     width, sums = coordinates.shape[1], stack(np.float32, _N_SUMS)
     for first_center in range(0, scores.shape[1], _PANEL):
@@ -170,7 +175,7 @@ def _score_block(search: _Search, coordinates: Singles, n_rows: int, scores: Sin
 
 
 @routine
-def _list_candidates(search: _Search, scores: Singles, sq_length: float, minima: Singles, candidates: Labels) -> int:
+def _list_candidates(search: Search, scores: Singles, sq_length: float, minima: Singles, candidates: Labels) -> int:
     """List in order the centres that may be among the nearest.
 
     Centres are dealt into groups. `minima` takes each group's least upper bound, and the limit is found among those.
@@ -187,7 +192,7 @@ def _list_candidates(search: _Search, scores: Singles, sq_length: float, minima:
             uppers = minimum(multiply_add(sq_lengths, slack, load(scores, first, _PANEL)), uppers)
         store(minima, group, uppers)
     upper = _bound_least(minima, search.labels.shape[1])
-    limit = upper + abs(upper) * 2.0**-22 + 2 * search.tolerance * sq_length + _UNDERFLOW
+    limit = upper + abs(upper) * 2.0**-22 + 2 * search.tolerance * sq_length + UNDERFLOW
     rounded_up, n_candidates = np.float32(limit + abs(limit) * 2.0**-23), 0
     for first in range(0, len(scores), _PANEL):
         n_candidates = list_bits(bits(load(scores, first, _PANEL) <= rounded_up), first, candidates, n_candidates)
@@ -214,7 +219,7 @@ def _bound_least(values: Singles, m: int) -> float:
 
 
 @inline
-def _measure_candidates(search: _Search, point: Floats, n_features: int, candidates: Labels, sq_dists: Floats) -> None:
+def _measure_candidates(search: Search, point: Floats, n_features: int, candidates: Labels, sq_dists: Floats) -> None:
     """Measure eight at a time, and in column order, so that the nearest is the row's label on any back end."""
     starts = stack(np.int64, 8)
     by_center, by_column = stack(np.float64, 64), stack(np.float64, 64)
@@ -232,7 +237,7 @@ def _measure_candidates(search: _Search, point: Floats, n_features: int, candida
 
 
 @inline
-def _keep_nearest(search: _Search, row: int, candidates: Labels, sq_dists: Floats) -> None:
+def _keep_nearest(search: Search, row: int, candidates: Labels, sq_dists: Floats) -> None:
     distances, labels = search.distances[row], search.labels[row]
     if len(candidates) <= _MAX_COUNTED:
         _sort_by_counting(candidates, sq_dists, labels, distances)

@@ -7,10 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels, plain
-from kmeansd_kernels.backends.cpu import nearby_int16, neighbours, seeding
+from kmeansd_kernels.backends.cpu import nearby_int16, neighbours, seeding, shortlist
 from kmeansd_kernels.backends.cpu.assigner import Assigner, choose_filter
 from kmeansd_kernels.backends.interface import Costs, Rows, Steps, Totals
 from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals
+from kmeansd_kernels.backends.shortlist import Shortlists
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.metric import MANHATTAN, Metric
@@ -68,6 +69,9 @@ class CpuRows(Rows):
 
     def find_neighbours(self, centers: Floats, n_neighbours: int) -> Labels:
         return neighbours.find_neighbours(centers, n_neighbours, self.control)
+
+    def shortlist(self, centers: Floats, prices: Floats, m: int) -> Shortlists:
+        return shortlist.shortlist(self.matrix, self._reader, centers, prices, m, self.control)
 
     def renumber(self, order: Indices) -> None:
         self._assigners["all"].renumber(order)

@@ -30,6 +30,7 @@ from kmeansd_kernels.backends.gpu.probe import log, summarize_error
 from kmeansd_kernels.backends.interface import Costs, Rows, Totals
 from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals
 from kmeansd_kernels.backends.sharded import ShardedRows
+from kmeansd_kernels.backends.shortlist import Shortlists
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.errors import ClusteringError, DeviceUnavailableError
@@ -244,6 +245,9 @@ class RemoteRows(Rows):
     def sample_totals(self, indices: Indices, centers: Floats) -> Totals:
         totals: Totals = self._call(methodcaller("sample_totals", indices, centers))
         return totals
+
+    def shortlist(self, centers: Floats, prices: Floats, m: int) -> Shortlists:
+        return Shortlists(*map(np.array, self._call(methodcaller("shortlist", centers, prices, m))))
 
     def measure(self) -> Costs:
         costs: Costs = self._call(methodcaller("measure"))

@@ -24,6 +24,7 @@ from kmeansd_kernels.backends.gpu.transfer import upload
 from kmeansd_kernels.backends.interface import Costs, Rows, Steps, Totals
 from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals
 from kmeansd_kernels.backends.reference import ArrayRowsBase, DeviceArray, choose_stored_type
+from kmeansd_kernels.backends.shortlist import Shortlists, list_chunks, shortlist_chunks
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.metric import Metric
@@ -128,6 +129,10 @@ class GpuRows(ArrayRowsBase):
         costs: Floats = partial_costs.sum(axis=0).get()[: len(candidates)]
         return costs
 
+    def shortlist(self, centers: Floats, prices: Floats, m: int) -> Shortlists:
+        runs = list_chunks(self._points.n_rows, centers, self.control)
+        return shortlist_chunks(self.xp, map(self._points.scale, runs), centers, prices, m)
+
     def subset(self, indices: Indices, weights: Floats | None) -> Rows:
         on_device = self._points.with_weights(None).take(self.xp.asarray(indices))
         on_device = on_device.with_weights(None if weights is None else self.xp.asarray(weights))
@@ -196,6 +201,9 @@ class StreamedRows(ArrayRowsBase):
         uploaded = self._upload()
         uploaded.sq_dists = upload(self._device.xp, self.sq_dists, self.control)
         return uploaded.candidate_costs(candidates)
+
+    def shortlist(self, centers: Floats, prices: Floats, m: int) -> Shortlists:
+        return self._upload().shortlist(centers, prices, m)
 
     def _upload(self) -> GpuRows:
         return GpuRows.upload(self._device, self.matrix, self.metric, self.control)

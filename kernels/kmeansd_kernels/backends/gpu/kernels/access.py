@@ -27,6 +27,11 @@ class DeviceMatrix(NamedTuple):
     def with_weights(self, weights: DeviceArray | None) -> "DeviceMatrix":
         return self._replace(has_weights=0) if weights is None else self._replace(weights=weights, has_weights=1)
 
+    def scale(self, run: slice) -> DeviceArray:
+        """Return these rows as float64, after scaling."""
+        scaled = (self.data[run].astype(float) - self.offset) * self.gain
+        return scaled * self.row_gain[run, None] if self.has_row_gain else scaled
+
     def take(self, indices: DeviceArray) -> "DeviceMatrix":
         return self._replace(
             data=self.data.take(indices, axis=0),
