@@ -1,4 +1,4 @@
-"""What `engine` does with sparse rows: what it refuses, and how it fits and labels them."""
+"""What `engine` does with sparse rows: what it refuses, how it fits and labels them, and the memory that takes."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kmeansd_kernels import memory
 from kmeansd_kernels.algorithms.context import FitContext, measure_distances
 from kmeansd_kernels.algorithms.solve import solve
 from kmeansd_kernels.arrays import Floats, Labels, Numbers
@@ -17,8 +18,11 @@ from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.sparse import SparseMatrix, SparseValues
 from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.metric import METRICS, MetricName
+from kmeansd_kernels.resources import Resources
 from kmeansd_kernels.result import Fit
+from kmeansd_kernels.tuning import sparse as tuning
 
+_COPIES_OF_CENTERS, _ROWS_FOR_PCA = 7, 400  # These are dense, in the columns that are used.
 BLOCK_VALUES = 2**21  # A model that scales its rows gets this many at a time, dense.
 _METRICS = "euclidean", "cosine"
 
@@ -47,8 +51,7 @@ def cluster(matrix: SparseMatrix, config: Config, control: Control) -> Fit:
     """Fit on the columns that hold values. With hashed features, those are a small share."""
     if matrix.weights is not None and not matrix.weights.any():
         raise BadDataError("Every row that counts is all zeros, so none has a direction for metric=cosine.")
-    is_kept = np.full(matrix.n_features, config.init_range is not None or not matrix.values.nnz)
-    is_kept[matrix.values.indices] = True
+    is_kept = matrix.values.mark_used_columns() | (config.init_range is not None or not matrix.values.nnz)
     if not isinstance(config.init, str) and not is_kept.all():
         is_kept |= config.init.any(axis=0)
         config = replace(config, init=config.init.compress(is_kept, axis=1))
@@ -57,9 +60,17 @@ def cluster(matrix: SparseMatrix, config: Config, control: Control) -> Fit:
     rows = SparseRows(matrix if is_kept.all() else matrix.keep_columns(is_kept), METRICS[config.metric], control)
     fit = solve(FitContext(rows, config, np.random.default_rng(config.seed)), None, "cpu")
     del rows
+    fit.warnings[:0] = warn_of_empty_rows(matrix.values, config.metric)
     fit.centroids = fit.centers = _restore_columns(fit.centers, is_kept)  # Unscaled, they can share their memory.
     fit.path = [replace(each, centroids=_restore_columns(each.centroids, is_kept)) for each in fit.path]
     return fit
+
+
+def warn_of_empty_rows(values: SparseValues, metric: MetricName) -> list[str]:
+    if metric != "cosine" or not (n_empty := values.count_empty_rows()):
+        return []
+    subject = "1 row is" if n_empty == 1 else f"{n_empty:,} rows are"
+    return [f"{subject} all zeros, with no direction for cosine. Such a row gets label 0, and moves no centre."]
 
 
 def _restore_columns(centers: Floats, is_kept: Numbers) -> Floats:
@@ -113,3 +124,39 @@ def _load_for_model(
     if values.shape[1] != centers.shape[1]:
         raise BadDataError(f"The model has {centers.shape[1]} columns, but the data has {values.shape[1]}.")
     return SparseRows(validate_sparse(values, None, metric == "cosine", control), METRICS[metric], control)
+
+
+# Memory, in bytes beyond the values themselves. The factors count the arrays that are alive at the peak.
+
+
+def memory_needed(values: SparseValues, n_features: int, config: Config, resources: Resources) -> int:
+    k = config.likely_k
+    n_used = n_features if config.init_range or not isinstance(config.init, str) else values.n_used_columns
+    n_held = tuning.count_grown_clusters(k) if config.algorithm == "auto" else k
+    n_dense = (_COPIES_OF_CENTERS + 2 * (config.n_init > 1)) * k
+    if config.stability or config.metrics or not config.given_k:
+        n_dense += _COPIES_OF_CENTERS * (k + 8) + _ROWS_FOR_PCA
+    if not config.given_k:  # Each of three sweeps keeps the centres of every k that it tries.
+        n_dense += 3 * min((k + 4) ** 2 // 2, 15 * k)
+    starts_dense = not isinstance(config.init, str) or config.init == "uniform"
+    n_center_values = min(n_held * n_used, values.nnz)
+    fitting = estimate_rows(values, n_held, resources) + 80 * n_center_values + 48 * values.nnz
+    fitting += 8 * n_used * n_dense + 12 * k * n_used * starts_dense
+    return fitting + 8 * k * n_features + memory.history_memory(n_features + n_used, config) * min(config.n_init, 2)
+
+
+def memory_to_predict(values: SparseValues, centers: Floats, m: int, is_scaled: bool, resources: Resources) -> int:
+    """Estimate a search for each row's m nearest centres, leaving out the model's own."""
+    n_rows, (k, n_features) = len(values), centers.shape
+    needed = estimate_rows(values, k, resources) + 24 * (m + 1) * n_rows
+    needed += 20 * n_features + 12 * np.count_nonzero(centers)
+    if is_scaled:
+        n_dense = min(n_rows, max(BLOCK_VALUES // n_features, 1))
+        needed += 8 * n_dense * n_features + memory.memory_to_predict(n_dense, n_features, k, "cosine", resources)
+    return int(needed)
+
+
+def estimate_rows(values: SparseValues, k: int, resources: Resources) -> int:
+    """Estimate the rows' copies, the table, and each thread's sums."""
+    by_slot = 4 * (k + 16) + 96 + 9 * resources.threads
+    return 56 * values.nnz + 240 * len(values) + 20 * values.shape[1] + by_slot * values.n_used_columns

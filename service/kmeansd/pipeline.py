@@ -7,26 +7,28 @@ import numpy as np
 
 from kmeansd.inputs.preprocess.names import match_init_columns
 from kmeansd.inputs.preprocess.prepare import Footprint, estimate_footprint, prepare
-from kmeansd.inputs.preprocess.preprocessor import Prepared
+from kmeansd.inputs.preprocess.preprocessor import Prepared, Preprocessor
 from kmeansd.inputs.preprocess.scaling import choose_scaling
-from kmeansd.inputs.source import Picture, Source, Table
+from kmeansd.inputs.preprocess.sparse import choose_first_index
+from kmeansd.inputs.source import Picture, Source, Sparse, Table
 from kmeansd.model import Model
 from kmeansd.model.anomalies import require_baseline, score_anomalies
 from kmeansd.model.drift import describe_drift, describe_empty_columns
-from kmeansd.model.sampling import bound_sample_bytes, defer_baseline
+from kmeansd.model.sampling import bound_sample_bytes, bound_sparse_sample_bytes, defer_baseline
 from kmeansd.outputs.costs import Shape, memory_to_answer, seconds_to_answer
 from kmeansd.outputs.outcome import Outcome
 from kmeansd.outputs.projection import MAX_FRAMES
 from kmeansd.outputs.views import add_views
 from kmeansd.runtime.cancellation import cancellable
-from kmeansd.schema.errors import BadOptionError, counted, kernel_errors_translated
+from kmeansd.schema.errors import BadOptionError, TooLargeError, counted, kernel_errors_translated
 from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
 from kmeansd.schema.options import COLUMN_CHOICES, Options
 from kmeansd.schema.result import Prediction, Result
-from kmeansd_kernels import engine
+from kmeansd_kernels import engine, sparse_engine
 from kmeansd_kernels.arrays import Numbers
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.sparse import SparseValues
 from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
 from kmeansd_kernels.result import Fit
 
@@ -52,12 +54,14 @@ def run(
     """
     options.check_for_fit()
     began, control = time.perf_counter(), control or Control()
-    prepared = prepare(source, options, start.preprocessor if start else None, limits, control)
+    prepared = prepare(source, options, _adapt_preprocessor(start, source) if start else None, limits, control)
     prepared.warnings += describe_empty_columns(prepared) if start else []
     n_rows, n_features = prepared.values.shape
     config = _build_config(options, start)
     config = _request_path(config, options, n_rows, n_features, any_output)
     config = _adapt_to_prepared(config, prepared, start, control)
+    if isinstance(source, Sparse) and (config.k or 0) <= n_rows:  # The engine refuses any other k.
+        _check_centroids_fit(n_features, config)
     if isinstance(source, Picture):
         config = _adapt_to_picture(config, source, prepared.warnings)
     with kernel_errors_translated():
@@ -92,7 +96,7 @@ def predict(
     if model.preprocessor.kind == "table":
         options.refuse(COLUMN_CHOICES, "cannot go with this model, which knows its columns by name")
     control = control or Control()
-    prepared = prepare(source, options, model.preprocessor, limits, control)
+    prepared = prepare(source, options, _adapt_preprocessor(model, source), limits, control)
     arguments = prepared.clustered, model.centers, model.metric, model.scaling
     with kernel_errors_translated():
         if options.nearest:
@@ -102,6 +106,10 @@ def predict(
             labels, distances = engine.predict(*arguments, options.device, control)
         scores = score_anomalies(prepared, model, distances, control) if "anomalies" in options.include else None
         drift = describe_drift(prepared, model, distances, control) if checks_drift else []
+    if prepared.preprocessor.first_index != model.preprocessor.first_index:
+        prepared.warnings.append("The indices were read as counting from 0, which suits the model better than from 1.")
+    if isinstance(prepared.values, SparseValues):
+        prepared.warnings += sparse_engine.warn_of_empty_rows(prepared.values, model.metric)
     row_distances = _expand_to_rows(distances, source)
     prediction = Prediction(
         k=len(model.centers),
@@ -146,9 +154,13 @@ def memory_needed(
         config, options, n_rows, n_features, any_output, min_features=1 if isinstance(source, Table) else n_features
     )
     shape = _shape_of(source, n_rows, n_features, config)
-    fitting = engine.memory_needed(n_rows, n_features, replace(config, distances=True), itemsize, resources)
+    if isinstance(source, Sparse):
+        fitting = sparse_engine.memory_needed(source.values, n_features, config, resources)
+        sample = bound_sparse_sample_bytes(source.values, shape.k, resources)
+    else:
+        fitting = engine.memory_needed(n_rows, n_features, replace(config, distances=True), itemsize, resources)
+        sample = bound_sample_bytes(n_rows, n_features, itemsize, isinstance(source, Table))
     path = engine.history_memory(n_features, config)
-    sample = bound_sample_bytes(n_rows, n_features, itemsize, isinstance(source, Table))
     needed = _add_answer_memory(fitting, shape, footprint, options, held=path + sample + 3 * 8 * shape.k * n_features)
     return needed + path * any_output  # storing the path joins it into one array
 
@@ -163,14 +175,17 @@ def memory_to_predict(
     """Return the most bytes that `predict` and writing its output take, beyond the source itself."""
     footprint = estimate_footprint(source, options, model.preprocessor, limits)
     shape = Shape(source, footprint.rows, footprint.n_features, len(model.centers), model.metric)
-    held = bound_sample_bytes(shape.rows, shape.n_features, 8, False)  # for the checks
-    if m := options.nearest:
+    m = options.nearest or 0
+    if isinstance(source, Sparse):
+        is_dense = sparse_engine.needs_dense_rows(model.metric, model.scaling)
+        labelling = sparse_engine.memory_to_predict(source.values, model.centers, m, is_dense, resources)
+    elif m:
         labelling = engine.memory_to_find_nearest(shape.rows, shape.n_features, shape.k, m, resources)
-        shape = shape._replace(n_nearest=m)
     else:
         labelling = engine.memory_to_predict(shape.rows, shape.n_features, shape.k, model.metric, resources)
-    if "anomalies" in options.include:  # The scores take less room than one more of the nearest centres.
-        shape = shape._replace(n_nearest=shape.n_nearest + 1)
+    # The scores take less room than one more of the nearest centres.
+    shape = shape._replace(n_nearest=m + ("anomalies" in options.include))
+    held = 0 if isinstance(source, Sparse) else bound_sample_bytes(shape.rows, shape.n_features, 8, False)  # the checks
     held += 12 * shape.n_nearest * (shape.rows + source.rows * isinstance(source, Picture))
     if options.output in ("json", "npz"):
         shape = shape._replace(k=0)  # the reply holds no centres
@@ -245,6 +260,24 @@ def _build_config(options: Options, start: Model | None) -> Config:
     return replace(config, init=start.centroids, init_weights=counts, scale=start.scaling or "none")
 
 
+def _adapt_preprocessor(model: Model, source: Source) -> Preprocessor:
+    if isinstance(source, Sparse):
+        return choose_first_index(source, model.preprocessor, model.centroids)
+    return model.preprocessor
+
+
+def _check_centroids_fit(n_features: int, config: Config) -> None:
+    """A small sparse matrix can have centroids that no machine holds, and a local call has no memory budget."""
+    import psutil
+
+    needed = 8 * config.likely_k * n_features * (2 + config.max_snapshots)  # The model and the result each have them.
+    if needed > psutil.virtual_memory().total:
+        raise TooLargeError(
+            f"{config.likely_k:,} centroids of {n_features:,} columns would take {needed / 2**30:,.0f} GiB, "
+            "which is more than this machine has. Use fewer clusters or columns."
+        )
+
+
 def _adapt_to_prepared(config: Config, prepared: Prepared, start: Model | None, control: Control) -> Config:
     """Take the metric and scaling that preparation chose, and give any first centres the rows' own logs and caps."""
     init, preprocessor = config.init, prepared.preprocessor
@@ -266,7 +299,7 @@ def _restore_units(fitted: Fit, prepared: Prepared, config: Config) -> None:
         for centroids in (fitted.centroids, *(each.centroids for each in fitted.path)):
             preprocessor.expand(centroids)
         if fitted.medoids is not None and config.metric != "cosine":
-            fitted.centroids[:] = prepared.values[fitted.medoids]
+            fitted.centroids[:] = prepared.dense[fitted.medoids]
 
 
 def _adapt_to_picture(config: Config, picture: Picture, warnings: list[str]) -> Config:

@@ -88,6 +88,10 @@ BODIES = {
     "sparse arff": lambda n: (
         b"@relation r\n" + b"@attribute a real\n" * 200 + b"@data\n" + b"{7 1}\n{9 2}\n" * 10_000 * n
     ),
+    "libsvm": lambda n: b"0 1:1 2:1 9:1\n1 3:2\n" * 300_000 * n,
+    "matrix market": lambda n: (
+        b"%%%%MatrixMarket matrix coordinate pattern symmetric\n9 9 %d\n" % (600_000 * n) + b"2 1\n" * 600_000 * n
+    ),
     "npz": lambda n: npz(noise(100_000 * n, 8)),
     "blank png": lambda n: picture(Image.new("RGBA", (3000, 2000 * n), (1, 2, 3, 4))),
     "png of noise": lambda n: picture(
@@ -128,6 +132,8 @@ def main(folder):
         if not (child := os.fork()):
             for small in (b"a,b\n1,2\n3,5\n", as_parquet({"a": [1, 2]}), sheet(9), picture(Image.new("L", (2, 2)))):
                 prepare(*read_request(small, {}))  # loads the libraries' code
+            read_request(b"%%MatrixMarket matrix coordinate pattern general\n1 1 1\n1 1\n", {})
+            read_request(b"0 1:1 2:1\n", {})
             path.with_suffix(".json").write_text(json.dumps(measure(path)))
             os._exit(0)
         assert not os.waitpid(child, 0)[1], path.stem

@@ -138,11 +138,6 @@ def with_lengths(rows):
 
 
 UNREAD_FORMATS = [
-    ("LIBSVM", "0 1:0.1 2:0.2\n1 1:0.2 2:0.1\n0 1:9.1 2:9.0\n1 1:9.2 2:8.9\n"),
-    ("LIBSVM", "# Column indices are zero-based\r\n#\r\n+1\r\n-1 qid:3 0:1e-3 17:1 # a note\r\n"),
-    ("LIBSVM", "0 1:10 2:20\n1 1:12 2:21\n0 1:90.5 2:95\n1 1:92 2:98.5\n"),
-    ("LIBSVM", "0 1:10 2:20\n1 1:12 2:21\n0 1:50 2:55\n1 1:52 2:58\n"),
-    ("Matrix Market", "%%MatrixMarket matrix coordinate real general\n2 2 2\n1 1 0.5\n2 2 9\n"),
     ("MATLAB", b"MATLAB 5.0 MAT-file, Platform: posix".ljust(124) + b"\0\1IM" + NUMBERS.tobytes()),
     ("XLSB", zipped(**{"xl/workbook.bin": ""})),
     (".fvecs", with_lengths(NUMBERS.astype("<f4"))),

@@ -33,7 +33,8 @@ class SparseValues:
         if matrix.ndim > 2:
             raise BadDataError(f"A matrix has one or two dimensions, not {matrix.ndim}.")
         rows = (matrix if matrix.ndim == 2 else matrix.reshape(matrix.shape[0], 1)).tocsr()
-        return cls(rows.data, rows.indices, rows.indptr, (int(rows.shape[0]), int(rows.shape[1])))
+        n_values = rows.indptr[-1]  # The arrays may have room for more.
+        return cls(rows.data[:n_values], rows.indices[:n_values], rows.indptr, (int(rows.shape[0]), int(rows.shape[1])))
 
     def to_scipy(self) -> Any:
         from scipy.sparse import csr_array
@@ -58,6 +59,35 @@ class SparseValues:
     @property
     def nbytes(self) -> int:
         return self.data.nbytes + self.indices.nbytes + self.indptr.nbytes
+
+    @cached_property
+    def n_used_columns(self) -> int:
+        return int(np.count_nonzero(self.mark_used_columns()))
+
+    def check_structure(self) -> None:
+        """Check all that a kernel takes on trust."""
+        (n_rows, n_features), indptr, indices = self.shape, self.indptr, self.indices
+        if self.dtype.kind not in "fiub":
+            raise BadDataError(f"A matrix holds real numbers, not {str(self.dtype)[:40]}.")
+        if not n_rows or not n_features:
+            raise BadDataError(f"The data has no {'columns' if n_rows else 'rows'}.")
+        if n_features > MAX_COLUMNS:
+            raise BadDataError(f"The sparse matrix has {n_features:,} columns; the limit is {MAX_COLUMNS:,}.")
+        has_shapes = indptr.shape == (n_rows + 1,) and indices.shape == self.data.shape == (self.nnz,)
+        if not has_shapes or indptr[0] or indptr[-1] != self.nnz or (indptr[1:] < indptr[:-1]).any():
+            raise BadDataError("The sparse matrix is damaged: its rows do not divide up its values.")
+        if self.nnz and not 0 <= indices.min() <= indices.max() < n_features:
+            raise BadDataError(f"The sparse matrix is damaged: it has a value outside its {n_features:,} columns.")
+
+    def mark_used_columns(self) -> Numbers:
+        is_used = np.zeros(self.shape[1], np.bool_)
+        is_used[self.indices] = True
+        return is_used
+
+    def count_empty_rows(self) -> int:
+        """A row of stored zeros is empty too."""
+        bounds = self.indptr if self.data.all() else np.flatnonzero(self.data).searchsorted(self.indptr)
+        return int(np.count_nonzero(bounds[1:] == bounds[:-1]))
 
     def list_rows(self) -> Indices:
         """Return the row of each stored value."""

@@ -21,7 +21,7 @@ from kmeansd.inputs.body import Buffer, MappedFile, iter_slices
 from kmeansd.inputs.objects import read_object
 from kmeansd.inputs.readers.npy import build_npy_header
 from kmeansd.inputs.shards.files import find_shards
-from kmeansd.inputs.source import Matrix, Table
+from kmeansd.inputs.source import Matrix, Sparse, Table
 from kmeansd.inputs.store import write_cells
 from kmeansd.runtime.archive import to_json
 from kmeansd.schema.errors import BadOptionError, KmeansdError, UnavailableError
@@ -95,12 +95,21 @@ def _encode_data(data: Any, options: Options) -> tuple[Callable[[], Iterator[byt
         if isinstance(source, Matrix):
             header = build_npy_header(source.values.dtype, source.values.shape)
             return partial(_stream_npy, header, source), len(header) + source.values.nbytes
+        if isinstance(source, Sparse):
+            return _encode_data(_to_npz(source), options)
         assert isinstance(source, Table)  # only files are pictures
         if shards:
             content = _spill_arrow(source)
             return partial(iter_slices, content, _CHUNK_BYTES), len(content)
         data = _to_arrow(source)
     return lambda: iter([data]), len(data)
+
+
+def _to_npz(source: Sparse) -> bytes:
+    from scipy.sparse import save_npz
+
+    save_npz(file := io.BytesIO(), source.values.to_scipy(), compressed=False)
+    return file.getvalue()
 
 
 def _stream_file(path: Path) -> Iterator[bytes]:

@@ -21,7 +21,10 @@ from kmeansd_kernels.control import Control
 Buffer = bytes | bytearray | mmap.mmap
 
 GZIP_MAGIC = b"\x1f\x8b"
-SUPPORTED_FORMATS = "CSV and its kin, XLSX, XLS, ODS, ARFF, Parquet, Arrow, NPY, JSON, JSON Lines, PNG or JPEG"
+SUPPORTED_FORMATS = (
+    "CSV and its kin, XLSX, XLS, ODS, ARFF, Parquet, Arrow, NPY, SciPy's sparse NPZ, Matrix Market, LIBSVM, JSON, "
+    "JSON Lines, PNG or JPEG"
+)
 CURL_HINT = "With curl, send a file by --data-binary; -d strips its line ends."
 _INFLATED_IN_MEMORY = 8 * 2**20
 BLOCK_BYTES = 2**20

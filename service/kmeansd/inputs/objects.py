@@ -1,4 +1,4 @@
-"""Reads what a Python caller passes: an array, a frame, lists, records, a path, shards or bytes."""
+"""Reads what a Python caller passes: an array, a sparse matrix, a frame, lists, records, a path, shards or bytes."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from kmeansd.inputs.read import read_request
 from kmeansd.inputs.readers.json import read_numbers
 from kmeansd.inputs.shards import limit_own_shards, read_shards
 from kmeansd.inputs.shards.files import find_shards
-from kmeansd.inputs.source import Matrix, Source, Table
+from kmeansd.inputs.source import Matrix, Source, Sparse, Table
 from kmeansd.schema.errors import BadInputError
 from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
 from kmeansd.schema.options import READING_OPTIONS, Options
@@ -22,16 +22,16 @@ from kmeansd_kernels.control import Control
 def read_object(data: Any, options: Options) -> Source:
     if isinstance(data, np.ndarray) and not data.dtype.names:
         return _read_matrix(data)
+    if hasattr(data, "tocsr"):
+        return Sparse.of(data)
     if shards := find_shards(data):
         return read_own_shards(shards, options)
     if isinstance(data, str | os.PathLike):
-        return _read_file(Path(data), options, Limits.for_own_file(Path(data).stat().st_size))
+        return read_file(Path(data), options, Limits.for_own_file(Path(data).stat().st_size))
     if isinstance(data, bytes):
-        return _read_file(data, options, Limits.for_own_file(len(data)))
+        return read_file(data, options, Limits.for_own_file(len(data)))
     if table := _read_table(data):
         return replace(table, decimal=options.decimal)
-    if hasattr(data, "toarray"):
-        raise BadInputError("A sparse matrix is not supported; pass its toarray().")
     return _read_matrix(data)
 
 
@@ -40,8 +40,8 @@ def read_own_shards(shards: list[Path], options: Options) -> Source:
     return replace(source, decimal=options.decimal) if isinstance(source, Table) else source
 
 
-def _read_file(content: Path | bytes, options: Options, limits: Limits) -> Source:
-    source = read_request(content, options.model_dump(include=READING_OPTIONS), limits).source
+def read_file(content: Path | bytes, options: Options, limits: Limits, control: Control | None = None) -> Source:
+    source = read_request(content, options.model_dump(include=READING_OPTIONS), limits, control).source
     if isinstance(source, str):
         raise BadInputError("A stored dataset lives on a server: use kmeansd.Client.")
     return source

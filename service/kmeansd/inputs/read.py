@@ -32,6 +32,7 @@ from kmeansd_kernels.control import Control
 
 # Each of these modules in `readers` has `read(body, options, limits, control)`.
 _READERS = {"text": "delimited"} | {name: name for name in ("arff", "xlsx", "xls", "ods", "parquet", "arrow", "image")}
+_READERS |= {"LIBSVM": "libsvm", "Matrix Market": "sparse", "sparse NPZ": "sparse"}
 _ROW_OF_TIMES = rb"[-+\d.,eE]++(?![ \t]++[01]:\d++[ \t]++[12]:)(?:[ \t]++\d\d?:[0-5]\d){1,2}[ \t\r]*+(?:\n|\Z)"
 # A format with no reader is refused under the name that it has here.
 _SIGNATURES = {
@@ -116,6 +117,8 @@ def _unwrap(body: Buffer, limits: Limits, control: Control, may_unzip: bool = Tr
     with open_archive(body, limits) as archive:
         if workbook := detect_workbook(archive):
             return body, workbook, 0
+        if {"format.npy", "shape.npy", "data.npy"} <= set(archive.namelist()):
+            return body, "sparse NPZ", 0
         if not may_unzip:
             raise UnsupportedFormatError("The data is a ZIP archive within another; send the file that it holds.")
         body = extract_only_file(archive, limits, control)

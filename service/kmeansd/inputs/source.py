@@ -1,4 +1,4 @@
-"""A source is what a reader returns: a matrix, a table or a picture. Its `rows` is the number of labels it gets."""
+"""A source is what a reader returns: a dense or sparse matrix, a table or a picture. Its `rows` each get a label."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from kmeansd.schema.errors import BadInputError
+from kmeansd.schema.errors import BadInputError, kernel_errors_translated
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
 from kmeansd_kernels.data.segmented import DenseValues
+from kmeansd_kernels.data.sparse import SparseValues
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -53,6 +54,33 @@ class Matrix:
     @property
     def names(self) -> list[str]:
         return [f"#{index}" for index in range(self.values.shape[1])]
+
+
+@dataclass(frozen=True, slots=True)
+class Sparse:
+    values: SparseValues
+    first_index: int | None = None  # of a LIBSVM file: the index that column 0 has there
+
+    @classmethod
+    def of(cls, matrix: Any, first_index: int | None = None) -> Sparse:
+        """Take `SparseValues`, or a SciPy matrix or array."""
+        with kernel_errors_translated():
+            values = matrix if isinstance(matrix, SparseValues) else SparseValues.from_scipy(matrix)
+            values.check_structure()
+        return cls(values, first_index)
+
+    @property
+    def rows(self) -> int:
+        return len(self.values)
+
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes
+
+    @property
+    def names(self) -> list[str]:
+        """Labelled rows have their number in place of their values, which would be written dense."""
+        return ["row"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,4 +146,4 @@ class Picture:
         return first[colors]
 
 
-Source = Matrix | Table | Picture
+Source = Matrix | Sparse | Table | Picture

@@ -9,21 +9,23 @@ import orjson
 
 from kmeansd.inputs.body import GZIP_MAGIC, inflate_into, map_file
 from kmeansd.inputs.read import Request, detect_format, read_request
-from kmeansd.inputs.readers.npy import build_npy_header, read_npy
-from kmeansd.inputs.source import Matrix, Picture, Source, Table
+from kmeansd.inputs.readers.npy import build_npy_header, read_npy, view_npy
+from kmeansd.inputs.source import Matrix, Picture, Source, Sparse, Table
 from kmeansd.runtime.archive import check_version
 from kmeansd.schema.errors import kernel_errors_translated
 from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.segmented import DenseValues
+from kmeansd_kernels.data.sparse import SparseValues
 
-_VERSION = 1
+_VERSION = 2  # Only a sparse matrix needs it. The other kinds are written in format 1, which 0.1.0 reads.
 _BLOCK_BYTES = 2**24
 _MANIFEST = "source.json"
 _VALUES = "values.npy"
 _TRUE_CENTERS = "true_centers.npy"
 _CELLS = "cells.arrow"
+_SPARSE_ARRAYS = ("data", "indices", "indptr")
 _PICTURE_ARRAYS = ("colors", "counts", "inverse", "alpha", "icc_profile")
 
 
@@ -67,6 +69,10 @@ def save_source(source: Source, folder: Path, limits: Limits = DEFAULT_LIMITS, c
         limits.memory.add(scratch=min(source.values.nbytes, _BLOCK_BYTES))
         _save_by_rows(source.values, folder / _VALUES, control)
         _write_manifest(folder, kind="matrix")
+    elif isinstance(source, Sparse):
+        for name in _SPARSE_ARRAYS:
+            _save_by_rows(getattr(source.values, name), folder / f"{name}.npy", control)
+        _write_manifest(folder, _VERSION, kind="sparse", shape=source.values.shape, first_index=source.first_index)
     elif isinstance(source, Picture):
         for name in _PICTURE_ARRAYS:
             if (array := getattr(source, name)) is not None:
@@ -89,6 +95,9 @@ def open_source(folder: Path) -> Source:
     if manifest["kind"] == "matrix":
         centers = np.load(folder / _TRUE_CENTERS, "r") if (folder / _TRUE_CENTERS).exists() else None
         return Matrix(read_npy(map_file(folder / _VALUES)).values, centers)
+    if manifest["kind"] == "sparse":
+        data, indices, indptr = (view_npy(map_file(folder / f"{name}.npy")).ravel() for name in _SPARSE_ARRAYS)
+        return Sparse(SparseValues(data, indices, indptr, tuple(manifest["shape"])), manifest["first_index"])
     if manifest["kind"] == "image":
         files = {name: folder / f"{name}.npy" for name in _PICTURE_ARRAYS}
         return Picture(**{name: np.asarray(np.load(file, "r")) for name, file in files.items() if file.exists()})
@@ -106,7 +115,7 @@ def _is_mapped_in_row_order(values: DenseValues) -> bool:
 
 def _save_by_rows(values: DenseValues, path: Path, control: Control) -> None:
     """Save in row order, since a matrix in column order, as pandas gives, would be copied by every fit."""
-    step = max(1, _BLOCK_BYTES // values[0].nbytes)
+    step = max(1, _BLOCK_BYTES // max(values[:1].nbytes, 1))
     with path.open("wb") as file:
         file.write(build_npy_header(values.dtype, values.shape))
         for start in range(0, len(values), step):
@@ -132,5 +141,5 @@ def write_cells(table: Table, file: IO[bytes], limits: Limits, control: Control)
             writer.write_batch(batch)
 
 
-def _write_manifest(folder: Path, **fields: Any) -> None:
-    (folder / _MANIFEST).write_bytes(orjson.dumps({"version": _VERSION, **fields}))
+def _write_manifest(folder: Path, version: int = 1, **fields: Any) -> None:
+    (folder / _MANIFEST).write_bytes(orjson.dumps({"version": version, **fields}))

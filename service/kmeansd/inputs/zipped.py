@@ -1,13 +1,15 @@
 """Opens a ZIP archive, which is either a workbook or the wrapping of one file. An NPZ is a ZIP of NPY files."""
 
+import math
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import PurePosixPath
 from xml.etree.ElementTree import ParseError
-from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from isal import isal_zlib
+from numpy.lib import format as npy
 
 from kmeansd.inputs.body import BLOCK_BYTES, CURL_HINT, BodyFile, Buffer, check_decompressed, spool
 from kmeansd.schema.errors import BadInputError, KmeansdError, UnsupportedFormatError, counted, quoted
@@ -77,3 +79,11 @@ def extract_only_file(archive: ZipFile, limits: Limits, control: Control) -> Buf
     kind, noun = ("NPZ file", "array") if is_npz else ("ZIP archive", "file")
     shown = ", ".join(quoted(name.removesuffix(".npy")) for name in names[:_NAMES_SHOWN])
     raise UnsupportedFormatError(f"The {kind} holds {counted(len(names), noun)} ({shown}); send just one.")
+
+
+def has_its_promised_size(archive: ZipFile, member: ZipInfo) -> bool:
+    """NumPy allocates whatever an array's header asks for."""
+    with archive.open(member) as file:
+        npy.read_magic(file)
+        shape, _, dtype = npy.read_array_header_1_0(file)
+        return bool(math.prod(shape) * dtype.itemsize == member.file_size - file.tell())

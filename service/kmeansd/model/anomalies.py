@@ -9,7 +9,7 @@ from kmeansd.schema.errors import BadOptionError
 from kmeansd_kernels import engine
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.control import Control
-from kmeansd_kernels.data.segmented import DenseValues
+from kmeansd_kernels.data.sparse import SparseValues, Values
 from kmeansd_kernels.validate import SMALLEST_SPREAD
 
 _SHARE_WITHIN = 0.99
@@ -27,7 +27,7 @@ def require_baseline(model: Model) -> Baseline:
     )
 
 
-def learn_radius(rows: DenseValues, model: Model, control: Control) -> float:
+def learn_radius(rows: Values, model: Model, control: Control) -> float:
     """It is above 0 even if the rows lie on their centres, so that every score is finite."""
     radius = np.quantile(_measure_uncapped(rows, model, control), _SHARE_WITHIN, method="inverted_cdf")
     return max(float(radius) * (1 + _ROUNDING), _ROUNDING * max(float(np.ptp(model.centers)) or 1, SMALLEST_SPREAD))
@@ -40,7 +40,7 @@ def score_anomalies(prepared: Prepared, model: Model, distances: Floats, control
     step = max(_TILE_VALUES // model.preprocessor.width, 1)
     for start in range(0, len(scores), step) if capped else ():
         control.check()
-        tile = prepared.values[start : start + step]
+        tile = prepared.dense[start : start + step]
         is_moved = np.any([tile[:, tail.feature] != tail.cap(tile[:, tail.feature]) for tail in capped], axis=0)
         if is_moved.any():
             scores[start : start + step][is_moved] = _measure_uncapped(tile[is_moved], model, control)
@@ -48,8 +48,8 @@ def score_anomalies(prepared: Prepared, model: Model, distances: Floats, control
     return scores
 
 
-def _measure_uncapped(rows: DenseValues, model: Model, control: Control) -> Floats:
-    if model.preprocessor.tails:
+def _measure_uncapped(rows: Values, model: Model, control: Control) -> Floats:
+    if model.preprocessor.tails and not isinstance(rows, SparseValues):
         limit = _WILDEST * np.minimum(model.scaling.scale if model.scaling else 1, 1)
         rows = np.clip(model.preprocessor.compress(rows, with_caps=False), -limit, limit)
     return engine.predict(rows, model.centers, model.metric, model.scaling, "cpu", control)[1]

@@ -27,6 +27,7 @@ def is_consistent(model: Model) -> bool:
     _adapter().validate_json(to_json(preprocessor), strict=True)
     return (
         model.metric in get_args(MetricName)
+        and preprocessor.first_index in (None, 0, 1)
         and _has_sound_arrays(model)
         and _has_sound_columns(preprocessor)
         and all(_is_sound_tail(tail, preprocessor.width) for tail in preprocessor.tails)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd.inputs.preprocess.preprocessor import Prepared
-from kmeansd.inputs.source import Table
+from kmeansd.inputs.source import Sparse, Table
 from kmeansd.model import Model, thresholds
 from kmeansd.model.baseline import Baseline, FeatureStatistics
 from kmeansd.model.sampling import (
@@ -59,7 +59,7 @@ def describe_drift(prepared: Prepared, model: Model, distances: Floats, control:
     if not (baseline := model.baseline):
         return describe_empty_columns(prepared) + list_lacks(model)
     warnings = []
-    if usual := baseline.features:
+    if (usual := baseline.features) and not isinstance(prepared.source, Sparse):
         warnings += _describe_values(prepared, model, baseline, usual, distances, control)
         if prepared.blanks is not None:
             warnings += _describe_blanks(prepared, baseline, usual, control)
@@ -123,7 +123,7 @@ def _describe_values(
     """Shares are judged on a sample, so that the check costs a large prediction little."""
     n_rows, n_features = prepared.values.shape
     rows = choose_rows(n_rows, count_sampled_rows(n_rows, n_features, False))
-    values = take_rows(prepared.values, rows)
+    values = take_rows(prepared.dense, rows)
     if compares_directions(model):
         values = values / measure_lengths(values)
     if prepared.blanks is not None:
@@ -180,12 +180,12 @@ def _find_lone_values(
     found: dict[int, tuple[int, float]] = {}
     is_suspect = distances > baseline.radius
     for feature in (tail.feature for tail in model.preprocessor.tails):
-        column = prepared.values[:, feature]
+        column = prepared.dense[:, feature]
         is_suspect |= (column < usual.far_low[feature]) | (column > usual.far_high[feature])
     suspects, step = np.flatnonzero(is_suspect), max(_TILE_VALUES // len(usual.low), 1)
     for start in range(0, len(suspects), step):
         control.check()
-        values = prepared.values[rows := suspects[start : start + step]]
+        values = prepared.dense[rows := suspects[start : start + step]]
         if (is_lone := _is_lone(values, usual)).any():
             for feature in set(np.flatnonzero(is_lone.any(axis=0)).tolist()) - found.keys():
                 found[feature] = rows[at := is_lone[:, feature].argmax()], values[at, feature]

@@ -1,15 +1,12 @@
 """A model in a file that a user names or sends, which may be any file."""
 
-import math
 from contextlib import suppress
 from pathlib import Path
 from tokenize import TokenError
-from zipfile import ZipFile, ZipInfo
-
-from numpy.lib import format as npy
+from zipfile import ZipFile
 
 from kmeansd.inputs.body import Buffer, map_file
-from kmeansd.inputs.zipped import open_archive
+from kmeansd.inputs.zipped import has_its_promised_size, open_archive
 from kmeansd.model import Model
 from kmeansd.runtime.atomic import replace_file
 from kmeansd.schema.errors import BadInputError, BadOptionError, KmeansdError, TooLargeError
@@ -69,12 +66,4 @@ def _is_intact(archive: ZipFile, n_bytes: int, limits: Limits) -> bool:
     if (unpacked := sum(member.file_size for member in members)) > max(_MAX_COMPRESSION * n_bytes, _SMALL_BYTES):
         raise TooLargeError(f"The file has {n_bytes:,} bytes but unpacks to {unpacked:,}, as no model does.")
     limits.memory.add(kept=_COPIES_OF_ARRAYS * unpacked + _COPIES_OF_FIELDS * fields.file_size)
-    return archive.testzip() is None and all(_has_its_promised_size(archive, member) for member in members)
-
-
-def _has_its_promised_size(archive: ZipFile, member: ZipInfo) -> bool:
-    """NumPy allocates whatever an array's header asks for."""
-    with archive.open(member) as file:
-        npy.read_magic(file)
-        shape, _, dtype = npy.read_array_header_1_0(file)
-        return bool(math.prod(shape) * dtype.itemsize == member.file_size - file.tell())
+    return archive.testzip() is None and all(has_its_promised_size(archive, member) for member in members)

@@ -16,9 +16,11 @@ from kmeansd.model.anomalies import learn_radius
 from kmeansd.model.baseline import Baseline, FeatureStatistics
 from kmeansd.schema.errors import kernel_errors_translated
 from kmeansd.schema.result import Column
+from kmeansd_kernels import sparse_engine
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.segmented import DenseValues
+from kmeansd_kernels.data.sparse import SparseValues
 from kmeansd_kernels.resources import Resources
 from kmeansd_kernels.result import Fit
 
@@ -28,7 +30,7 @@ _SCRATCH_BYTES, _BYTES_PER_FEATURE = 2**23, 200  # a few copies of a tile, and o
 
 @dataclass(slots=True)
 class Sample:
-    values: Numbers
+    values: Numbers | SparseValues
     rows: Indices | slice  # which of the fit's they are
     blanks: Numbers | None  # of all the fit's rows, as in `Prepared`
     blank_rows: Indices | None
@@ -42,7 +44,9 @@ class Sample:
     def __call__(self, model: Model) -> Baseline:
         with kernel_errors_translated(), np.errstate(all="ignore"):
             radius = learn_radius(self.values, model, Control(resources=self.resources))
-            features = None if model.preprocessor.kind == "image" else _measure_features(self, model, radius)
+            # Most of a sparse matrix's columns are too rare to have a usual range.
+            is_compared = model.preprocessor.kind != "image" and not isinstance(self.values, SparseValues)
+            features = _measure_features(self, model, radius) if is_compared else None
         unused = [column["name"] for column in self.columns or () if not column["used"]]
         baseline = Baseline(len(self.values), radius, unused, features)
         return _merge(self.earlier, baseline, self.earlier_share) if self.earlier else baseline
@@ -56,6 +60,12 @@ def count_sampled_rows(n_rows: int, n_features: int, is_table: bool) -> int:
 def bound_sample_bytes(n_rows: int, n_features: int, itemsize: int, is_table: bool) -> int:
     n_values = count_sampled_rows(n_rows, n_features, is_table) * n_features
     return n_values * (itemsize + is_table) + min(64 * n_values, _SCRATCH_BYTES) + _BYTES_PER_FEATURE * n_features
+
+
+def bound_sparse_sample_bytes(values: SparseValues, k: int, resources: Resources) -> int:
+    """Bound a copy of the sample, and the search for its radius. The sample may have nearly all the values."""
+    n_center_values = min(values.nnz, k * values.n_used_columns)
+    return 32 * values.nnz + 12 * n_center_values + sparse_engine.estimate_rows(values, k, resources)
 
 
 def choose_rows(n_rows: int, size: int) -> Indices:
@@ -80,9 +90,10 @@ def _draw_sample(prepared: Prepared, fitted: Fit, model: Model, resources: Resou
     """Rows of no weight moved no centre, and are left out."""
     source, values, weights = prepared.source, prepared.values, prepared.weights
     n_rows, n_features = values.shape
-    size = count_sampled_rows(n_rows, n_features, isinstance(source, Table))
+    n_row_values = values.nnz // n_rows + 1 if isinstance(values, SparseValues) else n_features
+    size = count_sampled_rows(n_rows, n_row_values, isinstance(source, Table))
     rest = prepared.blanks, prepared.blank_rows, prepared.columns, resources
-    if size == n_rows and weights is None:
+    if size == n_rows and weights is None and not isinstance(values, SparseValues):
         return Sample(np.array(values), slice(None), *rest)
     if isinstance(source, Picture):  # Its values are its distinct colours, and its rows the pixels.
         pixels = choose_rows(int(source.counts.sum()), thresholds.MAX_SAMPLED_ROWS)
@@ -91,6 +102,8 @@ def _draw_sample(prepared: Prepared, fitted: Fit, model: Model, resources: Resou
         rows = choose_rows(n_rows, size)
     else:
         rows = (weighted := np.flatnonzero(weights))[choose_rows(len(weighted), size)]
+    if isinstance(values, SparseValues):
+        return Sample(values.select(rows), rows, *rest)
     sample = Sample(take_rows(values, rows), rows, *rest, is_whole=size == n_rows)
     sample.extremes = None if sample.is_whole else _find_extremes(prepared, fitted, model)
     return sample
@@ -108,7 +121,7 @@ def _find_extremes(prepared: Prepared, fitted: Fit, model: Model) -> Floats | No
     extremes, scaling, tails = np.array(fitted.extremes), model.scaling, model.preprocessor.tails
     extremes = expand(extremes * scaling.scale + scaling.offset if scaling else extremes, tails)
     for feature in (tail.feature for tail in tails if tail.is_capped):
-        column = prepared.values[:, feature]
+        column = prepared.dense[:, feature]
         extremes[:, feature] = column.min(), column.max()
     return extremes
 
@@ -135,6 +148,7 @@ def tolerate_blanks(share: Floats) -> Floats:
 
 
 def _measure_features(sample: Sample, model: Model, radius: float) -> FeatureStatistics:
+    assert isinstance(sample.values, np.ndarray)
     n_rows, n_features = sample.values.shape
     lengths = measure_lengths(sample.values) if compares_directions(model) else 1.0
     measured, step = np.empty((7, n_features)), max(_TILE_VALUES // n_rows, 1)

@@ -7,10 +7,19 @@ rough figures from one slow core.
 from collections.abc import Collection
 from typing import NamedTuple
 
-from kmeansd.inputs.source import Picture, Source, Table
+import numpy as np
+
+from kmeansd.inputs.source import Matrix, Picture, Source, Sparse, Table
 from kmeansd.outputs.palette import MAX_ENTRIES
 from kmeansd.outputs.profile import SECONDS_PER_SEGMENT
-from kmeansd.outputs.projection import MAX_FRAMES, PLOTTED_ROWS, PROJECTED_ROWS, STEPPED_ROWS, limit_sample_size
+from kmeansd.outputs.projection import (
+    MAX_FRAMES,
+    MAX_SPARSE_FEATURES,
+    PLOTTED_ROWS,
+    PROJECTED_ROWS,
+    STEPPED_ROWS,
+    limit_sample_size,
+)
 from kmeansd.schema.options import Output
 from kmeansd_kernels import engine
 from kmeansd_kernels.metric import MetricName
@@ -35,6 +44,11 @@ class Shape(NamedTuple):
     n_snapshots: int = 0
     n_nearest: int = 0  # centres that a prediction lists for each row
 
+    @property
+    def n_row_values(self) -> int:
+        """A sparse row is read, and written, as far fewer values than it has features."""
+        return self.source.values.nnz // self.rows + 1 if isinstance(self.source, Sparse) else self.n_features
+
 
 def memory_to_answer(shape: Shape, include: Collection[str], output: Output) -> int:
     """Bound the bytes for the views that `include` names, and then for the whole reply."""
@@ -52,8 +66,8 @@ def memory_to_answer(shape: Shape, include: Collection[str], output: Output) -> 
 
 def seconds_to_answer(shape: Shape, include: Collection[str], output: Output) -> float:
     """Estimate the work that grows with the rows, and that no deadline can shorten."""
-    values, rows = shape.rows * shape.n_features, shape.source.rows
-    cells = rows * (len(shape.source.names) if isinstance(shape.source, Table) else shape.n_features)
+    values, rows = shape.rows * shape.n_row_values, shape.source.rows
+    cells = rows * (len(shape.source.names) if isinstance(shape.source, Table | Sparse) else shape.n_features)
     seconds = rows * (6e-8 if "distances" in include else 1e-8)
     if "profile" in include or output == "plot":
         seconds += 1e-8 * values + 3e-8 * shape.rows + SECONDS_PER_SEGMENT * shape.k * ("profile" in include)
@@ -63,6 +77,8 @@ def seconds_to_answer(shape: Shape, include: Collection[str], output: Output) ->
 def _bound_json(shape: Shape, include: Collection[str]) -> int:
     """This also covers an NPZ file, whose smaller arrays leave room for the piece that is being copied."""
     floats = (shape.k + 2) * shape.n_features * (1 + shape.n_snapshots * ("history" in include))
+    if isinstance(shape.source, Sparse) and "history" not in include:  # A zero takes 4 letters, or 8 bytes.
+        floats = min(floats, floats // 3 + shape.source.values.nnz)
     floats += shape.source.rows * (("distances" in include) + shape.n_nearest)
     scratch = min(64 * (floats + shape.source.rows), 2**23)
     labels = shape.source.rows * (1 + shape.n_nearest)
@@ -87,7 +103,7 @@ def _bound_parquet(shape: Shape, _: Collection[str]) -> int:
 
     source = shape.source
     size, n_columns = 12 * source.rows * (1 + shape.n_nearest), len(source.names) + 2 * shape.n_nearest
-    size += source.cells.nbytes if isinstance(source, Table) else source.rows * shape.n_features * 8
+    size += source.cells.nbytes if isinstance(source, Table) else source.rows * shape.n_row_values * 8
     return size * 3 // 2 + 3 * min(size, ROW_GROUP_BYTES) + _COLUMN_BYTES * n_columns + 2**22
 
 
@@ -106,6 +122,10 @@ def _bound_image(shape: Shape, _: Collection[str]) -> int:
 
 
 def _bound_profile(shape: Shape) -> int:
+    if isinstance(shape.source, Sparse):
+        values = shape.source.values
+        by_column = (48 * shape.k + 160) * values.n_used_columns + 8 * shape.n_features
+        return 56 * shape.rows + 72 * values.nnz + shape.k * _SEGMENT_BYTES + by_column
     rows = 56 * shape.rows + min(25 * shape.source.rows, 2**23) * isinstance(shape.source, Picture)
     needed = rows + shape.k * (_SEGMENT_BYTES + 48 * shape.n_features) + min(32 * shape.rows * shape.n_features, 2**22)
     if isinstance(shape.source, Table):
@@ -116,6 +136,10 @@ def _bound_profile(shape: Shape) -> int:
 
 
 def _bound_projection(shape: Shape, max_rows: int) -> int:
+    if isinstance(shape.source, Sparse):  # Its sample is narrowed, but each frame's centres are whole.
+        narrowed = shape._replace(source=Matrix(np.empty((shape.rows, 0))), n_features=MAX_SPARSE_FEATURES)
+        whole = 80 * shape.source.values.nnz + (24 * shape.k * bool(shape.n_snapshots) + 32) * shape.n_features
+        return _bound_projection(narrowed, max_rows) + whole
     rows = min(2 * limit_sample_size(max_rows, shape.n_features), 2 * shape.source.rows)
     sample = rows * (32 * shape.n_features + 200)
     sample += engine.memory_to_predict(rows, shape.n_features, shape.k, shape.metric)

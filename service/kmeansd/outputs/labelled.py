@@ -14,7 +14,7 @@ from pyarrow.parquet import ParquetWriter
 
 from kmeansd.inputs.cells import decode_dictionary, is_numeric, is_text, map_in_threads, view_bytes
 from kmeansd.inputs.numbers import Notation, to_floats
-from kmeansd.inputs.source import Matrix, Picture, Source, Table
+from kmeansd.inputs.source import Matrix, Picture, Source, Sparse, Table
 from kmeansd.outputs.outcome import AnyOutcome
 from kmeansd.runtime.cancellation import cancellable
 from kmeansd.schema.errors import BadOptionError
@@ -67,6 +67,8 @@ def bound_text_bytes(source: Source, n_nearest: int = 0) -> int:
     added = source.rows * (_FLOAT_CHARS + 8) * (1 + n_nearest)
     if isinstance(source, Table):
         return added + sum(map(_bound_column_bytes, source.cells.columns))
+    if isinstance(source, Sparse):
+        return added + source.rows * _CHARS_BY_ITEMSIZE[4]
     values = source.values if isinstance(source, Matrix) else source.colors
     return added + source.rows * len(values[0]) * _CHARS_BY_ITEMSIZE.get(values.itemsize, _FLOAT_CHARS)
 
@@ -101,6 +103,9 @@ def _iter_input_columns(source: Source, batch_rows: int) -> Iterator[list[pa.Arr
         yield from (batch.columns for batch in source.cells.to_batches(batch_rows) if batch.num_rows)
         return
     for start in range(0, source.rows, batch_rows):
+        if isinstance(source, Sparse):
+            yield [pa.array(np.arange(start, min(start + batch_rows, source.rows)))]
+            continue
         span = slice(start, start + batch_rows)
         values = source.values[span] if isinstance(source, Matrix) else source.colors[source.inverse.ravel()[span]]
         yield [pa.array(column) for column in np.ascontiguousarray(values.T)]

@@ -7,15 +7,16 @@ from typing import Generic, TypeVar
 from kmeansd.inputs.preprocess.preprocessor import Prepared
 from kmeansd.model import Model
 from kmeansd.schema.result import Prediction, Result
-from kmeansd_kernels.arrays import Floats, Labels, Numbers
+from kmeansd_kernels.arrays import Floats, Labels
 from kmeansd_kernels.config import Device, Scaling
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.sparse import Values
 from kmeansd_kernels.metric import MetricName
 from kmeansd_kernels.result import Snapshot
 
 AnswerT = TypeVar("AnswerT", bound=Result | Prediction, covariant=True)
 # This is the signature of `engine.predict`.
-Predict = Callable[[Numbers, Floats, MetricName, Scaling | None, Device, Control], tuple[Labels, Floats]]
+Predict = Callable[[Values, Floats, MetricName, Scaling | None, Device, Control], tuple[Labels, Floats]]
 
 
 @dataclass(slots=True)

@@ -1,7 +1,8 @@
 """Projects a clustering onto a plane by PCA, or places onto a map, for the plot, its steps and the web page."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,10 +16,12 @@ from kmeansd.outputs.wording import format_column, list_feature_names, percent
 from kmeansd.runtime.cancellation import cancellable
 from kmeansd.schema.result import Frame, Projection
 from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
+from kmeansd_kernels.data.sparse import SparseValues
 from kmeansd_kernels.data.sphere import to_unit_vectors
 
 PLOTTED_ROWS, PROJECTED_ROWS, STEPPED_ROWS = 20_000, 5_000, 4_000
 MAX_FRAMES = 60
+MAX_SPARSE_FEATURES = 400  # With these, a sample has `PROJECTED_ROWS` rows.
 _MAX_VALUES = 2_000_000  # in the sample, so that wide data stays quick
 _MIN_ROWS = 20  # shown of each cluster, however small its share
 _CHUNK_ROWS = 2**18
@@ -29,7 +32,7 @@ _SHRINKAGE = 0.8  # Rows move this far to their centres, so that the spread betw
 
 class _Plane(NamedTuple):
     axes: list[str]
-    project: Callable[[Numbers], Floats]  # from the data's units
+    project: Callable[[Any], Floats]  # from the data's units
 
 
 class Projector:
@@ -37,15 +40,22 @@ class Projector:
 
     def __init__(self, outcome: AnyOutcome, max_rows: int, *, comparable: bool = False) -> None:
         prepared, model, rng = outcome.prepared, outcome.model, np.random.default_rng(0)
-        max_rows = limit_sample_size(max_rows, prepared.preprocessor.width)
+        values, width = prepared.values, prepared.preprocessor.width
+        is_sparse = isinstance(values, SparseValues)
+        max_rows = limit_sample_size(max_rows, min(width, MAX_SPARSE_FEATURES) if is_sparse else width)
         sampled = _sample_rows(outcome, max_rows, rng)
         labels = None if comparable else outcome.labels[sampled]
         rows = np.concatenate([sampled, _sample_small_clusters(outcome, sampled, max_rows)])
-        self._outcome, self._values = outcome, prepared.values[rows]
-        self.map = Map(self._values[: len(sampled) if comparable else None]) if model.metric == "haversine" else None
-        if self.map:
+        self._values: Numbers | SparseValues
+        self._outcome, self.map = outcome, None
+        if isinstance(values, SparseValues):
+            plane, self._values = _choose_sparse_plane(values.select(sampled), labels, model), values.select(rows)
+        elif model.metric == "haversine":
+            self._values = values[rows]
+            self.map = Map(self._values[: len(sampled) if comparable else None])
             plane = _Plane(self.map.axes, self.map.project)
         else:
+            self._values = values[rows]
             plane = _choose_plane(self._values[: len(sampled)], labels, model, list_feature_names(prepared))
         self._plane = plane
         weights = None if isinstance(prepared.source, Picture) else prepared.weights  # Pixels are sampled by count.
@@ -89,9 +99,9 @@ class Projector:
                 return
             snapshot = self._path[index]
             centers = to_unit_vectors(snapshot.centroids) if self.map else _scale(snapshot.centroids, model)
-            labels, distances = outcome.predict(
-                model.preprocessor.compress(self._values), centers, model.metric, model.scaling, "cpu", outcome.control
-            )
+            values = self._values
+            values = values if isinstance(values, SparseValues) else model.preprocessor.compress(values)
+            labels, distances = outcome.predict(values, centers, model.metric, model.scaling, "cpu", outcome.control)
             mean = float(distances[: len(self._weights)] @ self._weights / (self._weights.sum() or 1))
             if index == last:
                 scale = outcome.result.error / mean if mean else 1
@@ -150,6 +160,26 @@ def _choose_plane(sample: Numbers, labels: Labels | None, model: Model, names: l
         return scaled @ components
 
     return _Plane(axes, project)
+
+
+def _choose_sparse_plane(sample: SparseValues, labels: Labels | None, model: Model) -> _Plane:
+    """Choose it among the columns that hold most of the sample's squared length."""
+
+    def to_rows(values: SparseValues) -> Any:
+        rows = values.to_scipy().astype(np.float64)
+        if model.metric == "cosine":
+            rows.data /= (
+                np.sqrt(rows.multiply(rows).sum(axis=1)).clip(np.finfo(float).tiny).repeat(np.diff(rows.indptr))
+            )
+        return rows
+
+    def narrow(values: SparseValues | Numbers) -> Numbers:
+        return to_rows(values)[:, columns].toarray() if isinstance(values, SparseValues) else values[:, columns]
+
+    columns = np.sort(np.argsort(-to_rows(sample).power(2).sum(axis=0), kind="stable")[:MAX_SPARSE_FEATURES])
+    narrowed = replace(model, centers=narrow(model.centroids), metric="euclidean", scaling=None)
+    plane = _choose_plane(narrow(sample), labels, narrowed, [f"#{column}" for column in columns])
+    return _Plane(plane.axes, lambda values: plane.project(narrow(values)))
 
 
 def _scale(values: Numbers, model: Model) -> Floats:

@@ -29,6 +29,7 @@ class Limits:
     nesting: int = 32  # levels of JSON
     pixels: int = 128_000_000
     columns: int = 100_000  # of a table or a JSON matrix
+    empty_rows: int = 2**22  # of a sparse file, beyond one row for each of its values
     categories: int = 1_000  # distinct values in a one-hot encoded column
     memory: MemoryClaim = MemoryClaim()  # noqa: RUF009 (with nobody to refuse, it holds no state)
 

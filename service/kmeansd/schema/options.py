@@ -89,7 +89,7 @@ def _parse_init(value: Any) -> Start | Floats:
         centers = _parse_init(list(columns.values()))
         assert isinstance(centers, np.ndarray)
         return np.ascontiguousarray(centers.T).view([(name, np.float64) for name in columns]).ravel()
-    centers = _parse_numbers(split_list(value), expected)
+    centers = _parse_numbers(value.toarray() if hasattr(value, "toarray") else split_list(value), expected)
     if centers.ndim > 2 or not np.isfinite(centers).all():
         raise ValueError(f"must be {expected}")
     return centers.reshape(len(centers), -1)

@@ -52,6 +52,7 @@ class Dataset(Record):
     rows: int
     columns: int
     column_names: list[str] | None = Field(None, description="Of a table.")
+    nonzeros: int | None = Field(None, description="The stored values of a sparse matrix.")
     warnings: list[str] = []
     file: str | None = Field(None, description="Its name in the operator's read-only folder, if it lies there.")
 

@@ -1,6 +1,7 @@
 """The operator's read-only folder of datasets, which its owner may write over at any moment.
 
 Each NPY, Parquet or vector file is a dataset, and so is each subfolder that holds some, as its shards.
+So is each sparse file, which is never a shard.
 No request ever names a path: files are found by walking the folder, and links are not followed.
 """
 
@@ -27,6 +28,7 @@ from kmeansd.schema.options import Options
 from kmeansd.storage.files import summarize_source
 from kmeansd_kernels.control import Control
 
+_SPARSE_SUFFIXES = ".npz", ".mtx", ".libsvm", ".svm", ".svmlight"
 _POLL_SECONDS = 1.0  # Linux holds a writer back for 45 s, so nearly all of that is left for the reader to stop
 
 
@@ -43,6 +45,10 @@ class DirectoryFile(NamedTuple):
             if _fingerprint(self.folder, paths, self.name) == self.origin is not None:
                 return paths
         raise NotFoundError(f"The file {quoted(self.name)} has changed or gone. List the datasets for the current ids.")
+
+    def is_parsed(self) -> bool:
+        """Tell whether its rows must be parsed, rather than mapped as they lie."""
+        return are_parquet(self.paths()) or (self.name.endswith(_SPARSE_SUFFIXES) and not self.has_shards())
 
     def has_shards(self) -> bool:
         return self.folder is not None and (self.folder / self.name).is_dir()
@@ -70,14 +76,14 @@ class DatasetDirectory:
         if self.folder is None:
             return
         for parent, subfolders, names in os.walk(self.folder):
-            for base in subfolders + [each for each in names if each.endswith(SHARD_SUFFIXES)]:
+            for base in subfolders + [each for each in names if each.endswith(SHARD_SUFFIXES + _SPARSE_SUFFIXES)]:
                 path = Path(parent, base)
                 name = str(path.relative_to(self.folder))
                 if name.isprintable() and (origin := _fingerprint(self.folder, _list_files(path), name)):
                     yield self.file(name, origin)
 
     def summarize(self, file: DirectoryFile) -> dict[str, Any] | None:
-        """Describe the file from its head alone. Return None, with one warning, if it cannot be read."""
+        """Describe the file, from its head unless it is sparse. Return None, with one warning, if it cannot be read."""
         if file.origin not in self._unreadable:
             try:
                 return _summarize(file) | {"file": file.name}

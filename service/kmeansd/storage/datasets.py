@@ -6,6 +6,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from kmeansd.inputs.objects import read_file
 from kmeansd.inputs.shards import read_shards
 from kmeansd.inputs.shards.files import are_parquet
 from kmeansd.inputs.source import Source
@@ -14,6 +15,7 @@ from kmeansd.runtime.memory import Claim
 from kmeansd.schema.errors import ConflictError, kernel_errors_translated
 from kmeansd.schema.ids import new_id
 from kmeansd.schema.limits import Limits
+from kmeansd.schema.options import Options
 from kmeansd.schema.records import Dataset
 from kmeansd.storage import schema
 from kmeansd.storage.dataset_directory import (
@@ -51,12 +53,12 @@ class Datasets(Catalog[Dataset]):
     def open(self, identifier: str, claim: Claim, control: Control) -> Source:
         """The rows stay as they are until the claim ends, even if the dataset is deleted.
 
-        The claim also covers Parquet in the read-only folder, which its first use reads as an upload is read.
+        The claim also covers Parquet and sparse files in the read-only folder, which their first use reads as uploads.
         """
         location = self._locate(self._fetch_row(identifier))
         try:
-            if isinstance(location, DirectoryFile) and are_parquet(location.paths()):
-                location = self._convert_parquet(identifier, location, claim, control)
+            if isinstance(location, DirectoryFile) and location.is_parsed():
+                location = self._convert(identifier, location, claim, control)
             if isinstance(location, DirectoryFile):
                 claim.keep(guard_against_writes(location.paths(), control.cancel))
             else:
@@ -95,7 +97,7 @@ class Datasets(Catalog[Dataset]):
         name = row["summary"].get("file")
         return self._folders.path(row["id"]) if name is None else self._directory.file(name, row["origin"])
 
-    def _convert_parquet(self, identifier: str, file: DirectoryFile, claim: Claim, control: Control) -> Path:
+    def _convert(self, identifier: str, file: DirectoryFile, claim: Claim, control: Control) -> Path:
         """Store the rows as an upload would be, unless an earlier request has done so."""
         paths, folder = file.paths(), self._folders.path(identifier)
         with self._folders.lock_marker(identifier):
@@ -104,7 +106,11 @@ class Datasets(Catalog[Dataset]):
                 limits = Limits.for_own_file(size).claiming(claim.resize)
                 with self._folders.draft("dataset") as draft:
                     with guard_against_writes(paths, control.cancel), kernel_errors_translated():
-                        save_source(read_shards(paths, limits, control), draft, limits, control)
+                        if are_parquet(paths):
+                            source = read_shards(paths, limits, control)
+                        else:
+                            source = read_file(paths[0], Options.parse({}), limits, control)
+                        save_source(source, draft, limits, control)
                     make_durable(draft)
                     draft.rename(folder)
         return folder

@@ -6,7 +6,7 @@ from zipfile import ZipFile
 
 import orjson
 
-from kmeansd.inputs.source import Matrix, Source, Table
+from kmeansd.inputs.source import Matrix, Source, Sparse, Table
 from kmeansd.model import Model
 from kmeansd.runtime.archive import to_json
 from kmeansd.schema.options import Options
@@ -50,6 +50,8 @@ def summarize_model(model: Model) -> dict[str, Any]:
 def summarize_source(source: Source) -> dict[str, Any]:
     if isinstance(source, Matrix):
         return {"kind": "matrix", "rows": source.rows, "columns": source.values.shape[1]}
+    if isinstance(source, Sparse):
+        return {"kind": "matrix", "rows": source.rows, "columns": source.values.shape[1], "nonzeros": source.values.nnz}
     shape = {"rows": source.rows, "columns": len(source.names)}
     if isinstance(source, Table):
         return {"kind": "table", **shape, "column_names": source.names, "warnings": list(source.warnings)}

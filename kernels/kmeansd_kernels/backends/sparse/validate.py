@@ -4,7 +4,7 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers, plain
 from kmeansd_kernels.control import Control
-from kmeansd_kernels.data.sparse import MAX_COLUMNS, SparseMatrix, SparseValues
+from kmeansd_kernels.data.sparse import SparseMatrix, SparseValues
 from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.native.jit import kernel
 from kmeansd_kernels.native.parallel import Parts, first_part, next_part, part_count, rows_of_part, run_parts
@@ -17,7 +17,7 @@ _LANES = 32
 
 def validate_sparse(values: SparseValues, weights: Numbers | None, unit_length: bool, control: Control) -> SparseMatrix:
     """The matrix shares the user's arrays where they are in the right form already."""
-    check_structure(values)
+    values.check_structure()
     values = SparseValues(
         plain(values.data), plain(values.indices, np.int32), plain(values.indptr, np.int64), values.shape
     )
@@ -26,22 +26,6 @@ def validate_sparse(values: SparseValues, weights: Numbers | None, unit_length: 
     _check_magnitudes(values)
     matrix = SparseMatrix(values, check_weights(weights, len(values)), values.shape[1])
     return _normalize_rows(matrix) if unit_length else matrix
-
-
-def check_structure(values: SparseValues) -> None:
-    """Check all that a kernel takes on trust."""
-    (n_rows, n_features), indptr, indices = values.shape, values.indptr, values.indices
-    if values.dtype.kind not in "fiub":
-        raise BadDataError("The data must be a matrix of real numbers.")
-    if not n_rows or not n_features:
-        raise BadDataError(f"The data has no {'columns' if n_rows else 'rows'}.")
-    if n_features > MAX_COLUMNS:
-        raise BadDataError(f"The sparse matrix has {n_features:,} columns; the limit is {MAX_COLUMNS:,}.")
-    has_shapes = indptr.shape == (n_rows + 1,) and indices.shape == values.data.shape == (values.nnz,)
-    if not has_shapes or indptr[0] or indptr[-1] != values.nnz or (indptr[1:] < indptr[:-1]).any():
-        raise BadDataError("The sparse matrix is damaged: its rows do not divide up its values.")
-    if values.nnz and not 0 <= indices.min() <= indices.max() < n_features:
-        raise BadDataError(f"The sparse matrix is damaged: it has a value outside its {n_features:,} columns.")
 
 
 @kernel

@@ -6,7 +6,8 @@ import numpy as np
 
 from kmeansd.inputs.preprocess.preprocessor import Prepared, Preprocessor
 from kmeansd.inputs.preprocess.scaling import apply_preprocessor, learn_scaling
-from kmeansd.inputs.source import Matrix, Picture, Source, Table
+from kmeansd.inputs.preprocess.sparse import prepare_sparse
+from kmeansd.inputs.source import Matrix, Picture, Source, Sparse, Table
 from kmeansd.schema.errors import BadInputError, BadOptionError, counted, kernel_errors_translated
 from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
 from kmeansd.schema.options import Options
@@ -33,6 +34,8 @@ def prepare(
     elif options.columns or options.exclude or isinstance(options.weights, str):
         option = "columns" if options.columns else "exclude" if options.exclude else "weights"
         raise BadOptionError(f"Option '{option}' names a column, but only a table has named columns.")
+    elif isinstance(source, Sparse):
+        prepared = prepare_sparse(source, options, preprocessor)
     elif isinstance(source, Matrix):
         prepared = Prepared(source, Preprocessor("matrix", source.values.shape[1]), source.values)
     else:
@@ -44,6 +47,8 @@ def prepare(
         _adopt_preprocessor(preprocessor, prepared)
     if isinstance(options.weights, np.ndarray):
         prepared.weights = _combine_weights(prepared, options.weights)
+    if isinstance(source, Sparse):
+        return prepared
     with kernel_errors_translated():
         if preprocessor:
             apply_preprocessor(prepared, control)
@@ -64,6 +69,8 @@ class Footprint(NamedTuple):
 def estimate_footprint(
     source: Source, options: Options, preprocessor: Preprocessor | None, limits: Limits
 ) -> Footprint:
+    if isinstance(source, Sparse):  # The engine counts its copies.
+        return Footprint(source.rows, preprocessor.width if preprocessor else source.values.shape[1], 8, 0)
     footprint = _estimate_features(source, options, preprocessor, limits)
     is_changed = preprocessor.tails or preprocessor.places if preprocessor else options.scale == "robust"
     if footprint.copies < 2 and is_changed:
@@ -73,7 +80,7 @@ def estimate_footprint(
 
 
 def _estimate_features(
-    source: Source, options: Options, preprocessor: Preprocessor | None, limits: Limits
+    source: Matrix | Table | Picture, options: Options, preprocessor: Preprocessor | None, limits: Limits
 ) -> Footprint:
     if isinstance(source, Table):
         from kmeansd.inputs.preprocess.table import estimate_table_footprint

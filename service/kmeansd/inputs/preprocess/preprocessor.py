@@ -16,6 +16,7 @@ from kmeansd.schema.result import Column
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
 from kmeansd_kernels.config import Scale
 from kmeansd_kernels.data.segmented import DenseValues
+from kmeansd_kernels.data.sparse import SparseValues, Values
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,7 @@ class Preprocessor:
     imputer: Imputer | None = None
     places: tuple[Place, ...] = ()
     on_globe: bool = False  # A table's two features go to the engine as they are, for haversine distance.
+    first_index: int | None = None  # of a model fitted on LIBSVM: the index that feature 0 has there
 
     @property
     def column_specs(self) -> tuple[ColumnSpec, ...]:
@@ -93,7 +95,8 @@ class Preprocessor:
         tails = tuple(Tail(**each) for each in stored.get("tails", ()))
         imputer = Imputer(**stored["imputer"]) if stored.get("imputer") else None
         places, on_globe = tuple(Place(**each) for each in stored.get("places", ())), stored.get("on_globe", False)
-        return cls(stored["kind"], stored["width"], specs, stored.get("vectors"), tails, imputer, places, on_globe)
+        features = stored["kind"], stored["width"], specs, stored.get("vectors")
+        return cls(*features, tails, imputer, places, on_globe, stored.get("first_index"))
 
 
 @dataclass(slots=True)
@@ -102,7 +105,7 @@ class Prepared:
 
     source: Source
     preprocessor: Preprocessor
-    values: DenseValues  # (rows, features), in the data's units, with blanks filled
+    values: Values  # (rows, features), in the data's units, with blanks filled
     weights: Floats | None = None
     columns: list[Column] | None = None
     warnings: list[str] = field(default_factory=list)
@@ -113,6 +116,12 @@ class Prepared:
     flags: list[int] = field(default_factory=list)  # the features that have one value, with rare exceptions
 
     @property
-    def clustered(self) -> DenseValues:
+    def dense(self) -> DenseValues:
+        """Return `values`, for the steps that no sparse matrix reaches."""
+        assert not isinstance(self.values, SparseValues)
+        return self.values
+
+    @property
+    def clustered(self) -> Values:
         """Return the matrix that the engine is given."""
         return self.values if self.compressed is None else self.compressed

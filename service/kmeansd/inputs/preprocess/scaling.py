@@ -59,7 +59,7 @@ def learn_scaling(prepared: Prepared, options: Options, control: Control) -> Non
 
 def apply_preprocessor(prepared: Prepared, control: Control) -> None:
     """Fill the blanks, and then apply the caps, logs and wraps."""
-    values, blanks, preprocessor = prepared.values, prepared.blanks, prepared.preprocessor
+    values, blanks, preprocessor = prepared.dense, prepared.blanks, prepared.preprocessor
     with np.errstate(all="ignore"):
         if blanks is not None and preprocessor.imputer:
             assert isinstance(values, np.ndarray)  # Only a table has blanks.
@@ -77,7 +77,7 @@ def apply_preprocessor(prepared: Prepared, control: Control) -> None:
 
 
 def _measure_shapes(prepared: Prepared, control: Control) -> _Shapes:
-    values = prepared.values
+    values = prepared.dense
     n_rows, n_features = values.shape
     origin, step = values[:1][0].astype(np.float64), max(_TILE_VALUES // n_features, 16)
     low, high, sums = np.zeros(n_features), np.zeros(n_features), np.zeros((3, n_features))
@@ -108,7 +108,7 @@ def _is_on_one_scale(preprocessor: Preprocessor, shapes: _Shapes) -> bool:
 
 def _learn_tails(prepared: Prepared, shapes: _Shapes, control: Control) -> list[int]:
     """Record the logs and caps, and return the features that are flags: one value, with rare exceptions."""
-    values, blanks, weights = np.asarray(prepared.values), prepared.blanks, prepared.weights
+    values, blanks, weights = np.asarray(prepared.dense), prepared.blanks, prepared.weights
     is_plain = (np.abs(shapes.skewness) <= _PLAIN_SKEWNESS) & (shapes.farthest <= _PLAIN_DEVIATIONS)
     is_candidate = ~is_plain & (shapes.range > 0) & np.isfinite(shapes.range) & ~prepared.preprocessor.is_one_hot
     for place in prepared.preprocessor.places:
@@ -155,10 +155,10 @@ def _warn_of_wild_values(prepared: Prepared, values: Numbers, capped: list[Tail]
 
 def _learn_imputer(prepared: Prepared, control: Control) -> None:
     """A fit with no blanks learns one too, since new rows may have some."""
-    rows = choose_sample(np.asarray(prepared.values), prepared.blanks)
+    rows = choose_sample(np.asarray(prepared.dense), prepared.blanks)
     if prepared.weights is not None and (has_weight := prepared.weights[rows] > 0).any():
         rows = rows[has_weight]
-    sample = prepared.preprocessor.compress(prepared.values[rows])
+    sample = prepared.preprocessor.compress(prepared.dense[rows])
     imputer = learn_imputer(sample, None if prepared.blanks is None else prepared.blanks[rows], control)
     prepared.preprocessor = replace(prepared.preprocessor, imputer=imputer)
 
@@ -168,7 +168,8 @@ def choose_scaling(prepared: Prepared, control: Control) -> Scale | Scaling:
     scale, flags, places = prepared.scale, prepared.flags, prepared.preprocessor.places
     if scale == "none" or not ((is_one_hot := prepared.preprocessor.is_one_hot).any() or flags or places):
         return scale
-    matrix, scaling = validate_matrix(prepared.clustered, prepared.weights, scale, False, control)
+    values = prepared.dense if prepared.compressed is None else prepared.compressed
+    matrix, scaling = validate_matrix(values, prepared.weights, scale, False, control)
     assert scaling
     scaling.scale[flags] *= np.maximum((matrix.high - matrix.low)[flags] / thresholds.MAX_FLAG_STEP, 1)
     for place in places:

@@ -76,7 +76,7 @@ def _guess_role(column: ParsedColumn, table: Table) -> str | None:
 
 def list_possible_codes(prepared: Prepared, deviations: Floats) -> list[str]:
     """List the numeric features that seem to hold a few whole numbers, those that part the clusters most first."""
-    values, features = prepared.values, prepared.preprocessor.features or []
+    values, features = prepared.dense, prepared.preprocessor.features or []
     if not features:
         return []
     probe = values[:: max(len(values) // _PROBED_ROWS, values.size // _PROBED_VALUES, 1)]

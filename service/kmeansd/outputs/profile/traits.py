@@ -12,8 +12,9 @@ from kmeansd.outputs.profile.phrases import NOTABLE, describe_level
 from kmeansd.outputs.wording import list_feature_names
 from kmeansd.runtime.cancellation import cancellable
 from kmeansd.schema.result import Trait
-from kmeansd_kernels.arrays import Floats, Indices
+from kmeansd_kernels.arrays import Floats, Indices, Numbers
 from kmeansd_kernels.data.segmented import DenseValues
+from kmeansd_kernels.data.sparse import SparseValues
 
 _MAX_TRAITS = 5
 _MIN_ALIKE_FEATURES, _NEARLY_ALL = 6, 0.9
@@ -26,6 +27,7 @@ class Moments(NamedTuple):
     means: Floats  # (k, features)
     overall: Floats  # (features,)
     deviations: Floats  # (k, features), in overall standard deviations
+    names: list[str] | None = None  # of the features, if they are not all the model's
 
 
 def has_plain_means(prepared: Prepared) -> bool:
@@ -42,6 +44,8 @@ def count_blank_rows(outcome: AnyOutcome) -> Indices:
 def compute_moments(outcome: AnyOutcome) -> Moments:
     """Means are plain, but deviations follow the logs and caps: beside a long tail, no plain mean would seem low."""
     prepared = outcome.prepared
+    if isinstance(prepared.values, SparseValues):
+        return _measure_sparse(prepared.values, outcome)
     plain = _measure(prepared.values, outcome)
     if prepared.compressed is None:
         return plain
@@ -79,12 +83,34 @@ def _measure(values: DenseValues, outcome: AnyOutcome) -> Moments:
         weighted = shifted if cell_weights is None else shifted * cell_weights
         np.add.at(sums.reshape(-1), flat_indices, weighted.ravel())
         squares += np.einsum("rc,rc->c", weighted, shifted)
+    means, overall, deviations, _ = _compare_means(sums, squares, totals)
+    return Moments(means + origin, overall + origin, deviations)
+
+
+def _measure_sparse(values: SparseValues, outcome: AnyOutcome) -> Moments:
+    """Measure only the columns that hold values."""
+    prepared, k = outcome.prepared, outcome.result.k
+    rows = values.to_scipy().astype(np.float64)
+    rows.sum_duplicates()
+    is_used = values.mark_used_columns() | (np.arange(values.shape[1]) == 0)
+    columns, n_used = (np.cumsum(is_used) - 1)[rows.indices], int(is_used.sum())
+    lengths = np.diff(rows.indptr)
+    weighted = rows.data if prepared.weights is None else rows.data * prepared.weights.repeat(lengths)
+    sums = np.bincount(outcome.labels.repeat(lengths) * np.int64(n_used) + columns, weighted, k * n_used)
+    squares, totals = (
+        np.bincount(columns, weighted * rows.data, n_used),
+        np.bincount(outcome.labels, prepared.weights, k),
+    )
+    names = [f"#{index}" for index in np.flatnonzero(is_used).tolist()]
+    return _compare_means(sums.reshape(k, n_used), squares, totals[:, None])._replace(names=names)
+
+
+def _compare_means(sums: Numbers, squares: Numbers, totals: Numbers) -> Moments:
     total = totals.sum(axis=0)
     overall = sums.sum(axis=0) / total
-    means = np.divide(sums, totals, out=np.tile(overall, (k, 1)), where=totals > 0)
+    means = np.divide(sums, totals, out=np.tile(overall, (len(sums), 1)), where=totals > 0)
     stds = np.sqrt((squares / total - overall**2).clip(0))
-    deviations = np.divide(means - overall, stds, out=np.zeros_like(means), where=stds > 0)
-    return Moments(means + origin, overall + origin, deviations)
+    return Moments(means, overall, np.divide(means - overall, stds, out=np.zeros_like(means), where=stds > 0))
 
 
 def find_shared_levels(moments: Moments) -> dict[int, str]:
@@ -101,7 +127,7 @@ def find_traits(
     outcome: AnyOutcome, moments: Moments, n_clusters: int, skipped: Collection[str]
 ) -> Iterator[list[Trait]]:
     """For each of the first clusters, yield the features whose means are farthest from the overall ones."""
-    names, overall = list_feature_names(outcome.prepared), moments.overall.tolist()
+    names, overall = moments.names or list_feature_names(outcome.prepared), moments.overall.tolist()
     is_wanted = np.array([name not in skipped for name in names])
     step = min(max(_CHUNK_VALUES // len(names), 1), _CLUSTERS_AT_ONCE)
     for start in cancellable(range(0, n_clusters, step), outcome.control):

@@ -1,0 +1,101 @@
+"""Reads the sparse formats that SciPy parses: its own NPZ files, and Matrix Market."""
+
+import io
+from tokenize import TokenError
+from typing import Any
+from zipfile import ZipFile
+
+import numpy as np
+
+from kmeansd.inputs.body import CURL_HINT, BodyFile, Buffer
+from kmeansd.inputs.source import Matrix, Sparse
+from kmeansd.inputs.zipped import has_its_promised_size, open_archive
+from kmeansd.schema.errors import BadInputError, KmeansdError, TooLargeError
+from kmeansd.schema.limits import Limits
+from kmeansd.schema.options import Options
+from kmeansd_kernels.control import Control
+
+# A value is held with its row and column, and then again in CSR, with indices of up to 8 bytes.
+_BYTES_PER_VALUE, _BYTES_PER_ROW = 48, 16
+_LONGEST_HEADER = 2**20
+
+
+def read(body: Buffer, options: Options, limits: Limits, control: Control) -> Matrix | Sparse:
+    return _read_npz(body, limits) if body[:2] == b"PK" else _read_matrix_market(body, limits)
+
+
+def _read_npz(body: Buffer, limits: Limits) -> Sparse:
+    from scipy.sparse import load_npz
+
+    with open_archive(body, limits, "sparse NPZ") as archive:
+        members = archive.infolist()
+        limits.memory.add(kept=sum(member.file_size for member in members))
+        try:
+            if not all(has_its_promised_size(archive, member) for member in members):
+                raise ValueError
+            _check_shape(_load_shape(archive), _count_values(archive), limits)
+            matrix = load_npz(BodyFile(body))
+            if hasattr(matrix, "indptr"):  # SciPy's conversions trust the indices.
+                matrix.check_format()
+                if (np.diff(matrix.indptr) < 0).any():
+                    raise ValueError
+        except KmeansdError:
+            raise
+        except (TypeError, AttributeError, ArithmeticError, IndexError, SyntaxError, TokenError) as error:
+            raise ValueError from error  # The archive tells it as damage.
+        if matrix.format != "csr":
+            limits.memory.add(kept=_BYTES_PER_VALUE * matrix.data.size)
+        return Sparse.of(matrix)
+
+
+def _load_shape(archive: ZipFile) -> list[int]:
+    with archive.open("shape.npy") as member:
+        shape = np.lib.format.read_array(member)
+    if shape.size > 8:
+        raise ValueError
+    return [int(length) for length in shape]
+
+
+def _count_values(archive: ZipFile) -> int:
+    with archive.open("data.npy") as member:
+        np.lib.format.read_magic(member)
+        return int(np.prod(np.lib.format.read_array_header_1_0(member)[0]))
+
+
+def _check_shape(shape: list[int], n_values: int, limits: Limits) -> None:
+    """A few bytes can declare any number of rows, and each takes memory."""
+    if shape[0] - n_values > limits.empty_rows:
+        raise TooLargeError(
+            f"The sparse matrix has {shape[0]:,} rows but only {n_values:,} values. "
+            f"The limit is {limits.empty_rows:,} rows more than values."
+        )
+    limits.memory.add(kept=_BYTES_PER_ROW * max(shape[0], 0))
+
+
+def _read_matrix_market(body: Buffer, limits: Limits) -> Matrix | Sparse:
+    from scipy.io import mminfo, mmread
+
+    if body.find(b"\0") >= 0:  # SciPy's parser runs past the end of a line that has one, or that has no line feed.
+        raise BadInputError("The Matrix Market file is damaged: it holds a NUL byte.")
+    n_rows, n_columns, n_entries, layout, _, symmetry = _parse(mminfo, body[:_LONGEST_HEADER])
+    if symmetry != "general" and n_rows != n_columns:
+        raise BadInputError(f"The Matrix Market file is {symmetry}, but not square.")
+    if layout == "array":
+        n_entries = n_rows * n_columns
+    if not n_rows or not n_columns:
+        raise BadInputError(f"The data has no {'columns' if n_rows else 'rows'}.")
+    if n_entries > 2 * len(body):
+        raise BadInputError(f"The Matrix Market file is truncated: it cannot hold {n_entries:,} values. {CURL_HINT}")
+    n_values = n_entries * (1 if symmetry == "general" else 2)
+    _check_shape([n_rows, n_columns], n_values, limits)
+    limits.memory.add(kept=_BYTES_PER_VALUE * n_values, scratch=2 * len(body))
+    matrix = _parse(mmread, body, spmatrix=False)
+    return Matrix.of(matrix) if layout == "array" else Sparse.of(matrix)
+
+
+def _parse(parser: Any, text: Buffer, **options: bool) -> Any:
+    try:
+        return parser(io.BytesIO(b"".join([text, b"\n"])), **options)
+    except (ValueError, OverflowError, RuntimeError) as error:
+        cause = str(error)[:200].rstrip(".")
+        raise BadInputError(f"The Matrix Market file cannot be read. {cause}. {CURL_HINT}") from None
