@@ -81,6 +81,7 @@ class Projector:
     def trace_territories(self) -> Iterator[tuple[int, Floats]]:
         """Yield each cluster with an outline of its sampled places."""
         assert self.map
+        assert isinstance(self._values, np.ndarray)  # Sparse rows get no map.
         return self.map.trace_territories(self._values, self.view["labels"], self._outcome.model.centroids)
 
     def center_path(self) -> list[Floats]:

@@ -56,14 +56,14 @@ def _put_on_globe(prepared: Prepared, longitude_is_first: bool) -> None:
     preprocessor = prepared.preprocessor
     if longitude_is_first:
         preprocessor = replace(preprocessor, ingredients=preprocessor.column_specs[::-1])
-        prepared.values = prepared.values[:, ::-1].copy()
+        prepared.dense = prepared.dense[:, ::-1].copy()
         prepared.blanks = None if prepared.blanks is None else prepared.blanks[:, ::-1].copy()
     place = _learn(prepared, 0, 1)  # Without one, the engine says which value is wrong.
     prepared.preprocessor = replace(preprocessor, places=(place,) if place else (), on_globe=True)
 
 
 def _learn(prepared: Prepared, latitude: int, longitude: int) -> Place | None:
-    latitudes, longitudes = prepared.values[:, latitude], prepared.values[:, longitude]
+    latitudes, longitudes = prepared.dense[:, latitude], prepared.dense[:, longitude]
     if not are_degrees(latitudes, longitudes):
         return None
     known = longitudes if prepared.blanks is None else longitudes[~prepared.blanks[:, longitude]]
@@ -72,7 +72,7 @@ def _learn(prepared: Prepared, latitude: int, longitude: int) -> Place | None:
 
 def _learn_or_warn(prepared: Prepared, latitude: int, longitude: int) -> Place | None:
     if not (place := _learn(prepared, latitude, longitude)):
-        names, values = prepared.preprocessor.feature_names, prepared.values
+        names, values = prepared.preprocessor.feature_names, prepared.dense
         is_swapped = are_degrees(values[:, longitude], values[:, latitude])
         fault = "their values seem to be swapped" if is_swapped else "some of their values are not valid degrees"
         prepared.warnings.append(

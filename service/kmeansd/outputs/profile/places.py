@@ -24,7 +24,7 @@ def locate_clusters(outcome: AnyOutcome, findings: list[Findings]) -> Floats:
         rows = slice(start, start + _CHUNK_ROWS)
         labels = outcome.labels[rows]
         weights = np.ones(len(labels)) if prepared.weights is None else prepared.weights[rows]
-        np.add.at(sums, labels, to_unit_vectors(prepared.values[rows]) * weights[:, None])
+        np.add.at(sums, labels, to_unit_vectors(prepared.dense[rows]) * weights[:, None])
         np.add.at(totals, labels, weights)
         if outcome.distances is not None:
             np.add.at(distances, labels, outcome.distances[rows] * weights)
