@@ -56,7 +56,7 @@ def _put_on_globe(prepared: Prepared, longitude_is_first: bool) -> None:
     preprocessor = prepared.preprocessor
     if longitude_is_first:
         preprocessor = replace(preprocessor, ingredients=preprocessor.column_specs[::-1])
-        prepared.dense = prepared.dense[:, ::-1].copy()
+        prepared.values = prepared.dense[:, ::-1].copy()
         prepared.blanks = None if prepared.blanks is None else prepared.blanks[:, ::-1].copy()
     place = _learn(prepared, 0, 1)  # Without one, the engine says which value is wrong.
     prepared.preprocessor = replace(preprocessor, places=(place,) if place else (), on_globe=True)
