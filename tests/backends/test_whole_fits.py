@@ -45,6 +45,18 @@ def test_a_fit_is_the_same_as_on_the_reference_back_end(backend, use, name):
     assert (found.iterations, found.stopped) == (expected.iterations, expected.stopped)
 
 
+@pytest.mark.parametrize(("n_features", "metric"), [(2, "haversine"), (1, "euclidean")])
+def test_places_and_one_column_are_fitted_as_on_the_reference_back_end(backend, use, n_features, metric):
+    values = np.random.default_rng(0).normal([48.86, 2.35], 1e-3, (120, 2))[:, :n_features]
+    config = Config(k=3, metric=metric, max_iter=3, distances=True)
+    use(ArrayBackend())
+    expected = engine.cluster(values, config)
+    use(backend)
+    found = engine.cluster(values, config)
+    np.testing.assert_array_equal(found.labels, expected.labels)
+    np.testing.assert_allclose(found.distances, expected.distances, atol=1e-9)
+
+
 def test_rows_in_several_arrays_are_fitted_as_one(backend, use, monkeypatch):
     monkeypatch.setattr("kmeansd_kernels.tuning.gpu.STAGED_VALUES", 256)  # Uploads then end within rows.
     values, config = blobs(120, 10, 3).astype(np.float32), Config(k=3, algorithm="batch", init="rows", max_iter=2)

@@ -24,6 +24,7 @@ def server():
     ("body", "later"),
     [
         pytest.param(as_csv(customers()), ["csv", "parquet", "plot", "steps"], id="table"),
+        pytest.param(b"lng,lat\n179,1\n-179,2\n178,\n170,5\n-170,9\n175,-4\n", ["csv", "plot", "steps"], id="places"),
         pytest.param(as_png(Image.linear_gradient("L").resize((9, 30))), ["csv", "image", "plot"], id="image"),
     ],
 )
