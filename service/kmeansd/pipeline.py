@@ -285,7 +285,7 @@ def _adapt_to_prepared(config: Config, prepared: Prepared, start: Model | None, 
         config = replace(config, metric="haversine")
     if isinstance(init, np.ndarray):
         init = match_init_columns(init, preprocessor.features or []) if init.dtype.names else init
-        if init.shape[1] == preprocessor.width and not preprocessor.on_globe:  # The engine refuses other widths.
+        if init.shape[1] == preprocessor.width and preprocessor.compresses:  # The engine refuses other widths.
             init = preprocessor.compress(init)
     with kernel_errors_translated():
         scale = config.scale if start else choose_scaling(prepared, control)
@@ -294,8 +294,7 @@ def _adapt_to_prepared(config: Config, prepared: Prepared, start: Model | None, 
 
 def _restore_units(fitted: Fit, prepared: Prepared, config: Config) -> None:
     """Undo the logs and wraps in the centroids and their path. A medoid is its row as it came, before any cap."""
-    preprocessor = prepared.preprocessor
-    if (preprocessor.tails or preprocessor.places) and not preprocessor.on_globe:
+    if (preprocessor := prepared.preprocessor).compresses:
         for centroids in (fitted.centroids, *(each.centroids for each in fitted.path)):
             preprocessor.expand(centroids)
         if fitted.medoids is not None and config.metric != "cosine":

@@ -133,6 +133,16 @@ def test_among_other_features_a_place_is_scaled_as_one_and_wrapped(tmp_path):
     np.testing.assert_array_equal(predicted.labels, result.labels)
 
 
+@pytest.mark.parametrize("others", [{}, {"sales": np.arange(90) % 7 * 1.5}])
+def test_anomalies_are_measured_across_the_date_line(others):
+    table = dict(zip(("lat", "lon"), towns(-17, [179, 180, 181]), strict=True)) | others
+    result = kmeansd.fit(table, k=3)
+    own = kmeansd.predict(result, table, include=["anomalies"])
+    assert own.anomaly_scores.max() == pytest.approx(1)
+    assert not own.warnings
+    assert kmeansd.predict(result, table | {"lon": np.full(90, -160.0)}, include=["anomalies"]).anomaly_scores.min() > 5
+
+
 @pytest.mark.parametrize("latitude", [0, 60, 89])
 def test_the_projection_is_a_map_in_km(latitude):
     places = np.column_stack(towns(latitude, [178, 180, 185]))

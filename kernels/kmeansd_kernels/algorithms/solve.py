@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from kmeansd_kernels.algorithms.auto import run_auto
+from kmeansd_kernels.algorithms.auto.one_column import is_sure_of_optimum
 from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, Solution, measure_distances
 from kmeansd_kernels.algorithms.hartigan import run_hartigan
 from kmeansd_kernels.algorithms.init import init_centers
@@ -51,7 +52,7 @@ def solve(context: FitContext, scaling: Scaling | None, device: str) -> Fit:
 
 def _run_restarts(context: FitContext, k: int) -> Solution:
     """Return the run of least cost."""
-    if context.config.n_init == 1:
+    if context.config.n_init == 1 or is_sure_of_optimum(context):
         return _run_once(context, k)
     least_cost = math.inf
     for restart in range(context.config.n_init):

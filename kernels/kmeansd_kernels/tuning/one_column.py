@@ -1,6 +1,6 @@
 """The thresholds of the optimum in one column (`python -m benchmarks.one_column`)."""
 
-# The time hardly depends on k. This many distinct values take about a second, and under 500 MB.
+# The time hardly depends on k. This many distinct values take about a second.
 MAX_DISTINCT_VALUES = 5_000_000
 CHUNK_ROWS = 2**21  # Rows are sorted so many at a time, which bounds the memory and the wait to cancel.
 MAX_VALUES_HELD = MAX_DISTINCT_VALUES + CHUNK_ROWS

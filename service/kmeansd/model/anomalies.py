@@ -49,7 +49,7 @@ def score_anomalies(prepared: Prepared, model: Model, distances: Floats, control
 
 
 def _measure_uncapped(rows: Values, model: Model, control: Control) -> Floats:
-    if model.preprocessor.tails and not isinstance(rows, SparseValues):
+    if model.preprocessor.compresses and not isinstance(rows, SparseValues):
         limit = _WILDEST * np.minimum(model.scaling.scale if model.scaling else 1, 1)
         rows = np.clip(model.preprocessor.compress(rows, with_caps=False), -limit, limit)
     return engine.predict(rows, model.centers, model.metric, model.scaling, "cpu", control)[1]

@@ -41,6 +41,12 @@ def has_one_column(n_features: int, config: Config) -> bool:
     return n_features == 1 and is_euclidean and isinstance(config.init, str)
 
 
+def is_sure_of_optimum(context: FitContext) -> bool:
+    """Tell whether a restart could find nothing better."""
+    is_within_budget = context.matrix.n_rows <= tuning.MAX_DISTINCT_VALUES and not context.config.has_size_limits
+    return is_within_budget and has_one_column(context.matrix.n_features, context.config)
+
+
 def run_one_column(context: FitContext, k: int) -> Solution | None:
     """Return None if there are too many distinct values, or too little time."""
     context.rows.control.report("searching", 0, 1)

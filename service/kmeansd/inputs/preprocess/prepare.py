@@ -72,8 +72,7 @@ def estimate_footprint(
     if isinstance(source, Sparse):  # The engine counts its copies.
         return Footprint(source.rows, preprocessor.width if preprocessor else source.values.shape[1], 8, 0)
     footprint = _estimate_features(source, options, preprocessor, limits)
-    is_changed = preprocessor.tails or preprocessor.places if preprocessor else options.scale == "robust"
-    if footprint.copies < 2 and is_changed:
+    if footprint.copies < 2 and (preprocessor.compresses if preprocessor else options.scale == "robust"):
         # Logs and caps are written to a copy in float64. A table's estimate has room for it.
         return footprint._replace(itemsize=8, copies=footprint.copies + 1)
     return footprint

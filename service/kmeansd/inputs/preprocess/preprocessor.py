@@ -78,6 +78,11 @@ class Preprocessor:
         flags = [spec.categories is not None for spec in self.column_specs for _ in range(spec.n_features)]
         return np.array(flags) if flags else np.zeros(self.width, bool)
 
+    @property
+    def compresses(self) -> bool:
+        """Tell whether the engine is given the rows after `compress`, and not as they are."""
+        return bool(self.tails or self.places) and not self.on_globe
+
     def compress(self, values: RowsT, *, with_caps: bool = True) -> RowsT | Floats:
         """Cap, log and wrap rows or centres in the data's units. Scaling comes after this."""
         compressed = compress(values, self.tails, with_caps=with_caps)
