@@ -143,6 +143,12 @@ def test_anomalies_are_measured_across_the_date_line(others):
     assert kmeansd.predict(result, table | {"lon": np.full(90, -160.0)}, include=["anomalies"]).anomaly_scores.min() > 5
 
 
+def test_a_long_table_across_the_date_line_is_like_itself():
+    latitudes, longitudes = (np.tile(each, 1000) for each in towns(-17, [177, 178, 181]))
+    table = {"lat": latitudes, "lon": longitudes, "sales": np.arange(90_000) % 7 * 1.5}
+    assert not kmeansd.predict(kmeansd.fit(table, k=3), table).warnings
+
+
 @pytest.mark.parametrize("latitude", [0, 60, 89])
 def test_the_projection_is_a_map_in_km(latitude):
     places = np.column_stack(towns(latitude, [178, 180, 185]))

@@ -115,12 +115,13 @@ def take_rows(values: DenseValues, rows: Indices) -> Numbers:
 
 
 def _find_extremes(prepared: Prepared, fitted: Fit, model: Model) -> Floats | None:
-    """The engine has measured them, which saves a pass over all but the capped features."""
+    """The engine has measured them, which saves a pass over all but the capped and wrapped features."""
     if fitted.extremes is None:
         return None
     extremes, scaling, tails = np.array(fitted.extremes), model.scaling, model.preprocessor.tails
     extremes = expand(extremes * scaling.scale + scaling.offset if scaling else extremes, tails)
-    for feature in (tail.feature for tail in tails if tail.is_capped):
+    longitudes = [place.longitude for place in model.preprocessor.places]
+    for feature in longitudes + [tail.feature for tail in tails if tail.is_capped]:
         column = prepared.dense[:, feature]
         extremes[:, feature] = column.min(), column.max()
     return extremes
