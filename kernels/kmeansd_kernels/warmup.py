@@ -53,6 +53,7 @@ def _list_warm_up_fits() -> Iterator[tuple[Floats, Config]]:
     yield tiny, replace(config, algorithm="medoids")
     yield tiny, config
     yield tiny[:, :1], config
+    yield tiny[[0] * 60], replace(config, algorithm="batch", init="rows")  # runs out of distinct rows
     yield tiny, replace(config, algorithm="batch", init="uniform", init_range=(8, 9))  # leaves clusters empty
     yield tiny, replace(config, algorithm="batch", max_iter=4)
     # These reach Hamerly in float32, Yinyang in int16 and Hamerly in int16.
