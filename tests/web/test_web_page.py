@@ -5,6 +5,8 @@ import json
 import os
 import re
 import subprocess
+from base64 import b64decode
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
@@ -16,7 +18,7 @@ import kmeansd
 from kmeansd.schema.options import FIT_OPTIONS, Options
 from tests.answers import HOSTILE_NAMES, as_csv, as_png, customers, hostile_csv, rendered
 from tests.programs import require_program
-from tests.servers import eventually, serve
+from tests.servers import ROOT, eventually, serve
 from tests.web.analyst import (
     PATIENCE_MILLISECONDS,
     download,
@@ -133,9 +135,11 @@ def test_next_months_file_is_labelled_with_the_same_segments(page):
 
 def test_labelling_shows_the_warnings_and_names_a_column_that_is_gone(page):
     drop(page, "january.csv", TABLE)
-    drop(page, "damaged.csv", as_csv(FEBRUARY.assign(age=["old", *FEBRUARY.age[1:]])))
+    drop(page, "in-cents.csv", as_csv(FEBRUARY.assign(income=100 * FEBRUARY.income)))
     press(page, "Label with the same segments")
-    expect(page.locator("#next-warnings")).to_contain_text("'age'")
+    expect(page.locator("#next-warnings")).to_contain_text("'income'")
+    unusual = (download_table(page, "Download these labels").anomaly_score > 1).sum()
+    expect(page.locator("#next-note")).to_contain_text(f"Far from every segment: {unusual} rows")
     drop(page, "renamed.csv", as_csv(FEBRUARY.rename(columns={"income": "salary"})))
     press(page, "Label with the same segments")
     expect(page.locator("#problem")).to_contain_text("needs a column 'income'")
@@ -153,6 +157,32 @@ def test_a_saved_model_labels_a_file_on_a_later_visit(page, tmp_path):
     assert read_shares(page)[0] == ["40.0%", "25.0% 40 rows", "−15.0 points"]
     expected = kmeansd.predict(tmp_path / name, FEBRUARY).labels
     assert download_table(page, "Download these labels").cluster.tolist() == expected.tolist()
+
+
+def test_models_from_the_first_release_still_label(page):
+    with ZipFile(ROOT / "tests/server/stored/0.1.0.zip") as stored:
+        expected = json.loads(stored.read("written.json"))["model files"]
+        for name in ("picture", "table"):
+            for file in (f"{name}.model", name):
+                drop(page, file, stored.read(f"files/{file}"))
+            page.select_option("#labels-output", "csv")
+            _, labelled = download(page, "Download these labels")
+            labels = pd.read_csv(io.BytesIO(labelled), sep=None, engine="python").cluster
+            assert labels.tolist() == expected[name]["labels"]
+
+
+def test_places_are_drawn_as_a_map_on_one_scale(page):
+    corners = np.repeat([[0, 10], [0, 14], [4, 10], [4, 14]], 30, axis=0)
+    places = corners + np.random.default_rng(0).normal(0, 0.01, corners.shape)
+    set_options(page, k=4)
+    drop(page, "shops.csv", as_csv(pd.DataFrame(places, columns=["latitude", "longitude"])))
+    expect(page.locator("#facts")).to_contain_text("km")
+    drawn = np.asarray(Image.open(io.BytesIO(b64decode(read_canvas(page, "plot").partition(",")[2]))))
+    is_colored = (np.ptp(drawn[..., :3], axis=2) > 80) & (drawn[..., 3] > 200)
+    height, width = (np.ptp(each) for each in is_colored.nonzero())
+    assert width == pytest.approx(height, rel=0.02)
+    press(page, "Compare")
+    expect(page.locator("#batch-note")).to_contain_text("km")
 
 
 def test_a_large_upload_shows_progress_and_can_be_stopped(server, page, tmp_path):

@@ -2,7 +2,7 @@
 
 import * as api from "./api.js";
 import { SIZE_LIMITS, omitReading } from "./options.js";
-import { filterSettings } from "./state.js";
+import { filterSettings, listChanges } from "./state.js";
 
 export const ALGORITHMS = ["batch", "sampled"];
 // These make several runs, or need an algorithm of their own.
@@ -12,11 +12,14 @@ const INAPPLICABLE = ["k_min", "k_max", "n_init", ...SIZE_LIMITS];
  * Returns the `settings` and how many `tries` came before, the `options` that both used and the settings `leftOut`,
  * the two `runs`, and the `iterations` to step through.
  */
-export async function compare(data, settings, { answer }, tries, work) {
+export async function compare(data, settings, result, tries, work) {
+  const { answer } = result;
+  const hasSameFeatures = !listChanges(result.settings, settings).some((name) => ["columns", "scale"].includes(name));
   const applies = (name, value) => !INAPPLICABLE.includes(name) && value !== "manhattan";
   const { algorithm: _, sample_rate, ...kept } = filterSettings(omitReading(settings), applies);
   const options = {
     ...(!kept.start_from && { init: "rows" }), // k-means++ would leave little to watch.
+    ...(hasSameFeatures && { metric: answer.metric }), // The server finds places by itself only if `init` is unset.
     ...kept,
     k: kept.k && kept.k !== "auto" ? kept.k : answer.k,
     seed: tries ? Number(kept.seed ?? 0) + tries : (kept.seed ?? 0),

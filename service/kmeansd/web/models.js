@@ -19,6 +19,8 @@ const COLORS = [
   "#7d8896",
 ];
 
+const MAX_TRAITS = 4;
+
 export const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
 
 export function describeFitted(answer, { source, dataset }) {
@@ -28,6 +30,7 @@ export function describeFitted(answer, { source, dataset }) {
     kind: dataset.kind,
     columns: answer.columns?.filter(({ used }) => used).map(({ name }) => name),
     width: answer.centroids[0].length,
+    isSparse: Boolean(dataset.nonzeros),
     sizes: answer.sizes,
     colors: answer.projection.colors,
     segments: answer.profile,
@@ -78,24 +81,36 @@ function findTraits({ centroids, counts, features }) {
     centroid
       .map(describe)
       .filter(({ deviations }) => Number.isFinite(deviations) && deviations !== 0)
-      .sort((one, other) => Math.abs(other.deviations) - Math.abs(one.deviations)),
+      .sort((one, other) => Math.abs(other.deviations) - Math.abs(one.deviations))
+      .slice(0, MAX_TRAITS),
   );
 }
 
 /** Half of the columns are enough, so that a renamed one gets the server's explanation rather than a silent refit. */
 export function mayLabel(model, { dataset }) {
   if (model.kind === "image" || model.kind !== dataset.kind) return false;
+  if (model.isSparse && dataset.nonzeros) return true; // A LIBSVM file is only as wide as its last used column.
   if (!model.columns) return model.width === dataset.columns;
   const simplify = (name) => name.toLowerCase().replace(/[\s_]/g, "");
   const present = new Set(dataset.column_names.map(simplify));
   return 2 * model.columns.filter((name) => present.has(simplify(name))).length >= model.columns.length;
 }
 
-/** Returns the `sizes` of the clusters in the data, the server's `warnings`, and the `options` that repeat it. */
+/**
+ * Returns the `sizes` of the clusters in the data, how many rows are `unusual` if that is known, the server's
+ * `warnings`, and the `options` that repeat it.
+ */
 export async function label(model, { dataset }, work) {
-  const options = {};
-  const { labels, warnings } = await api.parse(await api.predict(model.id, dataset.id, options, work.signal));
-  const sizes = model.sizes.map(() => 0);
-  for (const cluster of labels) sizes[cluster]++;
-  return { sizes, warnings, options };
+  const predict = async (options) => {
+    const answer = await api.parse(await api.predict(model.id, dataset.id, options, work.signal));
+    const sizes = model.sizes.map(() => 0);
+    for (const cluster of answer.labels) sizes[cluster]++;
+    const unusual = answer.anomaly_scores?.filter((score) => score > 1).length;
+    return { sizes, unusual, warnings: answer.warnings, options };
+  };
+  if (model.kind === "image") return predict({});
+  // A model from 0.1.0 refuses to score anomalies. Any other refusal just comes again.
+  return predict({ include: "anomalies" }).catch((error) =>
+    error.status === 422 ? predict({}) : Promise.reject(error),
+  );
 }

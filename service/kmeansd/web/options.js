@@ -48,7 +48,7 @@ export const GROUPS = {
       "Distance",
       "auto",
       "Euclidean is the usual one. Cosine suits texts and embeddings, manhattan resists outliers, " +
-"and haversine is km between latitudes and longitudes.",
+        "and haversine is km between latitudes and longitudes.",
     ],
   },
   "Reading the file": READING,

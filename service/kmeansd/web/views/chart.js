@@ -3,6 +3,7 @@
 import { rounded } from "./format.js";
 
 const MAX_NUMBERED = 30;
+const MAP_MARGIN = 76; // pixels, which hold the axis's name and "-10,000"
 const K_AXIS = "Number of clusters";
 const FONT = "12px system-ui, sans-serif";
 
@@ -11,8 +12,8 @@ const repaint = (canvas) => canvas.clientWidth && painters.get(canvas)();
 const resizes = new ResizeObserver((entries) => entries.forEach(({ target }) => repaint(target)));
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => [...painters.keys()].forEach(repaint));
 
-function keepPainted(canvas, bounds, names, paint) {
-  painters.set(canvas, () => paint(new Chart(canvas, bounds, names)));
+function keepPainted(canvas, bounds, axes, paint) {
+  painters.set(canvas, () => paint(new Chart(canvas, bounds, axes)));
   resizes.observe(canvas);
   repaint(canvas);
 }
@@ -27,6 +28,12 @@ export function boundsOf(points) {
   });
 }
 
+/** A km then takes as many pixels along both axes. */
+function widenToOneScale(bounds, lengths) {
+  const perPixel = Math.max(...bounds.map(([low, high], axis) => (high - low) / lengths[axis]));
+  return bounds.map(([low, high], axis) => [-1, 1].map((side) => (low + high + side * perPixel * lengths[axis]) / 2));
+}
+
 function ticksOf([low, high], most, leastStep = 0) {
   const unit = 10 ** Math.floor(Math.log10((high - low) / most));
   const step = Math.max(unit * [1, 2, 5, 10].find((times) => times * unit * most >= high - low), leastStep);
@@ -35,7 +42,7 @@ function ticksOf([low, high], most, leastStep = 0) {
 }
 
 class Chart {
-  constructor(canvas, bounds, [xName, yName]) {
+  constructor(canvas, bounds, { names: [xName, yName], isMap }) {
     const { clientWidth: width, clientHeight: height } = canvas;
     Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio });
     const style = getComputedStyle(canvas);
@@ -44,8 +51,10 @@ class Chart {
     this.pen.scale(devicePixelRatio, devicePixelRatio);
 
     const widest = (ticks) => Math.max(0, ...ticks.map(({ text }) => this.pen.measureText(text).width));
+    const box = { left: MAP_MARGIN, right: width - 8, top: 6, bottom: height - 42 };
+    if (isMap) bounds = widenToOneScale(bounds, [box.right - box.left, box.bottom - box.top]);
     const yTicks = yName ? ticksOf(bounds[1], height / 50) : [];
-    const box = { left: widest(yTicks) + (yName ? 30 : 8), right: width - 8, top: 6, bottom: height - 42 };
+    if (!isMap) box.left = widest(yTicks) + (yName ? 30 : 8);
     const room = (box.right - box.left) / (widest(ticksOf(bounds[0], 8)) + 36);
     const xTicks = ticksOf(bounds[0], Math.max(Math.min(room, 10), 2), xName === K_AXIS ? 1 : 0);
     const share = (value, [low, high]) => (value - low) / (high - low);
@@ -121,7 +130,7 @@ export function drawClusters(canvas, projection, bounds, frames = []) {
   const { labels, centers } = frames.at(-1) ?? projection;
   const isNumbered = centers.length <= MAX_NUMBERED;
   const path = frames.filter((frame) => frame.centers.length === centers.length);
-  keepPainted(canvas, bounds, projection.axes, (chart) => {
+  keepPainted(canvas, bounds, { names: projection.axes, isMap: projection.is_map }, (chart) => {
     const radius = Math.min(Math.max(canvas.clientWidth / Math.sqrt(points.length) / 7, 1.6), 4);
     chart.pen.globalAlpha = 0.72;
     points.forEach((point, row) => chart.dot(point, radius, colors[labels[row]]));
@@ -144,7 +153,7 @@ export function drawClusters(canvas, projection, bounds, frames = []) {
 
 /** `curve` holds [k, score] pairs. */
 export function drawScores(canvas, name, curve, chosen) {
-  keepPainted(canvas, boundsOf(curve), [K_AXIS, name], (chart) => {
+  keepPainted(canvas, boundsOf(curve), { names: [K_AXIS, name] }, (chart) => {
     chart.line(curve, chart.muted);
     for (const point of curve) chart.dot(point, 2.5, chart.ink);
     for (const point of curve.filter(([k]) => k === chosen)) chart.dot(point, 6, "#dc4b55");

@@ -6,7 +6,7 @@ import { labelOf } from "../options.js";
 import { listChanges, state } from "../state.js";
 import { boundsOf, drawClusters } from "./chart.js";
 import { byId, say, whenChanged } from "./dom.js";
-import { counted, listed, percent, rounded } from "./format.js";
+import { counted, listed, percent, rounded, unitOf } from "./format.js";
 
 const STEP_MILLISECONDS = 220;
 const NOTABLE_GAIN = 0.01;
@@ -51,7 +51,7 @@ function describeOutcome({ runs: [batch, sampled], options, leftOut }) {
 }
 
 function goTo(step) {
-  const { runs, iterations } = state.comparison;
+  const { runs, iterations, options } = state.comparison;
   slider.value = step;
   const iteration = iterations[slider.valueAsNumber];
   slider.ariaValueText = `Iteration ${iteration}`;
@@ -61,8 +61,8 @@ function goTo(step) {
     const ending = stopped === "time_limit" ? "out of time after" : "done after";
     const when = `${now === projection.frames.at(-1) ? ending : "iteration"} ${now.iteration}`;
     const algorithm = ALGORITHMS[side];
-    byId(`${algorithm}-note`).textContent =
-      `${algorithm} · ${when} · mean distance ${rounded(now.error, now.error / 20)}`;
+    const distance = rounded(now.error, now.error / 20) + unitOf(options.metric);
+    byId(`${algorithm}-note`).textContent = `${algorithm} · ${when} · mean distance ${distance}`;
     drawClusters(byId(algorithm), projection, bounds, soFar);
   });
 }

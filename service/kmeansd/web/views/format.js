@@ -16,4 +16,6 @@ export function rounded(value, spread = Math.abs(value)) {
   return value.toLocaleString("en", { notation, maximumSignificantDigits, useGrouping: !mayBeYear });
 }
 
+export const unitOf = (metric) => (metric === "haversine" ? "\u00a0km" : "");
+
 export const listed = (words) => new Intl.ListFormat("en-GB").format(words);

@@ -5,7 +5,7 @@ import { FORMATS, listLabelOutputs } from "../downloads.js";
 import { sum } from "../models.js";
 import { state } from "../state.js";
 import { byId, element, listWarnings, reveal, say, whenChanged } from "./dom.js";
-import { counted } from "./format.js";
+import { counted, percent } from "./format.js";
 import { MAX_SEGMENTS, buildNumber, paint } from "./segments.js";
 
 export function drawNext({ next, result }) {
@@ -34,11 +34,18 @@ const drawCard = whenChanged(({ data, labels }, model) => {
 
 function describe({ source, dataset }, labels, model) {
   if (!dataset) return [`${source.name} could not be read`, "Your result is still below."];
-  if (labels) return [`${source.name}: ${counted(dataset.rows, "row")} in the same segments`, null];
+  if (labels)
+    return [`${source.name}: ${counted(dataset.rows, "row")} in the same segments`, describeUnusual(labels, dataset)];
   return [
     `Label ${source.name} with the same segments?`,
     `Each number then means what it does in ${model.name}, and you see how the shares moved.`,
   ];
+}
+
+function describeUnusual({ unusual }, { rows }) {
+  if (unusual === undefined) return null;
+  const share = `${counted(unusual, "row")} (${percent(unusual / rows)})`;
+  return `Far from every segment: ${share}, where about 1% is normal. Their anomaly score in the download is above 1.`;
 }
 
 /** With too many segments to list, those that moved most are shown. */

@@ -6,7 +6,7 @@ import { labelOf } from "../options.js";
 import { listChanges } from "../state.js";
 import { boundsOf, drawClusters, drawScores } from "./chart.js";
 import { byId, listWarnings, reveal, say, whenChanged } from "./dom.js";
-import { counted, listed, rounded } from "./format.js";
+import { counted, listed, rounded, unitOf } from "./format.js";
 import { drawSegments } from "./segments.js";
 
 const SCORES = { inertia: "Spread left (inertia)", silhouette: "Separation (silhouette)" };
@@ -63,7 +63,7 @@ function listFacts({ data, settings: { columns, k, ...others }, answer }) {
     data.source.name,
     ...(answer.k_scores ? ["number of clusters chosen for you"] : []),
     ...Object.entries(others).map(([name, value]) => `${labelOf(name).toLowerCase()}: ${value}`),
-    `mean distance to a centre ${rounded(answer.error)}`,
+    `mean distance to a centre ${rounded(answer.error)}${unitOf(answer.metric)}`,
     `${rounded(answer.seconds)}\u00a0s`,
   ];
 }
