@@ -185,6 +185,17 @@ def test_places_are_drawn_as_a_map_on_one_scale(page):
     expect(page.locator("#batch-note")).to_contain_text("km")
 
 
+def test_a_sparse_file_is_clustered_and_a_narrower_one_labelled(page):
+    lines = [f"0 {1 + 3 * (row % 3)}:{5 + row % 7} {2 + 3 * (row % 3)}:20\n" for row in range(60)]
+    set_options(page, k=3)
+    drop(page, "words.svm", "".join(lines).encode())
+    assert read_sizes(page) == [20, 20, 20]
+    labels = download_table(page).cluster
+    drop(page, "more-words.svm", "".join(lines[::3]).encode())
+    press(page, "Label with the same segments")
+    assert download_table(page, "Download these labels").cluster.tolist() == labels[::3].tolist()
+
+
 def test_a_large_upload_shows_progress_and_can_be_stopped(server, page, tmp_path):
     (tmp_path / "large.csv").write_bytes(b"x,y\n" + b"1.25,7.50\n" * 5_000_000)
     network = page.context.new_cdp_session(page)
