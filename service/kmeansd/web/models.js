@@ -59,7 +59,10 @@ export async function openModel(file, work) {
 const toHex = (channels) => `#${channels.map((each) => Math.round(each).toString(16).padStart(2, "0")).join("")}`;
 
 function nameByTraits(traits) {
-  const phrases = traits.slice(0, 2).map(({ column, deviations }) => `${deviations > 0 ? "high" : "low"} ${column}`);
+  const phrases = traits.slice(0, 2).map(({ column, deviations }) => {
+    const [more, less] = column.includes("=") ? ["often", "seldom"] : ["high", "low"]; // "plan=gold" is a text's value.
+    return `${deviations > 0 ? more : less} ${column}`;
+  });
   return phrases.join(", ").replace(/^./, (letter) => letter.toUpperCase()) || "Average";
 }
 

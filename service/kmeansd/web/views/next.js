@@ -67,13 +67,16 @@ function drawShares(model, name, sizes) {
   );
 }
 
+/** Rounds as shown, so that a change is the difference of the two figures beside it. */
+const toPercent = (share) => Math.round(1000 * share) / 10;
+
 function buildRow({ cluster, size, before, after }, { segments, colors }, largest) {
   const buildShare = (share, ...rest) => {
     const bar = element("i");
     bar.style.width = `${(100 * share) / largest}%`;
-    return element("td", {}, `${(100 * share).toFixed(1)}%`, ...rest, bar);
+    return element("td", {}, `${toPercent(share).toFixed(1)}%`, ...rest, bar);
   };
-  const points = (100 * (after - before)).toLocaleString("en", {
+  const points = (toPercent(after) - toPercent(before)).toLocaleString("en", {
     signDisplay: "exceptZero",
     minimumFractionDigits: 1,
     maximumFractionDigits: 1,

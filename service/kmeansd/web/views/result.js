@@ -18,7 +18,7 @@ export function drawResult(state) {
   if (!result) return;
   const staleness = describeStaleness(state);
   say("stale", staleness);
-  byId("stale-box").hidden = !staleness;
+  byId("stale-box").hidden = byId("download-stale").hidden = !staleness;
   byId("run-again").hidden = "cluster" in state.work;
   drawContent(result);
 }

@@ -11,7 +11,7 @@ const NOTES = {
   stability:
     "Stability is how well a segment recurs when the rows are resampled: over 0.85 is steady, and under 0.6 is not.",
   typical: "Typical rows are those nearest its centre; the first row of data is row 0.",
-  centres: "Each figure is the segment's centre, against the average of the centres.",
+  centres: "Each figure is the segment's centre, against the average of the centres. Shares count any weights.",
 };
 
 export function drawSegments({ model: { kind, segments, colors }, answer }) {
