@@ -34,6 +34,7 @@ class Config:
     init_range: tuple[float, float] | None = None  # in the data's units
     seed: int = 0
     n_init: int = 1
+    brief_search: bool = False  # `auto` aims to take less time than one plain start, not to match ten.
     max_iter: int | None = None  # None is 50 for `sampled`, and otherwise 300.
     tol: float = 1e-5
     shift_tol: float | None = None  # scikit-learn's `tol`, which replaces ours: see `algorithms/sklearn_rules.py`

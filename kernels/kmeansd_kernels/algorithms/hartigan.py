@@ -17,6 +17,7 @@ from kmeansd_kernels.algorithms.init.kmeans_plus_plus import add_missing_centers
 from kmeansd_kernels.algorithms.lloyd import run_lloyd
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
 from kmeansd_kernels.backends.host import Partition, open_partition
+from kmeansd_kernels.tuning import brief_search
 from kmeansd_kernels.tuning import sparse as tuning
 
 
@@ -48,7 +49,7 @@ def _search(context: FitContext, k: int) -> Partition:
         context.rows.assign(init_centers(context, k))
         partition = open_partition(context.rows, context.rows.labels())
     costs, best_labels, least_cost = partition.measure_rows(), partition.labels, math.inf
-    for _ in range(tuning.count_rounds(context.matrix.pass_work(n_grown))):
+    for _ in range(1 if context.config.brief_search else tuning.count_rounds(context.matrix.pass_work(n_grown))):
         _add_clusters(context, partition, costs, n_grown)
         _descend_and_remove(context, partition, k)
         found = partition.measure_rows()
@@ -73,10 +74,10 @@ def _add_clusters(context: FitContext, partition: Partition, costs: Floats, k: i
 
 def _descend_and_remove(context: FitContext, partition: Partition, k: int) -> None:
     # Similar rows are often stored together, so in their own order the first few kinds would take every cluster.
-    batches = _split(context.rng.permutation(len(partition.labels)))
+    batches = _split(context, context.rng.permutation(len(partition.labels)))
     for _ in range(tuning.PASSES_AFTER_ADDING):
         moves = partition.move_rows(batches)
-        batches = _split(np.arange(len(partition.labels)))
+        batches = _split(context, np.arange(len(partition.labels)))
     while partition.k > k:
         n_kept = max(k, int(tuning.KEPT_SHARE * partition.k))
         if not context.rows.has_time():  # The pass was cut short, so its costs say little.
@@ -111,7 +112,7 @@ def _choose_kept(removal_costs: Floats, heirs: Indices, n_kept: int) -> Numbers:
 
 
 def _converge(context: FitContext, partition: Partition) -> None:
-    batches = _split(np.arange(len(partition.labels)))
+    batches = _split(context, np.arange(len(partition.labels)))
     for done in range(tuning.MAX_PASSES):
         context.rows.control.report("searching", done, tuning.MAX_PASSES)
         moves = partition.move_rows(batches)
@@ -119,5 +120,6 @@ def _converge(context: FitContext, partition: Partition) -> None:
             break
 
 
-def _split(rows: Indices) -> list[Indices]:
-    return np.array_split(rows, min(tuning.BATCHES, len(rows)))
+def _split(context: FitContext, rows: Indices) -> list[Indices]:
+    n_batches = brief_search.count_batches(len(rows)) if context.config.brief_search else tuning.BATCHES
+    return np.array_split(rows, min(n_batches, len(rows)))

@@ -20,7 +20,7 @@ from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from kmeansd.estimator import parameters
-from kmeansd.estimator.parameters import dtype_for
+from kmeansd.estimator.data import dtype_for, is_plain_matrix, read_plain_data
 from kmeansd.schema.errors import BadInputError, BadOptionError, KmeansdWarning, kernel_errors_translated
 from kmeansd_kernels import engine
 from kmeansd_kernels.arrays import Floats, Labels, Numbers, plain
@@ -170,11 +170,15 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _check_data(self, X: Any, reset: bool) -> Any:
         if not reset and not hasattr(self, "cluster_centers_"):
             check_is_fitted(self, "cluster_centers_")
-        if parameters.is_plain_matrix(X) and not hasattr(self, "feature_names_in_"):
-            if reset:
-                self.n_features_in_ = X.shape[1]
-            if X.shape[1] == getattr(self, "n_features_in_", None):
-                return np.ascontiguousarray(X)
+        rows, names = read_plain_data(X)
+        known_names = list(getattr(self, "feature_names_in_", ()))
+        if rows is not None and reset and (names or not known_names):
+            self.n_features_in_ = rows.shape[1]
+            if names:
+                self.feature_names_in_ = np.array(names, object)
+            return rows
+        if rows is not None and names == known_names and rows.shape[1] == getattr(self, "n_features_in_", None):
+            return rows
         return validate_data(
             self, X, reset=reset, accept_sparse="csr", dtype=_KEPT_DTYPES, order="C", ensure_all_finite=False
         )
@@ -212,7 +216,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         shown, exact = self.cluster_centers_, getattr(self, "_exact", None)
         if exact and np.array_equal(shown, exact[0]):
             return exact[1]  # type: ignore[no-any-return]
-        if not (parameters.is_plain_matrix(shown) and np.isfinite(shown).all()):
+        if not (is_plain_matrix(shown) and np.isfinite(shown).all()):
             shown = check_array(shown, input_name="cluster_centers_")
         return _convert_centers(plain(shown), self._get_metric())
 

@@ -12,6 +12,7 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
 from sklearn.utils._param_validation import Interval, StrOptions, make_constraint
 
+from kmeansd.estimator.data import dtype_for, is_plain_matrix
 from kmeansd.runtime.process import local_resources
 from kmeansd.schema.options import STARTS, Options
 from kmeansd_kernels.arrays import Floats
@@ -75,6 +76,7 @@ def build_config(estimator: Any) -> Config:
         init=options.init,
         seed=0 if is_given and is_plain_lloyd else _draw_seed(estimator.random_state),
         n_init=1 if is_given or estimator.n_init == "auto" else int(estimator.n_init),
+        brief_search=True,
         max_iter=int(estimator.max_iter),
         shift_tol=float(estimator.tol),
         empty="relocate" if is_given and is_plain_lloyd else "reseed",
@@ -115,10 +117,6 @@ def list_starts(estimator: Any, X: Any, weights: Floats | None) -> Iterator[Floa
         yield _check_start(init(shown, k, random_state=random_state), k, X) + middle
 
 
-def dtype_for(X: Any) -> type[np.floating[Any]]:
-    return np.float32 if X.dtype == np.float32 else np.float64
-
-
 def choose_resources(n_jobs: int | None) -> Resources:
     """Unset, it takes the threads that scikit-learn would, which joblib's workers and threadpoolctl limit."""
     cores = DEFAULT_RESOURCES.threads
@@ -137,11 +135,6 @@ def _check_start(start: Any, k: int, X: Any) -> Floats:
                 f"The shape of the initial centers {start.shape} does not match the number of {noun} {expected}."
             )
     return np.array(start, np.float64, order="C")
-
-
-def is_plain_matrix(X: Any) -> bool:
-    """Such an array needs no check but the engine's, which finds any value that is not finite."""
-    return type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiu" and X.size > 0
 
 
 def _draw_seed(random_state: Any) -> int:

@@ -19,6 +19,7 @@ from kmeansd_kernels.algorithms.lloyd import run_lloyd
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.backends.small import is_small
 from kmeansd_kernels.tuning import algorithms as tuning
+from kmeansd_kernels.tuning import brief_search
 
 
 def run_auto(context: FitContext, k: int) -> Solution:
@@ -59,14 +60,16 @@ def _search(coreset: FitContext, k: int, sampling_ratio: int) -> Floats:
     reduced, n_starts = projection.context, tuning.search_starts(k, sampling_ratio)
     subsample_rows = tuning.min_search_rows(k)
     subsample_is_small = is_small(subsample_rows, reduced.matrix.n_features, k)
-    if n_starts > 1 and coreset.matrix.n_rows > tuning.MIN_SUBSAMPLE_RATIO * subsample_rows and subsample_is_small:
+    if coreset.config.brief_search:
+        start = pick_best_start(reduced, k, 1)
+    elif n_starts > 1 and coreset.matrix.n_rows > tuning.MIN_SUBSAMPLE_RATIO * subsample_rows and subsample_is_small:
         start = _restart_on_subsamples(reduced, k, min(n_starts, tuning.MAX_SUBSAMPLES))
         patience = min(patience, tuning.patience_after_restarts(k))
     else:
         start = pick_best_start(reduced, k, n_starts)
     best = _breathe_within_budget(reduced, start, patience)
     centers = projection.inverse_transform(best.centers)
-    if not projection.may_hide_clusters(best) or not rows.has_time():
+    if coreset.config.brief_search or not projection.may_hide_clusters(best) or not rows.has_time():
         return centers
 
     from_pca = descend(rows, centers, tuning.COMPARISON_STEPS, best.cost, metric_code)
@@ -95,6 +98,8 @@ def _breathe_within_budget(context: FitContext, start: LocalMinimum, patience: i
     work = context.matrix.pass_work(k)
     max_rounds = min(max(int(tuning.BREATHING_WORK / work), 2), tuning.MAX_ROUNDS)
     patience = min(max(int(tuning.FREE_WORK / work), patience), tuning.MAX_PATIENCE)
+    if context.config.brief_search:
+        max_rounds, patience = min(max_rounds, brief_search.MAX_ROUNDS), brief_search.PATIENCE
     return breathe(context, start, BreathingBudget(max_rounds, n_added=tuning.centers_added(k), patience=patience))
 
 

@@ -1,0 +1,12 @@
+"""The effort of `auto` under `Config.brief_search` (`python -m benchmarks.estimator`).
+
+On nine dense sets, from iris to 5,000 × 784, one start and these rounds had 0% to 10% less inertia than scikit-learn's
+one start. A second start and a patience of 2 gained at most 0.1% more, and took up to 60% longer.
+"""
+
+MAX_ROUNDS, PATIENCE = 4, 1
+
+
+def count_batches(n_rows: int) -> int:
+    """A batch of Hartigan's moves costs as much in Python as a few hundred sparse rows do."""
+    return min(max(n_rows // 500, 3), 16)
