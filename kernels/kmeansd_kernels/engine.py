@@ -158,7 +158,8 @@ def _label_in_one_pass(
     is_readable = isinstance(values, np.ndarray) and values.dtype in DTYPES and values.flags.c_contiguous
     if not is_readable or values.shape[1:] != centers.shape[1:] or not values.size or METRICS[metric].spherical:
         return None
-    if not prefers_one_pass(len(values), centers.shape[1], len(centers), LANES):
+    in_float32 = one_pass.filters_in_float32(values, len(centers), METRICS[metric].code, measures) and not scaling
+    if not prefers_one_pass(len(values), centers.shape[1], len(centers), LANES * (1 + in_float32)):
         return None
     zeros = np.zeros(centers.shape[1])
     offset, gain = (scaling.offset, 1 / scaling.scale) if scaling else (zeros, zeros + 1)

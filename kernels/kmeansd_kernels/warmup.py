@@ -28,7 +28,7 @@ def call_every_kernel() -> None:
     for values, config in _list_warm_up_fits():
         cluster(values, config, np.ones(len(values)))
     find_nearest(np.eye(2), np.eye(2), "euclidean", None, 2, Control())
-    predict(np.eye(2), np.eye(2), "euclidean", None, "cpu")
+    predict(np.zeros((256, 5), np.float32), np.eye(5), "euclidean", None, "cpu", measures=False)
     measure_all(np.eye(2), np.eye(2), "euclidean", False, Control())
     _call_sparse_kernels()
 

@@ -254,3 +254,13 @@ def test_predictions_break_ties_low_and_find_any_bad_value(n_features, k):
         data[rng.integers(n_rows), rng.integers(n_features)] = np.nan if n_rows % 3 else np.inf
         with pytest.raises(ValueError, match=r"Input X contains (NaN|infinity)"):
             model.predict(data)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1, 1e5), (1e-25, 0), (1e19, 0), (1e30, 0)])
+def test_float32_rows_near_a_border_get_their_float64_label(scale, offset):
+    rng, model = np.random.default_rng(0), KMeans(11)
+    model.cluster_centers_ = centers = rng.normal(size=(11, 20)) * scale + offset
+    data = centers[rng.integers(11, size=4000)]
+    data[::20] = (data[::20] + centers[rng.integers(11, size=200)]) / 2
+    data = data.astype(np.float32)
+    np.testing.assert_array_equal(model.predict(data), cdist(data, centers).argmin(1))
