@@ -60,8 +60,9 @@ def test_the_centres_stay_on_the_device_between_epochs(monkeypatch, metric):
     monkeypatch.setattr(tuning, "count_neighbours", lambda *_: 4)
     device, (points, _) = StrictCupy(), make_points(blobs(24, 96, 8), unit_length=metric == "cosine")
     rows = GpuBackend(device).load(points, METRICS[metric], Control())
-    epochs = many_clusters._run_epochs(FitContext(rows, Config(k=8), np.random.default_rng(0)), 8, 2)
-    means = next(epochs)
+    context = FitContext(rows, Config(k=8), np.random.default_rng(0))
+    epochs = many_clusters._run_epochs(context, many_clusters.seed_in_two_levels(context, 8), 2)
+    means = next(epochs).means
     device.uploaded = device.downloaded = 0
     n_epochs = len(list(epochs))
     assert n_epochs >= 2

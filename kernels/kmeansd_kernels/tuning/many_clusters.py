@@ -33,6 +33,32 @@ FROZEN_NEIGHBOURS = 2  # They take most rows of a removed centre, so their own c
 SPLIT_GAIN = 0.75  # of the cost along the axis: 0.64 for a normal distribution, and 1 for two far groups
 SPLIT_REACH = 0.8  # The halves of a normal distribution have their means this many standard deviations out.
 
+# Refinement. These were fitted by inertia, on heavy tails, uneven weights, sparse binary rows, 2 to 5 rows for each
+# cluster, and the letter, skin and birch1 sets. A gain is a share of the inertia.
+GAIN_PER_GRANULARITY = 0.15  # The first round gained 0.1 to 0.5 times the granularity.
+WORK_PER_GAIN = 2.5e11  # A gain of 1% is worth about a tenth of a second.
+GAIN_WORTH_ANY_START, GAIN_WORTH_ANY_ROUND = 0.02, 0.002  # However large the job, these are worth their passes.
+FIRST_ROUNDS_CREDIT, MAX_REFINING_ROUNDS = 4, 16  # The credit lets three rounds fail, since a round is random.
+CENTERS_PER_ADDED_CENTER = 4  # With 8, sparse binary rows ended 0.7% higher.
+MAX_MERGE_WORK = 2e9  # k² × columns: Ward's merges take about 0.3 s, and cannot be interrupted.
+MIN_REFINED_ROWS, REFINED_ROWS_PER_CENTER = 32_768, 24
+STEPS_AFTER_REFINING = 3  # on all the rows, if only a sample was searched
+
+
+def count_refined_rows(n_rows: int, k: int) -> int:
+    """Sampling saves little unless it leaves out half the rows."""
+    n_sampled = max(MIN_REFINED_ROWS, REFINED_ROWS_PER_CENTER * k)
+    return n_rows if n_rows <= 2 * n_sampled else n_sampled
+
+
+def price_round(n_rows: int, n_features: int, k: int) -> float:
+    """Return the gain that repays a round of refinement. The added terms stand for choosing candidates, and the sweeps."""
+    return n_rows * (k + 250) * (n_features + 20) / WORK_PER_GAIN
+
+
+def is_worth_refining(n_rows: int, n_features: int, k: int, granularity: float) -> bool:
+    return GAIN_PER_GRANULARITY * granularity > min(price_round(n_rows, n_features, k), GAIN_WORTH_ANY_START)
+
 
 def count_epochs(n_rows: int, n_features: int, k: int, max_iter: int | None) -> int:
     """Where epochs take milliseconds, twice as many lowered the inertia by 0.2 to 0.9%.

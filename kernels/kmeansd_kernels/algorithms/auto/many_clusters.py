@@ -4,6 +4,8 @@ In an epoch a row is compared with the centres nearest its own. Three things tak
 - Centres are relocated, from where they are cheap to where they are needed.
 - A penalty on the row's own centre makes rows near a border cross it. It is annealed to nothing.
 - Centres are over-relaxed: they move past their means.
+
+Where single rows make up much of a cluster's cost, `refinement.py` follows the epochs.
 """
 
 import itertools
@@ -14,8 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kmeansd_kernels.algorithms.auto.refinement import refine
 from kmeansd_kernels.algorithms.auto.relocation import NO_MOVES, Moves, choose_moves, follow_moves
-from kmeansd_kernels.algorithms.auto.two_level import seed_in_two_levels
+from kmeansd_kernels.algorithms.auto.two_level import Start, seed_in_two_levels
 from kmeansd_kernels.algorithms.context import FitContext, History, Solution
 from kmeansd_kernels.algorithms.init.kmeans_plus_plus import add_missing_centers
 from kmeansd_kernels.algorithms.lloyd import assign_rows, run_lloyd
@@ -37,6 +40,11 @@ class Clusters(NamedTuple):
     axis_costs: Floats  # (k,): the cost along that axis
 
 
+class Epoch(NamedTuple):
+    means: DeviceArray
+    pass_seconds: float  # how long an exact pass should take
+
+
 def has_many_clusters(n_rows: int, n_features: int, k: int, config: Config) -> bool:
     """Small jobs can afford the longer search that fewer clusters get."""
     has_usual_start = config.algorithm == "auto" and isinstance(config.init, str) and config.init == "k-means++"
@@ -45,19 +53,24 @@ def has_many_clusters(n_rows: int, n_features: int, k: int, config: Config) -> b
 
 
 def run_many_clusters(context: FitContext, k: int) -> Solution:
-    rows, config = context.rows, context.config
+    rows, config, matrix, arrays = context.rows, context.config, context.matrix, CenterArrays(context.rows.centers_xp)
     if not rows.has_time():
-        return run_lloyd(context, add_missing_centers(context, np.empty((0, context.matrix.n_features)), k))
-    n_epochs = tuning.count_epochs(context.matrix.n_rows, context.matrix.n_features, k, config.max_iter)
-    max_iter = config.max_iter or n_epochs + int(tuning.LLOYD_WORK / context.matrix.pass_work(k))
+        return run_lloyd(context, add_missing_centers(context, np.empty((0, matrix.n_features)), k))
+    n_epochs = tuning.count_epochs(matrix.n_rows, matrix.n_features, k, config.max_iter)
+    max_iter = config.max_iter or n_epochs + int(tuning.LLOYD_WORK / matrix.pass_work(k))
+    rows.control.report("seeding", 0, 1)
+    start = seed_in_two_levels(context, k)
 
     # Epochs count as iterations, but a low `max_iter` does not cut them short: earlier ones count as the start.
-    keeps_path, download = config.history or config.max_snapshots, CenterArrays(rows.centers_xp).download
+    keeps_path = config.history or config.max_snapshots
     path: deque[Floats] = deque(maxlen=max_iter + 1 if keeps_path else 1)
-    for n_done, means in enumerate(_run_epochs(context, k, n_epochs)):
-        path.append(download(means) if keeps_path else means)
+    for n_done, epoch in enumerate(_run_epochs(context, start, n_epochs)):
+        path.append(arrays.download(epoch.means) if keeps_path else epoch.means)
         n_iter = min(n_done, max_iter)
-    guesses, centers = rows.nearby_labels(), download(path.pop())
+    guesses, centers = rows.nearby_labels(), arrays.download(path.pop())
+    if tuning.is_worth_refining(matrix.n_rows, matrix.n_features, k, start.granularity):
+        refined = refine(context, centers, epoch.pass_seconds)
+        centers = arrays.download(_constrain(context, arrays.upload(refined), arrays.upload(centers)))
     history = History(context, path.popleft() if path else centers)
     while path:
         history.record(path.popleft(), assigned=False)
@@ -71,14 +84,13 @@ def run_many_clusters(context: FitContext, k: int) -> Solution:
     return Solution(centers, totals, rows.labels(), history, "max_iter")
 
 
-def _run_epochs(context: FitContext, k: int, n_epochs: int) -> Iterator[DeviceArray]:
+def _run_epochs(context: FitContext, start: Start, n_epochs: int) -> Iterator[Epoch]:
     """Yield the means after the start, and after each epoch that there is time for."""
     rows, matrix, arrays = context.rows, context.matrix, CenterArrays(context.rows.centers_xp)
+    k = len(start.centers)
     n_neighbours = tuning.count_neighbours(matrix.n_features, k, context.config.max_iter)
-    rows.control.report("seeding", 0, 1)
-    centers, candidates = seed_in_two_levels(context, k)
-    centers = _constrain(context, arrays.upload(centers), arrays.upload(matrix.take(context.draw_rows(1))))
-    search = NearbySearch(centers, candidates, 1.0, _draw_axes(context, k), restart=True)
+    centers = _constrain(context, arrays.upload(start.centers), arrays.upload(matrix.take(context.draw_rows(1))))
+    search = NearbySearch(centers, start.candidates, 1.0, _draw_axes(context, k), restart=True)
     neighbours = np.empty((k, 0), np.int32)
 
     last_epoch = n_epochs
@@ -86,11 +98,12 @@ def _run_epochs(context: FitContext, k: int, n_epochs: int) -> Iterator[DeviceAr
         rows.control.report("searching", min(epoch, n_epochs), n_epochs)
         began = time.monotonic()
         totals = rows.assign_nearby(search)
+        epoch_seconds = time.monotonic() - began
         # About half of an epoch goes into distances, and the exact pass that must follow computes them all.
-        seconds_needed = (time.monotonic() - began) * (1 + k / (2 * n_neighbours))
+        pass_seconds = epoch_seconds * k / (2 * n_neighbours)
         clusters = _summarize(context, search, totals)
-        yield clusters.means
-        if epoch == last_epoch or not rows.control.has_time(seconds_needed):
+        yield Epoch(clusters.means, pass_seconds)
+        if epoch == last_epoch or not rows.control.has_time(epoch_seconds + pass_seconds):
             return
 
         moves = NO_MOVES

@@ -1,0 +1,67 @@
+"""What follows the epochs where single rows matter: with heavy tails, very uneven weights, or few rows to a cluster.
+
+The epochs model a cluster as a smooth cloud, and there they end several percent high. This search is exact, so it never
+raises the cost. It is breathing k-means (`breathing.py`), with Hartigan's method in the place of Lloyd's.
+"""
+
+import numpy as np
+
+from kmeansd_kernels.algorithms.auto.breathing import descend
+from kmeansd_kernels.algorithms.auto.hartigan import Partition, descend_by_hartigan
+from kmeansd_kernels.algorithms.auto.ward import merge_clusters
+from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext
+from kmeansd_kernels.algorithms.init.coreset import build_coreset
+from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.metric import EUCLIDEAN
+from kmeansd_kernels.tuning import many_clusters as tuning
+
+
+def refine(context: FitContext, centers: Floats, pass_seconds: float) -> Floats:
+    """Return centres of no higher cost, and leave time for an exact pass. Under cosine, they need normalizing."""
+    rows, k = context.rows, len(centers)
+    n_sampled = tuning.count_refined_rows(context.matrix.n_rows, k)
+    if n_sampled == context.matrix.n_rows:
+        with rows.control.reserving(pass_seconds):
+            return _search(context, centers)
+
+    # A search fits the chance of its sample too, so its result must win on all the rows.
+    if not rows.control.has_time((3 + tuning.STEPS_AFTER_REFINING) * pass_seconds):
+        return centers
+    unrefined = descend(rows, centers, 1, 0.0, rows.metric.code)
+    coreset = build_coreset(context, n_sampled, k, centers)
+    with rows.control.reserving((1 + tuning.STEPS_AFTER_REFINING) * pass_seconds):
+        found = _search(coreset, centers)
+    del coreset
+    refined = descend(rows, found, tuning.STEPS_AFTER_REFINING, unrefined.cost, rows.metric.code)
+    return (refined if refined.cost < unrefined.cost * (1 - COST_ROUNDING) else unrefined).centers
+
+
+def _search(context: FitContext, centers: Floats) -> Floats:
+    """Run rounds for as long as their recent gains repay their work."""
+    if (best := descend_by_hartigan(context.rows, centers)) is None:
+        return centers
+    k, n_features = centers.shape
+    min_gain = min(tuning.price_round(context.matrix.n_rows, n_features, k), tuning.GAIN_WORTH_ANY_ROUND)
+    recent_gain, n_added = tuning.FIRST_ROUNDS_CREDIT * min_gain, k // tuning.CENTERS_PER_ADDED_CENTER
+    for _ in range(tuning.MAX_REFINING_ROUNDS if k * k * n_features <= tuning.MAX_MERGE_WORK else 0):
+        if recent_gain < min_gain or not (best.cost and best.row_costs.any()):
+            break
+        if (found := _breathe_once(context, best, n_added)) is None:
+            break
+        gain = max(1 - found.cost / best.cost, 0)
+        recent_gain = (recent_gain + gain) / 2
+        if gain > COST_ROUNDING:
+            best = found
+        else:
+            n_added = max(n_added // 2, 1)
+    return best.means
+
+
+def _breathe_once(context: FitContext, start: Partition, n_added: int) -> Partition | None:
+    """Add centres on rows drawn by cost, descend, merge back and descend again."""
+    running = np.cumsum(start.row_costs)
+    drawn = np.unique(np.searchsorted(running, context.rng.random(n_added) * running[-1]))
+    grown = descend_by_hartigan(context.rows, np.vstack([start.means, context.matrix.take(drawn)]))
+    if grown is None:
+        return None
+    return descend_by_hartigan(context.rows, merge_clusters(grown.means, grown.weights, len(start.means), EUCLIDEAN))
