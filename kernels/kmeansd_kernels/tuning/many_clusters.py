@@ -21,13 +21,14 @@ SEED_REACH = 0.3  # A seed lies this far from its coarse centre toward a row. Th
 USUAL_EPOCHS, MAX_EPOCHS = 10, 40
 OVER_RELAXATION = 0.7  # A centre passes its mean by this share of its step, which gained about 0.1%.
 MAX_RELAXED_SHIFT = 0.25  # A step that saves more than this share of a cluster's cost is a jump, not a trend.
+MAX_WIDENING = 4  # for heavy tails: it took t(2) rows from 6% above 0.1.0's inertia to 0.5%
 LLOYD_WORK = 1.5e8  # Exact iterations follow for as long as they fit in this much work, which is a few milliseconds.
 
 # Relocation.
 FINAL_EPOCHS = 2  # These move no centre, so that the last ones moved can find their rows.
 # A split that gains this share of the mean cluster's cost parts distinct groups, and earns more epochs.
 # With 1, some mixtures of 256 groups stayed 3% high. Fashion-MNIST and token vectors got no more epochs from it.
-LARGE_GAIN, EPOCHS_AFTER_LARGE_GAIN = 0.5, 5
+LARGE_GAIN, EPOCHS_AFTER_LARGE_GAIN = 0.5, 3
 MAX_RELOCATED_SHARE = 1 / 6
 FROZEN_NEIGHBOURS = 2  # They take most rows of a removed centre, so their own costs of removal no longer hold.
 SPLIT_GAIN = 0.75  # of the cost along the axis: 0.64 for a normal distribution, and 1 for two far groups
@@ -37,7 +38,7 @@ SPLIT_REACH = 0.8  # The halves of a normal distribution have their means this m
 # cluster, and the letter, skin and birch1 sets. A gain is a share of the inertia.
 GAIN_PER_GRANULARITY = 0.15  # The first round gained 0.1 to 0.5 times the granularity.
 WORK_PER_GAIN = 2.5e11  # A gain of 1% is worth about a tenth of a second.
-GAIN_WORTH_ANY_START, GAIN_WORTH_ANY_ROUND = 0.02, 0.002  # However large the job, these are worth their passes.
+GAIN_WORTH_ANY_START, GAIN_WORTH_ANY_ROUND = 0.012, 0.002  # However large the job, these are worth their passes.
 FIRST_ROUNDS_CREDIT, MAX_REFINING_ROUNDS = 4, 16  # The credit lets three rounds fail, since a round is random.
 CENTERS_PER_ADDED_CENTER = 4  # With 8, sparse binary rows ended 0.7% higher.
 MAX_MERGE_WORK = 2e9  # k² × columns: Ward's merges take about 0.3 s, and cannot be interrupted.
@@ -52,7 +53,7 @@ def count_refined_rows(n_rows: int, k: int) -> int:
 
 
 def price_round(n_rows: int, n_features: int, k: int) -> float:
-    """Return the gain that repays a round of refinement. The added terms stand for choosing candidates, and the sweeps."""
+    """Return the gain that repays a round of refinement. The added terms stand for the sorting and the sweeps."""
     return n_rows * (k + 250) * (n_features + 20) / WORK_PER_GAIN
 
 
@@ -65,23 +66,42 @@ def count_epochs(n_rows: int, n_features: int, k: int, max_iter: int | None) -> 
 
     With thousands of clusters the exact pass dominates, so a few more cost little there too.
     """
-    are_cheap = n_features <= 4 or pass_work(n_rows, n_features, k) < 1e8
-    usual = 2 * USUAL_EPOCHS if are_cheap else USUAL_EPOCHS + min(k // 2048, 4)
+    usual = USUAL_EPOCHS + min(k // 2048, 4)
+    if n_features <= 4:  # Centres spread slowly across a plane: birch1 at k = 1,000 gained 0.5% from 40 over 20.
+        usual = 2 * USUAL_EPOCHS + k // 50
+    elif pass_work(n_rows, n_features, k) < 1e8:
+        usual = 2 * USUAL_EPOCHS
     return min(max(max_iter or 0, usual), MAX_EPOCHS)
 
 
-def count_neighbours(n_features: int, k: int, max_iter: int | None) -> int:
+def count_averaged_epochs(n_rows: int, n_features: int, k: int, max_iter: int | None) -> int:
+    """With 30 rows for each cluster, averaging the last 4 of 20 gained 0.5%, though it gave up as much inertia."""
+    raised, usual = (count_epochs(n_rows, n_features, k, each) for each in (max_iter, None))
+    return raised // 5 if raised > usual else 0
+
+
+def count_neighbours(n_features: int, k: int, max_iter: int | None, unevenness: float) -> int:
     """To come within 0.2% of e-means took about 48 with 8 columns, 64 with 100, and 96 to 128 with 384.
 
-    More epochs gain little unless the search widens too. The kernels score eight centres at a time.
+    More epochs gain little unless the search widens too. So it must with heavy tails, whose rows lie beyond their
+    centre's neighbours: `unevenness` is the granularity over k / n_rows. The kernels score eight centres at a time.
     """
-    widening = min(max(max_iter or 0, USUAL_EPOCHS), MAX_EPOCHS) / USUAL_EPOCHS
-    return 8 * min(math.ceil(min(24 * n_features**0.25, k / 4) * widening / 8), k // 8)
+    effort = min(max(max_iter or 0, USUAL_EPOCHS), MAX_EPOCHS) / USUAL_EPOCHS
+    widening = max(effort, min(math.sqrt(unevenness / 3), MAX_WIDENING))
+    return 8 * min(math.ceil(min(24 * n_features**0.25 * math.sqrt(effort), k / 4) * widening / 8), k // 8)
 
 
-def own_center_penalty(margin: float) -> float:
-    """The best was under 0.03 at a margin of 0.08, and 0.13 to 0.3 at 0.22, where it gained 0.2 to 0.5%."""
-    return min(25 * margin**3, 0.6)
+def own_center_penalty(margin: float, is_averaged: bool) -> float:
+    """The best was under 0.03 at a margin of 0.08, and 0.13 to 0.3 at 0.22, where it gained 0.2 to 0.5%.
+
+    A longer run has time to settle from more, which gained 0.03% on the token vectors.
+    """
+    return min(max(25 * margin**3, 0.06 * is_averaged), 0.6)
+
+
+def averaged_penalty(n_rows: int, k: int) -> float:
+    """This undoes a row's pull on its own centre, in a cluster of average size. The cap is for those of a few rows."""
+    return min(2 * k / n_rows, 0.1)
 
 
 def renews_neighbours(epoch: int) -> bool:

@@ -5,6 +5,8 @@ In an epoch a row is compared with the centres nearest its own. Three things tak
 - A penalty on the row's own centre makes rows near a border cross it. It is annealed to nothing.
 - Centres are over-relaxed: they move past their means.
 
+With a raised `max_iter`, the last epochs keep some penalty, and their means are averaged (Polyak-Ruppert averaging).
+A row on a border then counts for both sides, so the centres fit new rows better.
 Where single rows make up much of a cluster's cost, `refinement.py` follows the epochs.
 """
 
@@ -87,8 +89,11 @@ def run_many_clusters(context: FitContext, k: int) -> Solution:
 def _run_epochs(context: FitContext, start: Start, n_epochs: int) -> Iterator[Epoch]:
     """Yield the means after the start, and after each epoch that there is time for."""
     rows, matrix, arrays = context.rows, context.matrix, CenterArrays(context.rows.centers_xp)
-    k = len(start.centers)
-    n_neighbours = tuning.count_neighbours(matrix.n_features, k, context.config.max_iter)
+    k, max_iter = len(start.centers), context.config.max_iter
+    n_neighbours = tuning.count_neighbours(matrix.n_features, k, max_iter, start.granularity * matrix.n_rows / k)
+    n_averaged = tuning.count_averaged_epochs(matrix.n_rows, matrix.n_features, k, max_iter)
+    n_final, averaged_weights = max(n_averaged, tuning.FINAL_EPOCHS), np.zeros(k)
+    min_penalty = tuning.averaged_penalty(matrix.n_rows, k) if n_averaged else 0.0
     centers = _constrain(context, arrays.upload(start.centers), arrays.upload(matrix.take(context.draw_rows(1))))
     search = NearbySearch(centers, start.candidates, 1.0, _draw_axes(context, k), restart=True)
     neighbours = np.empty((k, 0), np.int32)
@@ -102,19 +107,25 @@ def _run_epochs(context: FitContext, start: Start, n_epochs: int) -> Iterator[Ep
         # About half of an epoch goes into distances, and the exact pass that must follow computes them all.
         pass_seconds = epoch_seconds * k / (2 * n_neighbours)
         clusters = _summarize(context, search, totals)
-        yield Epoch(clusters.means, pass_seconds)
+        if epoch <= last_epoch - n_averaged:
+            means = clusters.means
+        else:
+            averaged_weights += totals.weights
+            shares = totals.weights / np.where(averaged_weights > 0, averaged_weights, 1)
+            means = _constrain(context, means + arrays.scale(clusters.means - means, shares), means)
+        yield Epoch(means, pass_seconds)
         if epoch == last_epoch or not rows.control.has_time(epoch_seconds + pass_seconds):
             return
 
         moves = NO_MOVES
-        if 0 < epoch < last_epoch - tuning.FINAL_EPOCHS:
+        if 0 < epoch < last_epoch - n_final:
             gains = tuning.SPLIT_GAIN * clusters.axis_costs
             to_nearest = clusters.means - clusters.means[arrays.upload(neighbours[:, 1])]
             moves = choose_moves(
                 arrays.dot(to_nearest, to_nearest), totals.weights, totals.removal_costs, gains, neighbours
             )
             if (gains[moves.split] > tuning.LARGE_GAIN * totals.costs.mean()).any():  # More such splits may remain.
-                last_epoch = min(max(last_epoch, epoch + tuning.EPOCHS_AFTER_LARGE_GAIN), tuning.MAX_EPOCHS)
+                last_epoch = min(max(last_epoch, epoch + tuning.EPOCHS_AFTER_LARGE_GAIN + n_final), tuning.MAX_EPOCHS)
         centers = _relocate(context, clusters, totals.weights, moves)
         near_old_places = follow_moves(neighbours, moves) if epoch else neighbours
         if tuning.renews_neighbours(epoch):
@@ -124,8 +135,9 @@ def _run_epochs(context: FitContext, start: Start, n_epochs: int) -> Iterator[Ep
         candidates = neighbours.copy()
         if epoch:  # The rows of a removed centre are still where it was.
             candidates[moves.removed] = near_old_places[moves.removed]
-        penalty = tuning.own_center_penalty(_measure_margin(totals)) * max(1 - epoch / (n_epochs - 1), 0)
-        search = NearbySearch(centers, candidates, 1 + penalty, clusters.axes, restart=False)
+        annealing = max(1 - epoch / (n_epochs - 1), 0)
+        penalty = tuning.own_center_penalty(_measure_margin(totals), n_averaged > 0) * annealing
+        search = NearbySearch(centers, candidates, 1 + max(penalty, min_penalty), clusters.axes, restart=False)
 
 
 def _summarize(context: FitContext, search: NearbySearch, totals: NearbyTotals) -> Clusters:
