@@ -24,6 +24,7 @@ _SEARCH_BYTES_PER_CENTER_VALUE, _MAX_HELD_BACK_BYTES = 56, 2**25
 _EPOCH_BYTES_PER_CENTER_VALUE = 120  # At the peak, two epochs hold fifteen float64 arrays between them.
 _SEED_BYTES_PER_CENTER_VALUE = 48  # the rows drawn, the seeds, their axes and the copies made on the way
 _BYTES_PER_NEIGHBOUR = 28  # five lists and a distance
+_BYTES_PER_REFINED_ROW = 180  # eight candidates, twice, with their distances, and the row's cost in three partitions
 _BYTES_PER_PAIRWISE_VALUE = 24  # three float64 copies at the peak
 _SMALL_BACKEND_BYTES = 6 * 2**20  # It copies a small input or a sample. Up to 4.5 MB was measured.
 _BYTES_PER_SORTED_VALUE = 88  # the column, a pass's five arrays, and three divisions
@@ -58,7 +59,13 @@ def memory_needed(
         per_row += 4  # The epochs' labels stay beside the exact ones.
         coarse = estimate_backend(n_rows, k // many_clusters.CENTERS_PER_COARSE_CLUSTER + tuning.ROUGH_CENTERS)
         seeding = coarse + 8 * n_rows + _SEED_BYTES_PER_CENTER_VALUE * k * n_features
-        in_epochs = max(seeding, _estimate_epochs(n_rows, n_features, config))
+        refining = _estimate_refinement(n_rows, n_features, k, itemsize)
+        if (
+            many_clusters.count_refined_rows(n_rows, k) < n_rows
+        ):  # Its sample is drawn by an assignment of all the rows.
+            refining += estimate_backend(n_rows, k)
+        finding = count_scratch_bytes(n_rows, n_features, k, resources.threads)
+        in_epochs = max(seeding, finding + max(refining, _estimate_epochs(n_rows, n_features, config)))
         searching = in_epochs if config.given_k else max(searching, in_epochs)
     if has_one_column(n_features, config):
         searching = max(searching, _BYTES_PER_SORTED_VALUE * min(n_rows, one_column.MAX_VALUES_HELD))
@@ -76,9 +83,15 @@ def _estimate_epochs(n_rows: int, n_features: int, config: Config) -> int:
     k = config.likely_k
     n_epochs = many_clusters.count_epochs(n_rows, n_features, k, config.max_iter)
     per_value = _EPOCH_BYTES_PER_CENTER_VALUE + 8 * n_epochs * (count_snapshots(config) > 0)
-    n_neighbours = many_clusters.count_neighbours(n_features, k, config.max_iter)
+    n_neighbours = many_clusters.count_neighbours(n_features, k, config.max_iter, n_rows / k)
     per_center = per_value * n_features + _BYTES_PER_NEIGHBOUR * n_neighbours
     return k * per_center + nearby_int16.estimate_bytes(n_rows, n_features, k)
+
+
+def _estimate_refinement(n_rows: int, n_features: int, k: int, itemsize: int) -> int:
+    n_refined = many_clusters.count_refined_rows(n_rows, k)
+    copied = n_features * itemsize if n_refined < n_rows else 0
+    return n_refined * (_BYTES_PER_REFINED_ROW + copied) + _EPOCH_BYTES_PER_CENTER_VALUE * k * n_features
 
 
 def _estimate_host_work(n_rows: int, n_features: int, config: Config, resources: Resources) -> int:

@@ -63,6 +63,5 @@ def _list_warm_up_fits() -> Iterator[tuple[Floats, Config]]:
         yield values, replace(config, k=k, algorithm="batch")
     yield values, replace(config, k=8)  # searches a projection
     yield values, replace(config, k=8, init="rows")
-    far_groups = rng.random((5000, 2)) + np.arange(5000)[:, None] % 3 * 1e6  # Their neighbours are found in float64.
-    yield far_groups, replace(config, k=200)
+    yield rng.random((5000, 2)), replace(config, k=200)  # runs epochs, and refines their result
     yield values[:70, :70], replace(config, algorithm="medoids")  # keeps its distances

@@ -2,11 +2,17 @@
 
 import numpy as np
 import pytest
+from scipy.cluster.hierarchy import fcluster, ward
+from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
 
+from kmeansd_kernels.algorithms.auto.hartigan import descend_by_hartigan
+from kmeansd_kernels.backends.reference import ArrayBackend
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.metric import METRICS
 from kmeansd_kernels.resources import Resources
+from tests.backends.reference import make_points
 from tests.kernels.matrices import assert_consistent, blobs, fit, grid, missed_clusters
 
 
@@ -17,6 +23,10 @@ def patches():
     return windows.reshape(-1, 25).astype(np.float32)
 
 
+def measure_inertia(values, labels):
+    return sum(values[labels == label].var(axis=0).sum() * (labels == label).sum() for label in np.unique(labels))
+
+
 def test_it_ends_below_converged_k_means_and_max_iter_takes_it_lower(patches):
     usual, longer = fit(patches, k=400), fit(patches, k=400, max_iter=30)
     assert_consistent(patches, usual)
@@ -25,9 +35,45 @@ def test_it_ends_below_converged_k_means_and_max_iter_takes_it_lower(patches):
     assert longer.iterations == 30
 
 
-def test_clusters_of_a_few_rows_do_not_swing_between_epochs(patches):
-    values = patches[:12_000]
-    assert fit(values, k=3000).inertia < 1.03 * KMeans(3000, random_state=0).fit(values).inertia_
+def test_max_iter_lowers_the_error_on_new_rows(patches):
+    shuffled = np.random.default_rng(0).permutation(patches)
+    known, new = shuffled[:9000], shuffled[9000:]
+    usual, longer = (cdist(new, fit(known, k=400, max_iter=n).centroids, "sqeuclidean").min(axis=1) for n in (None, 30))
+    assert longer.mean() < usual.mean()
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_clusters_of_two_rows_are_as_good_as_wards(patches, metric):
+    values = patches[::12].astype(float) + 1
+    values /= np.linalg.norm(values, axis=1, keepdims=True)
+    labels = fit(values, k=1200, metric=metric).labels
+    assert measure_inertia(values, labels) < 1.005 * measure_inertia(values, fcluster(ward(values), 1200, "maxclust"))
+
+
+@pytest.mark.parametrize(("n_rows", "sigma"), [(6000, 0), (6000, 6), (70_000, 0)])
+def test_heavy_tails_and_uneven_weights_end_well_below_k_means(n_rows, sigma):
+    rng = np.random.default_rng(0)
+    values, weights = rng.standard_t(9 if sigma else 1, (n_rows, 12)), rng.lognormal(0, sigma, n_rows)
+    theirs = KMeans(120, random_state=0).fit(values, sample_weight=weights)
+    assert fit(values, weights, k=120).inertia < 0.97 * theirs.inertia_
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_hartigans_method_reports_the_cost_of_a_partition_that_beats_lloyds(seed):
+    """Whole numbers are exact beside the offset, and so must the cost be."""
+    rng = np.random.default_rng(seed)
+    values, weights = rng.integers(50, size=(90, 1 + 4 * seed)).astype(float), rng.integers(4, size=90) * 10.0**-seed
+    lloyd = KMeans(12, random_state=0, tol=0).fit(values, sample_weight=weights)
+    near, far = (
+        descend_by_hartigan(
+            ArrayBackend().load(make_points(values + offset, weights=weights)[0], METRICS["euclidean"], Control()),
+            lloyd.cluster_centers_.round() + offset,
+        )
+        for offset in (0, 2.0**50)
+    )
+    reassigned = weights @ cdist(values, near.means, "sqeuclidean").min(axis=1)
+    assert reassigned * (1 - 1e-9) <= near.cost <= min(1.01 * reassigned, lloyd.inertia_ * (1 + 1e-9))
+    assert far.cost == pytest.approx(near.cost)
 
 
 @pytest.mark.parametrize("seed", range(3))

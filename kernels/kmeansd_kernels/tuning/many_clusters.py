@@ -21,7 +21,7 @@ SEED_REACH = 0.3  # A seed lies this far from its coarse centre toward a row. Th
 USUAL_EPOCHS, MAX_EPOCHS = 10, 40
 OVER_RELAXATION = 0.7  # A centre passes its mean by this share of its step, which gained about 0.1%.
 MAX_RELAXED_SHIFT = 0.25  # A step that saves more than this share of a cluster's cost is a jump, not a trend.
-MAX_WIDENING = 4  # for heavy tails: it took t(2) rows from 6% above 0.1.0's inertia to 0.5%
+MAX_WIDENING = 4  # of the search, for heavy tails: it lowered the inertia of t(2) rows by 5%
 LLOYD_WORK = 1.5e8  # Exact iterations follow for as long as they fit in this much work, which is a few milliseconds.
 
 # Relocation.
@@ -36,7 +36,7 @@ SPLIT_REACH = 0.8  # The halves of a normal distribution have their means this m
 
 # Refinement. These were fitted by inertia, on heavy tails, uneven weights, sparse binary rows, 2 to 5 rows for each
 # cluster, and the letter, skin and birch1 sets. A gain is a share of the inertia.
-GAIN_PER_GRANULARITY = 0.15  # The first round gained 0.1 to 0.5 times the granularity.
+GAIN_PER_GRANULARITY = 0.15  # It is a rough guide to the gain, from the granularity: see `two_level.Start`.
 WORK_PER_GAIN = 2.5e11  # A gain of 1% is worth about a tenth of a second.
 GAIN_WORTH_ANY_START, GAIN_WORTH_ANY_ROUND = 0.012, 0.002  # However large the job, these are worth their passes.
 FIRST_ROUNDS_CREDIT, MAX_REFINING_ROUNDS = 4, 16  # The credit lets three rounds fail, since a round is random.

@@ -1,4 +1,4 @@
-"""Hartigan's method: move a row to another cluster whenever that lowers the inertia, once both means have followed it.
+"""Hartigan's method on dense rows: a row moves if that lowers the inertia, once both means have followed it.
 
 Lloyd's algorithm overlooks a row's pull on its own mean, so it stalls where a few rows make up a cluster's cost.
 J. A. Hartigan, "Clustering Algorithms", 1975; M. Telgarsky and A. Vattani, "Hartigan's method", 2010.
@@ -16,9 +16,9 @@ from kmeansd_kernels.native.distances import zero_padded
 from kmeansd_kernels.native.jit import inline, kernel
 from kmeansd_kernels.native.nearest import find_nearest
 from kmeansd_kernels.native.reader import Reader, read_row, weight_of
-from kmeansd_kernels.native.simd import load, multiply_add, splat, store, total
+from kmeansd_kernels.native.simd import Vector, load, multiply_add, splat, store, total
 
-N_CANDIDATES, N_SWEEPS = 8, 3  # Further searches and sweeps lowered the inertia by under 0.5%, and mostly by nothing.
+N_CANDIDATES, N_SWEEPS = 8, 3  # Two more searches, with their sweeps, lowered the inertia by under 0.5%.
 _RUN_WORK = 2e9  # between two looks at the clock: about 50 ms
 _MIN_WEIGHT_LEFT = 1e-6  # A row that leaves less than this share of its cluster would leave a mean of rounding errors.
 
@@ -31,7 +31,8 @@ class Partition(NamedTuple):
 
 
 class _Clusters(NamedTuple):
-    means: Floats  # (k, padded)
+    origins: Floats  # (k, padded): the centres at the start
+    offsets: Floats  # of the means from those. Far from zero, a mean itself would lose the step that one row makes.
     weights: Floats
     labels: Labels  # (n_rows,)
     candidates: Labels  # (n_rows, N_CANDIDATES): the centres that were nearest at the start
@@ -41,7 +42,8 @@ def descend_by_hartigan(rows: Rows, centers: Floats) -> Partition | None:
     """Assign the rows, on the host, and then sweep over them a few times. Return None if time runs out."""
     matrix, reader, k = rows.matrix, open_reader(rows), len(centers)
     candidates = np.empty((matrix.n_rows, min(N_CANDIDATES, k)), np.int32)
-    clusters = _Clusters(zero_padded(centers, columns=8), np.zeros(k), np.empty(matrix.n_rows, np.int32), candidates)
+    origins, labels = zero_padded(centers, columns=8), np.empty(matrix.n_rows, np.int32)
+    clusters = _Clusters(origins, np.zeros(origins.shape), np.zeros(k), labels, candidates)
     run_rows = max(int(_RUN_WORK * matrix.n_rows / matrix.pass_work(k)), 1024)
     runs = [slice(start, min(start + run_rows, matrix.n_rows)) for start in range(0, matrix.n_rows, run_rows)]
     cost, row_costs = 0.0, np.empty(matrix.n_rows)
@@ -55,7 +57,7 @@ def descend_by_hartigan(rows: Rows, centers: Floats) -> Partition | None:
     for run in runs * N_SWEEPS:
         if rows.has_time():
             cost -= _move_rows(reader, clusters, run.start, run.stop)
-    return Partition(clusters.means[:, : matrix.n_features].copy(), clusters.weights, max(cost, 0.0), row_costs)
+    return Partition(centers + clusters.offsets[:, : matrix.n_features], clusters.weights, max(cost, 0.0), row_costs)
 
 
 @kernel
@@ -101,7 +103,7 @@ def _measure_change(clusters: _Clusters, label: int, point: Floats, weight: floa
     """Return how a cluster's cost changes, for each unit of weight, as this weight at the point is added to it."""
     squares = splat(0.0, 8)
     for column in range(0, len(point), 8):
-        step = load(point, column, 8) - load(clusters.means, label * len(point) + column, 8)
+        step = _subtract_mean(clusters, label, point, column)
         squares = multiply_add(step, step, squares)
     return float(total(squares) * (clusters.weights[label] / (clusters.weights[label] + weight)))
 
@@ -112,5 +114,12 @@ def _shift_mean(clusters: _Clusters, label: int, point: Floats, weight: float) -
     clusters.weights[label] += weight
     share = weight / clusters.weights[label]
     for column in range(0, len(point), 8):
-        values, mean = load(point, column, 8), load(clusters.means, label * len(point) + column, 8)
-        store(clusters.means, label * len(point) + column, values if share == 1 else mean + (values - mean) * share)
+        at, step = label * len(point) + column, _subtract_mean(clusters, label, point, column)
+        store(clusters.offsets, at, multiply_add(step, share, load(clusters.offsets, at, 8)))
+
+
+@inline
+def _subtract_mean(clusters: _Clusters, label: int, point: Floats, column: int) -> Vector:
+    """Return eight columns of the point, less a cluster's mean."""
+    at = label * len(point) + column
+    return (load(point, column, 8) - load(clusters.origins, at, 8)) - load(clusters.offsets, at, 8)

@@ -120,10 +120,8 @@ def _run_epochs(context: FitContext, start: Start, n_epochs: int) -> Iterator[Ep
         moves = NO_MOVES
         if 0 < epoch < last_epoch - n_final:
             gains = tuning.SPLIT_GAIN * clusters.axis_costs
-            to_nearest = clusters.means - clusters.means[arrays.upload(neighbours[:, 1])]
-            moves = choose_moves(
-                arrays.dot(to_nearest, to_nearest), totals.weights, totals.removal_costs, gains, neighbours
-            )
+            to_nearest = _measure_to(context, clusters.means, neighbours[:, 1])
+            moves = choose_moves(to_nearest, totals.weights, totals.removal_costs, gains, neighbours)
             if (gains[moves.split] > tuning.LARGE_GAIN * totals.costs.mean()).any():  # More such splits may remain.
                 last_epoch = min(max(last_epoch, epoch + tuning.EPOCHS_AFTER_LARGE_GAIN + n_final), tuning.MAX_EPOCHS)
         centers = _relocate(context, clusters, totals.weights, moves)
@@ -152,6 +150,13 @@ def _summarize(context: FitContext, search: NearbySearch, totals: NearbyTotals) 
     moments = totals.moments - arrays.scale(totals.residuals, arrays.dot(steps, search.axes))
     axes, axis_shares = arrays.normalize(arrays.divide(moments, totals.costs), search.axes, 0)
     return Clusters(means, relaxed, axes, axis_shares * totals.costs)
+
+
+def _measure_to(context: FitContext, means: DeviceArray, others: Labels) -> Floats:
+    """Return each mean's squared distance from one other."""
+    arrays = CenterArrays(context.rows.centers_xp)
+    steps = means - means[arrays.upload(others)]
+    return arrays.dot(steps, steps)
 
 
 def _relocate(context: FitContext, clusters: Clusters, weights: Floats, moves: Moves) -> DeviceArray:

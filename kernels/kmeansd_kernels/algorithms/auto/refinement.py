@@ -1,7 +1,7 @@
 """What follows the epochs where single rows matter: with heavy tails, very uneven weights, or few rows to a cluster.
 
-The epochs model a cluster as a smooth cloud, and there they end several percent high. This search is exact, so it never
-raises the cost. It is breathing k-means (`breathing.py`), with Hartigan's method in the place of Lloyd's.
+The epochs model a cluster as a smooth cloud, and there they end several percent high. This search keeps only what
+lowers the inertia. It is breathing k-means (`breathing.py`), with Hartigan's method in the place of Lloyd's.
 """
 
 import numpy as np
@@ -17,7 +17,7 @@ from kmeansd_kernels.tuning import many_clusters as tuning
 
 
 def refine(context: FitContext, centers: Floats, pass_seconds: float) -> Floats:
-    """Return centres of no higher cost, and leave time for an exact pass. Under cosine, they need normalizing."""
+    """Return better centres, and leave time for an exact pass. Under cosine, they still need normalizing."""
     rows, k = context.rows, len(centers)
     n_sampled = tuning.count_refined_rows(context.matrix.n_rows, k)
     if n_sampled == context.matrix.n_rows:
