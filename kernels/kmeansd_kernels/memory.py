@@ -59,11 +59,7 @@ def memory_needed(
         per_row += 4  # The epochs' labels stay beside the exact ones.
         coarse = estimate_backend(n_rows, k // many_clusters.CENTERS_PER_COARSE_CLUSTER + tuning.ROUGH_CENTERS)
         seeding = coarse + 8 * n_rows + _SEED_BYTES_PER_CENTER_VALUE * k * n_features
-        refining = _estimate_refinement(n_rows, n_features, k, itemsize)
-        if (
-            many_clusters.count_refined_rows(n_rows, k) < n_rows
-        ):  # Its sample is drawn by an assignment of all the rows.
-            refining += estimate_backend(n_rows, k)
+        refining = _estimate_refinement(n_rows, n_features, k, itemsize, estimate_backend(n_rows, k))
         finding = count_scratch_bytes(n_rows, n_features, k, resources.threads)
         in_epochs = max(seeding, finding + max(refining, _estimate_epochs(n_rows, n_features, config)))
         searching = in_epochs if config.given_k else max(searching, in_epochs)
@@ -88,10 +84,12 @@ def _estimate_epochs(n_rows: int, n_features: int, config: Config) -> int:
     return k * per_center + nearby_int16.estimate_bytes(n_rows, n_features, k)
 
 
-def _estimate_refinement(n_rows: int, n_features: int, k: int, itemsize: int) -> int:
-    n_refined = many_clusters.count_refined_rows(n_rows, k)
-    copied = n_features * itemsize if n_refined < n_rows else 0
-    return n_refined * (_BYTES_PER_REFINED_ROW + copied) + _EPOCH_BYTES_PER_CENTER_VALUE * k * n_features
+def _estimate_refinement(n_rows: int, n_features: int, k: int, itemsize: int, backend_bytes: int) -> int:
+    n_refined = many_clusters.count_refined_rows(n_rows, n_features, k)
+    searching = n_refined * _BYTES_PER_REFINED_ROW + _EPOCH_BYTES_PER_CENTER_VALUE * k * n_features
+    if 0 < n_refined < n_rows:  # A sample is a copy, and is drawn by an assignment of all the rows.
+        return searching + n_refined * n_features * itemsize + backend_bytes
+    return searching
 
 
 def _estimate_host_work(n_rows: int, n_features: int, config: Config, resources: Resources) -> int:

@@ -43,13 +43,16 @@ FIRST_ROUNDS_CREDIT, MAX_REFINING_ROUNDS = 4, 16  # The credit lets three rounds
 CENTERS_PER_ADDED_CENTER = 4  # With 8, sparse binary rows ended 0.7% higher.
 MAX_MERGE_WORK = 2e9  # k² × columns: Ward's merges take about 0.3 s, and cannot be interrupted.
 MIN_REFINED_ROWS, REFINED_ROWS_PER_CENTER = 32_768, 24
+MAX_SAMPLED_VALUES = 1 << 23  # A sample is a copy, which every fit must claim memory for before it knows its tails.
 STEPS_AFTER_REFINING = 3  # on all the rows, if only a sample was searched
 
 
-def count_refined_rows(n_rows: int, k: int) -> int:
-    """Sampling saves little unless it leaves out half the rows."""
+def count_refined_rows(n_rows: int, n_features: int, k: int) -> int:
+    """Sampling saves little unless it leaves out half the rows. Return 0 if the sample would be too large."""
     n_sampled = max(MIN_REFINED_ROWS, REFINED_ROWS_PER_CENTER * k)
-    return n_rows if n_rows <= 2 * n_sampled else n_sampled
+    if n_rows <= 2 * n_sampled:
+        return n_rows
+    return n_sampled if n_sampled * n_features <= MAX_SAMPLED_VALUES else 0
 
 
 def price_round(n_rows: int, n_features: int, k: int) -> float:
@@ -58,7 +61,8 @@ def price_round(n_rows: int, n_features: int, k: int) -> float:
 
 
 def is_worth_refining(n_rows: int, n_features: int, k: int, granularity: float) -> bool:
-    return GAIN_PER_GRANULARITY * granularity > min(price_round(n_rows, n_features, k), GAIN_WORTH_ANY_START)
+    min_gain = min(price_round(n_rows, n_features, k), GAIN_WORTH_ANY_START)
+    return GAIN_PER_GRANULARITY * granularity > min_gain and count_refined_rows(n_rows, n_features, k) > 0
 
 
 def count_epochs(n_rows: int, n_features: int, k: int, max_iter: int | None) -> int:

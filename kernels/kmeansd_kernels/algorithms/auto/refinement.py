@@ -19,7 +19,7 @@ from kmeansd_kernels.tuning import many_clusters as tuning
 def refine(context: FitContext, centers: Floats, pass_seconds: float) -> Floats:
     """Return better centres, and leave time for an exact pass. Under cosine, they still need normalizing."""
     rows, k = context.rows, len(centers)
-    n_sampled = tuning.count_refined_rows(context.matrix.n_rows, k)
+    n_sampled = tuning.count_refined_rows(context.matrix.n_rows, context.matrix.n_features, k)
     if n_sampled == context.matrix.n_rows:
         with rows.control.reserving(pass_seconds):
             return _search(context, centers)
