@@ -21,7 +21,9 @@ from kmeansd.inputs.preprocess.preprocessor import Prepared
 from kmeansd.inputs.source import Source, Table
 from kmeansd.model import Model
 from kmeansd.model.drift import describe_drift
+from kmeansd.schema.errors import quoted
 from kmeansd.schema.options import Options
+from kmeansd_kernels import engine
 from kmeansd_kernels.control import Control
 
 SIZES = (1, 2, 5, 10, 30, 100, 300, 1000, 3000)
@@ -46,8 +48,16 @@ class Rows:
             whole, source=source, values=whole.values[rows], blanks=blanks, blank_rows=blank_rows, warnings=[]
         )
 
-    def check(self, rows: np.ndarray, prepared: Prepared | None = None) -> list[str]:
-        return describe_drift(prepared or self.take(rows), self.model, self.distances[rows], Control())
+    def check(self, rows: np.ndarray) -> list[str]:
+        return describe_drift(self.take(rows), self.model, self.distances[rows], Control())
+
+    def names(self, feature: int, changed: Prepared) -> bool:
+        """Tell whether a warning about the changed rows names the feature."""
+        model = self.model
+        clustered = model.preprocessor.compress(changed.values)
+        distances = engine.predict(clustered, model.centers, model.metric, model.scaling)[1]
+        name = quoted(model.preprocessor.feature_names[feature])
+        return any(name in warning for warning in describe_drift(changed, model, distances, Control()))
 
 
 def take(source: Source, rows: np.ndarray) -> Source:
@@ -70,7 +80,6 @@ def list_changes(own: Rows, rng: np.random.Generator) -> Iterator[tuple[str, boo
     """Change each numeric column in turn, and tell whether a warning named it."""
     preprocessor, n_rows = own.model.preprocessor, len(own.distances)
     for feature in np.flatnonzero(~preprocessor.is_one_hot)[:30]:
-        name = repr(preprocessor.feature_names[feature])[:30]
         for size in (1, 100):
             rows = rng.permutation(n_rows)[:size]
             for change, factor in (("× 100", 100), ("÷ 100", 0.01)):
@@ -79,12 +88,12 @@ def list_changes(own: Rows, rng: np.random.Generator) -> Iterator[tuple[str, boo
                 if changed.values[:, feature].any() and (
                     changed.blanks is None or not changed.blanks[:, feature].all()
                 ):
-                    yield f"{change}, {size} rows", any(name in each for each in own.check(rows, changed))
+                    yield f"{change}, {size} rows", own.names(feature, changed)
         changed = own.take(rows)
         if isinstance(changed.source, Table):
             changed.blanks = np.zeros(changed.values.shape, bool) if changed.blanks is None else changed.blanks
             changed.blanks[: len(rows) * 9 // 10, feature] = True
-            yield "90% blank, 100 rows", any(name in each for each in own.check(rows, changed))
+            yield "90% blank, 100 rows", own.names(feature, changed)
 
 
 def measure(name: str, source: Source, warned: Counter[str], tried: Counter[str], is_verbose: bool) -> None:

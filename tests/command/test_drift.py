@@ -208,3 +208,16 @@ def test_an_older_model_says_what_it_lacks_and_a_refit_adds_it(tmp_path):
 def test_a_fit_refuses_anomalies_by_name():
     with pytest.raises(kmeansd.BadOptionError, match="belongs to predict"):
         kmeansd.fit(PEOPLE, include=["anomalies"])
+
+
+@pytest.mark.parametrize("columns", [["latitude", "longitude"], ["latitude", "longitude", "depth"]])
+def test_places_across_the_date_line_are_compared_in_either_convention(columns):
+    values = np.random.default_rng(0).normal([-17, 180, 50], [3, 3, 9], (1000, 3))
+    to_360 = pd.DataFrame(values, columns=["latitude", "longitude", "depth"])[columns]
+    to_180 = to_360.assign(longitude=(to_360.longitude + 180) % 360 - 180)
+    model = kmeansd.fit(to_180, k=3)
+    for rows in (to_180, to_360):
+        prediction = kmeansd.predict(model, rows, include=["anomalies"])
+        assert not prediction.warnings
+        assert np.count_nonzero(prediction.anomaly_scores > 1) == 10
+    assert "'latitude'" in warnings_of(model, to_180.assign(latitude=-to_180.latitude))[0]

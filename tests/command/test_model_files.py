@@ -82,3 +82,9 @@ def test_rows_in_a_models_place_are_explained(result):
         kmeansd.predict(ROWS, result)
     with pytest.raises(kmeansd.BadOptionError, match="A model is a result"):
         kmeansd.fit(ROWS, start_from=result.centroids)
+
+
+def test_a_model_of_a_table_with_a_vast_value_opens(path):
+    table = {"a": [*ROWS[:, 0], 1e200], "b": [*ROWS[:, 1], 0]}
+    (result := kmeansd.fit(table, k=2)).save(path)
+    assert_array_equal(kmeansd.predict(path, table).labels, result.labels)

@@ -1,6 +1,7 @@
 """Whether a model that came from outside is one that a fit could have left. The kernels check no bounds."""
 
 from functools import cache
+from itertools import accumulate
 from typing import get_args
 
 import numpy as np
@@ -70,16 +71,20 @@ def _has_sound_columns(preprocessor: Preprocessor) -> bool:
         return not specs and (preprocessor.kind == "matrix" or preprocessor.width == 3)
     has_distinct_names = len({spec.name for spec in specs}) == len(specs)
     has_its_width = sum(spec.n_features for spec in specs) == preprocessor.width
-    return has_distinct_names and has_its_width and all(map(_is_sound_column, specs))
+    offsets = accumulate((spec.n_features for spec in specs), initial=0)
+    tails = {tail.feature: tail for tail in preprocessor.tails}
+    are_sound = (_is_sound_column(spec, tails.get(offset)) for spec, offset in zip(specs, offsets, strict=False))
+    return has_distinct_names and has_its_width and all(are_sound)
 
 
-def _is_sound_column(spec: ColumnSpec) -> bool:
+def _is_sound_column(spec: ColumnSpec, tail: Tail | None) -> bool:
     kinds = [spec.categories is not None, spec.scores is not None, spec.date_format is not None, spec.is_boolean]
     if sum(kinds) + bool(spec.missing) > 1 or spec.decimal not in (".", ",") or r"\E" in spec.unit:
         return False
     if spec.categories is not None:
         return _holds(spec.shares or [], (len(spec.categories),), 0, 1)
-    numbers = [spec.fill, *(spec.scores or {}).values()]
+    fill = float(tail.cap(np.array(spec.fill))) if tail else spec.fill  # A mean may be as wild as any value.
+    numbers = [fill, *(spec.scores or {}).values()]
     return spec.scores != {} and _holds(numbers, (len(numbers),))
 
 

@@ -4,7 +4,6 @@ Only values outside the fitted ranges count, never a change of mix within them, 
 raises an alarm: not one segment's rows, nor the top of a sorted file.
 """
 
-import math
 from collections.abc import Iterator
 from itertools import accumulate, islice
 from typing import NamedTuple
@@ -15,15 +14,8 @@ from kmeansd.inputs.preprocess.preprocessor import Prepared
 from kmeansd.inputs.source import Sparse, Table
 from kmeansd.model import Model, thresholds
 from kmeansd.model.baseline import Baseline, FeatureStatistics
-from kmeansd.model.sampling import (
-    choose_rows,
-    compares_directions,
-    count_sampled_rows,
-    find_unusual,
-    measure_lengths,
-    take_rows,
-    tolerate_blanks,
-)
+from kmeansd.model.changed_values import Change, find_changes, find_far, is_significant
+from kmeansd.model.sampling import compares_directions, tolerate_blanks
 from kmeansd.schema.errors import counted, quoted, suggestion
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
 from kmeansd_kernels.control import Control
@@ -31,7 +23,6 @@ from kmeansd_kernels.control import Control
 _COLUMNS_SHOWN, _MORE_NAMES_SHOWN = 5, 10
 _MAX_NEW_COLUMNS = 100  # that are searched for misspelt keys
 _MIN_LIKENESS = 0.7  # of a misspelt name, by difflib
-_TILE_VALUES = 2**18
 _NO_BASELINE = (
     "This model is from kmeansd 0.1.0 and has no record of the rows that it was fitted on, so new rows are not "
     "compared with them, and it gives no anomaly scores. To add one, refit it on those rows with 'start_from'."
@@ -51,7 +42,7 @@ def find_far_rows(rows: Numbers, model: Model) -> list[bool]:
     """Tell which rows of a matrix would get a warning if each were sent alone."""
     if not (baseline := model.baseline) or not (usual := baseline.features):
         return [False] * len(rows)
-    is_far: list[bool] = np.logical_or.reduce((rows < usual.far_low) | (rows > usual.far_high), axis=1).tolist()
+    is_far: list[bool] = np.logical_or.reduce(find_far(rows, usual), axis=1).tolist()
     return is_far
 
 
@@ -60,7 +51,8 @@ def describe_drift(prepared: Prepared, model: Model, distances: Floats, control:
         return describe_empty_columns(prepared) + list_lacks(model)
     warnings = []
     if (usual := baseline.features) and not isinstance(prepared.source, Sparse):
-        warnings += _describe_values(prepared, model, baseline, usual, distances, control)
+        if changes := find_changes(prepared, model, baseline, distances, control):
+            warnings += _describe_changes(changes, prepared, model, usual)
         if prepared.blanks is not None:
             warnings += _describe_blanks(prepared, baseline, usual, control)
     return warnings or _describe_distances(distances, model, baseline)
@@ -105,91 +97,21 @@ def _limit(warnings: dict[str, str], fault: str) -> list[str]:
     return shown
 
 
-def _is_significant(
-    count: Numbers, total: Numbers | int, count_before: Numbers, total_before: Numbers | int
-) -> Numbers:
-    """Run a G-test, for each feature, of whether a share has risen. Each end of the fit is given one more row."""
-    cells = np.array([[count, total - count], [count_before + 2, np.maximum(total_before - count_before, 0)]], float)
-    with np.errstate(all="ignore"):
-        expected = cells.sum(axis=1, keepdims=True) * cells.sum(axis=0) / cells.sum(axis=(0, 1))
-        half_g = np.nansum(cells * np.log(cells / expected), axis=(0, 1))
-    is_significant: Numbers = (cells[0, 0] > expected[0, 0]) & (half_g > math.log(len(count) / thresholds.CHANCE))
-    return is_significant
-
-
-def _describe_values(
-    prepared: Prepared, model: Model, baseline: Baseline, usual: FeatureStatistics, distances: Floats, control: Control
+def _describe_changes(
+    changes: dict[int, Change], prepared: Prepared, model: Model, usual: FeatureStatistics
 ) -> list[str]:
-    """Shares are judged on a sample, so that the check costs a large prediction little."""
-    n_rows, n_features = prepared.values.shape
-    rows = choose_rows(n_rows, count_sampled_rows(n_rows, n_features, False))
-    values = take_rows(prepared.dense, rows)
-    if compares_directions(model):
-        values = values / measure_lengths(values)
-    if prepared.blanks is not None:
-        values = np.where(prepared.blanks[rows], np.nan, values)
-    is_unusual = find_unusual(values, usual.low, usual.high, usual.least)
-    examples = {} if len(rows) == n_rows else _find_lone_values(prepared, model, baseline, usual, distances, control)
-    if is_unusual.any():
-        for feature, at in _find_changed_features(values, is_unusual, baseline, usual):
-            examples[feature] = rows[at], values[at, feature]
-    if not examples:
-        return []
-    names, shares = {each.feature: each.name for each in _list_columns(prepared)}, is_unusual.mean(axis=0)
+    names = prepared.preprocessor.features or [column.name for column in _list_columns(prepared)]
     warnings = {}
-    for feature in sorted(examples, key=lambda each: -shares[each]):
-        (row, value), low, high = examples[feature], usual.low[feature], usual.high[feature]
-        extent = f" in {shares[feature]:.0%} of rows" if n_rows > 1 and shares[feature] >= 0.01 else ""
-        is_small = low <= value <= high
-        fitted = f"at least {usual.least[feature]:,.10g}, or 0" if is_small else f"from {low:,.10g} to {high:,.10g}"
+    for feature, (share, row, value) in sorted(changes.items(), key=lambda each: (-each[1].share, each[0])):
+        low, high, least = usual.low[feature], usual.high[feature], usual.least[feature]
+        extent = f" in {share:.0%} of rows" if prepared.source.rows > 1 and share >= 0.01 else ""
+        fitted = f"at least {least:,.10g}, or 0" if low <= value <= high else f"from {low:,.10g} to {high:,.10g}"
         warnings[names[feature]] = (
             f"Column {quoted(names[feature])} is unlike what the model was fitted on{extent}: row {row} (counted from "
             f"0) has {value:,.10g}{' at unit length' * compares_directions(model)}, where nearly all were {fitted}. "
             "Check its units."
         )
     return _limit(warnings, "such values")
-
-
-def _find_changed_features(
-    values: Numbers, is_unusual: Numbers, baseline: Baseline, usual: FeatureStatistics
-) -> Iterator[tuple[int, int]]:
-    """Yield each with a row that shows it. Unusual values must be many, but far ones are news however few the rows."""
-    n_known, n_before = len(values) - np.isnan(values).sum(axis=0), baseline.n_rows - usual.n_blank
-    n_unusual, enough = is_unusual.sum(axis=0), thresholds.MIN_UNUSUAL_SHARE * n_known
-    if (is_changed := (n_unusual > usual.n_unusual) & (n_unusual >= enough)).any():
-        is_changed &= _is_significant(n_unusual, n_known, usual.n_unusual, n_before)
-    if (is_far := (values < usual.far_low) | (values > usual.far_high)).any():
-        n_far = is_far.sum(axis=0)
-        is_changed |= (n_far >= np.maximum(enough, 1)) | _is_significant(n_far, n_known, 0 * n_far, n_before)
-        is_changed |= _is_lone(values, usual).any(axis=0)
-    for feature in np.flatnonzero(is_changed).tolist():
-        yield feature, int((is_far if is_far[:, feature].any() else is_unusual)[:, feature].argmax())
-
-
-def _is_lone(values: Numbers, usual: FeatureStatistics) -> Numbers:
-    """Tell which values are so far out that one of them is news, among any number of rows."""
-    margin = thresholds.LONE_WIDTHS * (usual.far_high - usual.far_low)
-    is_lone: Numbers = (values < usual.far_low - margin) | (values > usual.far_high + margin)
-    return is_lone
-
-
-def _find_lone_values(
-    prepared: Prepared, model: Model, baseline: Baseline, usual: FeatureStatistics, distances: Floats, control: Control
-) -> dict[int, tuple[int, float]]:
-    """Return a row and its value for each feature that has one. Only a log or a cap keeps such a row near a centre."""
-    found: dict[int, tuple[int, float]] = {}
-    is_suspect = distances > baseline.radius
-    for feature in (tail.feature for tail in model.preprocessor.tails):
-        column = prepared.dense[:, feature]
-        is_suspect |= (column < usual.far_low[feature]) | (column > usual.far_high[feature])
-    suspects, step = np.flatnonzero(is_suspect), max(_TILE_VALUES // len(usual.low), 1)
-    for start in range(0, len(suspects), step):
-        control.check()
-        values = prepared.dense[rows := suspects[start : start + step]]
-        if (is_lone := _is_lone(values, usual)).any():
-            for feature in set(np.flatnonzero(is_lone.any(axis=0)).tolist()) - found.keys():
-                found[feature] = rows[at := is_lone[:, feature].argmax()], values[at, feature]
-    return found
 
 
 def _describe_blanks(prepared: Prepared, baseline: Baseline, usual: FeatureStatistics, control: Control) -> list[str]:
@@ -201,7 +123,8 @@ def _describe_blanks(prepared: Prepared, baseline: Baseline, usual: FeatureStati
     warnings = dict(_find_misspelt_keys(prepared, columns, baseline, control))
     share, share_before = n_blank / max(n_rows, 1), usual.n_blank / baseline.n_rows
     if (is_changed := n_blank - n_rows * tolerate_blanks(share_before) > usual.excess_blanks).any():
-        is_changed &= (share - share_before == 1) | _is_significant(n_blank, n_rows, usual.n_blank, baseline.n_rows)
+        is_new = share - share_before == 1
+        is_changed &= is_new | is_significant(n_blank, n_rows, usual.n_blank, baseline.n_rows, len(share))
     for name, feature in columns:
         if is_changed[feature] and name not in warnings and not _is_told(name, prepared):
             warnings[name] = _describe_share_of_blanks(name, share[feature], share_before[feature])
@@ -246,14 +169,15 @@ def _find_misspelt_keys(
 def _describe_distances(distances: Floats, model: Model, baseline: Baseline) -> list[str]:
     """Rows can be new as a whole though no one column is, as are another model's embeddings."""
     n_rows, n_before = len(distances), baseline.n_rows // 100
-    if n_rows <= n_before + 1 or model.preprocessor.kind == "image":
-        return []
-    if np.median(model.counts) < thresholds.MIN_ROWS_PER_CENTER or baseline.n_rows < thresholds.MIN_ROWS_PER_CENTER:
-        return []
     n_distant = np.count_nonzero(distances > thresholds.DISTANT_RADII * baseline.radius)
-    if n_distant <= n_before or n_distant < thresholds.MIN_DISTANT_SHARE * n_rows:
+    if n_distant <= n_before + 1 or n_distant < thresholds.MIN_DISTANT_SHARE * n_rows:
         return []
-    if not _is_significant(np.array([n_distant]), n_rows, np.array([n_before]), baseline.n_rows)[0]:
+    if (
+        model.preprocessor.kind == "image"
+        or min(np.median(model.counts), baseline.n_rows) < thresholds.MIN_ROWS_PER_CENTER
+    ):
+        return []
+    if not is_significant(np.array([n_distant]), n_rows, np.array([n_before]), baseline.n_rows, 1)[0]:
         return []
     return [
         f"{n_distant / n_rows:.0%} of rows lie farther from every centre than 99% of those that the model was fitted "

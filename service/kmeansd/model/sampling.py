@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from kmeansd.inputs.preprocess.places import unwrap_longitudes
 from kmeansd.inputs.preprocess.preprocessor import Prepared
 from kmeansd.inputs.preprocess.tails import expand
 from kmeansd.inputs.source import Picture, Table
@@ -132,7 +133,15 @@ def compares_directions(model: Model) -> bool:
     return model.metric == "cosine" and not model.scaling and model.preprocessor.kind == "matrix"
 
 
-def measure_lengths(rows: Numbers) -> Floats:
+def to_compared(rows: Numbers, model: Model) -> Numbers:
+    """Take away what the model cannot see: a vector's length, or whole turns of a longitude."""
+    if compares_directions(model):
+        return rows / _measure_lengths(rows)
+    places = model.preprocessor.places
+    return unwrap_longitudes(rows.astype(np.float64), places) if places else rows
+
+
+def _measure_lengths(rows: Numbers) -> Floats:
     lengths: Floats = np.sqrt(np.einsum("rf,rf->r", rows, rows, dtype=np.float64))[:, None]
     return lengths
 
@@ -151,11 +160,12 @@ def tolerate_blanks(share: Floats) -> Floats:
 def _measure_features(sample: Sample, model: Model, radius: float) -> FeatureStatistics:
     assert isinstance(sample.values, np.ndarray)
     n_rows, n_features = sample.values.shape
-    lengths = measure_lengths(sample.values) if compares_directions(model) else 1.0
+    lengths = _measure_lengths(sample.values) if compares_directions(model) else 1.0
+    values = to_compared(sample.values, model) if model.preprocessor.places else sample.values  # Lengths need no copy.
     measured, step = np.empty((7, n_features)), max(_TILE_VALUES // n_rows, 1)
     for start in range(0, n_features, step):
         span = slice(start, start + step)
-        columns = np.divide(sample.values[:, span], lengths, dtype=np.float64, order="F")
+        columns = np.divide(values[:, span], lengths, dtype=np.float64, order="F")
         if sample.blanks is not None:
             columns[sample.blanks[sample.rows, span]] = np.nan
         measured[:, span] = _measure_columns(columns)
@@ -165,6 +175,8 @@ def _measure_features(sample: Sample, model: Model, radius: float) -> FeatureSta
         far_low, far_high = np.full(n_features, -np.inf), np.full(n_features, np.inf)
     else:
         far_low, far_high = _find_far_range(extremes, median, n_rows, model, radius)
+    for place in model.preprocessor.places:
+        far_low[place.longitude], far_high[place.longitude] = -np.inf, np.inf
     has_no_range = model.preprocessor.is_one_hot | np.isnan(median)  # a category, or a column of blanks
     low, far_low = (np.where(has_no_range, -np.inf, each) for each in (low, np.minimum(far_low, low)))
     high, far_high = (np.where(has_no_range, np.inf, each) for each in (high, np.maximum(far_high, high)))

@@ -18,6 +18,9 @@ LONE_WIDTHS = 1.5
 
 # A change is told if it affects this share of the rows, and has at most these odds of being chance in any feature.
 MIN_UNUSUAL_SHARE, MIN_ADDED_BLANK_SHARE, CHANCE = 0.1, 0.2, 1e-6
+# A feature is checked, on so many rows, if a few among fewer are unusual. That misses a share of 10% one time in 25,
+# and of 20% one time in 10,000, and spares a prediction of its own data nearly all the work.
+SCREENED_ROWS, MIN_UNUSUAL_SCREENED, CHECKED_ROWS = 64, 3, 1024
 
 # Rows are far as a whole if this share lies beyond this many radii. A centre lies nearer to its own rows than to new
 # ones, by 2 / (its rows) in squared distance, which the margin covers only from this many rows to a centre.

@@ -1,0 +1,120 @@
+"""Finds the features in which new rows leave a baseline's ranges.
+
+Labelling a value takes about as long as one NumPy comparison, so only a few rows are looked at unless they show cause.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from kmeansd.inputs.preprocess.preprocessor import Prepared
+from kmeansd.model import Model, thresholds
+from kmeansd.model.baseline import Baseline, FeatureStatistics
+from kmeansd.model.sampling import choose_rows, find_unusual, take_rows, to_compared
+from kmeansd_kernels.arrays import Floats, Indices, Numbers
+from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.segmented import DenseValues
+
+_FEW_VALUES = 512  # Comparing these is quicker than choosing among them.
+_TILE_VALUES = 2**18
+
+
+class Change(NamedTuple):
+    share: float  # of the rows
+    row: int  # one that shows it
+    value: float
+
+
+def is_significant(
+    count: Numbers, total: Numbers | int, count_before: Numbers, total_before: Numbers | int, n_tests: int
+) -> Numbers:
+    """Run a G-test, for each feature, of whether a share has risen. Each end of the fit is given one more row."""
+    cells = np.array([[count, total - count], [count_before + 2, np.maximum(total_before - count_before, 0)]], float)
+    with np.errstate(all="ignore"):
+        expected = cells.sum(axis=1, keepdims=True) * cells.sum(axis=0) / cells.sum(axis=(0, 1))
+        half_g = np.nansum(cells * np.log(cells / expected), axis=(0, 1))
+    has_risen: Numbers = (cells[0, 0] > expected[0, 0]) & (half_g > math.log(n_tests / thresholds.CHANCE))
+    return has_risen
+
+
+def find_far(values: Numbers, usual: FeatureStatistics) -> Numbers:
+    is_far: Numbers = (values < usual.far_low) | (values > usual.far_high)
+    return is_far
+
+
+def find_changes(
+    prepared: Prepared, model: Model, baseline: Baseline, distances: Floats, control: Control
+) -> dict[int, Change]:
+    """Return the change in each feature that has one. A far value shows it best."""
+    assert baseline.features
+    changes = dict(_find_shifts(prepared, model, baseline, baseline.features))
+    tiles = _iter_suspects(prepared.dense, model, baseline.features, distances > baseline.radius, control)
+    for feature, far in _find_far_values(tiles, len(distances), baseline, baseline.features):
+        changes[feature] = far._replace(share=max(far.share, changes.get(feature, far).share))
+    return changes
+
+
+def _find_shifts(
+    prepared: Prepared, model: Model, baseline: Baseline, usual: FeatureStatistics
+) -> Iterator[tuple[int, Change]]:
+    """Yield the features in which many values are unusual."""
+    n_rows, n_features = prepared.dense.shape
+    if n_rows < thresholds.MIN_UNUSUAL_SCREENED:
+        return
+    screened = to_compared(take_rows(prepared.dense, choose_rows(n_rows, thresholds.SCREENED_ROWS)), model)
+    cells = np.flatnonzero(find_unusual(screened, usual.low, usual.high, usual.least))
+    if len(cells) < thresholds.MIN_UNUSUAL_SCREENED:
+        return
+    if not len(features := np.flatnonzero(np.bincount(cells % n_features) >= thresholds.MIN_UNUSUAL_SCREENED)):
+        return
+    rows, usual = choose_rows(n_rows, thresholds.CHECKED_ROWS), FeatureStatistics(*(each[features] for each in usual))
+    values = to_compared(take_rows(prepared.dense, rows), model)[:, features]
+    if prepared.blanks is not None:
+        values = np.where(prepared.blanks[np.ix_(rows, features)], np.nan, values)
+    is_unusual = find_unusual(values, usual.low, usual.high, usual.least)
+    n_unusual, n_known = is_unusual.sum(axis=0), len(rows) - np.isnan(values).sum(axis=0)
+    if (is_changed := (n_unusual > usual.n_unusual) & (n_unusual >= thresholds.MIN_UNUSUAL_SHARE * n_known)).any():
+        is_changed &= is_significant(n_unusual, n_known, usual.n_unusual, baseline.n_rows - usual.n_blank, n_features)
+    for index in np.flatnonzero(is_changed):
+        at = is_unusual[:, index].argmax()
+        yield features[index], Change(n_unusual[index] / len(rows), rows[at], values[at, index])
+
+
+def _iter_suspects(
+    values: DenseValues, model: Model, usual: FeatureStatistics, is_suspect: Numbers, control: Control
+) -> Iterator[tuple[Indices, Numbers]]:
+    """Yield tiles of the rows that may have a far value. Only a log or a cap keeps such a row within the radius."""
+    if values.size <= _FEW_VALUES:
+        yield np.arange(len(values)), values[:]
+        return
+    for feature in (tail.feature for tail in model.preprocessor.tails):
+        column = values[:, feature]
+        is_suspect |= (column < usual.far_low[feature]) | (column > usual.far_high[feature])
+    suspects, step = is_suspect.nonzero()[0], max(_TILE_VALUES // values.shape[1], 1)
+    for start in range(0, len(suspects), step):
+        control.check()
+        rows = suspects[start : start + step]
+        yield rows, take_rows(values, rows)
+
+
+def _find_far_values(
+    tiles: Iterator[tuple[Indices, Numbers]], n_rows: int, baseline: Baseline, usual: FeatureStatistics
+) -> Iterator[tuple[int, Change]]:
+    """Yield the features whose far values are many, or of which one is so far that it is news among any number."""
+    examples: dict[int, tuple[int, float]] = {}
+    n_features, counts, lone = len(usual.low), [], []
+    for rows, tile in tiles:
+        if np.count_nonzero(is_far := find_far(tile, usual)):
+            margin = thresholds.LONE_WIDTHS * (usual.far_high - usual.far_low)
+            lone.append(((tile < usual.far_low - margin) | (tile > usual.far_high + margin)).any(axis=0))
+            counts.append(is_far.sum(axis=0))
+            for feature in set(np.flatnonzero(counts[-1]).tolist()) - examples.keys():
+                examples[feature] = rows[at := is_far[:, feature].argmax()], tile[at, feature]
+    if examples:
+        n_far = np.sum(counts, axis=0)
+        is_changed = np.any(lone, axis=0) | (n_far >= thresholds.MIN_UNUSUAL_SHARE * n_rows)
+        is_changed |= is_significant(n_far, n_rows, 0 * n_far, baseline.n_rows - usual.n_blank, n_features)
+        for feature in np.flatnonzero(is_changed).tolist():
+            yield feature, Change(n_far[feature] / n_rows, *examples[feature])
