@@ -98,3 +98,13 @@ def test_a_kernel_that_the_level_lacks_is_compiled_with_its_lanes(installed):
     assert run(installed) == (["8"], False)
     (installed / "kmeansd_kernels/warmup.py").write_text(WARM_UP + "# edited")
     assert run(installed) == (["8"], True)
+
+
+def test_the_real_warm_up_needs_only_what_a_build_installs():
+    program = """
+import sys
+sys.modules.update(dict.fromkeys(["scipy", "sklearn", "psutil", "distributed"]))
+from kmeansd_kernels import warmup
+warmup.call_every_kernel()
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT / "kernels", check=True)
