@@ -188,7 +188,8 @@ def _check_config(matrix: Matrix, config: Config) -> None:
         if isinstance(values, np.ndarray):
             if name == "init" and values.shape[1] != matrix.n_features:
                 raise BadDataError(f"init has {values.shape[1]} columns, but the data has {matrix.n_features}.")
-            if measure_extent(*matrix.scaled(np.array(find_ranges(plain(values)))))[0] > LARGEST_VALUE:
+            ends = matrix.scaled(find_ranges(plain(values))).ravel()
+            if measure_extent(ends, ends)[0] > LARGEST_VALUE:
                 raise BadDataError(
                     f"Every value of {name} must be finite, and within ±{LARGEST_VALUE:g} after scaling."
                 )

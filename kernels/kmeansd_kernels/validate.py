@@ -11,7 +11,7 @@ from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.data.segmented import DenseValues, SegmentedArray
 from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.native.columns import column_moments, column_ranges, row_lengths
-from kmeansd_kernels.native.extent import find_ranges, measure_extent
+from kmeansd_kernels.native.extent import find_ranges, measure_extent, plain_floats
 from kmeansd_kernels.native.reader import DTYPES
 
 # Within these, squared distances times weights neither overflow nor vanish in float64.
@@ -68,8 +68,8 @@ def check_weights(weights: Numbers | None, n_rows: int) -> Floats | None:
 
 def _measure_ranges(matrix: DenseMatrix, control: Control) -> DenseMatrix:
     if matrix.values.size <= _FEW_VALUES:  # Setting up the threaded pass would take longer than this.
-        values = plain(np.asarray(matrix.values))
-        (low, high), origin = find_ranges(values), values[0].copy()
+        ranges = find_ranges(values := plain_floats(matrix.values))
+        low, high, origin = ranges[0], ranges[1], values[0].astype(np.float64)
     else:
         (low, high), origin = column_ranges(matrix, control), _find_origin(matrix)
     return DenseMatrix(matrix.values, matrix.weights, matrix.offset, matrix.gain, matrix.row_gain, low, high, origin)

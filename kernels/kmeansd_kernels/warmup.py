@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.arrays import Numbers
 from kmeansd_kernels.backends import dispatch
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
@@ -41,7 +41,7 @@ def _call_sparse_kernels() -> None:
     find_nearest(values, fit.centers, "cosine", None, 2, Control())
 
 
-def _list_warm_up_fits() -> Iterator[tuple[Floats, Config]]:
+def _list_warm_up_fits() -> Iterator[tuple[Numbers, Config]]:
     """Yield quick fits that between them call every kernel, so that no request waits for the compiler."""
     rng = np.random.default_rng(0)
     config = Config(k=3, max_iter=2, device="cpu")
@@ -52,6 +52,7 @@ def _list_warm_up_fits() -> Iterator[tuple[Floats, Config]]:
     yield tiny, replace(config, algorithm="medians", metric="manhattan")
     yield tiny, replace(config, algorithm="medoids")
     yield tiny, config
+    yield tiny.astype(np.float32), config
     yield tiny[:, :1], config
     yield tiny[[0] * 60], replace(config, algorithm="batch", init="rows")  # runs out of distinct rows
     yield tiny, replace(config, algorithm="batch", init="uniform", init_range=(8, 9))  # leaves clusters empty

@@ -1,8 +1,8 @@
 """`kmeansd.fit` and `kmeansd.predict`, which need no server. Where a server has a model's id, these have its file."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
@@ -85,10 +85,12 @@ def fit(
     """
     arguments = dict(locals())
     start = None if start_from is None else _model_of(start_from)
-    options = _parse(arguments | {"start_from": start and "given"})  # What conflicts with it is still refused.
+    arguments["start_from"] = start and "given"  # What conflicts with it is still refused.
+    options = _parse(arguments)
     if options.save:
         raise BadOptionError("Option 'save' belongs to a server. Here, call save(path) on the result.")
-    with _controlling(threads, progress) as control:
+    with ProgressPrinter() if progress is True else nullcontext(progress) as on_progress:
+        control = _start_control(threads, on_progress)
         outcome = pipeline.run(read_object(data, options), options, start=start, control=control)
     warn_caller(outcome.result.warnings)
     return LocalResult(**outcome.result.to_dict(), _model=outcome.model)
@@ -115,7 +117,8 @@ def predict(
 ) -> Prediction:
     """Label new rows by a result of `fit`, or by a model's file."""
     options, opened = _parse(locals()), _model_of(model)
-    with _controlling(threads, progress) as control:
+    with ProgressPrinter() if progress is True else nullcontext(progress) as on_progress:
+        control = _start_control(threads, on_progress)
         source = read_object(data, options)
         control.report("labelling", 0, 1)
         prediction = pipeline.predict(source, opened, options, control=control).result
@@ -123,22 +126,14 @@ def predict(
     return prediction
 
 
-@contextmanager
-def _controlling(threads: int | None, progress: OnProgress | None) -> Iterator[Control]:
+def _start_control(threads: int | None, progress: OnProgress | None) -> Control:
     if threads is not None and (isinstance(threads, bool) or not isinstance(threads, Integral) or threads < 1):
         raise BadOptionError("Option 'threads' must be a whole number from 1.")
-    if not (progress is None or isinstance(progress, bool) or callable(progress)):
+    if progress and not callable(progress):
         raise BadOptionError("Option 'progress' must be True, False or a function.")
-    printer = ProgressPrinter() if progress and not callable(progress) else None
-    control = Control(None, progress if callable(progress) else printer, local_resources(threads))
+    control = Control(None, progress if callable(progress) else None, local_resources(threads))
     control.report("reading", 0, 1)
-    ending = "stopped"
-    try:
-        yield control
-        ending = "done"
-    finally:
-        if printer:
-            printer.finish(ending)
+    return control
 
 
 def _parse(arguments: dict[str, Any]) -> Options:

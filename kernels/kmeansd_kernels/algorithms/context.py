@@ -1,5 +1,6 @@
 """What every algorithm is given (`FitContext`), and what it returns (`Solution`)."""
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
@@ -59,7 +60,7 @@ class FitContext:
         """Return the cost of the last assignment: the inertia, or the summed distance for medians and medoids."""
         costs, metric = self.rows.measure(), self.rows.metric
         unsquared = metric.norm == 1 or (self.config.algorithm == "medoids" and metric.name != "cosine")
-        return float((costs.distance if unsquared else costs.squared).sum())
+        return add_up(costs.distance if unsquared else costs.squared)
 
     def sum_distances(self, given: Floats | None = None) -> tuple[float, float]:
         """Return the weighted sums of distances in the fit's metric, and of their squares.
@@ -68,7 +69,7 @@ class FitContext:
         """
         if given is None and not self.rows.metric.spherical:
             costs = self.rows.measure()
-            return float(costs.distance.sum()), float(costs.squared.sum())
+            return add_up(costs.distance), add_up(costs.squared)
         distances, weights = measure_distances(self.rows) if given is None else given.copy(), self.matrix.weights
         weighted = distances if weights is None else distances * weights
         summed = float(weighted.sum())
@@ -163,6 +164,11 @@ class Solution:
     warnings: list[str] = field(default_factory=list)
     prices: Floats | None = None  # under size limits
     distances: Floats | None = None  # Where prices decide the labels, no back end holds the assignment or these.
+
+
+def add_up(by_cluster: Floats) -> float:
+    """For a few clusters, this takes a fifth of the time of NumPy's sum."""
+    return math.fsum(by_cluster.tolist())
 
 
 def measure_distances(rows: Rows) -> Floats:

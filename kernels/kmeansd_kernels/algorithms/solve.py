@@ -8,7 +8,7 @@ import numpy as np
 
 from kmeansd_kernels.algorithms.auto import run_auto
 from kmeansd_kernels.algorithms.auto.one_column import is_sure_of_optimum
-from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, Solution, measure_distances
+from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, Solution, add_up, measure_distances
 from kmeansd_kernels.algorithms.hartigan import run_hartigan
 from kmeansd_kernels.algorithms.init import init_centers
 from kmeansd_kernels.algorithms.lloyd import move_to_means, run_lloyd
@@ -139,7 +139,7 @@ def _build_fit(
 ) -> Fit:
     """Measure the solution. `centroids` and `path` are in the user's units, and `centers` stays scaled."""
     rows, config, entries = context.rows, context.config, solution.history.entries
-    total_weight = float(solution.totals.weights.sum())
+    total_weight = add_up(solution.totals.weights)
     if config.history and entries[0].summed_distance is None:
         rows.assign(entries[0].centers)
         entries[0].summed_distance = context.sum_distances()[0]

@@ -13,13 +13,14 @@ import numpy as np
 from numba import types
 from numba.extending import overload, overload_method
 
-from kmeansd_kernels.arrays import Floats, Indices, Labels, plain
+from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers, plain
 from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Steps, Totals
 from kmeansd_kernels.backends.means import cluster_means, leaves_empty
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.metric import COSINE, MANHATTAN, Metric
 from kmeansd_kernels.native.distances import add_difference_in_order, cost_terms
+from kmeansd_kernels.native.extent import plain_floats
 from kmeansd_kernels.native.jit import Function, inline, kernel
 from kmeansd_kernels.native.origins import origin_of
 from kmeansd_kernels.native.selection import first_above
@@ -80,7 +81,7 @@ class SmallRows(Rows):
         super().__init__(points, metric, control)
         weights = _NONE if points.weights is None else np.array(points.weights)
         row_gain = _NONE if points.row_gain is None else np.array(points.row_gain)
-        values, offset, gain = plain(np.asarray(points.values)), plain(points.offset), plain(points.gain)
+        values, offset, gain = plain_floats(points.values), plain(points.offset), plain(points.gain)
         self.compiled: Tiles = _make_tiles(values, offset, gain, row_gain, weights, metric.code, points.origin_spacing)
 
     def assign(self, centers: Floats) -> Totals:
@@ -156,7 +157,7 @@ def _bind_to_tiles(compiled: Any, register: Callable[[Any], Any]) -> None:
 
 @kernel
 def _make_tiles(
-    points: Floats, offset: Floats, gain: Floats, row_gain: Floats, weights: Floats, metric: int, origin_spacing: float
+    points: Numbers, offset: Floats, gain: Floats, row_gain: Floats, weights: Floats, metric: int, origin_spacing: float
 ) -> Tiles:
     n_rows, n_features = points.shape
     n_tiles, stride = -(-n_rows // TILE), (n_features + 5) // 4 * 4

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from typing import Self
 
 from kmeansd_kernels.control import Progress
 
@@ -22,8 +23,11 @@ class ProgressPrinter:
             self._stage, self._next_due = stage, time.monotonic() + _SECONDS_BETWEEN_LINES
             self._print(f"{stage}: {done:,} of at most {limit:,}" if done else stage, end="")
 
-    def finish(self, word: str) -> None:
-        self._print(word, end="\n")
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._print("stopped" if failure else "done", end="\n")
 
     def _print(self, text: str, end: str) -> None:
         line = f"[{time.monotonic() - self._began:.1f} s] {text}"
