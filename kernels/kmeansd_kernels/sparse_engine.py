@@ -140,7 +140,7 @@ def memory_needed(values: SparseValues, n_features: int, config: Config, resourc
         n_dense += 3 * min((k + 4) ** 2 // 2, 15 * k)
     starts_dense = not isinstance(config.init, str) or config.init == "uniform"
     n_center_values = min(n_held * n_used, values.nnz)
-    fitting = estimate_rows(values, n_held, resources) + 80 * n_center_values + 48 * values.nnz
+    fitting = estimate_rows(values, n_held, resources) + 96 * n_center_values + 48 * values.nnz
     fitting += 8 * n_used * n_dense + 12 * k * n_used * starts_dense
     return fitting + 8 * k * n_features + memory.history_memory(n_features + n_used, config) * min(config.n_init, 2)
 

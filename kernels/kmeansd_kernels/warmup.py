@@ -35,7 +35,7 @@ def call_every_kernel() -> None:
 
 def _call_sparse_kernels() -> None:
     rng = np.random.default_rng(0)
-    values = SparseValues(rng.random(600), rng.integers(2000, size=600), np.arange(0, 601, 4), (150, 2000))
+    values = SparseValues(rng.random(1800), rng.integers(2000, size=1800), np.arange(0, 1801, 4), (450, 2000))
     fit = cluster(values, Config(k_min=3, k_max=3, max_iter=4, metric="cosine", metrics=True))
     cluster(values, Config(k=3, algorithm="batch", init="partition", max_iter=4, metric="cosine"))
     find_nearest(values, fit.centers, "cosine", None, 2, Control())

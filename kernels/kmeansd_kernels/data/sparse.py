@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, Indices, Numbers
+from kmeansd_kernels.arrays import Floats, Indices, Numbers, plain
 from kmeansd_kernels.data.segmented import DenseValues
 from kmeansd_kernels.errors import BadDataError
 
@@ -154,7 +154,7 @@ class SparseMatrix:
         return None if self.weights is None else self.weights[which]
 
     def scaled(self, values: Numbers) -> Floats:
-        return np.array(values, np.float64, order="C")
+        return plain(values)
 
     def without_unit_length(self) -> "SparseMatrix":
         if self.lengths is None:

@@ -5,8 +5,8 @@ Over a row's own columns they are direct differences. The other columns add the 
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, Indices
-from kmeansd_kernels.backends.sparse.vectors import Centers, Points, add_exactly, scatter_to_slots
+from kmeansd_kernels.arrays import Floats, Indices, Labels
+from kmeansd_kernels.backends.sparse.vectors import Centers, Points, add_exactly, prefetch_row, scatter_to_slots
 from kmeansd_kernels.metric import EUCLIDEAN
 from kmeansd_kernels.native.distances import add_difference_in_order
 from kmeansd_kernels.native.jit import inline, kernel, routine
@@ -24,22 +24,30 @@ def has_no_direction(points: Points, row: int) -> bool:
     return bool(points.spherical and points.indptr[row] == points.indptr[row + 1])
 
 
-@routine
+@inline
 def measure_in_order(points: Points, row: int, centers: Centers, center: int) -> float:
     """Sum column by column, which gives the very bits that dense rows get. It reads all of the centre."""
-    at, stop, sq_dist = points.indptr[row], points.indptr[row + 1], splat(0.0, 1)
-    columns, values = pointer(points.columns, 0), pointer(points.values, 0)
+    start, stop = points.indptr[row], points.indptr[row + 1]
+    return merge_differences(points.columns, points.values, start, stop, centers, center, points.width)
+
+
+@routine
+def merge_differences(
+    all_columns: Labels, all_values: Floats, start: int, stop: int, centers: Centers, center: int, width: int
+) -> float:
+    """Return the squared distance from the vector between `start` and `stop`, rounded as for `width` dense columns."""
+    columns, values, at, sq_dist = pointer(all_columns, 0), pointer(all_values, 0), start, splat(0.0, 1)
     for place in range(centers.starts[center], centers.stops[center]):
         column, difference = pointer(centers.columns, 0)[place], pointer(centers.values, 0)[place]
         while at < stop and columns[at] < column:
-            sq_dist = add_difference_in_order(sq_dist, splat(values[at], 1), EUCLIDEAN, points.width)
+            sq_dist = add_difference_in_order(sq_dist, splat(values[at], 1), EUCLIDEAN, width)
             at += 1
         if at < stop and columns[at] == column:
             difference -= values[at]
             at += 1
-        sq_dist = add_difference_in_order(sq_dist, splat(difference, 1), EUCLIDEAN, points.width)
+        sq_dist = add_difference_in_order(sq_dist, splat(difference, 1), EUCLIDEAN, width)
     for rest in range(at, stop):
-        sq_dist = add_difference_in_order(sq_dist, splat(values[rest], 1), EUCLIDEAN, points.width)
+        sq_dist = add_difference_in_order(sq_dist, splat(values[rest], 1), EUCLIDEAN, width)
     return float(total(sq_dist))
 
 
@@ -83,6 +91,37 @@ def _measure_scattered(
     return _measure_gathered(points, row, centers, center, gathered)
 
 
+@inline
+def _measure_member(
+    points: Points, row: int, centers: Centers, center: int, scattered: Floats, gathered: Floats
+) -> float:
+    by_slot, inside, covered = pointer(scattered, 0), 0.0, 0.0
+    for at in range(points.indptr[row], points.indptr[row + 1]):
+        shared = by_slot[pointer(points.slots, 0)[at]]
+        inside += (shared - pointer(points.values, 0)[at]) ** 2
+        covered += shared * shared
+    sq_length = centers.sq_lengths[center, 0] + centers.sq_lengths[center, 1]
+    sq_dist: float = inside + (sq_length - covered)
+    if sq_dist < sq_length * _PLAIN_SUM_LIMIT or has_no_direction(points, row):
+        return _measure_scattered(points, row, centers, center, by_slot, 1, gathered)
+    return sq_dist
+
+
+@routine
+def _measure_cluster(
+    points: Points,
+    centers: Centers,
+    center: int,
+    members: Indices,
+    scattered: Floats,
+    gathered: Floats,
+    sq_dists: Floats,
+) -> None:
+    for at in range(len(members)):
+        prefetch_row(points, members[min(at + 4, len(members) - 1)])
+        sq_dists[members[at]] = _measure_member(points, members[at], centers, center, scattered, gathered)
+
+
 @kernel
 def measure_members(
     parts: Parts, points: Points, centers: Centers, members: Indices, bounds: Indices, sq_dists: Floats
@@ -92,9 +131,9 @@ def measure_members(
     center = first_part(parts)
     while center >= 0:
         scatter_to_slots(points, centers, center, 1.0, pointer(scattered, 0), 1)
-        for at in range(bounds[center], bounds[center + 1]):
-            row = members[at]
-            sq_dists[row] = _measure_scattered(points, row, centers, center, pointer(scattered, 0), 1, gathered)
+        _measure_cluster(
+            points, centers, center, members[bounds[center] : bounds[center + 1]], scattered, gathered, sq_dists
+        )
         scatter_to_slots(points, centers, center, 0.0, pointer(scattered, 0), 1)
         center = next_part(parts)
 

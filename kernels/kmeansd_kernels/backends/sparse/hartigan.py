@@ -44,7 +44,7 @@ class _Proposals(NamedTuple):
     losses: Floats  # what its move would add to that
 
 
-class Moves(NamedTuple):
+class PassOutcome(NamedTuple):
     """What a pass did, in the units of the inertia."""
 
     gain: float
@@ -62,7 +62,7 @@ class Partition:
 
     @property
     def k(self) -> int:
-        return len(self._clusters.weights)
+        return len(self._clusters.shifts)
 
     @property
     def cluster_weights(self) -> Floats:
@@ -73,8 +73,7 @@ class Partition:
         sizes = np.bincount(labels[self._is_weighted], minlength=labels.max() + 1)
         self.labels: Labels = (np.cumsum(sizes > 0, dtype=np.int32) - 1).clip(min=0)[labels]
         self.next_best = self.labels.copy()  # each row's best other cluster, when it was last looked at
-        self._sizes = sizes[sizes > 0]
-        self._average()
+        self._average(int(np.count_nonzero(sizes)))
 
     def extend_to(self, rows: Rows) -> "Partition":
         """Divide other rows by these means."""
@@ -94,7 +93,7 @@ class Partition:
         """Return each row's cost."""
         return self._rows.measure_by_label(self.labels, self._clusters.means) * self._points.weights
 
-    def move_rows(self, batches: list[Indices]) -> Moves:
+    def move_rows(self, batches: list[Indices]) -> PassOutcome:
         """Make a pass, for as long as there is time. No move empties a cluster."""
         self._rows.hold(self._clusters.means)
         points, table, control = self._points, self._rows.table, self._rows.control
@@ -110,15 +109,15 @@ class Partition:
             gain += _apply(points, table, state, proposals, removal_costs)
             cost += proposals.costs.sum()
         if gain:
-            self._average()
+            self._average(self.k, self._clusters)
             # A row has moved once at most, so the old and the new means between them cover every entry that changed.
             self._rows.hold(self._clusters.means)
         scale = self._unit / points.gain**2
-        return Moves(gain * scale, cost * scale, removal_costs * scale)
+        return PassOutcome(gain * scale, cost * scale, removal_costs * scale)
 
-    def _average(self) -> None:
-        nowhere = new_centers(np.zeros(len(self._sizes), np.int64))
-        self._clusters = average_clusters(self._points, self.labels, nowhere, self._rows.control)
+    def _average(self, k: int, earlier: Clusters | None = None) -> None:
+        nowhere = new_centers(np.zeros(k, np.int64))
+        self._clusters = average_clusters(self._points, self.labels, nowhere, self._rows.control, earlier)
 
     def _describe_clusters(self) -> _State:
         table, clusters = self._rows.table, self._clusters
@@ -127,12 +126,12 @@ class Partition:
         singles[0, : table.k], singles[1] = weights, table.sq_lengths
         singles[1, : table.k][weights == 0] = np.inf  # No row joins a cluster that has no mean.
         sq_lengths = table.sq_lengths[: table.k].astype(np.float64)
-        return _State(weights, sq_lengths, np.ones(table.k), singles, self._unit, self._sizes)
+        return _State(weights, sq_lengths, np.ones(table.k), singles, self._unit, clusters.sizes)
 
 
 @kernel
 def _measure_sums(clusters: Clusters) -> Floats:
-    lengths = np.zeros(len(clusters.weights))
+    lengths = np.zeros(len(clusters.shifts))
     for cluster in range(len(lengths)):
         for at in range(clusters.means.starts[cluster], clusters.means.stops[cluster]):
             lengths[cluster] += clusters.sums[at] * clusters.means.values[at]

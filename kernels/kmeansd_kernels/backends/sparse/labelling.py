@@ -1,5 +1,6 @@
 """Each row's nearest centres: a float32 filter, and a float64 recheck of the centres that it cannot rule out."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -49,8 +50,11 @@ def _list_candidates(points: Points, table: Table, row: int, score: float, scrat
     error, sq_length = (points.indptr[row + 1] - points.indptr[row] + 8) * _ROUNDING, points.sq_lengths[row]
     limit = 4 * FAR
     if error < 1 / 16 and score < FAR / 4:
+        # The first bound suits short centres, such as the means of text. The second holds beside a far one.
+        longest = table.longest[0]
         max_sq_dist = (score + sq_length * (1 + 5 * error)) / (1 - 4 * error)
-        limit = score + 2 * error * (5 * sq_length + 4 * max_sq_dist) + _UNDERFLOW
+        size = min(longest * (longest + 2 * math.sqrt(sq_length)), 5 * sq_length + 4 * max_sq_dist)
+        limit = score + 2 * error * size + _ROUNDING * sq_length + _UNDERFLOW
     n_listed = 0
     for first in range(0, table.stride, LANES):
         n_listed = list_bits(bits(load(scratch.scores, first, LANES) <= limit), first, scratch.candidates, n_listed)

@@ -12,7 +12,7 @@ from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
 from kmeansd_kernels.backends.interface import UNIT_ROUNDING, Costs, Steps, Totals
 from kmeansd_kernels.backends.reference import ArrayRowsBase
 from kmeansd_kernels.backends.sparse import exact, labelling
-from kmeansd_kernels.backends.sparse.means import Clusters, average_clusters, group_rows, project_centers
+from kmeansd_kernels.backends.sparse.means import Clusters, average_clusters, list_moves, project_centers
 from kmeansd_kernels.backends.sparse.table import Table, fill_table, new_table
 from kmeansd_kernels.backends.sparse.vectors import Centers, compress, expand, make_points, view_as_centers
 from kmeansd_kernels.control import Control
@@ -20,8 +20,9 @@ from kmeansd_kernels.data.sparse import SparseMatrix
 from kmeansd_kernels.metric import Metric
 from kmeansd_kernels.native.parallel import part_count, run_parts
 
-# Between two calls of `lloyd_steps` the centres are dense, at about 5 ns a value. A call runs ten times as long.
-_SECONDS_PER_CENTER_VALUE = 5e-8
+# Between two calls of `lloyd_steps` the centres are dense, at about 10 ns a value. A call runs 20 times as long, but
+# not so long that progress seems stalled.
+_SECONDS_PER_CENTER_VALUE, _MAX_SECONDS = 2e-7, 2.0
 
 
 class SparseRows(ArrayRowsBase):
@@ -34,17 +35,22 @@ class SparseRows(ArrayRowsBase):
         self._bind_arrays(np, points.n_rows, self.points.weights)
         self._labels = np.full(points.n_rows, -1, np.int32)
         self._centers: Centers | None = None
+        self._clusters: Clusters | None = None
         self._assigned_sq_dists: Floats | None = None
 
     def assign(self, centers: Floats) -> Totals:
         return self.lloyd_steps(centers, 0, 0.0, 0.0).totals
 
     def lloyd_steps(self, centers: Floats, max_steps: int, min_shift: float, max_seconds: float) -> Steps:
-        seconds = min(max(max_seconds, _SECONDS_PER_CENTER_VALUE * centers.size), self.control.seconds_left / 4)
+        seconds = min(
+            max(max_seconds, _SECONDS_PER_CENTER_VALUE * centers.size), _MAX_SECONDS, self.control.seconds_left / 4
+        )
         deadline, current, n_steps = time.monotonic() + seconds, compress(centers, self.control), 0
         while True:
             n_moved, n_tied = self.label(current)
-            clusters = average_clusters(self.points, self._labels, current, self.control)
+            clusters = self._clusters = average_clusters(
+                self.points, self._labels, current, self.control, self._clusters
+            )
             if n_steps == max_steps or time.monotonic() > deadline or not self._may_step(clusters, min_shift):
                 break
             current, n_steps = clusters.means, n_steps + 1
@@ -91,7 +97,8 @@ class SparseRows(ArrayRowsBase):
     def measure_by_label(self, labels: Labels, centers: Centers) -> Floats:
         """Return the squared distance from each row to the centre that its label names."""
         k, sq_dists = len(centers.starts), np.empty(len(labels))
-        arguments = self.points, centers, *group_rows(self.points, labels, k)[:2], sq_dists
+        members = list_moves(self.points, np.full_like(labels, -1), labels, k)
+        arguments = self.points, centers, members.rows, members.bounds, sq_dists
         run_parts(exact.measure_members, k, k, 10 * len(self.points.values), self.control, *arguments)
         return sq_dists
 

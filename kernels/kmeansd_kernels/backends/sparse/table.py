@@ -1,18 +1,21 @@
 """The centres as a float32 table of slots × k, so that each value of a row is one vector update of k dot products."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Singles
+from kmeansd_kernels.arrays import Floats, Singles
 from kmeansd_kernels.backends.sparse.vectors import Centers, Points, scatter_to_slots
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.native.parallel import Parts, first_part, next_part, run_parts
-from kmeansd_kernels.native.simd import LANES, load, multiply_add, pointer, stack, store, zeros
+from kmeansd_kernels.native.reader import CACHE_LINE, prefetch
+from kmeansd_kernels.native.simd import LANES, address_of, load, multiply_add, pointer, stack, store, zeros
 
 FAR = 2.0**100  # A centre with a greater squared length is left out, since its products could overflow.
 _LINE = 16  # float32s in a cache line
+_VALUES_AHEAD = 24  # The entries for rare columns are not in the cache, so they are prefetched.
 _MAX_SUMS = 8 * LANES
 
 
@@ -21,19 +24,21 @@ class Table(NamedTuple):
     stride: int  # k, rounded up to whole vectors
     entries: Singles  # (slots × stride,)
     sq_lengths: Singles  # (stride,): up to FAR, and infinite in the padding
+    longest: Floats  # (1,): the greatest length
 
 
 def new_table(points: Points, k: int) -> Table:
     stride = -(-k // LANES) * LANES
     entries = np.zeros(len(points.column_of) * stride + _LINE, np.float32)
     aligned = entries[-entries.ctypes.data // 4 % _LINE :]
-    return Table(k, stride, aligned, np.full(stride, np.inf, np.float32))
+    return Table(k, stride, aligned, np.full(stride, np.inf, np.float32), np.zeros(1))
 
 
 def fill_table(points: Points, table: Table, old: Centers | None, new: Centers, control: Control) -> None:
     """Replace the centres that the table holds. A thread takes the centres of one cache line."""
     old = old or new._replace(stops=new.starts)
     run_parts(_fill, table.k, -(-table.k // _LINE), 20 * len(new.values), control, points, table, old, new)
+    table.longest[0] = math.sqrt(table.sq_lengths[: table.k].max())
 
 
 @kernel
@@ -86,7 +91,11 @@ def _multiply_vectors(points: Points, table: Table, row: int, first: int, n_vect
     sums, slots, singles = stack(np.float32, _MAX_SUMS), pointer(points.slots, 0), pointer(points.singles, 0)
     for vector in range(n_vectors):
         store(sums, vector * LANES, zeros(sums, LANES))
+    last = len(points.slots) - 1
     for at in range(pointer(points.indptr, row)[0], pointer(points.indptr, row)[1]):
+        ahead = address_of(pointer(table.entries, slots[min(at + _VALUES_AHEAD, last)] * table.stride + first))
+        for line in range(-(-n_vectors * LANES // _LINE)):
+            prefetch(ahead + CACHE_LINE * line)
         entries, value = pointer(table.entries, slots[at] * table.stride + first), singles[at]
         for vector in range(n_vectors):
             lane = vector * LANES

@@ -10,7 +10,8 @@ from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.sparse import SparseMatrix
 from kmeansd_kernels.native.jit import inline, kernel
 from kmeansd_kernels.native.parallel import Parts, first_part, next_part, run_parts
-from kmeansd_kernels.native.simd import bits, load, lowest_bit, pointer
+from kmeansd_kernels.native.reader import CACHE_LINE, prefetch
+from kmeansd_kernels.native.simd import address_of, bits, load, lowest_bit, pointer
 
 _RANGE_BITS = 30  # The largest value is scaled to about 2 ** this.
 
@@ -97,6 +98,15 @@ def _to_float32(
             sq_length += value * value
         sq_lengths[row] = sq_length
     return singles, sq_lengths
+
+
+@inline
+def prefetch_row(points: Points, row: int) -> None:
+    """Fetch a row's first 32 values, for a loop that takes a cluster's rows, which lie apart."""
+    for line in range(2):
+        prefetch(address_of(pointer(points.slots, points.indptr[row])) + CACHE_LINE * line)
+    for line in range(4):
+        prefetch(address_of(pointer(points.values, points.indptr[row])) + CACHE_LINE * line)
 
 
 @inline
