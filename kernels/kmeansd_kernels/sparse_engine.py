@@ -12,7 +12,7 @@ from kmeansd_kernels.algorithms.solve import solve
 from kmeansd_kernels.arrays import Floats, Labels, Numbers
 from kmeansd_kernels.backends.sparse.rows import SparseRows
 from kmeansd_kernels.backends.sparse.validate import validate_sparse
-from kmeansd_kernels.backends.sparse.vectors import compress
+from kmeansd_kernels.backends.sparse.vectors import compress, count_columns
 from kmeansd_kernels.config import Config, Device, Scaling
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.sparse import SparseMatrix, SparseValues
@@ -51,7 +51,8 @@ def cluster(matrix: SparseMatrix, config: Config, control: Control) -> Fit:
     """Fit on the columns that hold values. With hashed features, those are a small share."""
     if matrix.weights is not None and not matrix.weights.any():
         raise BadDataError("Every row that counts is all zeros, so none has a direction for metric=cosine.")
-    is_kept = matrix.values.mark_used_columns() | (config.init_range is not None or not matrix.values.nnz)
+    is_kept = count_columns(matrix.values.indices, matrix.n_features) > 0
+    is_kept |= config.init_range is not None or not matrix.values.nnz
     if not isinstance(config.init, str) and not is_kept.all():
         is_kept |= config.init.any(axis=0)
         config = replace(config, init=config.init.compress(is_kept, axis=1))

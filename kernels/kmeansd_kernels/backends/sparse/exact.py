@@ -11,7 +11,18 @@ from kmeansd_kernels.metric import EUCLIDEAN
 from kmeansd_kernels.native.distances import add_difference_in_order
 from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.native.parallel import Parts, first_part, next_part, rows_of_part
-from kmeansd_kernels.native.simd import bits, load, lowest_bit, multiply_add, pointer, splat, store, total
+from kmeansd_kernels.native.simd import (
+    address_of,
+    bits,
+    load,
+    lowest_bit,
+    multiply_add,
+    pointer,
+    pointer_at,
+    splat,
+    store,
+    total,
+)
 
 BLOCK = 8  # centres that are measured at once
 AT_RIGHT_ANGLES = 2.0  # Under cosine, a row of zeros is this far from everything, squared.
@@ -68,16 +79,20 @@ def _measure_gathered(points: Points, row: int, centers: Centers, center: int, g
 @routine
 def measure_pair(points: Points, row: int, centers: Centers, center: int, gathered: Floats) -> float:
     """Find the centre's values by bisection. `gathered` is scratch space for a row."""
-    columns, first, stop = pointer(centers.columns, 0), centers.starts[center], centers.stops[center]
-    start = points.indptr[row]
-    for index in range(points.indptr[row + 1] - start):
-        column, found, span = pointer(points.columns, start)[index], first, stop - first
-        while span > 1:
-            half = span >> 1
-            found += half * (columns[found + half] <= column)
-            span -= half
-        is_shared = span and columns[found] == column
-        pointer(gathered, 0)[index] = pointer(centers.values, 0)[found] if is_shared else 0.0
+    columns, wanted = pointer(centers.columns, 0), pointer(points.columns, points.indptr[row])
+    n_values, span = points.indptr[row + 1] - points.indptr[row], centers.stops[center] - centers.starts[center]
+    found = pointer_at(address_of(pointer(gathered, 0)), np.int64)  # Each place is then replaced by its value.
+    for index in range(n_values):
+        found[index] = centers.starts[center]
+    is_empty = span == 0
+    while span > 1:  # The searches take each step together, so that none waits for its own last load.
+        half = span >> 1
+        for index in range(n_values):
+            found[index] += half * (columns[found[index] + half] <= wanted[index])
+        span -= half
+    for index in range(n_values):
+        is_shared = not is_empty and columns[found[index]] == wanted[index]
+        pointer(gathered, 0)[index] = pointer(centers.values, 0)[found[index]] if is_shared else 0.0
     return _measure_gathered(points, row, centers, center, gathered)
 
 

@@ -13,11 +13,11 @@ from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers, Singles
 from kmeansd_kernels.backends.interface import Rows
 from kmeansd_kernels.backends.sparse.means import Clusters, average_clusters
 from kmeansd_kernels.backends.sparse.rows import SparseRows
-from kmeansd_kernels.backends.sparse.table import Table, multiply_row
+from kmeansd_kernels.backends.sparse.table import Table, find_least_two, multiply_row
 from kmeansd_kernels.backends.sparse.vectors import Points, expand, new_centers
 from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.native.parallel import Parts, first_part, next_part, part_count, rows_of_part, run_parts
-from kmeansd_kernels.native.simd import LANES, Single, bits, least, load, lowest_bit, minimum, pointer, splat
+from kmeansd_kernels.native.simd import Single, pointer
 
 _MIN_GAIN = 1e-6  # of the row's cost. Less may be rounding.
 
@@ -196,15 +196,8 @@ def _find_target(
             sq_dist = sq_length + sq_lengths[other] - np.float32(2) * factors[other] * cost[other]
             cost[other] = sq_dist * (weights[other] / (weights[other] + single))
     cost[label] = np.inf
-    lowest = splat(np.float32(np.inf), LANES)
-    for first in range(0, table.stride, LANES):
-        lowest = minimum(load(costs, first, LANES), lowest)
-    joining = least(lowest)
-    for first in range(0, table.stride if joining < np.inf else 0, LANES):
-        mask = bits(load(costs, first, LANES) == joining)
-        if mask:
-            return first + lowest_bit(mask), own * staying, own * (joining - staying)
-    return label, own * staying, 0.0
+    target, joining, _ = find_least_two(costs, table.stride)
+    return (target, own * staying, own * (joining - staying)) if joining < np.inf else (label, own * staying, 0.0)
 
 
 @inline

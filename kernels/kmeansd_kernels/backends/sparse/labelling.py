@@ -7,12 +7,13 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels, Singles
 from kmeansd_kernels.backends.sparse.exact import AT_RIGHT_ANGLES, has_no_direction, measure_in_order, measure_pair
-from kmeansd_kernels.backends.sparse.table import FAR, Table, multiply_row
+from kmeansd_kernels.backends.sparse.table import FAR, Table, find_least_two, multiply_row
 from kmeansd_kernels.backends.sparse.vectors import Centers, Points
 from kmeansd_kernels.native.jit import allocating, inline, kernel, routine
 from kmeansd_kernels.native.parallel import Parts, first_part, halted, next_part, rows_of_part
-from kmeansd_kernels.native.simd import LANES, bits, least, list_bits, load, minimum, multiply_add, splat, store
+from kmeansd_kernels.native.simd import LANES, bits, list_bits, load, multiply_add, pointer, store
 
+_BLOCK = 16  # rows
 _ROUNDING = 2.0**-24
 _UNDERFLOW = 2.0**-60  # a score that covers whatever underflows
 _ORDER_MATTERS = 1 + 1e-11  # Squared distances within this factor may be ranked by the order of their terms.
@@ -20,6 +21,7 @@ _MAX_ORDERED_VALUES = 2**16  # of a row's near-tied centres. It holds their rech
 
 
 class _Scratch(NamedTuple):
+    products: Singles  # (_BLOCK × stride,)
     scores: Singles  # (stride,): a squared distance, less the row's squared length
     candidates: Indices  # (stride,)
     sq_dists: Floats  # (stride,): of the candidates
@@ -28,33 +30,32 @@ class _Scratch(NamedTuple):
 
 @allocating
 def _new_scratch(points: Points, table: Table) -> _Scratch:
-    size = table.stride
-    return _Scratch(np.empty(size, np.float32), np.empty(size, np.int64), np.empty(size), np.empty(points.longest))
+    products, scores = np.empty(_BLOCK * table.stride, np.float32), np.empty(table.stride, np.float32)
+    return _Scratch(
+        products, scores, np.empty(table.stride, np.int64), np.empty(table.stride), np.empty(points.longest)
+    )
 
 
 @inline
-def _score(points: Points, table: Table, row: int, scores: Singles) -> float:
-    """Score every centre, and return the least score."""
-    multiply_row(points, table, row, scores)
-    lowest = splat(np.float32(np.inf), LANES)
+def _score(table: Table, products: Singles, scores: Singles) -> None:
     for first in range(0, table.stride, LANES):
-        score = multiply_add(load(scores, first, LANES), -2.0, load(table.sq_lengths, first, LANES))
-        store(scores, first, score)
-        lowest = minimum(lowest, score)
-    return float(least(lowest))
+        store(scores, first, multiply_add(load(products, first, LANES), -2.0, load(table.sq_lengths, first, LANES)))
 
 
 @inline
-def _list_candidates(points: Points, table: Table, row: int, score: float, scratch: _Scratch) -> int:
-    """List the centres that may be as near as the one with this score, and return their number."""
-    error, sq_length = (points.indptr[row + 1] - points.indptr[row] + 8) * _ROUNDING, points.sq_lengths[row]
-    limit = 4 * FAR
-    if error < 1 / 16 and score < FAR / 4:
-        # The first bound suits short centres, such as the means of text. The second holds beside a far one.
-        longest = table.longest[0]
-        max_sq_dist = (score + sq_length * (1 + 5 * error)) / (1 - 4 * error)
-        size = min(longest * (longest + 2 * math.sqrt(sq_length)), 5 * sq_length + 4 * max_sq_dist)
-        limit = score + 2 * error * size + _ROUNDING * sq_length + _UNDERFLOW
+def _add_margin(points: Points, table: Table, row: int, score: float) -> float:
+    """Return the highest score of a centre that may be as near as the one with this score."""
+    indptr, sq_length, longest = pointer(points.indptr, row), pointer(points.sq_lengths, row)[0], table.longest[0]
+    error = (indptr[1] - indptr[0] + 8) * _ROUNDING
+    max_sq_dist = 4 / 3 * (score + 1.5 * sq_length)
+    # The first bound suits short centres, such as the means of text. The second holds beside a far one.
+    size = min(longest * (longest + 2 * math.sqrt(sq_length)), 5 * sq_length + 4 * max_sq_dist)
+    limit: float = score + 2 * error * size + _ROUNDING * sq_length + _UNDERFLOW
+    return limit if (error < 1 / 16) & (score < FAR / 4) else 4 * FAR
+
+
+@routine
+def _list_candidates(table: Table, limit: float, scratch: _Scratch) -> int:
     n_listed = 0
     for first in range(0, table.stride, LANES):
         n_listed = list_bits(bits(load(scratch.scores, first, LANES) <= limit), first, scratch.candidates, n_listed)
@@ -116,19 +117,31 @@ def _label_part(
     parts: Parts, part: int, points: Points, table: Table, centers: Centers, labels: Labels, scratch: _Scratch
 ) -> tuple[int, int]:
     (start, stop), n_moved, n_tied = rows_of_part(parts, part), 0, 0
-    for row in range(start, stop):
+    for first in range(start, stop, _BLOCK):
         if halted(parts):
             break
-        label, is_tied = 0, table.k > 1
-        if not has_no_direction(points, row):
-            n_listed = _list_candidates(points, table, row, _score(points, table, row, scratch.scores), scratch)
-            label, is_tied = scratch.candidates[0], False
-            if n_listed > 1:
-                label, is_tied = _recheck(points, row, centers, n_listed, scratch)
-        n_moved += (label != labels[row]) & (points.weights[row] > 0)
-        n_tied += is_tied
-        labels[row] = label
+        # The end of each row is mispredicted. In a loop of their own, the searches of the scores can overlap.
+        for row in range(first, min(first + _BLOCK, stop)):
+            multiply_row(points, table, row, pointer(scratch.products, (row - first) * table.stride))
+        for row in range(first, min(first + _BLOCK, stop)):
+            _score(table, pointer(scratch.products, (row - first) * table.stride), scratch.scores)
+            label, is_tied = _choose_label(points, table, row, centers, scratch)
+            n_moved += (label != labels[row]) & (points.weights[row] > 0)
+            n_tied += is_tied
+            labels[row] = label
     return n_moved, n_tied
+
+
+@inline
+def _choose_label(points: Points, table: Table, row: int, centers: Centers, scratch: _Scratch) -> tuple[int, bool]:
+    """Return the label that a row's scores lead to, and whether it is tied."""
+    if has_no_direction(points, row):
+        return 0, table.k > 1
+    label, lowest, runner_up = find_least_two(scratch.scores, table.stride)
+    limit = _add_margin(points, table, row, lowest)
+    if runner_up > limit:
+        return label, False
+    return _recheck(points, row, centers, _list_candidates(table, limit, scratch), scratch)
 
 
 @kernel
@@ -152,14 +165,15 @@ def rank_centers(
 @routine
 def _rank_row(points: Points, table: Table, row: int, centers: Centers, m: int, scratch: _Scratch) -> None:
     """Leave the m nearest centres at the head of the candidates."""
-    _score(points, table, row, scratch.scores)
+    multiply_row(points, table, row, scratch.products)
+    _score(table, scratch.products, scratch.scores)
     for center in range(table.k):
         scratch.candidates[center] = center
         scratch.sq_dists[center] = AT_RIGHT_ANGLES if has_no_direction(points, row) else scratch.scores[center]
     if has_no_direction(points, row):
         return
     _sort_least(scratch, 0, table.k, m)
-    n_listed = _list_candidates(points, table, row, scratch.sq_dists[m - 1], scratch)
+    n_listed = _list_candidates(table, _add_margin(points, table, row, scratch.sq_dists[m - 1]), scratch)
     _measure_candidates(points, row, centers, n_listed, scratch)
     _sort_least(scratch, 0, n_listed, n_listed)
     start = 0

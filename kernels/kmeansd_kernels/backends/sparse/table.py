@@ -11,11 +11,28 @@ from kmeansd_kernels.control import Control
 from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.native.parallel import Parts, first_part, next_part, run_parts
 from kmeansd_kernels.native.reader import CACHE_LINE, prefetch
-from kmeansd_kernels.native.simd import LANES, address_of, load, multiply_add, pointer, stack, store, zeros
+from kmeansd_kernels.native.simd import (
+    LANES,
+    Single,
+    address_of,
+    bits,
+    least,
+    load,
+    lowest_bit,
+    maximum,
+    minimum,
+    multiply_add,
+    pointer,
+    splat,
+    stack,
+    store,
+    where,
+    zeros,
+)
 
 FAR = 2.0**100  # A centre with a greater squared length is left out, since its products could overflow.
 _LINE = 16  # float32s in a cache line
-_VALUES_AHEAD = 24  # The entries for rare columns are not in the cache, so they are prefetched.
+_VALUES_AHEAD = 24  # Prefetching the entries for rare columns gains with many centres, and loses a fifth with few.
 _MAX_SUMS = 8 * LANES
 
 
@@ -94,7 +111,7 @@ def _multiply_vectors(points: Points, table: Table, row: int, first: int, n_vect
     last = len(points.slots) - 1
     for at in range(pointer(points.indptr, row)[0], pointer(points.indptr, row)[1]):
         ahead = address_of(pointer(table.entries, slots[min(at + _VALUES_AHEAD, last)] * table.stride + first))
-        for line in range(-(-n_vectors * LANES // _LINE)):
+        for line in range(n_vectors * LANES // _LINE if n_vectors >= 4 else 0):
             prefetch(ahead + CACHE_LINE * line)
         entries, value = pointer(table.entries, slots[at] * table.stride + first), singles[at]
         for vector in range(n_vectors):
@@ -103,3 +120,20 @@ def _multiply_vectors(points: Points, table: Table, row: int, first: int, n_vect
     for vector in range(n_vectors):
         store(products, first + vector * LANES, load(sums, vector * LANES, LANES))
     return first + n_vectors * LANES
+
+
+@inline
+def find_least_two(scores: Singles, stride: int) -> tuple[int, Single, Single]:
+    """Return where the least score is, that score, and the next. It has no branch for the scores to mispredict."""
+    first = second = splat(np.float32(np.inf), LANES)
+    starts, lanes = splat(np.int32(0), LANES), stack(np.int32, LANES)
+    for start in range(0, stride, LANES):
+        some = load(scores, start, LANES)
+        starts = where(some < first, np.int32(start), starts)
+        second = minimum(maximum(first, some), second)
+        first = minimum(some, first)
+    lowest = least(first)
+    mask = bits(first == lowest)
+    store(lanes, 0, starts)
+    runner_up = lowest if mask & (mask - 1) else least(where(first == lowest, second, first))
+    return lanes[lowest_bit(mask)] + lowest_bit(mask), lowest, runner_up

@@ -49,7 +49,7 @@ class Centers(NamedTuple):
 
 def make_points(matrix: SparseMatrix, spherical: bool) -> Points:
     indptr, columns, values = matrix.values.indptr, matrix.values.indices, matrix.values.data
-    counts = _count_columns(columns, matrix.n_features)
+    counts = count_columns(columns, matrix.n_features)
     column_of = np.flatnonzero(counts).astype(np.int32)
     slot_of = np.full(matrix.n_features, -1, np.int32)
     slot_of[column_of] = np.arange(len(column_of))
@@ -78,7 +78,7 @@ def make_points(matrix: SparseMatrix, spherical: bool) -> Points:
 
 
 @kernel
-def _count_columns(columns: Labels, n_features: int) -> Indices:
+def count_columns(columns: Labels, n_features: int) -> Indices:
     counts = np.zeros(n_features, np.int64)
     for column in columns:
         pointer(counts, 0)[column] += 1
