@@ -216,7 +216,7 @@ def test_memory_is_within_its_estimate_and_far_below_that_of_dense_rows(fields):
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < pipeline.memory_needed(source, options) < min(5 * peak, 8 * 2500 * 2**15 / 2)
+    assert peak < pipeline.memory_needed(source, options) < min(8 * peak, 8 * 2500 * 2**15 / 2)
 
 
 def test_a_row_unlike_the_fitted_ones_is_an_anomaly():

@@ -13,10 +13,13 @@ from sklearn.cluster import KMeans
 from sklearn.preprocessing import normalize
 
 from kmeansd_kernels import engine
+from kmeansd_kernels.backends.sparse.rows import SparseRows
+from kmeansd_kernels.backends.sparse.validate import validate_sparse
 from kmeansd_kernels.config import Config, Scaling
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.sparse import SparseValues
-from kmeansd_kernels.errors import BadDataError
+from kmeansd_kernels.errors import BadDataError, FitCancelledError
+from kmeansd_kernels.metric import METRICS as BY_NAME
 from kmeansd_kernels.resources import Resources
 
 METRICS = ["euclidean", "cosine"]
@@ -157,9 +160,32 @@ def test_few_distinct_rows_give_few_clusters(k):
     assert fit(two, k=k).sizes.tolist() == ([40] if k == 1 else [30, 10])
 
 
+def test_a_huge_value_that_passes_through_a_cluster_leaves_no_trace():
+    matrix = make_documents()[0].tolil()
+    matrix[0, 3] = 1e13
+    checked = validate_sparse(SparseValues.from_scipy(matrix), None, False, Control())
+    rows = SparseRows(checked, BY_NAME["euclidean"], Control())
+    centers = matrix[1:7].toarray()
+    for moved in (centers[5].copy(), matrix[[0]].toarray()[0]):
+        centers[5] = moved
+        sums = rows.assign(centers).sums
+        wanted = np.eye(6)[rows.labels()].T @ matrix.toarray()
+        assert sums == pytest.approx(wanted, rel=1e-12, abs=0)
+
+
+def test_a_time_limit_and_cancelling_are_honoured():
+    matrix = make_documents(3000, 1500)[0]
+    found = fit(matrix, None, Control(time_limit=1e-4), k=40)
+    assert (found.stopped, len(found.sizes)) == ("time_limit", 40)
+    assert found.inertia == pytest.approx(cdist(matrix.toarray(), found.centers, "sqeuclidean").min(axis=1).sum())
+    control = Control(on_progress=lambda _: control.cancel())
+    with pytest.raises(FitCancelledError):
+        fit(matrix, None, control, k=40)
+
+
 def test_a_model_with_a_scaling_labels_sparse_rows():
     matrix = make_documents()[0]
-    found = engine.cluster(matrix.toarray(), Config(k=6, scale="standard"))
+    found = engine.cluster(matrix.toarray(), Config(k=6, algorithm="batch", scale="standard"))
     labels = engine.predict(SparseValues.from_scipy(matrix), found.centers, "euclidean", found.scaling)[0]
     assert np.array_equal(labels, found.labels)
 

@@ -38,6 +38,17 @@ def run_hartigan(context: FitContext, k: int) -> Solution:
     return run_lloyd(context, add_missing_centers(context, partition.expand_means(), k), after_search=True)
 
 
+def refit_sample(context: FitContext, centers: Floats, starts_afresh: bool) -> Floats:
+    """Return the better of the minima from these centres and, if asked for, from a fresh search."""
+    context.rows.assign(centers)
+    partitions = [open_partition(context.rows, context.rows.labels())]
+    if starts_afresh:
+        partitions.append(_search(context.with_config(init="k-means++"), len(centers)))
+    for partition in partitions:
+        _converge(context, partition)
+    return min(partitions, key=lambda partition: partition.measure_rows().sum()).expand_means()
+
+
 def _search(context: FitContext, k: int) -> Partition:
     """Each round adds clusters and removes as many. It is kept if it lowers the cost."""
     n_rows = len(context.list_positive_weight_rows())
@@ -113,8 +124,7 @@ def _choose_kept(removal_costs: Floats, heirs: Indices, n_kept: int) -> Numbers:
 
 def _converge(context: FitContext, partition: Partition) -> None:
     batches = _split(context, np.arange(len(partition.labels)))
-    for done in range(tuning.MAX_PASSES):
-        context.rows.control.report("searching", done, tuning.MAX_PASSES)
+    for _ in range(tuning.MAX_PASSES):
         moves = partition.move_rows(batches)
         if moves.gain <= tuning.MIN_PASS_GAIN * moves.cost:
             break

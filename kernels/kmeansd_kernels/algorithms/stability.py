@@ -11,12 +11,13 @@ import numpy as np
 from kmeansd_kernels.algorithms.auto.breathing import BreathingBudget, breathe, descend, pick_best_start
 from kmeansd_kernels.algorithms.auto.pca import project
 from kmeansd_kernels.algorithms.context import FitContext, Solution
+from kmeansd_kernels.algorithms.hartigan import refit_sample
 from kmeansd_kernels.algorithms.init.kmeans_plus_plus import seed_plus_plus
 from kmeansd_kernels.algorithms.medians import run_medians
 from kmeansd_kernels.algorithms.medoids import run_medoids
 from kmeansd_kernels.algorithms.stratified import sample_clusters
 from kmeansd_kernels.arrays import Floats, Labels
-from kmeansd_kernels.backends.host import average_by_label, load_subset
+from kmeansd_kernels.backends.host import average_by_label, is_sparse, load_subset
 from kmeansd_kernels.config import Algorithm
 from kmeansd_kernels.tuning import scores as tuning
 
@@ -42,7 +43,7 @@ def measure_stability(
     labels = labels[picked]
     sample = context.with_rows(load_subset(rows, picked, weights, k).localize())
     sample = sample.with_config(empty="reseed", history=False, max_snapshots=0, init_weights=None, max_iter=None)
-    if context.config.algorithm not in _WITHOUT_MEANS:
+    if context.config.algorithm not in _WITHOUT_MEANS and not is_sparse(rows):
         sample, centers = _reduce_columns(sample, labels, centers)
     overlaps: list[Floats] = []
     while len(overlaps) < n_resamples and rows.has_time():
@@ -107,6 +108,8 @@ def _refit(resample: FitContext, centers: Floats) -> Floats:
     """
     rows, k = resample.rows, len(centers)
     starts_afresh = k <= tuning.MAX_K_FOR_FRESH_STARTS
+    if is_sparse(rows):
+        return refit_sample(resample, centers, starts_afresh)
     if run := _WITHOUT_MEANS.get(resample.config.algorithm):
         starts = [centers, seed_plus_plus(resample, k)] if starts_afresh else [centers]
         minima = [(run(resample, start).centers, resample.measure_cost()) for start in starts]
