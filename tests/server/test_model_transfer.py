@@ -88,7 +88,7 @@ def iter_changed(value):
             value.astype("f4"),
             np.asfortranarray(value),
         )
-    yield from (None, "%Q\\E(", -1, 0, 1e300, [], {}, [1], ["a"])
+    yield from (None, "%Q\\E(", -1, 0, 1e300, 1e-320, [], {}, [1], ["a"])
     if isinstance(value, dict):
         for name, each in value.items():
             yield from (value | {name: changed} for changed in iter_changed(each))

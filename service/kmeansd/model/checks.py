@@ -17,7 +17,7 @@ from kmeansd.runtime.archive import to_json
 from kmeansd_kernels.metric import MetricName
 from kmeansd_kernels.validate import LARGEST_VALUE, SMALLEST_SPREAD
 
-_LEAST_RADIUS = 1e-150  # Any distance can be divided by it.
+_LEAST_DIVISOR = 1e-200  # Any value or distance can be divided by it.
 _MAX_FACTORS = 64  # of an imputer; a row with blanks costs the cube of their number
 _MAX_LOADING = 1e6  # A fit's are at most ten times the root of the number of features.
 
@@ -97,7 +97,7 @@ def _has_sound_places(preprocessor: Preprocessor) -> bool:
 
 def _is_sound_tail(tail: Tail, n_features: int) -> bool:
     low, high = -LARGEST_VALUE if tail.low is None else tail.low, LARGEST_VALUE if tail.high is None else tail.high
-    has_sound_log = tail.divisor is None or tail.divisor > 0
+    has_sound_log = tail.divisor is None or tail.divisor >= _LEAST_DIVISOR
     return tail.feature in range(n_features) and -LARGEST_VALUE <= low <= high <= LARGEST_VALUE and has_sound_log
 
 
@@ -105,14 +105,14 @@ def _is_sound_imputer(imputer: Imputer, n_features: int) -> bool:
     n_factors = min(np.shape(imputer.loadings)[-1], _MAX_FACTORS)
     return (
         all(_holds(each, (n_features,)) for each in (imputer.mean, imputer.spread, imputer.low, imputer.high))
-        and min(imputer.spread) > 0
+        and min(imputer.spread) >= _LEAST_DIVISOR
         and _holds(imputer.loadings, (n_features, n_factors), -_MAX_LOADING, _MAX_LOADING)
     )
 
 
 def _is_sound_baseline(baseline: Baseline, n_features: int) -> bool:
     n_rows, names, usual = baseline.n_rows, baseline.unused_columns, baseline.features
-    if not (isinstance(n_rows, int) and 0 < n_rows < 2**31 and baseline.radius >= _LEAST_RADIUS):
+    if not (isinstance(n_rows, int) and 0 < n_rows < 2**31 and baseline.radius >= _LEAST_DIVISOR):
         return False
     if not (isinstance(names, list) and all(isinstance(name, str) for name in names)):
         return False
