@@ -68,7 +68,8 @@ def build_config(estimator: Any) -> Config:
     }
     options = Options.parse({name: value for name, value in named.items() if value is not None})
     algorithm, metric = options.resolve_defaults(None)
-    is_plain_lloyd = algorithm in ("auto", "batch") and metric == "euclidean"
+    has_limits = estimator.balanced or estimator.size_min is not None or estimator.size_max is not None
+    is_plain_lloyd = algorithm in ("auto", "batch") and metric == "euclidean" and not has_limits
     return Config(
         k=int(estimator.n_clusters),
         algorithm=algorithm,
