@@ -41,7 +41,7 @@ def measure(kind, values, k):
         "predict one": lambda: model.predict(values[:1]),
         "transform": lambda: model.transform(values),
     }
-    timed = {name: best_time(call, seconds=0.15, most=200) for name, call in calls.items()}
+    timed = {name: best_time(call, seconds=0.3, most=200) for name, call in calls.items()}
     return {name: seconds for name, (seconds, _) in timed.items()}, timed["fit"][1]
 
 
