@@ -54,11 +54,16 @@ def has_many_clusters(n_rows: int, n_features: int, k: int, config: Config) -> b
     return has_usual_start and min_k <= k < n_rows and not is_small(n_rows, n_features, k)
 
 
+def _get_effort(config: Config) -> int | None:
+    """A `max_iter` asks for that many epochs, but in a brief search it is only a limit."""
+    return None if config.brief_search else config.max_iter
+
+
 def run_many_clusters(context: FitContext, k: int) -> Solution:
     rows, config, matrix, arrays = context.rows, context.config, context.matrix, CenterArrays(context.rows.centers_xp)
     if not rows.has_time():
         return run_lloyd(context, add_missing_centers(context, np.empty((0, matrix.n_features)), k))
-    n_epochs = tuning.count_epochs(matrix.n_rows, matrix.n_features, k, config.max_iter)
+    n_epochs = tuning.count_epochs(matrix.n_rows, matrix.n_features, k, _get_effort(config))
     max_iter = config.max_iter or n_epochs + int(tuning.LLOYD_WORK / matrix.pass_work(k))
     rows.control.report("seeding", 0, 1)
     start = seed_in_two_levels(context, k)
@@ -89,7 +94,7 @@ def run_many_clusters(context: FitContext, k: int) -> Solution:
 def _run_epochs(context: FitContext, start: Start, n_epochs: int) -> Iterator[Epoch]:
     """Yield the means after the start, and after each epoch that there is time for."""
     rows, matrix, arrays = context.rows, context.matrix, CenterArrays(context.rows.centers_xp)
-    k, max_iter = len(start.centers), context.config.max_iter
+    k, max_iter = len(start.centers), _get_effort(context.config)
     n_neighbours = tuning.count_neighbours(matrix.n_features, k, max_iter, start.granularity * matrix.n_rows / k)
     n_averaged = tuning.count_averaged_epochs(matrix.n_rows, matrix.n_features, k, max_iter)
     n_final, averaged_weights = max(n_averaged, tuning.FINAL_EPOCHS), np.zeros(k)
