@@ -53,7 +53,7 @@ def _list_warm_up_fits() -> Iterator[tuple[Numbers, Config]]:
     yield tiny, replace(config, algorithm="medoids")
     yield tiny, config
     yield tiny.astype(np.float32), config
-    yield tiny[:, :1], config
+    yield rng.random((1000, 1)), config  # has enough values to be binned
     yield tiny[[0] * 60], replace(config, algorithm="batch", init="rows")  # runs out of distinct rows
     yield tiny, replace(config, algorithm="batch", init="uniform", init_range=(8, 9))  # leaves clusters empty
     yield tiny, replace(config, algorithm="batch", max_iter=4)
