@@ -84,6 +84,13 @@ def test_every_group_is_found_among_hundreds_of_wide_ones(seed):
     assert fit(values.astype(np.float32), k=400).inertia < (noise**2).sum()
 
 
+def test_more_epochs_lose_none_of_many_small_far_groups():
+    rng = np.random.default_rng(0)
+    noise = rng.normal(size=(10_000, 128))
+    values = rng.normal(0, 5, (500, 128))[np.sort(rng.integers(500, size=10_000))] + noise
+    assert fit(values.astype(np.float32), k=500, max_iter=40).inertia < (noise**2).sum()
+
+
 def test_iterations_beyond_the_epochs_converge(patches):
     result = fit(patches[:5000], k=100, max_iter=300, tol=0)
     assert result.stopped == "labels_unchanged"

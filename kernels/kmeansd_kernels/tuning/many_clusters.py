@@ -31,6 +31,7 @@ FINAL_EPOCHS = 2  # These move no centre, so that the last ones moved can find t
 LARGE_GAIN, EPOCHS_AFTER_LARGE_GAIN = 0.5, 3
 MAX_RELOCATED_SHARE = 1 / 6
 FROZEN_NEIGHBOURS = 2  # They take most rows of a removed centre, so their own costs of removal no longer hold.
+MAX_MERGE_DISCOUNT = 2  # A judgement: a removal that a merge makes this much cheaper relies on that merge.
 SPLIT_GAIN = 0.75  # of the cost along the axis: 0.64 for a normal distribution, and 1 for two far groups
 SPLIT_REACH = 0.8  # The halves of a normal distribution have their means this many standard deviations out.
 
@@ -104,8 +105,8 @@ def own_center_penalty(margin: float, is_averaged: bool) -> float:
 
 
 def averaged_penalty(n_rows: int, k: int) -> float:
-    """This undoes a row's pull on its own centre, in a cluster of average size. The cap is for those of a few rows."""
-    return min(2 * k / n_rows, 0.1)
+    """Small clusters fit their own rows most. 2 k / n_rows would just undo a row's pull on its centre; 5 did better."""
+    return min(5 * k / n_rows, 0.15)
 
 
 def renews_neighbours(epoch: int) -> bool:

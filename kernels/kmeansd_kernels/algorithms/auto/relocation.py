@@ -29,6 +29,8 @@ def choose_moves(sq_dists: Floats, weights: Floats, removal_costs: Floats, gains
     both = weights + weights[nearest]
     merge_costs = sq_dists * weights * (weights[nearest] / np.where(both > 0, both, 1))
     costs = np.minimum(removal_costs, merge_costs)
+    # A merge counts on its partner's moving, which it can do only once. In many columns, one is often nearest to many.
+    needs_partner = removal_costs > tuning.MAX_MERGE_DISCOUNT * merge_costs
     n_tried = int(tuning.MAX_RELOCATED_SHARE * len(weights)) + np.count_nonzero(weights == 0)
 
     moves: dict[int, int] = {}
@@ -37,6 +39,8 @@ def choose_moves(sq_dists: Floats, weights: Floats, removal_costs: Floats, gains
     for removed in np.argsort(costs, kind="stable")[:n_tried].tolist():
         has_rows = weights[removed] > 0
         if removed in frozen or (has_rows and nearest[removed] in moves):
+            continue
+        if needs_partner[removed] and nearest[removed] in frozen:
             continue
         split = next((other for other in splittable if other not in frozen and other != removed), None)
         if split is None or gains[split] <= costs[removed]:
