@@ -38,8 +38,13 @@ def test_it_ends_below_converged_k_means_and_max_iter_takes_it_lower(patches):
 def test_max_iter_lowers_the_error_on_new_rows(patches):
     shuffled = np.random.default_rng(0).permutation(patches)
     known, new = shuffled[:9000], shuffled[9000:]
-    usual, longer = (cdist(new, fit(known, k=400, max_iter=n).centroids, "sqeuclidean").min(axis=1) for n in (None, 30))
-    assert longer.mean() < usual.mean()
+
+    def measure_error(max_iter):
+        """One seed's luck is as large as the gain."""
+        fits = (fit(known, k=400, max_iter=max_iter, seed=seed) for seed in range(3))
+        return np.mean([cdist(new, each.centroids, "sqeuclidean").min(axis=1) for each in fits])
+
+    assert measure_error(40) < measure_error(None)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

@@ -22,6 +22,7 @@ USUAL_EPOCHS, MAX_EPOCHS = 10, 40
 OVER_RELAXATION = 0.7  # A centre passes its mean by this share of its step, which gained about 0.1%.
 MAX_RELAXED_SHIFT = 0.25  # A step that saves more than this share of a cluster's cost is a jump, not a trend.
 MAX_WIDENING = 4  # of the search, for heavy tails: it lowered the inertia of t(2) rows by 5%
+MIN_CLUSTERS_TO_AVERAGE = 8192  # by default. So many have few rows each, and mostly index rows that are yet to come.
 LLOYD_WORK = 1.5e8  # Exact iterations follow for as long as they fit in this much work, which is a few milliseconds.
 
 # Relocation.
@@ -82,7 +83,7 @@ def count_epochs(n_rows: int, n_features: int, k: int, max_iter: int | None) -> 
 def count_averaged_epochs(n_rows: int, n_features: int, k: int, max_iter: int | None) -> int:
     """With 30 rows for each cluster, averaging the last 4 of 20 gained 0.5%, though it gave up as much inertia."""
     raised, usual = (count_epochs(n_rows, n_features, k, each) for each in (max_iter, None))
-    return raised // 5 if raised > usual else 0
+    return raised // 5 if raised > usual or k >= MIN_CLUSTERS_TO_AVERAGE else 0
 
 
 def count_neighbours(n_features: int, k: int, max_iter: int | None, unevenness: float) -> int:
