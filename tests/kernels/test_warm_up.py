@@ -17,7 +17,7 @@ rng = np.random.default_rng(0)
 configs = [Config(k=4, algorithm=name, max_iter=3, history=True) for name in ("auto", "sampled", "online", "medoids")]
 configs += [Config(k=5, algorithm="batch", init=start, max_iter=3) for start in ("rows", "uniform", "partition")]
 configs += [Config(), Config(k=210), Config(k=3, algorithm="medians", metric="manhattan", max_iter=3)]
-configs += [Config(k=4, metric="cosine", distances=True, metrics=True, scale="minmax")]
+configs += [Config(k=4, metric="cosine", distances=True, metrics=True, scale="standard")]
 for shape, dtype, config in itertools.product([(2000, 1), (300, 3), (40_000, 3), (400, 800)], ["f4", "u1"], configs):
     values = (rng.random(shape) * 200 + 1).astype(dtype)
     weights = rng.integers(3, size=len(values)).astype(float)
