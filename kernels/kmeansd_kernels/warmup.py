@@ -12,6 +12,7 @@ from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.sparse import SparseValues
 from kmeansd_kernels.engine import cluster, find_nearest, measure_all, predict
 from kmeansd_kernels.native.jit import on_first_compile
+from kmeansd_kernels.native.ranges import count_outside
 
 _COMPILING = "The first start is compiling kernels for this CPU, which takes about a minute. Later starts reuse them."
 
@@ -30,6 +31,7 @@ def call_every_kernel() -> None:
     find_nearest(np.eye(2), np.eye(2), "euclidean", None, 2, Control())
     predict(np.zeros((256, 5), np.float32), np.eye(5), "euclidean", None, "cpu", measures=False)
     measure_all(np.eye(2), np.eye(2), "euclidean", False, Control())
+    count_outside(np.eye(2), *np.ones((5, 2)))
     _call_sparse_kernels()
 
 
