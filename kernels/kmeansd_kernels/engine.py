@@ -7,11 +7,13 @@ import numpy as np
 
 from kmeansd_kernels import sparse_engine
 from kmeansd_kernels.algorithms.auto.many_clusters import has_many_clusters
-from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, make_rng, measure_distances
+from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, convert_distances, make_rng, measure_distances
 from kmeansd_kernels.algorithms.haversine import convert_config, convert_places, restore_degrees
+from kmeansd_kernels.algorithms.size_limits.limits import find_k_range, measure_load
 from kmeansd_kernels.algorithms.solve import solve
 from kmeansd_kernels.arrays import Floats, Labels, Numbers, plain
 from kmeansd_kernels.backends import dispatch
+from kmeansd_kernels.backends.host import load_for_shortlists
 from kmeansd_kernels.backends.interface import Backend, Rows
 from kmeansd_kernels.backends.sparse.validate import validate_sparse
 from kmeansd_kernels.config import Config, Device, Scaling
@@ -73,6 +75,9 @@ def cluster(values: Values, config: Config, weights: Numbers | None = None, cont
 def _cluster(values: DenseValues, config: Config, weights: Numbers | None, control: Control) -> Fit:
     matrix, scaling = validate_matrix(values, weights, config.scale, config.metric == "cosine", control)
     _check_config(matrix, config)
+    k = config.likely_k
+    if config.has_size_limits:  # Impossible limits are refused here, before any rows are loaded.
+        k = max(k, find_k_range(measure_load(matrix.n_rows, matrix.weights, config), config)[0])
     if not METRICS[config.metric].spherical and (spacing := choose_origin_spacing(matrix)):
         matrix = replace(matrix, origin_spacing=spacing)
 
@@ -83,7 +88,7 @@ def _cluster(values: DenseValues, config: Config, weights: Numbers | None, contr
     cheap_start = not isinstance(config.init, str) or config.init not in ("k-means++", "farthest")
     skips_seeding = config.algorithm == "batch" and cheap_start
     n_rows, n_features = values.shape
-    in_epochs = has_many_clusters(n_rows, n_features, k := config.likely_k, config)
+    in_epochs = has_many_clusters(n_rows, n_features, k, config)
     workload = dispatch.Workload(n_rows, n_features, k, True, skips_seeding, matrix.values.itemsize, in_epochs)
     fitted = dispatch.run(config.device, workload, fit, control.resources)
     fitted.extremes = None if METRICS[config.metric].spherical else (matrix.low, matrix.high)
@@ -98,20 +103,32 @@ def predict(
     device: Device = "auto",
     control: Control | None = None,
     measures: bool = True,
+    prices: Floats | None = None,
 ) -> tuple[Labels, Floats]:
-    """Return each row's nearest of a fit's `centers` and, if it `measures`, its distance."""
+    """Return each row's nearest of a fit's `centers` and, if it `measures`, its distance.
+
+    With `prices`, a row takes the centre of least squared distance plus price. Its distance is still the plain one.
+    """
     control = control or Control()
     if isinstance(values, SparseValues):
-        if sparse_engine.needs_dense_rows(metric, scaling):
-            return sparse_engine.label_by_blocks(values, predict, centers, metric, scaling, device, control, measures)
+        if sparse_engine.needs_dense_rows(metric, scaling) or prices is not None:
+            arguments = centers, metric, scaling, device, control, measures, prices
+            return sparse_engine.label_by_blocks(values, predict, *arguments)
         return sparse_engine.predict(values, centers, metric, device, control, measures)
     stays_on_cpu = device == "cpu" or (device == "auto" and not control.resources.scheduler)
-    if stays_on_cpu and (found := _label_in_one_pass(values, centers, metric, scaling, measures, control)):
+    if (
+        stays_on_cpu
+        and prices is None
+        and (found := _label_in_one_pass(values, centers, metric, scaling, measures, control))
+    ):
         return found
     matrix = _validate_for_model(values, centers, metric, scaling, control)
 
     def label(backend: Backend) -> tuple[Labels, Floats]:
         with closing(backend.load(matrix, METRICS[metric], control)) as rows:
+            if prices is not None:
+                labels, sq_dists = load_for_shortlists(rows, None, len(centers)).shortlist(centers, prices, 1)
+                return labels.ravel(), convert_distances(np.sqrt(sq_dists.ravel()), rows.metric)
             return _label_by_parts(rows, centers), measure_distances(rows) if measures else np.empty(0)
 
     n_rows, n_features = matrix.values.shape

@@ -8,13 +8,14 @@ from kmeansd_kernels.algorithms.auto.one_column import has_one_column
 from kmeansd_kernels.algorithms.init.coreset import count_coreset_rows
 from kmeansd_kernels.backends.cpu import nearby_int16
 from kmeansd_kernels.backends.cpu.rows import cpu_memory
+from kmeansd_kernels.backends.shortlist import CHUNK_VALUES
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.metric import METRICS, MetricName
 from kmeansd_kernels.native.nearest import count_scratch_bytes
 from kmeansd_kernels.native.pairwise import table_bytes
 from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
 from kmeansd_kernels.tuning import algorithms as tuning
-from kmeansd_kernels.tuning import many_clusters, one_column, scores, select_k
+from kmeansd_kernels.tuning import many_clusters, one_column, scores, select_k, size_limits
 
 _BYTES_PER_ROW = {"online": 32, "medians": 40, "medoids": 64}
 # A sample has an assigner of its own, and `online` has sums of its own. Up to 70 and 6 were measured.
@@ -29,6 +30,9 @@ _BYTES_PER_PAIRWISE_VALUE = 24  # three float64 copies at the peak
 _SMALL_BACKEND_BYTES = 6 * 2**20  # It copies a small input or a sample. Up to 4.5 MB was measured.
 _BYTES_PER_SORTED_VALUE = 88  # the column, a pass's five arrays, and three divisions
 _UNIT_VECTOR_BYTES = 24  # of a place
+# Under size limits, an arc is held in two assignments, a shortlist and a heap, and more arcs may be added.
+_BYTES_PER_ARC, _BYTES_PER_EDGE, _BYTES_PER_LIMITED_ROW = 160, 64, 160
+_LIMITED_BYTES_PER_CENTER_VALUE, _BYTES_PER_LIMITED_CENTER = 96, 4096  # The latter is mostly lists of neighbours.
 _SNAPSHOT_BYTES = 400  # its Python objects
 
 
@@ -71,7 +75,18 @@ def memory_needed(
     on_host = _estimate_host_work(n_rows, n_features, config, resources)
     if not config.given_k and select_k.can_order_rows(n_rows, n_features):
         searching += n_rows * (n_features * itemsize + 40)
+    if config.has_size_limits:  # The free fit's back end is still held.
+        iterating += _estimate_size_limits(n_rows, n_features, k, itemsize, resources)
     return n_rows * per_row + history + small + max(searching, iterating) + on_host
+
+
+def _estimate_size_limits(n_rows: int, n_features: int, k: int, itemsize: int, resources: Resources) -> int:
+    """Count the arcs and their graph, copies of the distinct rows and of samples, and a chunk of distances."""
+    n_arcs = n_rows * size_limits.count_arcs(k, n_features) + min(n_rows * k, size_limits.allow_arcs(0) // 2)
+    graph = _BYTES_PER_ARC * n_arcs + _BYTES_PER_EDGE * min(k * k, n_arcs)
+    rows = n_rows * (_BYTES_PER_LIMITED_ROW + 2 * n_features * itemsize) + 24 * min(n_rows * k, CHUNK_VALUES)
+    centers = k * (_LIMITED_BYTES_PER_CENTER_VALUE * (n_features + 16) + _BYTES_PER_LIMITED_CENTER)
+    return graph + rows + centers + count_scratch_bytes(n_rows, n_features, k, resources.threads)
 
 
 def _estimate_epochs(n_rows: int, n_features: int, config: Config) -> int:

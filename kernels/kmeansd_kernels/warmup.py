@@ -1,6 +1,7 @@
 """Calls every kernel once, so that no request waits for one to be loaded or compiled."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +12,7 @@ from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.sparse import SparseValues
 from kmeansd_kernels.engine import cluster, find_nearest, measure_all, predict
+from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.native.jit import on_first_compile
 from kmeansd_kernels.native.ranges import count_outside
 
@@ -33,6 +35,16 @@ def call_every_kernel() -> None:
     measure_all(np.eye(2), np.eye(2), "euclidean", False, Control())
     count_outside(np.eye(2), *np.ones((5, 2)))
     _call_sparse_kernels()
+    _call_size_limit_kernels()
+
+
+def _call_size_limit_kernels() -> None:
+    rng = np.random.default_rng(0)
+    cluster(rng.random((600, 70)), Config(k=20, balanced=True, max_iter=1))
+    cluster(rng.random((400, 2)) ** 4, Config(k=20, balanced=True, algorithm="batch", max_iter=1))
+    with suppress(BadDataError):  # No packing exists, so every way of looking for one is tried.
+        cluster(np.eye(3), Config(k=2, size_min=4, size_max=5), np.array([3.0, 3.0, 3.5]))
+    cluster(rng.random((60, 2)) ** 4, Config(k=3, size_max=11, max_iter=1), np.linspace(0, 1, 60))
 
 
 def _call_sparse_kernels() -> None:

@@ -36,6 +36,7 @@ _MAX_SNAPSHOTS = 2 * MAX_FRAMES  # a path that is thinned keeps at least half
 # A job that did not ask to be drawn keeps a path only if its data and the path are both this small.
 _MAX_DATA_VALUES_FOR_A_PATH = 1_000_000
 _MAX_UNASKED_PATH_VALUES = 2**22
+_ROWS_PER_CLUSTER_GUESS = 32
 _UNRESERVED_SECONDS = 0.25  # an answer that takes no longer than this takes nothing from the fit's time
 
 
@@ -60,6 +61,8 @@ def run(
     config = _build_config(options, start)
     config = _request_path(config, options, n_rows, n_features, any_output)
     config = _adapt_to_prepared(config, prepared, start, control)
+    if start and start.prices is not None and not config.has_size_limits:
+        prepared.warnings.append("The model in 'start_from' had size limits. This fit has none: set them to keep them.")
     if isinstance(source, Sparse) and (config.k or 0) <= n_rows:  # The engine refuses any other k.
         _check_centroids_fit(n_features, config)
     if isinstance(source, Picture):
@@ -106,6 +109,8 @@ def predict(
             labels, distances = engine.predict(*arguments, options.device, control)
         scores = score_anomalies(prepared, model, distances, control) if "anomalies" in options.include else None
         drift = describe_drift(prepared, model, distances, control) if checks_drift else []
+        if model.prices is not None:  # Anomalies and drift go by the nearest centre, but labels go by the prices.
+            labels, distances = engine.predict(*arguments, options.device, control, prices=model.prices)
     if prepared.preprocessor.first_index != model.preprocessor.first_index:
         prepared.warnings.append("The indices were read as counting from 0, which suits the model better than from 1.")
     if isinstance(prepared.values, SparseValues):
@@ -146,6 +151,7 @@ def memory_needed(
     config = _build_config(options, start)
     if config.k and config.k > n_rows:  # the fit says so, which tells more than a refusal for memory
         config = replace(config, k=n_rows)
+    config = _expect_least_k(config, source, options, n_rows)
     always_ends_at_max_iter = config.algorithm == "sampled" and options.time_limit is None
     if n_iterations and config.history and not always_ends_at_max_iter:
         config = replace(config, max_iter=min(n_iterations, config.iteration_limit))
@@ -183,6 +189,7 @@ def memory_to_predict(
         labelling = engine.memory_to_find_nearest(shape.rows, shape.n_features, shape.k, m, resources)
     else:
         labelling = engine.memory_to_predict(shape.rows, shape.n_features, shape.k, model.metric, resources)
+    labelling += 24 * shape.rows * (model.prices is not None)
     # The scores take less room than one more of the nearest centres.
     shape = shape._replace(n_nearest=m + ("anomalies" in options.include))
     held = 0 if isinstance(source, Sparse) else bound_sample_bytes(shape.rows, shape.n_features, 8, False)  # the checks
@@ -197,6 +204,15 @@ def memory_to_write(source: Source, model: Model, options: Options) -> int:
     footprint = estimate_footprint(source, options, model.preprocessor, DEFAULT_LIMITS)
     shape = Shape(source, footprint.rows, footprint.n_features, len(model.centers), model.metric, MAX_FRAMES)
     return _add_answer_memory(0, shape, footprint, options.model_copy(update={"include": ()}))
+
+
+def _expect_least_k(config: Config, source: Source, options: Options, n_rows: int) -> Config:
+    """`size_max` may call for many clusters. A column of weights is not yet read, so its k is a generous guess."""
+    if config.given_k or not config.size_max:
+        return config
+    total = options.weights.sum() if isinstance(options.weights, np.ndarray) else source.rows
+    least = n_rows / _ROWS_PER_CLUSTER_GUESS if isinstance(options.weights, str) else total / config.size_max
+    return replace(config, k_min=max(config.k_min or 1, int(min(n_rows, max(1, least + 1)))))
 
 
 def _add_answer_memory(engine_bytes: int, shape: Shape, footprint: Footprint, options: Options, held: int = 0) -> int:
@@ -238,6 +254,10 @@ def _build_config(options: Options, start: Model | None) -> Config:
         k=None if options.k == "auto" else options.k,
         k_min=options.k_min,
         k_max=options.k_max,
+        size_min=options.size_min,
+        size_max=options.size_max,
+        balanced=options.balanced,
+        search_k="k" in options.model_fields_set,
         algorithm=algorithm,
         metric=metric,
         init=options.init,
@@ -321,6 +341,8 @@ def _describe(fitted: Fit, prepared: Prepared, config: Config, options: Options,
     model = Model(
         fitted.centroids, fitted.centers, fitted.cluster_weights, config.metric, scaling, prepared.preprocessor
     )
+    if fitted.prices is not None and fitted.prices.any():
+        model.prices = fitted.prices.copy()
     result = Result(
         k=len(fitted.centroids),
         sizes=fitted.sizes,
@@ -336,6 +358,7 @@ def _describe(fitted: Fit, prepared: Prepared, config: Config, options: Options,
         warnings=prepared.warnings + fitted.warnings,
         features=prepared.preprocessor.features,
         centroids=fitted.centroids.copy(),
+        prices=fitted.prices,
         medoids=fitted.medoids,
         scaling=model.describe_scaling(),
         columns=prepared.columns,

@@ -18,6 +18,8 @@ from kmeansd_kernels.algorithms.online import run_online
 from kmeansd_kernels.algorithms.sampled import run_sampled
 from kmeansd_kernels.algorithms.scores import score_clustering
 from kmeansd_kernels.algorithms.select_k import Selection, select_k
+from kmeansd_kernels.algorithms.size_limits import solve_within_limits
+from kmeansd_kernels.algorithms.size_limits.resampling import relabel_within_limits
 from kmeansd_kernels.algorithms.stability import measure_stability, warn_of_unsteady
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.host import is_sparse
@@ -39,15 +41,23 @@ _ALGORITHMS: dict[Algorithm, Callable[[FitContext, Floats], Solution]] = {
 
 def solve(context: FitContext, scaling: Scaling | None, device: str) -> Fit:
     config = context.config
-    selection = Selection(config.given_k, None, []) if config.given_k else select_k(context)
-    k = selection.k
-    solution = _renumber_with_ties(context, _run_restarts(context, k))
+    if config.has_size_limits:
+        solution, selection = solve_within_limits(context, _run_freely)
+    else:
+        selection = Selection(config.given_k, None, []) if config.given_k else select_k(context)
+        solution = _run_freely(context, selection.k)
     solution.warnings[:0] = selection.warnings
+    return _build_fit(context, solution, scaling, device, selection)
+
+
+def _run_freely(context: FitContext, k: int) -> Solution:
+    """Fit k clusters, with no limits on their sizes."""
+    solution = _renumber_with_ties(context, _run_restarts(context, k))
     if (n_found := len(solution.centers)) < k:
-        dropped = config.empty == "drop"
+        dropped = context.config.empty == "drop"
         cause = "The rest were empty, and empty=drop" if dropped else "The data has no more distinct rows"
         solution.warnings.append(f"Found {n_found:,} of the {k:,} clusters asked for. {cause}.")
-    return _build_fit(context, solution, scaling, device, selection)
+    return solution
 
 
 def _run_restarts(context: FitContext, k: int) -> Solution:
@@ -128,10 +138,12 @@ def _reorder_centers(context: FitContext, solution: Solution, order: Indices) ->
         context.rows.control.check()
         if len(entry.centers) == len(order):
             entry.centers = entry.centers[order]
+            entry.prices = None if entry.prices is None else entry.prices[order]
     solution.centers = solution.centers.take(order, 0)
     sums, weights, moved, tied, origin_spacing = solution.totals
     solution.totals = Totals(sums.take(order, 0), weights[order], moved, tied, origin_spacing)
     solution.medoids = None if solution.medoids is None else solution.medoids[order]
+    solution.prices = None if solution.prices is None else solution.prices[order]
 
 
 def _build_fit(
@@ -144,8 +156,10 @@ def _build_fit(
         rows.assign(entries[0].centers)
         entries[0].summed_distance = context.sum_distances()[0]
         rows.assign(solution.centers)
-    summed_distance, inertia = context.sum_distances()
-    distances = measure_distances(rows) if config.distances else None
+    summed_distance, inertia = context.sum_distances(solution.distances)
+    distances = None
+    if config.distances:
+        distances = measure_distances(rows) if solution.distances is None else solution.distances
     sizes = _number_by_size(context, solution)
     if solution.medoids is None or rows.metric.spherical:
         centroids = _unscale(solution.centers, scaling)
@@ -158,7 +172,7 @@ def _build_fit(
         rows.control.check()
         entry.centers = _unscale(entry.centers, scaling)  # They are replaced, so that the history is never held twice.
         error = None if entry.summed_distance is None else entry.summed_distance / total_weight
-        path.append(Snapshot(entry.iteration, entry.centers, error))
+        path.append(Snapshot(entry.iteration, entry.centers, error, entry.prices))
     return Fit(
         labels=solution.labels,
         centroids=centroids,
@@ -178,6 +192,7 @@ def _build_fit(
         distances=distances,
         metrics=metrics,
         stability=stability if config.stability else None,
+        prices=solution.prices,
         path=path,
     )
 
@@ -185,7 +200,9 @@ def _build_fit(
 def _judge_stability(context: FitContext, solution: Solution) -> Floats | None:
     """It draws from a random stream of its own, so that asking for other scores does not change it."""
     context = replace(context, rng=np.random.default_rng([context.config.seed, 3]))
-    stability = measure_stability(context, solution.centers, solution.labels, solution.totals.weights)
+    prices = solution.prices
+    relabel = relabel_within_limits(context, prices) if prices is not None and solution.distances is not None else None
+    stability = measure_stability(context, solution.centers, solution.labels, solution.totals.weights, relabel=relabel)
     if stability is not None:
         solution.warnings += warn_of_unsteady(stability)
     elif context.config.stability:

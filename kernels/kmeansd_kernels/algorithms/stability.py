@@ -21,6 +21,9 @@ from kmeansd_kernels.backends.host import average_by_label, is_sparse, load_subs
 from kmeansd_kernels.config import Algorithm
 from kmeansd_kernels.tuning import scores as tuning
 
+# It takes the sample, a resample of it and the fit's centres. It fits the resample, and labels the sample by that fit.
+Relabel = Callable[[FitContext, FitContext, Floats], Labels]
+
 # The other algorithms all lower the inertia, so Lloyd's stands for them.
 _WITHOUT_MEANS: dict[Algorithm, Callable[[FitContext, Floats], Solution]] = {
     "medians": run_medians,
@@ -29,7 +32,12 @@ _WITHOUT_MEANS: dict[Algorithm, Callable[[FitContext, Floats], Solution]] = {
 
 
 def measure_stability(
-    context: FitContext, centers: Floats, labels: Labels, cluster_weights: Floats, n_resamples: int = tuning.RESAMPLES
+    context: FitContext,
+    centers: Floats,
+    labels: Labels,
+    cluster_weights: Floats,
+    n_resamples: int = tuning.RESAMPLES,
+    relabel: Relabel | None = None,
 ) -> Floats | None:
     """Return each cluster's stability, which is 0 if it has no rows. Return None if no resample is fitted in time."""
     rows, k = context.rows, len(centers)
@@ -43,14 +51,14 @@ def measure_stability(
     labels = labels[picked]
     sample = context.with_rows(load_subset(rows, picked, weights, k).localize())
     sample = sample.with_config(empty="reseed", history=False, max_snapshots=0, init_weights=None, max_iter=None)
-    if context.config.algorithm not in _WITHOUT_MEANS and not is_sparse(rows):
+    if not relabel and context.config.algorithm not in _WITHOUT_MEANS and not is_sparse(rows):
         sample, centers = _reduce_columns(sample, labels, centers)
     overlaps: list[Floats] = []
     while len(overlaps) < n_resamples and rows.has_time():
         rows.control.report("resampling", len(overlaps), n_resamples)
-        sample.rows.assign(_refit(_draw_resample(sample, k), centers))
+        others = (relabel or _relabel_freely)(sample, _draw_resample(sample, k), centers)
         if rows.has_time():  # A fit that was cut short is still at its start, which would pass for stability.
-            overlaps.append(_find_best_overlaps(labels, sample.rows.labels(), weights, k))
+            overlaps.append(_find_best_overlaps(labels, others, weights, k))
     return np.mean(overlaps, axis=0) if overlaps else None
 
 
@@ -99,6 +107,11 @@ def _reduce_columns(sample: FitContext, labels: Labels, centers: Floats) -> tupl
         if not projection.may_hide_clusters(found := descend(rows, means[weights > 0], 1, 0.0, rows.metric.code)):
             return projection.context, found.centers
     return sample, centers
+
+
+def _relabel_freely(sample: FitContext, resample: FitContext, centers: Floats) -> Labels:
+    sample.rows.assign(_refit(resample, centers))
+    return sample.rows.labels()
 
 
 def _refit(resample: FitContext, centers: Floats) -> Floats:

@@ -138,7 +138,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return self
 
     def predict(self, X: Any) -> Labels:
-        """Return the label of each row's nearest centre."""
+        """Return the label of each row's nearest centre. After size limits, it follows the fit's borders instead."""
         return self._label(self._check_data(X, reset=False))
 
     def transform(self, X: Any) -> Numbers:
@@ -201,6 +201,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             kept = np.pad(np.arange(len(centers)), (0, n_missing))
             shown, centers, behind = shown[kept], centers[kept], np.pad(behind, (0, n_missing))
         self._keep_centers(shown.astype(dtype_for(X), copy=False), centers, behind, config.metric)
+        has_prices = best.prices is not None and best.prices.any()
+        self._prices = (best.prices, self.cluster_centers_.copy()) if has_prices else (None, ())
         self.labels_, self.inertia_, self.n_iter_ = best.labels, best.inertia, max(best.iterations, 1)
         self.__dict__.pop("n_steps_", None)
         _warn_of(best, self.n_clusters)
@@ -220,6 +222,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             shown = check_array(shown, input_name="cluster_centers_")
         return _convert_centers(plain(shown), self._get_metric())
 
+    def _get_prices(self) -> Floats | None:
+        """Prices belong to the fitted centres, and lapse if a program replaces those."""
+        prices, priced = getattr(self, "_prices", (None, ()))
+        return prices if prices is not None and np.array_equal(self.cluster_centers_, priced) else None
+
     def _get_metric(self) -> MetricName:
         return getattr(self, "_fitted_metric", self.metric)
 
@@ -237,13 +244,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def _label(self, X: Any) -> Labels:
         with self._running_on(X) as (rows, control):
-            return engine.predict(rows, self._get_centers(), self._get_metric(), None, self.device, control, False)[0]
+            arguments = rows, self._get_centers(), self._get_metric(), None, self.device, control
+            return engine.predict(*arguments, False, self._get_prices())[0]
 
     def _label_and_measure(self, X: Any, weights: Floats | None) -> tuple[Labels, float]:
         with self._running_on(X) as (rows, control):
-            labels, distances = engine.predict(
-                rows, self._get_centers(), self._get_metric(), None, self.device, control
-            )
+            arguments = rows, self._get_centers(), self._get_metric(), None, self.device, control
+            labels, distances = engine.predict(*arguments, True, self._get_prices())
         squares = np.square(distances, out=distances)
         return labels, float((squares if weights is None else squares * weights).sum())
 

@@ -22,6 +22,7 @@ from kmeansd_kernels.result import Snapshot
 
 _VERSION = 2
 _DRAWN, _HISTORY, _PATH = "drawn_", "history_", "drawn_path_"
+_PATH_PRICES = "drawn_prices"
 _PATH_ARRAYS = ("iterations", "errors", "sizes", "centroids")
 _COPIES_OF_ARRAYS = 5  # a float's 8 bytes, and up to 28 of text
 _COPIES_OF_FIELDS = 8  # the text, the parser's tree, Python's floats, and the text again
@@ -88,7 +89,9 @@ def _pack_path(path: list[Snapshot], prefix: str) -> dict[str, Any]:
         np.array([len(each.centroids) for each in path]),
         np.concatenate([each.centroids for each in path]),
     )
-    return {prefix + name: array for name, array in zip(_PATH_ARRAYS, arrays, strict=True)}
+    packed = {prefix + name: array for name, array in zip(_PATH_ARRAYS, arrays, strict=True)}
+    prices = [each.prices for each in path if each.prices is not None]
+    return packed | ({_PATH_PRICES: np.concatenate(prices)} if prices else {})
 
 
 def _unpack_path(stored: dict[str, Any]) -> Iterator[Snapshot]:
@@ -96,7 +99,9 @@ def _unpack_path(stored: dict[str, Any]) -> Iterator[Snapshot]:
         if f"{prefix}errors" in stored:
             iterations, errors, sizes, centroids = (stored[prefix + name] for name in _PATH_ARRAYS)
             for iteration, error, size, end in zip(iterations, errors, sizes, sizes.cumsum(), strict=True):
-                yield Snapshot(int(iteration), centroids[end - size : end], None if np.isnan(error) else float(error))
+                own, measured = slice(end - size, end), None if np.isnan(error) else float(error)
+                prices = stored[_PATH_PRICES][own] if _PATH_PRICES in stored else None
+                yield Snapshot(int(iteration), centroids[own], measured, prices)
     for prefix in ("", _DRAWN):  # format 1 has them among the fields
         if history := stored.get(f"{prefix}history"):
             for iteration, step in enumerate([stored[f"{prefix}start"], *history]):

@@ -23,6 +23,7 @@ class Model:
     metric: MetricName
     scaling: Scaling | None
     preprocessor: Preprocessor
+    prices: Floats | None = field(default=None, kw_only=True)  # if size limits moved the borders
     # A fresh fit leaves a function that learns it. A model from 0.1.0 has none.
     baseline_source: "Baseline | Callable[[Model], Baseline] | None" = field(default=None, kw_only=True, repr=False)
 
@@ -55,12 +56,13 @@ class Model:
     def _choose_version(self) -> int:
         """A model that format 1 holds whole is written in it, so that 0.1.0 can still read it."""
         is_new = self.preprocessor.kind == "table" or self.preprocessor.tails or self.metric == "haversine"
-        return _VERSION if is_new else 1
+        return _VERSION if is_new or self.prices is not None else 1
 
     def to_bytes(self) -> bytes:
         """The optional arrays go first, since a damaged archive can lose its last entries unnoticed."""
         arrays = baseline.to_dict() if (baseline := self.baseline) else {}
         arrays |= {"offset": self.scaling.offset, "scale": self.scaling.scale} if self.scaling else {}
+        arrays |= {} if self.prices is None else {"prices": self.prices}
         arrays |= {"centroids": self.centroids, "centers": self.centers, "counts": self.counts}
         return pack({"version": self._choose_version(), "metric": self.metric, "recipe": self.preprocessor, **arrays})
 
@@ -71,4 +73,5 @@ class Model:
         scaling = Scaling(stored["offset"], stored["scale"]) if stored.keys() & {"offset", "scale"} else None
         preprocessor = Preprocessor.from_dict(stored["recipe"])
         arrays = stored["centroids"], stored["centers"], stored["counts"]
-        return cls(*arrays, stored["metric"], scaling, preprocessor, baseline_source=Baseline.from_dict(stored))
+        prices, baseline = stored.get("prices"), Baseline.from_dict(stored)
+        return cls(*arrays, stored["metric"], scaling, preprocessor, prices=prices, baseline_source=baseline)

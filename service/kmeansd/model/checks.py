@@ -18,6 +18,7 @@ from kmeansd_kernels.metric import MetricName
 from kmeansd_kernels.validate import LARGEST_VALUE, SMALLEST_SPREAD
 
 _LEAST_DIVISOR = 1e-200  # Any value or distance can be divided by it.
+_MAX_PRICE = 1e250  # Any squared distance can be added to it.
 _MAX_FACTORS = 64  # of an imputer; a row with blanks costs the cube of their number
 _MAX_LOADING = 1e6  # A fit's are at most ten times the root of the number of features.
 
@@ -30,6 +31,7 @@ def is_consistent(model: Model) -> bool:
         model.metric in get_args(MetricName)
         and preprocessor.first_index in (None, 0, 1)
         and _has_sound_arrays(model)
+        and _has_sound_prices(model)
         and _has_sound_columns(preprocessor)
         and all(_is_sound_tail(tail, preprocessor.width) for tail in preprocessor.tails)
         and _has_sound_places(preprocessor)
@@ -63,6 +65,13 @@ def _has_sound_arrays(model: Model) -> bool:
         return False
     has_centers = _holds(model.centers, (k, 3 if is_on_globe else n_features))
     return has_centers and _holds(model.centroids, (k, n_features)) and _holds(model.counts, (k,), low=0)
+
+
+def _has_sound_prices(model: Model) -> bool:
+    if (prices := model.prices) is None:
+        return True
+    is_array = isinstance(prices, np.ndarray) and prices.dtype == np.float64 and model.metric != "manhattan"
+    return is_array and _holds(prices, (len(model.centers),), -_MAX_PRICE, _MAX_PRICE)
 
 
 def _has_sound_columns(preprocessor: Preprocessor) -> bool:

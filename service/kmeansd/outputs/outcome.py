@@ -16,7 +16,9 @@ from kmeansd_kernels.result import Snapshot
 
 AnswerT = TypeVar("AnswerT", bound=Result | Prediction, covariant=True)
 # This is the signature of `engine.predict`.
-Predict = Callable[[Values, Floats, MetricName, Scaling | None, Device, Control], tuple[Labels, Floats]]
+Predict = Callable[
+    [Values, Floats, MetricName, Scaling | None, Device, Control, bool, Floats | None], tuple[Labels, Floats]
+]
 
 
 @dataclass(slots=True)

@@ -102,7 +102,10 @@ class Projector:
             centers = to_unit_vectors(snapshot.centroids) if self.map else _scale(snapshot.centroids, model)
             values = self._values
             values = values if isinstance(values, SparseValues) else model.preprocessor.compress(values)
-            labels, distances = outcome.predict(values, centers, model.metric, model.scaling, "cpu", outcome.control)
+            arguments = values, centers, model.metric, model.scaling
+            labels, distances = outcome.predict(*arguments, "cpu", outcome.control, True, snapshot.prices)
+            if index == last and snapshot.prices is not None:  # Size limits may part rows that prices cannot.
+                labels = self.view["labels"]
             mean = float(distances[: len(self._weights)] @ self._weights / (self._weights.sum() or 1))
             if index == last:
                 scale = outcome.result.error / mean if mean else 1

@@ -42,7 +42,7 @@ LIST_OPTIONS = frozenset({"init_range", "weights", "columns", "exclude", "missin
 READING_OPTIONS = {"delimiter", "decimal", "header", "encoding", "sheet"}
 COLUMN_CHOICES = frozenset({"columns", "exclude"})
 PREDICT_OPTIONS = READING_OPTIONS | COLUMN_CHOICES | {"include", "nearest", "device", "output"}
-FLAG_OPTIONS = frozenset({"header", "save"})
+FLAG_OPTIONS = frozenset({"balanced", "header", "save"})
 _OTHER_TOOLS_NAMES = {"n_clusters": "k", "clusters": "k", "random_state": "seed", "sample_weight": "weights"}
 
 
@@ -191,6 +191,14 @@ class Options(BaseModel):
     k_max: Count | None = Field(
         default=None, description="The highest k that auto tries. Unset, 20, and further while the scores still rise."
     )
+    size_min: float | None = Field(
+        default=None, ge=0, description="The fewest rows in a cluster, or its least total weight if there are weights."
+    )
+    size_max: Positive | None = Field(
+        default=None,
+        description="The most rows in a cluster, or its most total weight. With no k, k is the least that fits.",
+    )
+    balanced: bool = Field(default=False, description="Give the clusters sizes that differ by at most one row.")
     algorithm: Algorithm = Field(
         default="auto",
         description="The method; auto gives the best result for the time, and lloyd is batch.",
@@ -337,6 +345,8 @@ class Options(BaseModel):
         return algorithm, metric
 
     def _find_method_conflict(self, metric: MetricName | None) -> str | None:
+        if conflict := self._find_size_conflict(metric):
+            return conflict
         if self.sample_rate is not None and self.algorithm != "sampled":
             return f"Option 'sample_rate' belongs to algorithm=sampled, not to {self.algorithm}."
         if metric == "manhattan" and self.algorithm not in ("auto", "medians", "medoids"):
@@ -345,6 +355,22 @@ class Options(BaseModel):
             return f"metric=haversine measures degrees as they are, so 'scale' cannot be {self.scale}."
         if self.algorithm == "medians" and metric not in (None, "manhattan"):
             return f"algorithm=medians takes metric=manhattan, not {metric}."
+        return None
+
+    def _find_size_conflict(self, metric: MetricName | None) -> str | None:
+        bound = "size_min" if self.size_min is not None else "size_max" if self.size_max is not None else None
+        if not (name := "balanced" if self.balanced else bound):
+            return None
+        if self.balanced and bound:
+            return f"Option 'balanced' sets the sizes itself, so it cannot go with '{bound}'."
+        if self.size_min and self.size_max and self.size_min > self.size_max:
+            return f"size_min ({self.size_min:,.12g}) is above size_max ({self.size_max:,.12g})."
+        if self.algorithm not in ("auto", "batch"):
+            return f"Option '{name}' belongs to algorithm=auto or batch, not to {self.algorithm}."
+        if metric == "manhattan":
+            return f"Option '{name}' cannot go with metric=manhattan. It takes euclidean, cosine or haversine."
+        if self.empty != "reseed":
+            return f"Option '{name}' cannot go with empty={self.empty}: size limits keep all k clusters."
         return None
 
     def _find_start_conflict(self) -> str | None:

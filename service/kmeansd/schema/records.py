@@ -77,6 +77,7 @@ class ModelScaling(TypedDict):
 class ModelDetail(ModelSummary):
     centroids: list[list[float]] = Field(description="In the data's own units.")
     counts: list[float] = Field(description="The weight of rows behind each centroid.")
+    prices: list[float] | None = Field(default=None, description="Under size limits: added to squared distances.")
     features: list[str] | None = None
     scaling: ModelScaling | None = None
 

@@ -131,7 +131,7 @@ class Segment(TypedDict):
 
 
 class Frame(TypedDict):
-    """The centres after an iteration (0 is the start), and the nearest of them to each projected point."""
+    """The centres after an iteration (0 is the start), and the label that they give each projected point."""
 
     iteration: int
     error: float
@@ -175,7 +175,10 @@ def _adapter(kind: type) -> TypeAdapter[Any]:
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class Result(Answer):
-    """A clustering. Labels are the nearest centroids after scaling; centroids are in the data's own units."""
+    """A clustering. Labels are the nearest centroids after scaling; centroids are in the data's own units.
+
+    Under size limits, a label is the centroid of least squared distance plus price.
+    """
 
     k: int
     sizes: IndexArray
@@ -192,6 +195,7 @@ class Result(Answer):
     model: str | None = None
     features: list[str] | None = None
     centroids: Centroids
+    prices: Vector | None = None
     palette: list[str] | None = None
     medoids: IndexArray | None = None
     scaling: Scaling | None = None
@@ -219,7 +223,7 @@ class Result(Answer):
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False)
 class Prediction(Answer):
-    """New rows' nearest centroids under a model, their distances, and the mean of those."""
+    """New rows' labels under a model and any prices that it has, their plain distances, and the mean of those."""
 
     k: int
     error: float

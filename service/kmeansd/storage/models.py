@@ -129,6 +129,7 @@ class Models(Catalog[ModelSummary]):
         """Return the fields of a `ModelDetail`, with NumPy arrays."""
         model = self._open(identifier).model
         arrays = {"centroids": model.centroids, "counts": model.counts, "scaling": model.describe_scaling()}
+        arrays |= {} if model.prices is None else {"prices": model.prices}
         return {**self.get(identifier).model_dump(mode="json"), "features": model.preprocessor.features, **arrays}
 
     def lock(self, connection: sa.Connection, name: str) -> str:

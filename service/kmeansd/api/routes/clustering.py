@@ -57,7 +57,10 @@ async def cluster(request: Request) -> Response:
 
 @router.post("/v1/models/{id}/predict", summary="Label new rows", openapi_extra=openapi.PREDICT)
 async def predict(request: Request) -> Response:
-    """Each row's nearest centroid and its distance, after the model's preprocessing. Columns are matched by name."""
+    """Each row's nearest centroid and its distance, after the model's preprocessing. Columns are matched by name.
+
+    A model that was fitted under size limits adds its prices to the squared distances.
+    """
     service = await get_service(request)
     body = await service.receive_body(request)
     identifier, model = await service.open_model(request.path_params["id"])
