@@ -71,7 +71,14 @@ def compare_with_constrained(case, folder):
     peer_seconds, peer = run_once(lambda: KMeansConstrained(k, n_init=1, random_state=0, **limits).fit(values))
     seconds, inertia = np.mean([(seconds, result.inertia) for seconds, result in ours], axis=0)
     excess = inertia / measure_inertia(values, peer.cluster_centers_, peer.labels_) - 1
-    cells = [name, k, f"{peer_seconds:.1f} s", f"{seconds * 1e3:.0f} ms", f"{peer_seconds / seconds:.0f}", f"{excess:+.2%}"]
+    cells = [
+        name,
+        k,
+        f"{peer_seconds:.1f} s",
+        f"{seconds * 1e3:.0f} ms",
+        f"{peer_seconds / seconds:.0f}",
+        f"{excess:+.2%}",
+    ]
     print("|", " | ".join(map(str, cells)), "|", flush=True)
     return peer_seconds / seconds
 

@@ -116,7 +116,7 @@ def test_passes_by_neighbour_lists_are_exact(draw, n_features, k, norm):
 
 @pytest.mark.parametrize("draw", DRAWS)
 @pytest.mark.parametrize(("n_features", "dtype"), [(2, np.float64), (45, np.float32)])
-def test_candidates_are_priced_exactly(draw, n_features, dtype):
+def test_candidates_are_evaluated_exactly(draw, n_features, dtype):
     rng = np.random.default_rng(n_features)
     values = DRAWS[draw](rng, (5003, n_features)).astype(dtype)
     loaded, sq_dists = load(values, 2), np.full(len(values), np.inf)

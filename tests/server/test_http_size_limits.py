@@ -35,6 +35,8 @@ def test_an_unset_k_differs_from_auto_and_impossible_limits_are_refused(http):
 def test_an_image_is_limited_in_pixels(tmp_path):
     from PIL import Image
 
-    Image.fromarray((np.random.default_rng(0).random((40, 40, 3)) ** 3 * 8).astype(np.uint8) * 30).save(tmp_path / "a.png")
+    Image.fromarray((np.random.default_rng(0).random((40, 40, 3)) ** 3 * 8).astype(np.uint8) * 30).save(
+        tmp_path / "a.png"
+    )
     result = kmeansd.fit(tmp_path / "a.png", k=4, size_min=380, size_max=420)
     assert 380 <= np.bincount(result.labels).min() <= np.bincount(result.labels).max() <= 420

@@ -1,8 +1,8 @@
 """FasterPAM. E. Schubert and P. J. Rousseeuw, "Fast and eager k-medoids clustering", 2021.
 
-One sweep over the rows prices a candidate against all k medoids, and a swap that helps is made at once. Threads price a
-batch of candidates together; those that promise a gain are then tried one by one, so the answer does not depend on the
-threads.
+One sweep over the rows evaluates a candidate against all k medoids, and a swap that helps is made at once. Threads
+evaluate a batch of candidates together; those that promise a gain are then tried one by one, so the answer does not
+depend on the threads.
 """
 
 import math
@@ -32,7 +32,7 @@ from kmeansd_kernels.native.simd import Vector, load, maximum, minimum, multiply
 
 USUAL_PASSES = 4
 _BATCH = 8 * BLOCK
-_MAX_REFUSALS = 8  # in a row, after which a batch's prices count as out of date
+_MAX_REFUSALS = 8  # in a row, after which a batch's costs count as out of date
 _SHORTLIST_SHARE = 16
 _MIN_GAIN = 1e-12  # A smaller share of the loss may be rounding.
 _LANES = 8
@@ -56,7 +56,7 @@ class FasterPam:
         pairwise = tabulate(prepare_pairwise(points, context.config.metric), USUAL_PASSES, context.rows.control)
         self._state = _State(pairwise, weights, medoids, top_two, distances)
         self._order = context.rng.permutation(n_rows)  # In sorted data, early swaps would crowd one corner.
-        self._prices = np.zeros(n_rows)
+        self._swap_costs = np.zeros(n_rows)
         self._ranked_rows = 0
 
     def __call__(self, context: FitContext, centers: Floats, totals: Totals) -> tuple[Floats, float]:
@@ -64,7 +64,7 @@ class FasterPam:
             return centers, math.inf
         gain = latest = self._try_all(context, self._order)
         # Most later swaps come from candidates that nearly paid, and trying those first saves whole passes.
-        shortlist = self._prices.argsort(kind="stable")[: len(self._order) // _SHORTLIST_SHARE]
+        shortlist = self._swap_costs.argsort(kind="stable")[: len(self._order) // _SHORTLIST_SHARE]
         while 0 < latest < math.inf:
             latest = self._try_all(context, shortlist)
             gain += latest
@@ -87,9 +87,9 @@ class FasterPam:
         gain = 0.0
         for start in range(0, len(candidates), _BATCH):
             batch = candidates[start : start + _BATCH]
-            self._prices[batch] = prices = self._price_batch(context, batch)
+            self._swap_costs[batch] = swap_costs = self._evaluate_batch(context, batch)
             refusals = 0
-            for candidate in batch[prices.argsort(kind="stable")[: np.count_nonzero(prices < 0)]]:
+            for candidate in batch[swap_costs.argsort(kind="stable")[: np.count_nonzero(swap_costs < 0)]]:
                 saved = _swap_in(self._state, candidate)
                 gain, refusals = gain + saved, 0 if saved else refusals + 1
                 if refusals == _MAX_REFUSALS or not context.rows.has_time():
@@ -98,12 +98,12 @@ class FasterPam:
                 return math.inf
         return gain
 
-    def _price_batch(self, context: FitContext, batch: Indices) -> Floats:
+    def _evaluate_batch(self, context: FitContext, batch: Indices) -> Floats:
         """Return how the loss would change if each candidate replaced the medoid that suits it best."""
         blocks, cycles = block_count(len(batch)), len(batch) * len(self._order) * (self._n_features + 16) / 6
-        prices = np.empty(blocks * BLOCK)
-        run_parts(_price_blocks, len(batch), blocks, cycles, context.rows.control, self._state, batch, prices)
-        return prices[: len(batch)]
+        swap_costs = np.empty(blocks * BLOCK)
+        run_parts(_evaluate_blocks, len(batch), blocks, cycles, context.rows.control, self._state, batch, swap_costs)
+        return swap_costs[: len(batch)]
 
 
 @inline
@@ -163,17 +163,17 @@ def _try_swap(state: _State, candidate: int, distances: Floats, losses: Floats) 
 
 
 @kernel
-def _price_blocks(parts: Parts, state: _State, batch: Indices, prices: Floats) -> None:
+def _evaluate_blocks(parts: Parts, state: _State, batch: Indices, swap_costs: Floats) -> None:
     block, changes = new_block(state.pairwise), np.empty((len(state.medoids) + 1, BLOCK))
     part = first_part(parts)
     while part >= 0:
         fill_block(state.pairwise, block, batch[part * BLOCK :])
-        _price_block(state, block, changes, prices[part * BLOCK :])
+        _evaluate_block(state, block, changes, swap_costs[part * BLOCK :])
         part = next_part(parts)
 
 
 @routine
-def _price_block(state: _State, block: Block, changes: Floats, prices: Floats) -> None:
+def _evaluate_block(state: _State, block: Block, changes: Floats, swap_costs: Floats) -> None:
     """Do `_try_swap`'s sums with a candidate in each lane. `changes` has each medoid's loss, and then the gains."""
     gains = len(state.medoids) * BLOCK
     for offset in range(0, gains + BLOCK, _LANES):
@@ -191,7 +191,7 @@ def _price_block(state: _State, block: Block, changes: Floats, prices: Floats) -
         loss = splat(math.inf, _LANES)
         for offset in range(lane, gains, BLOCK):
             loss = minimum(loss, load(changes, offset, _LANES))
-        store(prices, lane, loss + load(changes, gains + lane, _LANES))
+        store(swap_costs, lane, loss + load(changes, gains + lane, _LANES))
 
 
 @inline
