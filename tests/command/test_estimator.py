@@ -264,3 +264,17 @@ def test_float32_rows_near_a_border_get_their_float64_label(scale, offset):
     data[::20] = (data[::20] + centers[rng.integers(11, size=200)]) / 2
     data = data.astype(np.float32)
     np.testing.assert_array_equal(model.predict(data), cdist(data, centers).argmin(1))
+
+
+@pytest.mark.parametrize(
+    ("limits", "low", "high"), [({"size_min": 70}, 70, 600), ({"size_max": 80}, 0, 80), ({"balanced": True}, 75, 75)]
+)
+@pytest.mark.parametrize("start", [{}, {"init": BLOBS[:8], "algorithm": "lloyd"}, {"metric": "cosine"}])
+def test_size_limits_hold_and_predict_follows_the_prices(limits, low, high, start):
+    model = pickle.loads(pickle.dumps(KMeans(random_state=0, **limits, **start).fit(BLOBS)))
+    sizes = np.bincount(model.labels_, minlength=8)
+    assert low <= sizes.min() <= sizes.max() <= high
+    assert np.count_nonzero(model.predict(BLOBS) != model.labels_) <= 8  # A row on a border may go either way.
+    assert np.count_nonzero(model.transform(BLOBS).argmin(1) != model.labels_) > 8
+    with pytest.raises(BadOptionError, match="size_min, size_max or balanced"):
+        model.partial_fit(BLOBS)
