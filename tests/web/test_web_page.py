@@ -252,6 +252,18 @@ def test_a_fit_that_is_cut_short_says_so_and_downloads_as_shown(page):
     assert json.loads(download(page)[1])["labels"] == labels.tolist()
 
 
+def test_a_fit_with_size_limits_downloads_as_shown(page):
+    set_options(page, k=3, balanced="true")
+    drop(page, "tied.csv", as_csv(JANUARY[["age", "visits"]].round(-1)))  # Equal rows must part, unlike in predict.
+    assert np.bincount(download_table(page).cluster).tolist() == read_sizes(page) == [67, 67, 66]
+    set_options(page, k="", balanced="", size_min=20, size_max=45)
+    press(page, "Cluster")
+    assert len(sizes := read_sizes(page)) == 5
+    assert 20 <= min(sizes) <= max(sizes) <= 45
+    press(page, "Compare")
+    expect(page.locator("#verdict")).to_contain_text("Not used here: “Smallest cluster” and “Largest cluster”")
+
+
 def test_a_busy_worker_does_not_hold_up_the_page(server, page):
     other = server.http.post("/v1/jobs", params={"k": 2, **ENDLESS}, content=NOISE).json()["id"]
     drop(page, "customers.csv", TABLE)

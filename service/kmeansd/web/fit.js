@@ -13,12 +13,14 @@ const STAGES = {
   seeding: "Placing the first centres",
   searching: "Searching for good centres",
   iterating: "Refining the clusters",
+  balancing: "Fitting the sizes to their limits",
   resampling: "Checking how steady the clusters are",
 };
 
 /** Returns a `result`, as `state.js` describes it. */
 export async function fit(data, settings, work) {
-  const hasStability = data.dataset.kind !== "image" && !(Number(settings.k) > MAX_K_FOR_STABILITY);
+  const likelyK = Number(settings.k) || data.dataset.rows / settings.size_max; // NaN if neither is set
+  const hasStability = data.dataset.kind !== "image" && !(likelyK > MAX_K_FOR_STABILITY);
   const options = {
     ...omitReading(settings),
     include: ["profile", "projection", ...(hasStability ? ["stability"] : [])],
