@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from kmeansd_kernels import sparse_engine
+from kmeansd_kernels import device_engine, sparse_engine
 from kmeansd_kernels.algorithms.auto.many_clusters import has_many_clusters
 from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, convert_distances, make_rng, measure_distances
 from kmeansd_kernels.algorithms.haversine import convert_config, convert_places, restore_degrees
@@ -18,8 +18,9 @@ from kmeansd_kernels.backends.interface import Backend, Rows
 from kmeansd_kernels.backends.sparse.validate import validate_sparse
 from kmeansd_kernels.config import Config, Device, Scaling
 from kmeansd_kernels.control import Control
-from kmeansd_kernels.data import Matrix
+from kmeansd_kernels.data import Matrix, device_passes
 from kmeansd_kernels.data.dense import DenseMatrix
+from kmeansd_kernels.data.device import DeviceValues
 from kmeansd_kernels.data.segmented import DenseValues
 from kmeansd_kernels.data.sparse import SparseValues, Values
 from kmeansd_kernels.data.sphere import convert_chords_to_km
@@ -65,6 +66,10 @@ def cluster(values: Values, config: Config, weights: Numbers | None = None, cont
         sparse_engine.refuse_unsupported(config)
         _check_config(matrix := validate_sparse(values, weights, config.metric == "cosine", control), config)
         return sparse_engine.cluster(matrix, config, control)
+    if isinstance(values, DeviceValues):
+        device_engine.refuse_unsupported(config)
+        with device_engine.use_card(values, config.metric, config.device) as backend:
+            return _cluster(values, config, weights, control, backend)
     if config.metric != "haversine":
         return _cluster(values, config, weights, control)
     fit = _cluster(convert_places(values, control), convert_config(config, control), weights, control)
@@ -72,7 +77,9 @@ def cluster(values: Values, config: Config, weights: Numbers | None = None, cont
     return fit
 
 
-def _cluster(values: DenseValues, config: Config, weights: Numbers | None, control: Control) -> Fit:
+def _cluster(
+    values: DenseValues, config: Config, weights: Numbers | None, control: Control, chosen: Backend | None = None
+) -> Fit:
     matrix, scaling = validate_matrix(values, weights, config.scale, config.metric == "cosine", control)
     _check_config(matrix, config)
     k = config.likely_k
@@ -90,7 +97,7 @@ def _cluster(values: DenseValues, config: Config, weights: Numbers | None, contr
     n_rows, n_features = values.shape
     in_epochs = has_many_clusters(n_rows, n_features, k, config)
     workload = dispatch.Workload(n_rows, n_features, k, True, skips_seeding, matrix.values.itemsize, in_epochs)
-    fitted = dispatch.run(config.device, workload, fit, control.resources)
+    fitted = fit(chosen) if chosen else dispatch.run(config.device, workload, fit, control.resources)
     fitted.extremes = None if METRICS[config.metric].spherical else (matrix.low, matrix.high)
     return fitted
 
@@ -115,14 +122,6 @@ def predict(
             arguments = centers, metric, scaling, device, control, measures, prices
             return sparse_engine.label_by_blocks(values, predict, *arguments)
         return sparse_engine.predict(values, centers, metric, device, control, measures)
-    stays_on_cpu = device == "cpu" or (device == "auto" and not control.resources.scheduler)
-    if (
-        stays_on_cpu
-        and prices is None
-        and (found := _label_in_one_pass(values, centers, metric, scaling, measures, control))
-    ):
-        return found
-    matrix = _validate_for_model(values, centers, metric, scaling, control)
 
     def label(backend: Backend) -> tuple[Labels, Floats]:
         with closing(backend.load(matrix, METRICS[metric], control)) as rows:
@@ -131,15 +130,31 @@ def predict(
                 return labels.ravel(), convert_distances(np.sqrt(sq_dists.ravel()), rows.metric)
             return _label_by_parts(rows, centers), measure_distances(rows) if measures else np.empty(0)
 
+    if isinstance(values, DeviceValues):
+        with device_engine.use_card(values, metric, device) as backend:
+            matrix = _validate_for_model(values, centers, metric, scaling, control)
+            return label(backend)
+    stays_on_cpu = device == "cpu" or (device == "auto" and not control.resources.scheduler)
+    if (
+        stays_on_cpu
+        and prices is None
+        and (found := _label_in_one_pass(values, centers, metric, scaling, measures, control))
+    ):
+        return found
+    matrix = _validate_for_model(values, centers, metric, scaling, control)
     n_rows, n_features = matrix.values.shape
     workload = dispatch.Workload(n_rows, n_features, len(centers), fitting=False, itemsize=matrix.values.itemsize)
     return dispatch.run(device, workload, label, control.resources)
 
 
 def measure_all(values: Values, centers: Floats, metric: MetricName, in_float32: bool, control: Control) -> Numbers:
-    """Return the distance from each row to every centre. It runs on the CPU."""
+    """Return the distance from each row to every centre. Rows on the host are measured by the CPU."""
     if isinstance(values, SparseValues):
         return sparse_engine.measure_all(values, centers, metric, in_float32, control)
+    if isinstance(values, DeviceValues):
+        with device_engine.use_card(values, metric):
+            matrix = _validate_for_model(values, centers, metric, None, control)
+            return device_passes.measure_all(matrix, centers, METRICS[metric].code, in_float32, control)
     matrix = _validate_for_model(values, centers, metric, None, control)
     distances = all_distances.measure_all(matrix, centers, METRICS[metric].distance_code, in_float32, control)
     return convert_chords_to_km(distances) if metric == "haversine" else distances
@@ -148,11 +163,15 @@ def measure_all(values: Values, centers: Floats, metric: MetricName, in_float32:
 def find_nearest(
     values: Values, centers: Floats, metric: MetricName, scaling: Scaling | None, m: int, control: Control
 ) -> tuple[Labels, Floats]:
-    """Return each row's m nearest of a fit's `centers`, nearest first, and their distances. It runs on the CPU."""
+    """Return each row's m nearest of a fit's `centers`, nearest first, and their distances, where the rows lie."""
     if isinstance(values, SparseValues):
         if sparse_engine.needs_dense_rows(metric, scaling):
             return sparse_engine.label_by_blocks(values, find_nearest, centers, metric, scaling, m, control)
         return sparse_engine.find_nearest(values, centers, metric, m, control)
+    if isinstance(values, DeviceValues):
+        with device_engine.use_card(values, metric) as backend:
+            matrix = _validate_for_model(values, centers, metric, scaling, control)
+            return device_engine.find_nearest(backend, matrix, centers, METRICS[metric], m, control)
     matrix = _validate_for_model(values, centers, metric, scaling, control)
     labels, distances = nearest.find_nearest(matrix, centers, m, METRICS[metric].distance_code, control)
     return labels, convert_chords_to_km(distances) if metric == "haversine" else distances

@@ -7,7 +7,9 @@ import numpy as np
 from kmeansd_kernels.arrays import Floats, Numbers, plain
 from kmeansd_kernels.config import Scale, Scaling
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.data import device_passes
 from kmeansd_kernels.data.dense import DenseMatrix
+from kmeansd_kernels.data.device import DeviceValues
 from kmeansd_kernels.data.segmented import DenseValues, SegmentedArray
 from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.native.columns import column_moments, column_ranges, row_lengths
@@ -30,7 +32,7 @@ def validate_matrix(
     zeros = np.zeros(values.shape[1])
     matrix = DenseMatrix(values, check_weights(weights, len(values)), zeros, zeros + 1.0, None, zeros, zeros, zeros)
     matrix = _measure_ranges(matrix, control)
-    _check_magnitudes(matrix)
+    _check_magnitudes(matrix, control)
     scaling = scale if isinstance(scale, Scaling) else None if scale == "none" else _fit_scaling(matrix, scale, control)
     if scaling:
         matrix = replace(matrix, offset=scaling.offset, gain=1 / scaling.scale)
@@ -46,6 +48,8 @@ def _convert_to_readable(values: DenseValues) -> DenseValues:
         raise BadDataError("The data must be a matrix of real numbers.")
     if not values.size:
         raise BadDataError(f"The data has no {'columns' if len(values) else 'rows'}.")
+    if isinstance(values, DeviceValues):
+        return values
     if isinstance(values, SegmentedArray):
         return values if values.dtype in DTYPES else SegmentedArray([each.astype(float) for each in values.segments])
     native = values.dtype.newbyteorder("=")
@@ -67,7 +71,7 @@ def check_weights(weights: Numbers | None, n_rows: int) -> Floats | None:
 
 
 def _measure_ranges(matrix: DenseMatrix, control: Control) -> DenseMatrix:
-    if matrix.values.size <= _FEW_VALUES:  # Setting up the threaded pass would take longer than this.
+    if matrix.values.size <= _FEW_VALUES and not matrix.is_on_device:  # The threaded pass takes longer to set up.
         ranges = find_ranges(values := plain_floats(matrix.values))
         low, high, origin = ranges[0], ranges[1], values[0].astype(np.float64)
     else:
@@ -83,10 +87,10 @@ def _find_origin(matrix: DenseMatrix) -> Floats:
     return median
 
 
-def _check_magnitudes(matrix: DenseMatrix) -> None:
+def _check_magnitudes(matrix: DenseMatrix, control: Control) -> None:
     largest, spread = measure_extent(matrix.low, matrix.high)
     if largest > LARGEST_VALUE:
-        row, column = _find_unusable(matrix)
+        row, column = _find_unusable(matrix, control)
         raise BadDataError(describe_unusable(row, column, float(matrix.values[row, column])))
     if 0 < spread < SMALLEST_SPREAD:
         raise BadDataError(
@@ -100,7 +104,11 @@ def describe_unusable(row: int, column: int, value: float) -> str:
     return f"The value at row {row}, column {column} (counting from 0) is {cause}. {advice}"
 
 
-def _find_unusable(matrix: DenseMatrix) -> tuple[int, int]:
+def _find_unusable(matrix: DenseMatrix, control: Control) -> tuple[int, int]:
+    if isinstance(matrix.values, DeviceValues):
+        limit = np.full(matrix.n_features, LARGEST_VALUE)
+        firsts = device_passes.count_outside(matrix.values, -limit, limit, control)[1]
+        return int(firsts.min()), int(firsts.argmin())
     step = max(1, _CHUNK_VALUES // matrix.n_features)
     for start in range(0, matrix.n_rows, step):
         usable = np.abs(matrix.values[start : start + step], dtype=np.float64) <= LARGEST_VALUE

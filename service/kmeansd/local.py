@@ -81,7 +81,7 @@ def fit(
     progress: OnProgress | None = None,
     **unknown: Never,
 ) -> LocalResult:
-    """Cluster an array, nested lists, a pandas, Polars or Arrow frame, the file at a path, or shards.
+    """Cluster an array or tensor, nested lists, a pandas, Polars or Arrow frame, the file at a path, or shards.
 
     The keywords are those of docs/options.md, and None leaves one at its default.
     `threads` is all the cores unless set. `progress=True` prints to standard error, and a function gets each report.

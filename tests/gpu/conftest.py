@@ -14,6 +14,7 @@ def machine(monkeypatch):
 
     def equip(module, driver=True, cases=(), whole_check=False):
         monkeypatch.setattr(state, "_status", None)
+        monkeypatch.setattr(state, "_other_cards", {})
         monkeypatch.setattr(probe, "has_driver", lambda: driver)
         if not whole_check:
             monkeypatch.setattr(selfcheck, "CASES", [selfcheck.Case(*case) for case in cases])

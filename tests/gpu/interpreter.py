@@ -56,6 +56,7 @@ class Function:
     def __init__(self, compiled, device):
         self.device = device
         self.compiled, self.name, self.ptr = compiled, compiled.name, self
+        self.card = device.card
         self.shared_limit = 48 * 1024
         self.parameters = re.findall(rf"\.param \.\w(\d+)( \.ptr)?[^\n]* {self.name}_param_\d+", compiled.asm["ptx"])
         self.threads = int(re.search(r"\.reqntid (\d+)", compiled.asm["ptx"])[1])
@@ -65,6 +66,7 @@ class Function:
 
     def _run(self, grid, block, arguments, shared):
         metadata, source = self.compiled.metadata, self.compiled.src
+        assert self.card == self.device.card, "A kernel was launched on a card that had not loaded it"
         assert block == (self.threads,)
         assert metadata.shared <= shared <= self.shared_limit
         assert grid[0] >= 1

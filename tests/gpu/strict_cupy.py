@@ -2,6 +2,7 @@
 
 Device and host arrays never mix or convert by themselves. A name or keyword is allowed only if the installed CuPy has
 it. Fresh memory holds junk, memory is limited, and every wait for the device is counted. A thread stands for a stream.
+An array or a kernel may be used only while the card that it was made on is the current one.
 """
 
 import inspect
@@ -19,6 +20,7 @@ from tests.gpu.interpreter import Module
 # Compute capability: multiprocessors are few so that programs must stride; shared memory is the real device's.
 SHARED_BYTES = {75: 65536, 80: 166912, 89: 101376, 90: 232448, 100: 232448, 120: 101376}
 PROCESSORS = 1
+CPU, CUDA, LEGACY_STREAM = 1, 2, 1  # as DLPack numbers them
 WAITING = {"flatnonzero", "bincount", "nonzero", "unique", "argsort"}
 
 
@@ -44,27 +46,43 @@ class DeviceArray:
 
     def __init__(self, device, host):
         self.device, self._host, self._thread = device, np.asarray(host), threading.get_ident()
+        self.card = device.card
         if self.host.base is None:
             device.charge(self.host)
 
     @property
     def host(self):
         assert threading.get_ident() == self._thread, "An array was used on a stream other than the one that made it"
+        assert self.card == self.device.card, "An array was used while another card was the current one"
         return self._host
 
     def __array__(self, *arguments, **keywords):
         raise TypeError("A device array was converted to a host array implicitly")
 
+    def __dlpack_device__(self):
+        return CUDA, self.card
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        """The capsule is NumPy's, so only `StrictCupy.from_dlpack` may take it, unless a download was asked for."""
+        if dl_device == (CPU, 0):
+            self.device.downloaded += self.nbytes
+            return self._host.copy().__dlpack__(max_version=max_version)
+        assert stream == LEGACY_STREAM, "The consumer of a device array named no stream"
+        assert self.card == self.device.card, "PyTorch exports only from the current card"
+        return self._host.__dlpack__(max_version=max_version)
+
     def __getattr__(self, name):
         model = getattr(real.ndarray, name)
-        if name in {"shape", "dtype", "ndim", "size", "nbytes"}:
-            return getattr(self.host, name)
+        if name in {"shape", "dtype", "ndim", "size", "nbytes", "flags"}:
+            return getattr(self._host, name)
+        if name == "data":
+            return _like(real.cuda.MemoryPointer, ptr=self._host.ctypes.data)
         if name == "T":
             return DeviceArray(self.device, self.host.T)
         return self.device.lift(getattr(self.host, name), model)
 
     def __len__(self):
-        return len(self.host)
+        return len(self._host)
 
     def __iter__(self):
         return (self[position] for position in range(len(self)))
@@ -102,10 +120,10 @@ def _forward(name):
         getattr(self.host, name)(unwrap(other))
         return self
 
-    setattr(DeviceArray, name, in_place if name == "__iadd__" else method)
+    setattr(DeviceArray, name, in_place if name in ("__iadd__", "__ilshift__") else method)
 
 
-_ARITHMETIC = ["add", "iadd", "sub", "mul", "rmul", "truediv", "floordiv", "matmul"]
+_ARITHMETIC = ["add", "iadd", "sub", "mul", "rmul", "truediv", "floordiv", "matmul", "ilshift", "invert"]
 for _name in [*_ARITHMETIC, "and", "eq", "ne", "lt", "gt", "le", "ge"]:
     _forward(f"__{_name}__")
 for _kind in [int, float, bool]:
@@ -138,6 +156,21 @@ class Stream:
         return _like(real.cuda.Graph, launch=lambda: [each() for each in work])
 
 
+class Card:
+    def __init__(self, device, number):
+        self.current, self.number = device.current, number
+
+    def use(self):
+        self.current.card = self.number
+
+    def __enter__(self):
+        self.previous = getattr(self.current, "card", 0)
+        self.use()
+
+    def __exit__(self, *_):
+        self.current.card = self.previous
+
+
 class StrictCupy(ModuleType):
     def __init__(self, capability=90, memory=1 << 32, dry=False):
         """A `dry` device compiles and checks each launch but runs nothing, and its fresh memory holds ones."""
@@ -147,9 +180,11 @@ class StrictCupy(ModuleType):
         self.lasting_error = None  # as after an illegal access, it comes back from every call
         self.kernels = []  # every one that has been loaded
         self.captured = {}  # by thread
+        self.current = threading.local()
         self._accounts = threading.RLock()
         self.cuda = _like(
             real.cuda,
+            Device=partial(Card, self),
             Module=lambda: Module(self),
             Stream=partial(Stream, self),
             get_current_stream=partial(Stream, self),
@@ -157,7 +192,7 @@ class StrictCupy(ModuleType):
             driver=_like(real.cuda.driver, funcSetAttribute=self._set_attribute),
             runtime=_like(
                 real.cuda.runtime,
-                getDevice=lambda: 0,
+                getDevice=lambda: self.card,
                 getDeviceCount=lambda: 1,
                 getDeviceProperties=self._properties,
                 memGetInfo=lambda: self.raise_lasting_error() or (self.memory - self.held, self.memory),
@@ -166,6 +201,21 @@ class StrictCupy(ModuleType):
 
     def __getattr__(self, name):
         return self.lift(getattr(np, name), getattr(real, name))
+
+    @property
+    def card(self):
+        return getattr(self.current, "card", 0)
+
+    def from_dlpack(self, producer):
+        """As in CuPy, the producer's card is made current and told of its stream. The view cannot be written."""
+        kind, card = producer.__dlpack_device__()
+        if kind != CUDA:
+            raise TypeError(f"Unsupported array type: {kind}")
+        with self.cuda.Device(card):
+            capsule = producer.__dlpack__(stream=LEGACY_STREAM, max_version=(1, 0), copy=None)
+            view = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))
+            view.flags.writeable = False
+            return DeviceArray(self, view)
 
     def queue(self, work):
         if threading.get_ident() in self.captured:

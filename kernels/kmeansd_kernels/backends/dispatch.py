@@ -1,8 +1,8 @@
 """Chooses the back end for a fit or a prediction, and falls back to another when a GPU or a cluster fails under it."""
 
 import math
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -13,6 +13,7 @@ from kmeansd_kernels.backends.gpu import probe, state
 from kmeansd_kernels.backends.interface import Backend
 from kmeansd_kernels.backends.small import SmallBackend, is_small
 from kmeansd_kernels.config import Device
+from kmeansd_kernels.data.device import COPY_ADVICE
 from kmeansd_kernels.errors import DeviceFullError, DeviceUnavailableError
 from kmeansd_kernels.resources import Resources
 from kmeansd_kernels.tuning import gpu as tuning
@@ -88,7 +89,8 @@ def run(device: Device, workload: Workload, task: Callable[[Backend], Outcome], 
             probe.log.warning("%s The job runs on this machine instead.", error)
     if device == "gpu" or (device == "auto" and _estimate_on_this_gpu(workload, cpu_seconds) < cpu_seconds):
         try:
-            return _run_on_gpu(task)
+            with _use_gpu(None, "device=gpu cannot be used.") as backend:
+                return task(backend)
         except DeviceUnavailableError as error:
             if device == "gpu":
                 advice = "Try again later, or leave" if isinstance(error, DeviceFullError) else "Leave"
@@ -98,14 +100,26 @@ def run(device: Device, workload: Workload, task: Callable[[Backend], Outcome], 
     return task(SmallBackend() if small else CpuBackend())
 
 
-def _run_on_gpu(task: Callable[[Backend], Outcome]) -> Outcome:
-    status = state.get_status()
+@contextmanager
+def use_tensors_card(card: int) -> Iterator[Backend]:
+    """Yield the back end of the card that holds a tensor. There is no falling back, which would copy the tensor."""
+    try:
+        with _use_gpu(card, "The tensor's GPU cannot be used.") as backend:
+            yield backend
+    except DeviceUnavailableError as error:
+        advice = " With PyTorch, torch.cuda.empty_cache() may free enough." * isinstance(error, DeviceFullError)
+        raise type(error)(f"{error}{advice} {COPY_ADVICE}") from None
+
+
+@contextmanager
+def _use_gpu(card: int | None, failure: str) -> Iterator[Backend]:
+    status = state.get_status(card)
     if status.backend is None:
         refusal = DeviceFullError if status.is_full else DeviceUnavailableError
-        raise refusal(f"device=gpu cannot be used. {status.reason}")
+        raise refusal(f"{failure} {status.reason}")
     try:
         with state.translate_errors(status):
-            return task(status.backend)
+            yield status.backend
     finally:
         state.release_spare_memory(status)
 

@@ -15,6 +15,7 @@ from kmeansd_kernels.backends.sparse import summaries
 from kmeansd_kernels.backends.sparse.hartigan import Partition as Partition
 from kmeansd_kernels.backends.sparse.rows import SparseRows
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.data import device_passes
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.metric import METRICS, Metric
 from kmeansd_kernels.native import columns, distances, pca, reader, sums
@@ -25,10 +26,20 @@ def is_sparse(rows: Rows) -> bool:
     return isinstance(rows, SparseRows)
 
 
+def is_on_device(rows: Rows) -> bool:
+    """Tell whether the rows came as a tensor on a GPU, so that the host has no copy of them."""
+    return not is_sparse(rows) and rows.matrix.is_on_device
+
+
+def load_on_host(rows: Rows) -> Rows:
+    """Return rows that `open_reader` takes."""
+    return CpuBackend().load(rows.matrix.on_host(), rows.metric, rows.control) if is_on_device(rows) else rows
+
+
 def load_subset(rows: Rows, indices: Indices, weights: Floats | None, k: int) -> Rows:
     """Load some rows to be assigned to k centres. A small subset is quicker on the host than on any device."""
     if is_small(len(indices), rows.matrix.n_features, k) and not is_sparse(rows):
-        return SmallRows(rows.matrix.subset(indices, weights), rows.metric, rows.control)
+        return SmallRows(rows.matrix.subset(indices, weights).on_host(), rows.metric, rows.control)
     return rows.subset(indices, weights)
 
 
@@ -37,7 +48,7 @@ def load_for_shortlists(rows: Rows, indices: Indices | None, k: int) -> Rows:
     if not is_small(rows.matrix.n_rows if indices is None else len(indices), rows.matrix.n_features, k):
         return rows if indices is None else rows.subset(indices, None)
     matrix = rows.matrix if indices is None else rows.matrix.subset(indices, None)
-    return CpuBackend().load(matrix, rows.metric, rows.control)
+    return CpuBackend().load(matrix.on_host(), rows.metric, rows.control)
 
 
 def load_coordinates(rows: Rows, coordinates: Floats, k: int) -> Rows:
@@ -85,7 +96,16 @@ def summarize_columns(rows: Rows, weighted: bool = True) -> columns.Moments:
 def find_principal_components(rows: Rows, origin: Floats, guess: Floats, with_residuals: bool) -> pca.Subspace:
     if isinstance(rows, SparseRows):
         return summaries.find_principal_components(rows, origin, guess, with_residuals)
-    return pca.find_principal_components(rows.matrix, origin, guess, rows.control, with_residuals)
+    return pca.find_principal_components(rows.matrix.on_host(), origin, guess, rows.control, with_residuals)
+
+
+def project_rows(rows: Rows, direction: Floats) -> Floats:
+    """Return each row's product with the direction. Equal rows get equal products."""
+    if is_on_device(rows):
+        return device_passes.project_rows(rows.matrix, direction, rows.control)
+    step = max(2**16 // rows.matrix.n_features, 1)
+    blocks = (rows.matrix.take(slice(start, start + step)) for start in range(0, rows.matrix.n_rows, step))
+    return np.concatenate([np.einsum("ij,j", block, direction) for block in blocks])
 
 
 def project_points(points: Floats, guess: Floats, control: Control) -> Floats:

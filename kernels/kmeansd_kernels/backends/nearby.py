@@ -1,9 +1,12 @@
 """`Rows.assign_nearby`, in which a row is compared with only a few centres, and `Rows.find_neighbours`.
 
 Here are what they take, and their plain forms: float64 NumPy on the host, against which the tuned forms are checked.
+A GPU that cannot run the tuned kernels has `assign_nearby_on_device`.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,6 +56,30 @@ def assign_nearby(matrix: Matrix, labels: Labels, search: NearbySearch, control:
         labels[chunk], margins = _choose_centers(points, labels[chunk], search)
         _add_rows(totals, points, np.ones(len(chunk)) if weights is None else weights, labels[chunk], margins, search)
     return totals
+
+
+def assign_nearby_on_device(
+    xp: ModuleType, chunks: Iterable[tuple[slice, Any]], labels: Any, weights: Any, search: NearbySearch
+) -> NearbyTotals:
+    """Change `labels` in place, in plain CuPy. Only the totals leave the device."""
+    centers, candidates, axes = map(xp.asarray, (search.centers, search.candidates, search.axes))
+    totals = [xp.zeros(each.shape) for each in new_totals(*centers.shape)]
+    for run, points in chunks:
+        rows, listed = xp.arange(len(points)), candidates[labels[run]]
+        differences = points[:, None, :] - centers[xp.maximum(listed, 0)]
+        factors = xp.where(listed == labels[run, None], search.own_factor, 1.0)
+        scores = xp.where(listed < 0, np.inf, (differences * differences).sum(axis=2) * factors)
+        best, least = scores.argmin(axis=1), scores.min(axis=1)
+        second = xp.where(xp.arange(listed.shape[1]) == best[:, None], np.inf, scores).min(axis=1)
+        labels[run], residuals = listed[rows, best], differences[rows, best]
+        moments = residuals * (residuals * axes[labels[run]]).sum(axis=1)[:, None]
+        margins = xp.where(second < np.inf, second - least, 0.0)
+        terms = residuals, moments, xp.ones(len(points)), (residuals * residuals).sum(axis=1), margins
+        # A product sums in a fixed order, which atomic scatter-adds do not.
+        membership = (xp.arange(len(centers))[:, None] == labels[None, run]) * weights[run]
+        for total, term in zip(totals, terms, strict=True):
+            total += membership @ term
+    return NearbyTotals(*(total.get() for total in totals))
 
 
 def find_neighbours(centers: Floats, n_neighbours: int, control: Control) -> Labels:

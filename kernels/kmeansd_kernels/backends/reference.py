@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.interface import Backend, Costs, Rows, Totals
+from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals, assign_nearby_on_device
 from kmeansd_kernels.backends.shortlist import Shortlists, list_chunks, shortlist_chunks
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
@@ -146,8 +147,27 @@ class ArrayRows(ArrayRowsBase):
             weights += membership.sum(axis=1)
         return Totals(self._to_host(sums), self._to_host(weights), int(moved), int(tied), spacing)
 
+    def assign_nearby(self, search: NearbySearch) -> NearbyTotals:
+        if self.xp is np:
+            return super().assign_nearby(search)
+        if search.restart:
+            self._nearby_labels = self._labels.copy()
+        chunks = self._scale_chunks(max(search.candidates.shape[1], len(search.centers) // self.matrix.n_features))
+        return assign_nearby_on_device(self.xp, chunks, self._nearby_labels, self._weights, search)
+
+    def nearby_labels(self) -> Labels:
+        labels: Labels = self._to_host(self._nearby_labels)
+        return labels
+
     def measure(self) -> Costs:
-        return self._measure_on_host(self._k)
+        if self.xp is np:
+            return self._measure_on_host(self._k)
+        xp, step = self.xp, max(1, CHUNK_VALUES // self._k)
+        powers, costs = xp.stack(self._compute_distance_powers()) * self._weights, xp.zeros((2, self._k))
+        for start in range(0, self.matrix.n_rows, step):
+            run = slice(start, start + step)
+            costs += powers[:, run] @ (self._labels[run, None] == xp.arange(self._k)).astype(np.float64)
+        return Costs(*costs.get())
 
     def labels(self) -> Labels:
         labels: Labels = self._to_host(self._labels)

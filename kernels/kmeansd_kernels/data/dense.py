@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
+from kmeansd_kernels.data.device import DeviceValues
 from kmeansd_kernels.data.segmented import DenseValues, select_rows
 
 
@@ -15,7 +16,7 @@ class DenseMatrix:
     `validate_matrix` makes one. All values are finite, and small enough to square and sum in float64.
     """
 
-    values: DenseValues  # (n_rows, n_features) of any real type, in C order; perhaps memory-mapped; never written
+    values: DenseValues  # (n_rows, n_features) of any real type, never written; on the host, in C order
     weights: Floats | None  # (n_rows,), none negative
     offset: Floats  # (n_features,)
     gain: Floats  # (n_features,)
@@ -33,6 +34,14 @@ class DenseMatrix:
     @property
     def n_features(self) -> int:
         return int(self.values.shape[1])
+
+    @property
+    def is_on_device(self) -> bool:
+        return isinstance(self.values, DeviceValues)
+
+    def on_host(self) -> "DenseMatrix":
+        """Return rows that the CPU can read. Those on a GPU are downloaded, so they should be a sample."""
+        return replace(self, values=self.values[:]) if self.is_on_device else self
 
     def take(self, which: Indices | slice) -> Floats:
         taken = self.scaled(self.values[which])

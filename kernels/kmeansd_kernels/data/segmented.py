@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from kmeansd_kernels.arrays import Indices, Numbers
+from kmeansd_kernels.data.device import DeviceValues
 
 
 class SegmentedArray:
@@ -62,7 +63,7 @@ class SegmentedArray:
         return taken
 
 
-DenseValues = Numbers | SegmentedArray
+DenseValues = Numbers | SegmentedArray | DeviceValues
 
 
 def split_run(bounds: Indices, run: slice) -> list[tuple[int, slice]]:
@@ -79,6 +80,8 @@ def select_rows(values: DenseValues, which: Indices | slice) -> DenseValues:
     """A run of rows gives a view, and indices give a copy."""
     if isinstance(values, np.ndarray):
         return values[which] if isinstance(which, slice) else values.take(which, axis=0)
+    if isinstance(values, DeviceValues):
+        return values.select(which)
     if isinstance(which, slice) and which.step in (None, 1) and range(len(values))[which]:
         return SegmentedArray([values.segments[each][rows] for each, rows in split_run(values.bounds, which)])
     return values[which]

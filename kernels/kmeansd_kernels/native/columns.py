@@ -7,6 +7,7 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.data import device_passes
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.native.jit import kernel, routine
 from kmeansd_kernels.native.parallel import Parts, first_part, next_part, part_count, rows_of_part, run_parts
@@ -28,12 +29,17 @@ class Moments(NamedTuple):
 
 def column_ranges(points: DenseMatrix, control: Control) -> tuple[Floats, Floats]:
     """Return each column's low and high over all rows. A column with NaN or infinity has a high that is not finite."""
+    if points.is_on_device:
+        return device_passes.find_ranges(points, control)
     low, high, zeros, _ = _summarize(points, control, False)
     return low, high + zeros
 
 
 def column_moments(points: DenseMatrix, control: Control, refine: bool = True) -> Moments:
-    low, high, sums, squares = _summarize(points, control, True)
+    summary = (
+        device_passes.summarize_columns(points, control) if points.is_on_device else _summarize(points, control, True)
+    )
+    low, high, sums, squares = summary
     weight = points.n_rows if points.weights is None else points.weights.sum()
     shift = sums / weight
     mean, variance = points.origin + shift, np.maximum(squares / weight - shift * shift, 0)
@@ -43,6 +49,8 @@ def column_moments(points: DenseMatrix, control: Control, refine: bool = True) -
 
 
 def row_lengths(points: DenseMatrix, control: Control) -> Floats:
+    if points.is_on_device:
+        return device_passes.measure_lengths(points, control)
     lengths = np.empty(points.n_rows)
     parts = part_count(points.n_rows, points.n_features)
     run_parts(_measure_rows, points.n_rows, parts, points.values.size, control, make_reader(points), lengths)

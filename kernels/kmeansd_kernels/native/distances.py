@@ -6,6 +6,7 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Labels
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.data import device_passes
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.metric import COSINE, EUCLIDEAN, MANHATTAN, METRICS, MetricName
 from kmeansd_kernels.native.jit import inline, kernel
@@ -76,6 +77,8 @@ def distances_by_label(
     points: DenseMatrix, labels: Labels, centers: Floats, metric: MetricName, control: Control
 ) -> Floats:
     """Return the distance from each row to the centre that its label names, nearest or not."""
+    if points.is_on_device:
+        return device_passes.measure_by_label(points, labels, centers, METRICS[metric].distance_code, control)
     reader, distances = make_reader(points), np.empty(points.n_rows)
     arguments = reader, zero_padded(centers, columns=8), labels, METRICS[metric].distance_code, distances
     n_parts = part_count(points.n_rows, points.n_features)

@@ -13,7 +13,8 @@ from numba.core import cgutils
 
 from kmeansd_kernels.arrays import Floats, Indices, Numbers, plain
 from kmeansd_kernels.data.dense import DenseMatrix
-from kmeansd_kernels.data.segmented import DenseValues
+from kmeansd_kernels.data.device import DeviceValues
+from kmeansd_kernels.data.segmented import SegmentedArray
 from kmeansd_kernels.native.jit import inline
 from kmeansd_kernels.native.simd import HAS_HALF_FLOATS, Call, Vector, VectorType, operation, pointer, store
 from kmeansd_kernels.native.simd import load as load_vector
@@ -66,6 +67,7 @@ def padded(vector: Floats) -> Floats:
 
 def make_reader(points: DenseMatrix) -> Reader:
     values = points.values
+    assert not isinstance(values, DeviceValues)
     row_bytes = points.n_features * values.itemsize if isinstance(values, np.ndarray) else values.row_bytes
     ends_and_bases, tails = _list_segments(values, row_bytes)
     if isinstance(values, np.ndarray):
@@ -97,7 +99,7 @@ def make_reader(points: DenseMatrix) -> Reader:
     )
 
 
-def _list_segments(values: DenseValues, row_bytes: int) -> tuple[list[int], Numbers]:
+def _list_segments(values: Numbers | SegmentedArray, row_bytes: int) -> tuple[list[int], Numbers]:
     """Return each segment's end and base in turn, and the memory that holds the copied rows."""
     arrays = (values,) if isinstance(values, np.ndarray) else values.segments
     n_copied = 7 // values.shape[1] + 1

@@ -7,6 +7,7 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.data import device_passes
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.native.origins import origins_of
@@ -65,6 +66,8 @@ def update_origins(sums: ClusterSums, centers: Floats, spacing: float) -> bool:
 
 def sums_by_label(points: DenseMatrix, labels: Labels, centers: Floats, control: Control) -> tuple[Floats, Floats]:
     """Return each cluster's weighted sum about the origin beside its centre, and its weight."""
+    if points.is_on_device:
+        return device_passes.sum_by_label(points, labels, origins_of(centers, points.origin_spacing), control)
     reader = make_reader(points)
     sums = new_sums(reader, len(centers), points.origin_spacing)
     update_origins(sums, centers, points.origin_spacing)

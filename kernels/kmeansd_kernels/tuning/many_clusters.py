@@ -62,8 +62,9 @@ def price_round(n_rows: int, n_features: int, k: int) -> float:
     return n_rows * (k + 250) * (n_features + 20) / WORK_PER_GAIN
 
 
-def is_worth_refining(n_rows: int, n_features: int, k: int, granularity: float) -> bool:
-    min_gain = min(price_round(n_rows, n_features, k), GAIN_WORTH_ANY_START)
+def is_worth_refining(n_rows: int, n_features: int, k: int, granularity: float, is_on_device: bool = False) -> bool:
+    """Refinement runs on the host, and only a large gain is worth taking rows off the GPU that they came on."""
+    min_gain = GAIN_WORTH_ANY_START if is_on_device else min(price_round(n_rows, n_features, k), GAIN_WORTH_ANY_START)
     return GAIN_PER_GRANULARITY * granularity > min_gain and count_refined_rows(n_rows, n_features, k) > 0
 
 

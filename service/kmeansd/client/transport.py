@@ -91,7 +91,7 @@ def _encode_data(data: Any, options: Options) -> tuple[Callable[[], Iterator[byt
             return partial(_stream_file, path), path.stat().st_size
         data = path.read_bytes()  # a pipe can be read only once
     if not isinstance(data, bytes):
-        source = read_object(shards or data, options)
+        source = read_object(shards or data, options, to_host=True)
         if isinstance(source, Matrix):
             header = build_npy_header(source.values.dtype, source.values.shape)
             return partial(_stream_npy, header, source), len(header) + source.values.nbytes

@@ -20,12 +20,14 @@ from sklearn.utils import assert_all_finite, check_array
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from kmeansd.estimator import parameters
-from kmeansd.estimator.data import dtype_for, is_plain_matrix, read_plain_data
+from kmeansd.estimator.data import dtype_for, is_plain_matrix, make_stand_in, read_plain_data
 from kmeansd.schema.errors import BadInputError, BadOptionError, KmeansdWarning, kernel_errors_translated
-from kmeansd_kernels import engine
+from kmeansd_kernels import device_engine, engine
 from kmeansd_kernels.arrays import Floats, Labels, Numbers, plain
 from kmeansd_kernels.config import Algorithm, Config, Device
 from kmeansd_kernels.control import Control, Progress
+from kmeansd_kernels.data.device import DeviceValues
+from kmeansd_kernels.data.dlpack import is_tensor, read_on_host, read_tensor
 from kmeansd_kernels.data.sparse import SparseValues, Values
 from kmeansd_kernels.data.sphere import to_unit_vectors
 from kmeansd_kernels.metric import MetricName
@@ -170,6 +172,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _check_data(self, X: Any, reset: bool) -> Any:
         if not reset and not hasattr(self, "cluster_centers_"):
             check_is_fitted(self, "cluster_centers_")
+        if is_tensor(X):
+            with kernel_errors_translated():
+                X = read_tensor(X, to_host=self.device == "cpu")
+            if isinstance(X, DeviceValues):
+                validate_data(self, make_stand_in(X), reset=reset, dtype="numeric", ensure_all_finite=False)
+                return X
         rows, names = read_plain_data(X)
         known_names = list(getattr(self, "feature_names_in_", ()))
         if rows is not None and reset and (names or not known_names):
@@ -213,9 +221,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         are_alike = shown.dtype == np.float64 and metric in ("euclidean", "manhattan")
         self._exact = None if are_alike else (shown.copy(), centers.copy())
 
+    def _get_shown(self) -> Numbers:
+        shown = self.cluster_centers_
+        return read_on_host(shown) if is_tensor(shown) else np.asarray(shown)
+
     def _get_centers(self) -> Floats:
         """Programs reorder and replace `cluster_centers_`, so it has the last word."""
-        shown, exact = self.cluster_centers_, getattr(self, "_exact", None)
+        shown, exact = self._get_shown(), getattr(self, "_exact", None)
         if exact and np.array_equal(shown, exact[0]):
             return exact[1]  # type: ignore[no-any-return]
         if not (is_plain_matrix(shown) and np.isfinite(shown).all()):
@@ -233,14 +245,20 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _step(self, X: Any, weights: Floats | None) -> None:
         centers, labels, metric = self._get_centers(), self._label(X), self._get_metric()
         shares = np.ones(len(labels)) if weights is None else np.asarray(weights, np.float64)
-        members = sparse.csc_array((shares, labels, np.arange(len(labels) + 1)), (len(centers), len(labels)))
         added = np.bincount(labels, shares, len(centers))
         behind: Floats = getattr(self, "_cluster_weights", np.zeros(len(centers))) + added
-        sums = members @ (normalize(X) if metric == "cosine" else X)
-        pulls = (sums.toarray() if sparse.issparse(sums) else sums) - centers * added[:, None]
+        pulls = self._sum_by_label(X, labels, len(centers), shares) - centers * added[:, None]
         centers = _convert_centers(centers + pulls / np.where(behind > 0, behind, 1)[:, None], metric)
-        self._keep_centers(centers.astype(dtype_for(np.asarray(self.cluster_centers_))), centers, behind, metric)
+        self._keep_centers(centers.astype(dtype_for(self._get_shown())), centers, behind, metric)
         (self.labels_, self.inertia_), self.n_iter_ = self._label_and_measure(X, weights), 1
+
+    def _sum_by_label(self, X: Any, labels: Labels, k: int, weights: Floats) -> Any:
+        if isinstance(X, DeviceValues):
+            with self._running_on(X) as (_, control):
+                return device_engine.sum_by_label(X, labels, k, weights, self._get_metric(), control)
+        members = sparse.csc_array((weights, labels, np.arange(len(labels) + 1)), (k, len(labels)))
+        sums = members @ (normalize(X) if self._get_metric() == "cosine" else X)
+        return sums.toarray() if sparse.issparse(sums) else sums
 
     def _label(self, X: Any) -> Labels:
         with self._running_on(X) as (rows, control):
@@ -255,7 +273,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return labels, float((squares if weights is None else squares * weights).sum())
 
     def _measure_all(self, X: Any) -> Numbers:
-        in_float32 = X.dtype == np.float32 == np.asarray(self.cluster_centers_).dtype
+        in_float32 = X.dtype == np.float32 == self._get_shown().dtype
         with self._running_on(X) as (rows, control):
             return engine.measure_all(rows, self._get_centers(), self._get_metric(), in_float32, control)
 
@@ -265,10 +283,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         control = Control(None, _print_iteration if self.verbose else None, parameters.choose_resources(self.n_jobs))
         try:
             with kernel_errors_translated():
-                yield X if isinstance(X, np.ndarray) else SparseValues.from_scipy(X), control
+                yield X if isinstance(X, np.ndarray | DeviceValues) else SparseValues.from_scipy(X), control
         except BadInputError:
-            with np.errstate(invalid="ignore"):
-                assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
+            if not isinstance(X, DeviceValues):
+                with np.errstate(invalid="ignore"):
+                    assert_all_finite(X, estimator_name=type(self).__name__, input_name="X")
             raise
 
 
@@ -278,6 +297,8 @@ def _convert_centers(centers: Floats, metric: MetricName) -> Floats:
 
 
 def _check_weights(sample_weight: Any, X: Any) -> Floats | None:
+    if is_tensor(sample_weight):
+        sample_weight = read_on_host(sample_weight)
     return None if sample_weight is None else _check_sample_weight(sample_weight, X, dtype=dtype_for(X))
 
 

@@ -25,6 +25,11 @@ def is_plain_matrix(X: Any) -> bool:
     return type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiu" and X.size > 0
 
 
+def make_stand_in(X: Any) -> Any:
+    """Return an array of this shape and type that takes no memory, for scikit-learn to judge in a tensor's place."""
+    return np.broadcast_to(np.zeros((), X.dtype), X.shape)
+
+
 def dtype_for(X: Any) -> type[np.floating[Any]]:
     """Return the type of the centres that are fitted to these rows."""
     return np.float32 if X.dtype == np.float32 else np.float64

@@ -10,13 +10,16 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array, check_random_state
 from sklearn.utils._openmp_helpers import _openmp_effective_n_threads
-from sklearn.utils._param_validation import Interval, StrOptions, make_constraint
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions, make_constraint
 
 from kmeansd.estimator.data import dtype_for, is_plain_matrix
 from kmeansd.runtime.process import local_resources
+from kmeansd.schema.errors import BadOptionError
 from kmeansd.schema.options import STARTS, Options
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.config import Algorithm, Config, Device
+from kmeansd_kernels.data.device import DeviceValues, describe_refusal
+from kmeansd_kernels.data.dlpack import is_tensor, read_on_host
 from kmeansd_kernels.metric import MetricName
 from kmeansd_kernels.resources import DEFAULT_RESOURCES, Resources
 
@@ -25,7 +28,7 @@ _DRAWN_STARTS = 10  # what n_init="auto" means for a random or callable `init`
 
 CONSTRAINTS: dict[str, list[Any]] = {
     "n_clusters": [_COUNT],
-    "init": [StrOptions(set(STARTS)), callable, "array-like"],
+    "init": [StrOptions(set(STARTS)), callable, "array-like", HasMethods("__dlpack__")],
     "n_init": [StrOptions({"auto"}), _COUNT],
     "max_iter": [_COUNT],
     "tol": [_AMOUNT],
@@ -110,6 +113,8 @@ def list_starts(estimator: Any, X: Any, weights: Floats | None) -> Iterator[Floa
         for _ in range(n_starts):
             yield _check_start(X[random_state.choice(X.shape[0], k, replace=False, p=shares / shares.sum())], k, X)
         return
+    if isinstance(X, DeviceValues):
+        raise BadOptionError(describe_refusal("A function as init"))
     # scikit-learn centres dense rows before it shows them to a function.
     is_centred = estimator.metric == "euclidean" and not sparse.issparse(X)
     middle = X.mean(axis=0, dtype=dtype_for(X)) if is_centred else 0
@@ -127,7 +132,7 @@ def choose_resources(n_jobs: int | None) -> Resources:
 
 
 def _check_start(start: Any, k: int, X: Any) -> Floats:
-    start = start.toarray() if sparse.issparse(start) else start
+    start = start.toarray() if sparse.issparse(start) else read_on_host(start) if is_tensor(start) else start
     if not is_plain_matrix(start):
         start = check_array(start, input_name="init")
     for size, expected, noun in zip(start.shape, (k, X.shape[1]), ("clusters", "features of the data"), strict=True):

@@ -1,4 +1,4 @@
-"""Reads what a Python caller passes: an array, a sparse matrix, a frame, lists, records, a path, shards or bytes."""
+"""Reads what a Python caller passes: an array, tensor, sparse matrix, frame, list, path, shards or bytes."""
 
 import json
 import os
@@ -13,15 +13,22 @@ from kmeansd.inputs.readers.json import read_numbers
 from kmeansd.inputs.shards import limit_own_shards, read_shards
 from kmeansd.inputs.shards.files import find_shards
 from kmeansd.inputs.source import Matrix, Source, Sparse, Table
-from kmeansd.schema.errors import BadInputError
+from kmeansd.schema.errors import BadInputError, kernel_errors_translated
 from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
 from kmeansd.schema.options import READING_OPTIONS, Options
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.device import DeviceValues
+from kmeansd_kernels.data.dlpack import is_tensor, read_tensor
 
 
-def read_object(data: Any, options: Options) -> Source:
+def read_object(data: Any, options: Options, to_host: bool = False) -> Source:
+    """A tensor on a GPU stays there, unless `to_host` or the options ask for the CPU."""
     if isinstance(data, np.ndarray) and not data.dtype.names:
         return _read_matrix(data)
+    if is_tensor(data):
+        with kernel_errors_translated():
+            values = read_tensor(data, to_host or options.device == "cpu")
+        return Matrix.of(values) if isinstance(values, DeviceValues) else _read_matrix(values)
     if hasattr(data, "tocsr"):
         return Sparse.of(data)
     if shards := find_shards(data):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from kmeansd.schema.errors import BadInputError, kernel_errors_translated
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
+from kmeansd_kernels.data.device import DeviceValues
 from kmeansd_kernels.data.segmented import DenseValues
 from kmeansd_kernels.data.sparse import SparseValues
 
@@ -28,13 +29,15 @@ class Matrix:
     true_centers: Floats | None = None  # of generated blobs
 
     @classmethod
-    def of(cls, array: NDArray[Any]) -> Matrix:
+    def of(cls, array: Numbers | DeviceValues) -> Matrix:
         if array.dtype.kind not in "fiub":
             raise BadInputError(f"A matrix holds real numbers, not {str(array.dtype)[:40]}.")
         if array.ndim not in (1, 2):
             raise BadInputError(f"A matrix has one or two dimensions, not {array.ndim}.")
         if not array.size:
             raise BadInputError(f"The data has no {'columns' if len(array) else 'rows'}.")
+        if isinstance(array, DeviceValues):
+            return cls(array if array.ndim == 2 else array.reshape(-1, 1))
         if array.dtype.kind == "b":
             array = array.view(np.uint8)
         elif array.itemsize > 8:

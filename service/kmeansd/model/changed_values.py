@@ -13,8 +13,10 @@ from kmeansd.inputs.preprocess.preprocessor import Prepared
 from kmeansd.model import Model, thresholds
 from kmeansd.model.baseline import Baseline, FeatureStatistics
 from kmeansd.model.sampling import choose_rows, find_unusual, take_rows, to_compared
+from kmeansd_kernels import device_engine
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.device import DeviceValues
 from kmeansd_kernels.data.segmented import DenseValues
 from kmeansd_kernels.native.ranges import count_outside
 
@@ -26,6 +28,12 @@ class Change(NamedTuple):
     share: float  # of the rows
     row: int  # one that shows it
     value: float
+
+
+class _FarValues(NamedTuple):
+    counts: Indices  # for each feature
+    has_lone: Numbers
+    examples: dict[int, tuple[int, float]]  # a row and its value, for each feature that has any
 
 
 def is_significant(
@@ -53,8 +61,12 @@ def find_changes(
     if _is_plainly_unchanged(prepared, model, baseline.features):
         return {}
     changes = dict(_find_shifts(prepared, model, baseline, baseline.features))
-    tiles = _iter_suspects(prepared.dense, model, baseline.features, distances > baseline.radius, control)
-    for feature, far in _find_far_values(tiles, len(distances), baseline, baseline.features):
+    values, usual = prepared.dense, baseline.features
+    if isinstance(values, DeviceValues):
+        tally = _tally_on_device(values, usual, control)
+    else:
+        tally = _tally_tiles(_iter_suspects(values, model, usual, distances > baseline.radius, control), usual)
+    for feature, far in _judge_far_values(tally, len(distances), baseline, usual) if tally else ():
         changes[feature] = far._replace(share=max(far.share, changes.get(feature, far).share))
     return changes
 
@@ -112,22 +124,40 @@ def _iter_suspects(
         yield rows, take_rows(values, rows)
 
 
-def _find_far_values(
-    tiles: Iterator[tuple[Indices, Numbers]], n_rows: int, baseline: Baseline, usual: FeatureStatistics
-) -> Iterator[tuple[int, Change]]:
-    """Yield the features whose far values are many, or of which one is so far that it is news among any number."""
+def _tally_tiles(tiles: Iterator[tuple[Indices, Numbers]], usual: FeatureStatistics) -> _FarValues | None:
     examples: dict[int, tuple[int, float]] = {}
-    n_features, counts, lone = len(usual.low), [], []
+    counts, lone = [], []
     for rows, tile in tiles:
         if np.count_nonzero(is_far := find_far(tile, usual)):
-            margin = thresholds.LONE_WIDTHS * (usual.far_high - usual.far_low)
-            lone.append(((tile < usual.far_low - margin) | (tile > usual.far_high + margin)).any(axis=0))
+            low, high = _find_lone_range(usual)
+            lone.append(((tile < low) | (tile > high)).any(axis=0))
             counts.append(is_far.sum(axis=0))
             for feature in set(np.flatnonzero(counts[-1]).tolist()) - examples.keys():
                 examples[feature] = rows[at := is_far[:, feature].argmax()], tile[at, feature]
-    if examples:
-        n_far = np.sum(counts, axis=0)
-        is_changed = np.any(lone, axis=0) | (n_far >= thresholds.MIN_UNUSUAL_SHARE * n_rows)
-        is_changed |= is_significant(n_far, n_rows, 0 * n_far, baseline.n_rows - usual.n_blank, n_features)
-        for feature in np.flatnonzero(is_changed).tolist():
-            yield feature, Change(n_far[feature] / n_rows, *examples[feature])
+    return _FarValues(np.sum(counts, axis=0), np.any(lone, axis=0), examples) if examples else None
+
+
+def _tally_on_device(values: DeviceValues, usual: FeatureStatistics, control: Control) -> _FarValues | None:
+    """The rows are counted where they lie, since all of them may be suspects."""
+    counts, firsts = device_engine.count_outside(values, usual.far_low, usual.far_high, control)
+    if not counts.any():
+        return None
+    n_lone = device_engine.count_outside(values, *_find_lone_range(usual), control)[0]
+    examples = {each: (firsts[each], float(values[firsts[each], each])) for each in np.flatnonzero(counts).tolist()}
+    return _FarValues(counts, n_lone > 0, examples)
+
+
+def _find_lone_range(usual: FeatureStatistics) -> tuple[Floats, Floats]:
+    margin = thresholds.LONE_WIDTHS * (usual.far_high - usual.far_low)
+    return usual.far_low - margin, usual.far_high + margin
+
+
+def _judge_far_values(
+    far: _FarValues, n_rows: int, baseline: Baseline, usual: FeatureStatistics
+) -> Iterator[tuple[int, Change]]:
+    """Yield the features whose far values are many, or of which one is so far that it is news among any number."""
+    n_far = far.counts
+    is_changed = far.has_lone | (n_far >= thresholds.MIN_UNUSUAL_SHARE * n_rows)
+    is_changed |= is_significant(n_far, n_rows, 0 * n_far, baseline.n_rows - usual.n_blank, len(n_far))
+    for feature in np.flatnonzero(is_changed).tolist():
+        yield feature, Change(n_far[feature] / n_rows, *far.examples[feature])

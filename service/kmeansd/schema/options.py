@@ -26,6 +26,7 @@ from pydantic import (
 from kmeansd.schema.errors import BadOptionError, counted, quoted, suggestion
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.config import Algorithm, Device, EmptyPolicy, Scale, Start
+from kmeansd_kernels.data.dlpack import is_tensor, read_on_host
 from kmeansd_kernels.metric import MetricName
 
 STARTS = (*get_args(Start), "random")
@@ -61,6 +62,8 @@ def _parse_numbers(value: Any, expected: str) -> Floats:
     """Convert straight to floats: an array of text would give each item the length of the longest."""
     if np.ma.is_masked(value):
         raise ValueError("has masked values; give them numbers with filled(), such as a weight of 0")
+    if is_tensor(value):
+        value = read_on_host(value)
     with suppress(ValueError, TypeError, OverflowError):
         if not isinstance(value, np.ndarray) or value.dtype.kind in "iufbU":
             array = np.asarray(value, np.float64)

@@ -26,6 +26,7 @@ from kmeansd_kernels.algorithms.init.kmeans_plus_plus import add_missing_centers
 from kmeansd_kernels.algorithms.lloyd import assign_rows, run_lloyd
 from kmeansd_kernels.arrays import Floats, Labels
 from kmeansd_kernels.backends.center_arrays import CenterArrays
+from kmeansd_kernels.backends.host import is_on_device
 from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals
 from kmeansd_kernels.backends.reference import DeviceArray
 from kmeansd_kernels.backends.small import is_small
@@ -75,7 +76,7 @@ def run_many_clusters(context: FitContext, k: int) -> Solution:
         path.append(arrays.download(epoch.means) if keeps_path else epoch.means)
         n_iter = min(n_done, max_iter)
     guesses, centers = rows.nearby_labels(), arrays.download(path.pop())
-    if tuning.is_worth_refining(matrix.n_rows, matrix.n_features, k, start.granularity):
+    if tuning.is_worth_refining(matrix.n_rows, matrix.n_features, k, start.granularity, is_on_device(rows)):
         refined = refine(context, centers, epoch.pass_seconds)
         centers = arrays.download(_constrain(context, arrays.upload(refined), arrays.upload(centers)))
     history = History(context, path.popleft() if path else centers)

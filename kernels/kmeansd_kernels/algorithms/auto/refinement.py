@@ -12,6 +12,7 @@ from kmeansd_kernels.algorithms.auto.ward import merge_clusters
 from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext
 from kmeansd_kernels.algorithms.init.coreset import build_coreset
 from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.backends.host import load_on_host
 from kmeansd_kernels.metric import EUCLIDEAN
 from kmeansd_kernels.tuning import many_clusters as tuning
 
@@ -38,6 +39,7 @@ def refine(context: FitContext, centers: Floats, pass_seconds: float) -> Floats:
 
 def _search(context: FitContext, centers: Floats) -> Floats:
     """Run rounds for as long as their recent gains repay their work."""
+    context = context.with_rows(load_on_host(context.rows))
     if (best := descend_by_hartigan(context.rows, centers)) is None:
         return centers
     k, n_features = centers.shape

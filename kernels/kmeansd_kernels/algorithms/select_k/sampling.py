@@ -6,7 +6,7 @@ import numpy as np
 
 from kmeansd_kernels.algorithms.context import FitContext
 from kmeansd_kernels.arrays import Indices
-from kmeansd_kernels.backends.host import load_subset
+from kmeansd_kernels.backends.host import load_subset, project_rows
 from kmeansd_kernels.tuning import select_k as tuning
 
 
@@ -16,9 +16,7 @@ def order_rows(context: FitContext) -> FitContext:
     if not tuning.can_order_rows(matrix.n_rows, matrix.n_features) or not context.rows.has_time():
         return context
     # A key along a random direction parts unequal rows, and the rounding of their scaling does not reorder them.
-    direction, step = context.rng.standard_normal(matrix.n_features), max(2**16 // matrix.n_features, 1)
-    blocks = (matrix.take(slice(start, start + step)) for start in range(0, matrix.n_rows, step))
-    keys = np.concatenate([np.einsum("ij,j", block, direction) for block in blocks])
+    keys = project_rows(context.rows, context.rng.standard_normal(matrix.n_features))
     order = np.argsort(keys) if matrix.weights is None else np.lexsort((matrix.weights, keys))
     # An even sample of sorted rows would take one from each small cluster, and so hide them all.
     order = context.rng.permutation(order)

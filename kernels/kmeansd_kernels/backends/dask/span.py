@@ -77,7 +77,8 @@ def span_of(values: DenseValues, control: Control | None = None) -> Span | None:
         if isinstance(values, SegmentedArray):
             spans = tuple(filter(None, (_find_registered(each, mappings) for each in values.segments)))
             return SegmentedSpan(spans) if len(spans) == len(values.segments) else None
-        return _find_registered(values, mappings) or _find_memmap(values, control or Control())
+        if isinstance(values, np.ndarray):
+            return _find_registered(values, mappings) or _find_memmap(values, control or Control())
     return None
 
 

@@ -19,6 +19,7 @@ from kmeansd_kernels.backends.reference import choose_stored_type
 from kmeansd_kernels.backends.sharded import Reply, ShardedRows
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
+from kmeansd_kernels.data.device import DeviceValues
 from kmeansd_kernels.metric import Metric
 from kmeansd_kernels.tuning import gpu as tuning
 
@@ -54,12 +55,13 @@ class GpuBackend(Backend):
         resident, *streamed = (points.subset(run, points.weights_of(run)) for run in runs)
         shards: list[Rows] = [GpuRows.upload(self.gpu, resident, metric, control)]
         shards += [StreamedRows(self.gpu, each, metric, control) for each in streamed]
-        return ShardedRows(points, shards, self._streams, self)
+        # A tensor's chunks have no copy to wait for, and only this thread's stream is sure to see its values.
+        return ShardedRows(points, shards, map if points.is_on_device else self._streams, self)
 
     def cuts_for(self, points: DenseMatrix) -> Sequence[int]:
         """Return the first row of each chunk that must be streamed."""
-        row_bytes = _estimate_row_bytes(points.n_features, choose_stored_type(points).itemsize)
-        n_fitting = self.count_rows_that_fit(points.n_features, choose_stored_type(points).itemsize)
+        row_bytes = _estimate_row_bytes(points.n_features, _measure_copied_itemsize(points))
+        n_fitting = self.count_rows_that_fit(points.n_features, _measure_copied_itemsize(points))
         if points.n_rows <= n_fitting:
             return []
         chunk = min(n_fitting // (2 * N_COPY_STREAMS), tuning.STREAMED_CHUNK_BYTES // row_bytes)
@@ -79,7 +81,7 @@ class GpuBackend(Backend):
 
     def _reserve(self, points: DenseMatrix, cuts: Sequence[int]) -> int:
         """Return the bytes that these rows may take. Other processes see no claims, so allocate a large one now."""
-        row_bytes = _estimate_row_bytes(points.n_features, choose_stored_type(points).itemsize)
+        row_bytes = _estimate_row_bytes(points.n_features, _measure_copied_itemsize(points))
         resident, *chunks = (stop - start for start, stop in pairwise([0, *cuts, points.n_rows]))
         if resident * row_bytes > tuning.MIN_RESERVED_SHARE * self._count_unclaimed_bytes():
             with suppress(MemoryError):  # The arrays may still fit in separate blocks.
@@ -87,8 +89,14 @@ class GpuBackend(Backend):
         return (resident + sum(chunks[:N_COPY_STREAMS])) * row_bytes
 
 
+def _measure_copied_itemsize(points: DenseMatrix) -> int:
+    """It is 0 for a tensor that is read where it lies."""
+    stored = choose_stored_type(points)
+    return 0 if isinstance(points.values, DeviceValues) and points.values.is_usable_as(stored) else stored.itemsize
+
+
 def _estimate_row_bytes(n_features: int, itemsize: int) -> int:
-    return n_features * (max(itemsize, 2) + 2) + estimate_tile_total_bytes(n_features) + STATE_BYTES
+    return n_features * ((itemsize and max(itemsize, 2)) + 2) + estimate_tile_total_bytes(n_features) + STATE_BYTES
 
 
 class CopyStreams:
@@ -99,7 +107,7 @@ class CopyStreams:
     """
 
     def __init__(self, device: GpuDevice) -> None:
-        self._cuda = device.xp.cuda
+        self._cuda, self._card = device.xp.cuda, device.card
         self._local = threading.local()
         self._threads = ThreadPoolExecutor(N_COPY_STREAMS, "gpu-stream", self._open_stream)
 
@@ -109,5 +117,6 @@ class CopyStreams:
         return chain([task(shard) for shard in shards if not isinstance(shard, StreamedRows)], streamed)
 
     def _open_stream(self) -> None:
+        self._cuda.Device(self._card).use()  # A new thread starts on card 0.
         self._local.stream = self._cuda.Stream(non_blocking=True)  # Otherwise it would wait for the resident rows.
         self._local.stream.use()

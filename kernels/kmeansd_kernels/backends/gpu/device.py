@@ -37,7 +37,8 @@ _compiling = threading.Lock()
 class GpuDevice:
     def __init__(self, cupy: ModuleType) -> None:
         self.xp = cupy
-        properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
+        self.card: int = cupy.cuda.runtime.getDevice()  # Its kernels run only while this is the current one.
+        properties = cupy.cuda.runtime.getDeviceProperties(self.card)
         self.capability: int = 10 * properties["major"] + properties["minor"]
         self.max_programs: int = properties["multiProcessorCount"] * PROGRAMS_PER_PROCESSOR
         self._loaded: dict[tuple[Any, ...], tuple[Any, Any]] = {}

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from kmeansd_kernels.backends.gpu import selfcheck, transfer
 from kmeansd_kernels.backends.interface import Backend
 from kmeansd_kernels.backends.reference import ArrayBackend
+from kmeansd_kernels.data.device import INSTALL_ADVICE
 
 DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 MIN_TUNED_CAPABILITY = (8, 0)
@@ -20,7 +21,6 @@ MIN_TUNED_CAPABILITY = (8, 0)
 # A race can pass any check, so the kernels are not tried.
 RACING_MAJOR_CAPABILITIES = (10,)
 RETRY_SECONDS = 10.0  # after a failure that may pass
-INSTALL_ADVICE = "Run `make serve`, or `pip install '.[gpu]'`, in the kmeansd folder."
 OUT_OF_MEMORY_STATUSES = ("cudaErrorMemoryAllocation", "CUDA_ERROR_OUT_OF_MEMORY", "CUBLAS_STATUS_ALLOC_FAILED")
 
 log = logging.getLogger("kmeansd.devices")
@@ -35,6 +35,7 @@ class GpuStatus(NamedTuple):
     expires: float = math.inf  # on the monotonic clock
     is_full: bool = False
     needs_new_process: bool = False  # CUDA worked in this one, and never will again.
+    card: int | None = None  # CUDA's number for the GPU; None if the status holds for all
 
     @property
     def summary(self) -> dict[str, str]:
@@ -49,8 +50,8 @@ def has_driver() -> bool:
     return True
 
 
-def find_gpu() -> GpuStatus:
-    """Check the GPU. This never raises: whatever goes wrong with a GPU, the CPU is still there."""
+def find_gpu(card: int | None = None) -> GpuStatus:
+    """Check this card, or else the current one. It never raises: whatever goes wrong, the CPU is still there."""
     if not has_driver():
         return GpuStatus("cpu", "No NVIDIA driver was found.")
     try:
@@ -59,13 +60,15 @@ def find_gpu() -> GpuStatus:
         problem = "is not installed" if error.name == "cupy" else f"cannot be imported ({summarize_error(error)})"
         return GpuStatus("cpu", f"There is an NVIDIA driver, but CuPy {problem}. {INSTALL_ADVICE}")
     try:
-        return _choose_backend(cupy)
+        card = cupy.cuda.runtime.getDevice() if card is None else card
+        with cupy.cuda.Device(card):
+            return _choose_backend(cupy)._replace(card=card)
     except Exception as error:
         log.debug("The GPU cannot be used.", exc_info=True)
         full = is_out_of_memory(error)
         problem = "the GPU's memory is full" if full else "CuPy cannot use a GPU"
         reason = f"There is an NVIDIA driver, but {problem} ({summarize_error(error)})."
-        return GpuStatus("cpu", reason, cupy=cupy, expires=time.monotonic() + RETRY_SECONDS, is_full=full)
+        return GpuStatus("cpu", reason, cupy=cupy, expires=time.monotonic() + RETRY_SECONDS, is_full=full, card=card)
 
 
 def _choose_backend(cupy: ModuleType) -> GpuStatus:

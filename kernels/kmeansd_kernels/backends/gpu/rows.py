@@ -67,7 +67,7 @@ class GpuRows(ArrayRowsBase):
     def assign(self, centers: Floats) -> Totals:
         self.control.check()
         totals = self._assignment.assign(centers)
-        if spacing := self._context.origin_spacing:  # The device sums about zero, so the host sums such rows.
+        if spacing := self._context.origin_spacing:  # The device sums about zero, so such rows are summed again.
             sums, weights = sums_by_label(self.matrix, self.labels(), centers, self.control)
             return Totals(sums, weights, totals.moved, totals.tied, spacing)
         return totals

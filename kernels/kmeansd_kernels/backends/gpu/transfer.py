@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from kmeansd_kernels.arrays import Numbers
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.device import DeviceValues
 from kmeansd_kernels.data.segmented import DenseValues, slice_flat
 from kmeansd_kernels.tuning import gpu as tuning
 
@@ -31,7 +32,10 @@ def upload(xp: ModuleType, array: DenseValues, control: Control, dtype: DTypeLik
     """Copy an array to the device. Threads fill a few page-locked buffers while others are being sent.
 
     `cupy.asarray` would page-lock a copy of the whole array, and keep that memory.
+    Values that are on the device already are used where they lie, if kernels can read them there.
     """
+    if isinstance(array, DeviceValues):
+        return array.convert(dtype)
     on_device = xp.empty(array.size, dtype)
 
     def stage(piece: slice) -> Numbers:

@@ -13,6 +13,7 @@ from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
 from kmeansd.schema.options import Options
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.device import DeviceValues, describe_refusal
 
 
 def prepare(
@@ -37,6 +38,8 @@ def prepare(
     elif isinstance(source, Sparse):
         prepared = prepare_sparse(source, options, preprocessor)
     elif isinstance(source, Matrix):
+        if isinstance(source.values, DeviceValues):
+            _refuse_work_on_host(options, preprocessor)
         prepared = Prepared(source, Preprocessor("matrix", source.values.shape[1]), source.values)
     else:
         prepared = Prepared(source, Preprocessor("image", 3), source.colors, source.counts)
@@ -55,6 +58,17 @@ def prepare(
         else:
             learn_scaling(prepared, options, control)
     return prepared
+
+
+def _refuse_work_on_host(options: Options, preprocessor: Preprocessor | None) -> None:
+    needs_host = {
+        "scale=robust": options.scale == "robust",
+        "include=profile": "profile" in options.include,
+        "device=dask": options.device == "dask",
+        "A model that logs, caps or wraps its features": preprocessor and preprocessor.compresses,
+    }
+    if name := next((name for name, is_asked in needs_host.items() if is_asked), None):
+        raise BadOptionError(describe_refusal(name))
 
 
 class Footprint(NamedTuple):
