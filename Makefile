@@ -20,7 +20,7 @@ install: $(VENV)/installed-$(RUNTIME)
 test: install $(VENV)/installed-test
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
-# Compiling the kernels under emulation takes about a quarter of an hour.
+# Compiling the kernels under emulation takes about eight minutes.
 test-arm: $(BIN)/kmeansd
 	tests/emulate-arm $(BIN)/python tests/kernels/test_any_cpu.py --verbose $(ARGS)
 
