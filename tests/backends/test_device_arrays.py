@@ -49,6 +49,19 @@ def test_a_fit_is_that_of_the_host_array(xp, layout, metric):
     np.testing.assert_array_equal(on_card[:], values)
 
 
+def test_a_pytorch_tensor_is_read_after_the_work_queued_on_its_stream(xp):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch has no GPU")
+    source, config = torch.tensor(VALUES, device="cuda"), Config(k=3)
+    tensor = torch.zeros_like(source, dtype=torch.bfloat16)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**9)  # This many cycles keep the values from arriving for about half a second.
+        found = engine.cluster(read_tensor(tensor.copy_(source)), config)
+    np.testing.assert_array_equal(found.labels, engine.cluster(VALUES, config).labels)
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
 def test_the_nearest_centres_are_those_by_float64(xp, metric):
     centers = VALUES[[0, 1, 1, 2]].astype(np.float64)

@@ -42,6 +42,11 @@ def test_bfloat16_is_read_exactly(wrap):
     assert_fitted_as(wrap(BITS.T, BFLOAT), VALUES.T)
 
 
+def test_a_list_of_tensors_is_read_as_rows():
+    found = kmeansd.fit([Tensor(row, BFLOAT) for row in BITS], k=3)
+    np.testing.assert_array_equal(found.centroids, kmeansd.fit(VALUES, k=3).centroids)
+
+
 def test_weights_and_init_may_be_tensors():
     weights = np.arange(len(VALUES)) % 3
     found = kmeansd.fit(VALUES, init=Tensor(BITS[:3], BFLOAT), weights=Tensor(weights))

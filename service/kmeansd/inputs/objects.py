@@ -18,7 +18,7 @@ from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
 from kmeansd.schema.options import READING_OPTIONS, Options
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.device import DeviceValues
-from kmeansd_kernels.data.dlpack import is_tensor, read_tensor
+from kmeansd_kernels.data.dlpack import is_tensor, read_on_host, read_tensor
 
 
 def read_object(data: Any, options: Options, to_host: bool = False) -> Source:
@@ -29,6 +29,9 @@ def read_object(data: Any, options: Options, to_host: bool = False) -> Source:
         with kernel_errors_translated():
             values = read_tensor(data, to_host or options.device == "cpu")
         return Matrix.of(values) if isinstance(values, DeviceValues) else _read_matrix(values)
+    if isinstance(data, list | tuple) and data and is_tensor(data[0]):
+        with kernel_errors_translated():
+            return _read_matrix([read_on_host(row) if is_tensor(row) else row for row in data])
     if hasattr(data, "tocsr"):
         return Sparse.of(data)
     if shards := find_shards(data):
