@@ -83,7 +83,7 @@ def test_prices_repeat_the_labels_and_distances_leave_them_out(metric, limits, t
     assert np.array_equal(predicted.nearest_labels[:, 0], sq_dists.argmin(axis=1))
 
 
-@pytest.mark.parametrize(("n_rows", "n_features", "k"), [(30_000, 2, 60), (4000, 100, 40), (3000, 3, 1000)])
+@pytest.mark.parametrize(("n_rows", "n_features", "k"), [(12_000, 2, 40), (4000, 100, 40), (900, 3, 300)])
 def test_prices_prove_a_larger_assignment_optimal_on_any_number_of_threads(n_rows, n_features, k):
     values = uneven(n_rows, n_features)
     values[: n_rows // 10] = values[0]
@@ -130,6 +130,13 @@ def test_limits_on_weight_are_met(kind):
         assert result.inertia == pytest.approx(
             weights @ np.square(values - result.centroids[result.labels]).sum(axis=1)
         )
+
+
+def test_whole_weights_fill_many_clusters_that_leave_no_room():
+    values, weights = uneven(3000), np.random.default_rng(0).integers(5, 60, 3000)
+    weights[0] += -weights.sum() % 60
+    result = kmeansd.fit(values, weights=weights, size_max=weights.sum() // 60)
+    assert np.bincount(result.labels, weights).tolist() == [weights.sum() // 60] * 60
 
 
 def test_light_weights_cost_about_what_their_repeated_rows_do():

@@ -21,10 +21,10 @@ HEAT, MAX_PENALTY = 1.2, 1.0  # The penalty gained about 0.2% on letter, and up 
 ANNEALED_SHARE = 0.7  # of a descent's steps
 MIN_ANNEALED_STEPS = 8
 SEARCH_TOL = 2e-5
-MIN_EXCESS_FOR_RESTARTS = 0.03
+MIN_EXCESS_FOR_RESTARTS = 0.02  # Where the free fit nearly meets the limits, no other start comes close to it.
+MAX_EXCESS_FOR_FREE_START = 0.3  # On clumped places, its centres would have far to go, so redrawn ones come first.
 SMALL_CLUSTER = 0.1  # of the mean size
-SEED_REACH = 0.5  # A redrawn centre lies this far from a free centre toward one of its rows.
-SEARCH_SECONDS, LEVEL_SECONDS, LLOYD_SECONDS = 0.06, 0.06, 0.03  # by `estimate_step_seconds`, never by the clock
+SEARCH_SECONDS, LEVEL_SECONDS, LLOYD_SECONDS = 0.04, 0.06, 0.03  # by `estimate_step_seconds`, never by the clock
 RESAMPLE_STEPS = 12
 
 # Lloyd's iterations.
@@ -32,14 +32,14 @@ NO_SHIFT = 1e-24  # A shift of this share of the cost is the rounding of the mea
 LARGE_SHIFT = 0.02  # After one of this share, prices are estimated again on samples.
 
 # Limits on weight. Each reach is the rows of a cluster that may move, and the neighbours that they may move to.
-PACKING_REACHES = (48, 8), (256, 32), (1024, 256)
+PACKING_REACHES = (48, 8), (48, 8), (256, 32), (1024, 256)
 FIRST_PENALTY = 0.01  # of a cluster's mean squared distance. It starts low, so that cheap exchanges come first.
 MAX_PACKED_ITERATIONS, PACKED_TOL = 30, 1e-4
 
 
 def count_arcs(k: int, n_features: int) -> int:
     """Return the length of a shortlist. Shorter ones take more rounds to prove an assignment optimal."""
-    return min(k, 4 if n_features <= MANY_FEATURES else 8)
+    return min(k, 8 if min(k, n_features) > MANY_FEATURES else 4)
 
 
 def allow_arcs(n_usual: int) -> int:
@@ -61,6 +61,11 @@ def relaxation(n_features: int) -> float:
     return 1.7 if n_features <= MANY_FEATURES else 1.4
 
 
+def seed_reach(n_features: int) -> float:
+    """A redrawn centre lies this far from a free centre toward one of its rows."""
+    return 1.0 if n_features <= FEW_FEATURES else 0.5
+
+
 def is_worth_probing(n_rows: int, k: int, n_features: int) -> bool:
     """A probe saves whole passes where centres crowd each other off the shortlists."""
     return n_features > MANY_FEATURES and k > 4 * count_arcs(k, n_features) and n_rows > 6 * PROBE_ROWS_PER_CLUSTER * k
@@ -68,7 +73,7 @@ def is_worth_probing(n_rows: int, k: int, n_features: int) -> bool:
 
 def estimate_step_seconds(n_rows: int, k: int, n_features: int) -> float:
     """It is within about twice the time on one Zen 5 core."""
-    return 3e-4 + 1e-9 * n_rows * (70 + n_features + k * (n_features + 16) / 100)
+    return 3e-4 + 4e-8 * k * k + 1e-9 * n_rows * (70 + n_features + k * (n_features + 16) / 100)
 
 
 def estimate_exact_seconds(n_rows: int, k: int, n_features: int) -> float:
@@ -87,7 +92,7 @@ def list_sample_sizes(n_rows: int, k: int, n_features: int) -> list[int]:
 def plan_first_level(n_rows: int, k: int, n_features: int, is_sample: bool) -> tuple[int, int]:
     """Return the steps of each descent, and the number of starts."""
     affordable = int(SEARCH_SECONDS / estimate_step_seconds(n_rows, k, n_features))
-    n_steps = min(max(affordable, 20 if is_sample else 6), 20)
+    n_steps = 20 if is_sample else min(max(4 * affordable, 6), 20)
     return n_steps, min(max(affordable // n_steps, 1 + is_sample), 8)
 
 
@@ -99,8 +104,8 @@ def count_iterations(n_rows: int, k: int, n_features: int) -> int:
     return min(max(int(LLOYD_SECONDS / estimate_step_seconds(n_rows, k, n_features)), 1), 300)
 
 
-def count_packing_steps(k: int) -> int:
-    return 5000 + 200 * k
+def count_packing_steps(k: int, attempt: int) -> int:
+    return 5000 + 100 * k if attempt else 500 + 30 * k
 
 
 def allow_packing_work(k: int) -> float:

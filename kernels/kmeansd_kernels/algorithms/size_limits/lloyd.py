@@ -118,7 +118,8 @@ class LimitedLloyd:
         """Where rows are heavy, whole ones have other means than split ones had, and the centres follow them."""
         rows, centers = self._context.rows, assignment.centers
         whole = pose_problem(rows, None, self._weights, self._problem.limits, self._k)
-        if (labels := pack_rows(whole, centers, assignment.prices, rounded)) is None:
+        split_sizes = np.asarray(np.bincount(assignment.arcs.clusters, assignment.arcs.flows, self._k), np.float64)
+        if (labels := pack_rows(whole, centers, assignment.prices, rounded, split_sizes)) is None:
             return None
         for _ in range(tuning.MAX_PACKED_ITERATIONS):
             means, shift = cluster_means(

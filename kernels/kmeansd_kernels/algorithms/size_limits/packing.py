@@ -9,18 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.size_limits.limits import WEIGHT_ROUNDING, Limits
+from kmeansd_kernels.algorithms.size_limits.limits import WEIGHT_ROUNDING
 from kmeansd_kernels.algorithms.size_limits.problem import Problem
 from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers
 from kmeansd_kernels.backends.host import load_for_shortlists, load_points
 from kmeansd_kernels.metric import EUCLIDEAN
-from kmeansd_kernels.native.distances import sq_dist_to_center, zero_padded
+from kmeansd_kernels.native.distances import sq_dist_between, sq_dist_to_center, zero_padded
 from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.native.reader import Reader
+from kmeansd_kernels.native.simd import pointer
 from kmeansd_kernels.tuning import size_limits as tuning
 
 _NONE = -1
 _FORBIDDING, _MAX_PENALTY = 1e300, 1e200
+_MAX_SETTLING_STEPS = 100
 
 
 class _State(NamedTuple):
@@ -28,7 +30,7 @@ class _State(NamedTuple):
     centers: Floats
     prices: Floats
     neighbours: Labels  # (k, any): the clusters that each may exchange rows with
-    limits: Limits
+    bounds: Floats  # (k, 2): the least and most weight of each
     weights: Floats
     labels: Labels
     sizes: Floats
@@ -38,21 +40,67 @@ class _State(NamedTuple):
     offers: Floats  # (2, any, 3): scratch for two clusters' rows, with their weights and the costs of moving them
 
 
-def pack_rows(problem: Problem, centers: Floats, prices: Floats, labels: Labels) -> Labels | None:
-    """Return labels near these that meet the limits, or None if none are found. The problem's rows are the data's."""
-    for start in _list_starts(problem, labels, len(centers)):
-        for n_rows, n_neighbours in tuning.PACKING_REACHES:
-            state = _prepare(problem, centers, prices, start, n_rows, n_neighbours)
-            _mend(
-                state,
-                tuning.count_packing_steps(len(centers)),
-                tuning.allow_packing_work(len(centers)),
-                problem.rows.control.halt,
-            )
-            problem.rows.control.check()
-            if problem.limits.are_met(_sum_sizes(problem, start, len(centers))):
+def pack_rows(problem: Problem, centers: Floats, prices: Floats, labels: Labels, split_sizes: Floats) -> Labels | None:
+    """Return labels near these that meet the limits, or None if none are found.
+
+    The problem's rows are the data's. `split_sizes` are the clusters' in the flow.
+    """
+    k, control = len(centers), problem.rows.control
+    for start in _list_starts(problem, labels, k):
+        for attempt, reach in enumerate(tuning.PACKING_REACHES):
+            state = _prepare(problem, centers, prices, start, *reach)
+            if attempt and start is labels:
+                _settle_along_tree(state, problem, split_sizes)
+            _mend(state, tuning.count_packing_steps(k, attempt), tuning.allow_packing_work(k), control.halt)
+            control.check()
+            if problem.limits.are_met(_sum_sizes(problem, start, k)):
                 return improve_packing(problem, centers, prices, start)
     return None
+
+
+def _settle_along_tree(state: _State, problem: Problem, split_sizes: Floats) -> None:
+    """Give each cluster in turn nearly its size in the flow, at the expense of those that are nearer a tree's root.
+
+    Where the limits leave almost no room, this takes the excess straight to it, which the search finds only by chance.
+    """
+    (low, high), k = problem.limits, len(split_sizes)
+    root = int(np.minimum(high - split_sizes, split_sizes - low).argmax())
+    bands = split_sizes[:, None] + (split_sizes[root] - np.array([high, low])) / k
+    bands = (bands * [1 - WEIGHT_ROUNDING / 2, 1 + WEIGHT_ROUNDING / 2]).clip(*state.bounds[0])
+    order, parents = _span_centers(state.centers, root, problem.rows.control.halt)
+    neighbours = np.column_stack([state.neighbours[:, : tuning.PACKING_REACHES[0][1] + 1], parents])
+    settling = state._replace(neighbours=neighbours, bounds=bands, penalties=np.zeros(k))
+    _settle(settling, order[:0:-1].copy(), state.penalties, problem.rows.control.halt)
+
+
+@kernel
+def _span_centers(centers: Floats, root: int, halt: Numbers) -> tuple[Indices, Labels]:
+    """Return the order in which Prim's algorithm adds the centres to a minimum spanning tree, and their parents."""
+    k, width = centers.shape
+    order, parents, gaps = np.full(k, root), np.full(k, root, np.int32), np.full(k, np.inf)
+    for n_added in range(1, 0 if halt[0] else k):
+        added, least = order[n_added - 1], np.inf
+        gaps[added] = -1
+        for other in range(0 if halt[0] else k):
+            if gaps[other] >= 0:
+                gap = sq_dist_between(centers, added * width, centers, other * width, width, 8, EUCLIDEAN)
+                if gap < gaps[other]:
+                    gaps[other], parents[other] = gap, added
+                if gaps[other] < least:
+                    least, order[n_added] = gaps[other], other
+    return order, parents
+
+
+@kernel
+def _settle(state: _State, order: Indices, first_penalties: Floats, halt: Numbers) -> None:
+    for cluster in order:
+        state.penalties[cluster] = first_penalties[cluster]
+        for _ in range(_MAX_SETTLING_STEPS):
+            if halt[0] or not _measure_breach(state, cluster, 0.0):
+                break
+            if not _exchange(state, cluster)[0]:
+                state.penalties[cluster] *= 4
+        state.penalties[cluster] = _FORBIDDING
 
 
 def improve_packing(problem: Problem, centers: Floats, prices: Floats, labels: Labels) -> Labels:
@@ -112,7 +160,7 @@ def _prepare(
         zero_padded(centers, columns=8),
         prices,
         points.shortlist(centers, np.zeros(k), min(n_neighbours + 1, k)).labels,
-        Limits(low * (1 - WEIGHT_ROUNDING / 2), high * (1 + WEIGHT_ROUNDING / 2)),
+        np.tile([low * (1 - WEIGHT_ROUNDING / 2), high * (1 + WEIGHT_ROUNDING / 2)], (k, 1)),
         weights,
         labels,
         _sum_sizes(problem, labels, k),
@@ -137,8 +185,10 @@ def _link(state: _State, row: int, cluster: int) -> None:
 
 
 @inline
-def _measure_breach(limits: Limits, size: float) -> float:
-    return max(size - limits.high, limits.low - size, 0.0)
+def _measure_breach(state: _State, cluster: int, added: float) -> float:
+    """Return how far the cluster would be outside its bounds, with this much more weight."""
+    size, bounds = pointer(state.sizes, 0)[cluster] + added, pointer(state.bounds, 2 * cluster)
+    return float(max(size - bounds[1], bounds[0] - size, 0.0))
 
 
 @kernel
@@ -147,7 +197,7 @@ def _mend(state: _State, max_steps: int, max_work: float, halt: Numbers) -> None
     while not is_met:
         is_met = True
         for cluster in range(len(state.sizes)):
-            if not _measure_breach(state.limits, state.sizes[cluster]):
+            if not _measure_breach(state, cluster, 0.0):
                 continue
             if n_steps == max_steps or work > max_work or halt[0]:
                 return
@@ -175,20 +225,20 @@ def _improve(state: _State, max_work: float, halt: Numbers) -> None:
 @routine
 def _exchange(state: _State, cluster: int) -> tuple[bool, float]:
     """Make the best move or swap between this cluster and a neighbour, if any gains. Also return the work done."""
-    limits, size, work = state.limits, state.sizes[cluster], 0.0
+    work = 0.0
     best_gain, partner, leaving, joining = 0.0, cluster, _NONE, _NONE
     for other in state.neighbours[cluster]:
         if other == cluster:
             continue
         n_own, n_theirs = _list_offers(state, 0, cluster, other), _list_offers(state, 1, other, cluster)
         work += n_own * n_theirs + (n_own + n_theirs) * (20 + state.reader.padded / 4)
-        other_size, own_penalty, other_penalty = state.sizes[other], state.penalties[cluster], state.penalties[other]
-        own_breach, other_breach = _measure_breach(limits, size), _measure_breach(limits, other_size)
+        own_penalty, other_penalty = state.penalties[cluster], state.penalties[other]
+        own_breach, other_breach = _measure_breach(state, cluster, 0.0), _measure_breach(state, other, 0.0)
         for own in range(n_own):
             for theirs in range(n_theirs):
                 sent = state.offers[0, own, 1] - state.offers[1, theirs, 1]
-                gain = own_penalty * (own_breach - _measure_breach(limits, size - sent))
-                gain += other_penalty * (other_breach - _measure_breach(limits, other_size + sent))
+                gain = own_penalty * (own_breach - _measure_breach(state, cluster, -sent))
+                gain += other_penalty * (other_breach - _measure_breach(state, other, sent))
                 gain -= state.offers[0, own, 2] + state.offers[1, theirs, 2]
                 if gain > best_gain:
                     best_gain, partner = gain, other

@@ -119,10 +119,14 @@ class Search:
         first, *later = *self._samples, self._problem
         n_steps, n_starts = tuning.plan_first_level(len(first.supplies), self._k, self._n_features, bool(later))
         probe, best, least_cost = None if later else self._probe, None, np.inf
-        for start in range(n_starts if self._has_much_excess() else 1):
+        excess = self._measure_free_excess()
+        n_starts = n_starts if excess > tuning.MIN_EXCESS_FOR_RESTARTS else 1
+        is_far_out = excess > tuning.MAX_EXCESS_FOR_FREE_START and self._n_features <= tuning.FEW_FEATURES
+        free_start = 2 if is_far_out else 0
+        for start in range(n_starts):
             if best and not first.rows.has_time():
                 break
-            centers = self._redraw(free_centers) if start else free_centers
+            centers = free_centers if start == free_start else self._redraw(free_centers)
             found = descend(first, centers, np.zeros(self._k), n_steps, tuning.HEAT, probe)
             if n_starts > 1 or later:
                 found = make_optimal(first, found)
@@ -142,10 +146,10 @@ class Search:
     def _free_sizes(self) -> Floats:
         return np.asarray(np.bincount(self._labels, self._problem.supplies, self._k), np.float64)
 
-    def _has_much_excess(self) -> bool:
-        """Where the free fit nearly meets the limits, no other start comes close to it."""
-        moved = np.abs(self._free_sizes - self._free_sizes.clip(*self._problem.limits)).sum()
-        return bool(moved > tuning.MIN_EXCESS_FOR_RESTARTS * self._problem.total_supply)
+    def _measure_free_excess(self) -> float:
+        """Return the share of the supply that must leave or join the free fit's clusters."""
+        surpluses = self._free_sizes - self._free_sizes.clip(*self._problem.limits)
+        return float(max(surpluses.clip(min=0).sum(), -surpluses.clip(max=0).sum()) / self._problem.total_supply)
 
     def _redraw(self, free_centers: Floats) -> Floats:
         """Share the centres among the free clusters by their sizes.
@@ -154,10 +158,11 @@ class Search:
         """
         problem, sizes = self._problem, self._free_sizes
         is_kept = (problem.limits.low <= sizes) & (sizes < tuning.SMALL_CLUSTER * problem.total_supply / self._k)
+        is_kept &= np.cumsum(is_kept) <= self._k - problem.total_supply / problem.limits.high  # The rest must hold all.
         running = np.cumsum(np.where(is_kept[self._labels], 0, problem.supplies)[self._order])
         n_drawn = self._k - np.count_nonzero(is_kept)
         fractions = (np.arange(n_drawn) + self._rng.uniform(0.001, 0.999, n_drawn)) / n_drawn
         drawn = self._order[np.searchsorted(running, fractions * running[-1])]
         anchors = free_centers[self._labels[drawn]]
-        seeds = anchors + tuning.SEED_REACH * (problem.rows.matrix.take(drawn) - anchors)
+        seeds = anchors + tuning.seed_reach(self._n_features) * (problem.rows.matrix.take(drawn) - anchors)
         return np.vstack([free_centers[is_kept], _constrain(problem, seeds, anchors)])
