@@ -100,6 +100,11 @@ def count_steps(n_rows: int, k: int, n_features: int) -> int:
     return min(int(LEVEL_SECONDS / estimate_step_seconds(n_rows, k, n_features)), 40)
 
 
+def count_finalists(n_rows: int, k: int, n_features: int) -> int:
+    """With many columns a sample ranks the starts poorly, so two go on to all the rows where that is cheap."""
+    return 2 if n_features > FEW_FEATURES and count_steps(n_rows, k, n_features) >= 20 else 1
+
+
 def count_iterations(n_rows: int, k: int, n_features: int) -> int:
     return min(max(int(LLOYD_SECONDS / estimate_step_seconds(n_rows, k, n_features)), 1), 300)
 

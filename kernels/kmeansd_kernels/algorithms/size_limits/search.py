@@ -118,29 +118,35 @@ class Search:
         """Return an assignment of all the rows, which may be rough, to the best centres found."""
         first, *later = *self._samples, self._problem
         n_steps, n_starts = tuning.plan_first_level(len(first.supplies), self._k, self._n_features, bool(later))
-        probe, best, least_cost = None if later else self._probe, None, np.inf
         excess = self._measure_free_excess()
         n_starts = n_starts if excess > tuning.MIN_EXCESS_FOR_RESTARTS else 1
         is_far_out = excess > tuning.MAX_EXCESS_FOR_FREE_START and self._n_features <= tuning.FEW_FEATURES
-        free_start = 2 if is_far_out else 0
+        n_finalists = tuning.count_finalists(self._n_rows, self._k, self._n_features) if later else 1
+        finalists: list[Assignment] = []
         for start in range(n_starts):
-            if best and not first.rows.has_time():
+            if finalists and not first.rows.has_time():
                 break
-            centers = free_centers if start == free_start else self._redraw(free_centers)
-            found = descend(first, centers, np.zeros(self._k), n_steps, tuning.HEAT, probe)
-            if n_starts > 1 or later:
-                found = make_optimal(first, found)
-            if found.cost < least_cost:
-                best, least_cost = found, found.cost
-        assert best
-        for problem in later:
-            n_steps = tuning.count_steps(len(problem.supplies), self._k, self._n_features)
-            best = descend(
-                problem, best.centers, best.prices, n_steps, tuning.HEAT * (n_steps >= tuning.MIN_ANNEALED_STEPS)
+            centers = free_centers if start == (2 if is_far_out else 0) else self._redraw(free_centers)
+            found = descend(first, centers, np.zeros(self._k), n_steps, tuning.HEAT, None if later else self._probe)
+            finalists.append(make_optimal(first, found) if n_starts > 1 or later else found)
+            finalists = sorted(finalists, key=lambda each: each.cost)[:n_finalists]
+        best = self._descend_through(later, finalists[0])
+        for rival in finalists[1:] if first.rows.control.seconds_left > 0 else ():
+            compared = (
+                make_optimal(self._problem, best),
+                make_optimal(self._problem, self._descend_through(later, rival)),
             )
-            if problem is not self._problem:
-                best = make_optimal(problem, best)
+            best = min(compared, key=lambda each: each.cost)
         return best
+
+    def _descend_through(self, levels: list[Problem], assignment: Assignment) -> Assignment:
+        for problem in levels:
+            n_steps = tuning.count_steps(len(problem.supplies), self._k, self._n_features)
+            heat = tuning.HEAT if n_steps >= tuning.MIN_ANNEALED_STEPS else 0.0
+            assignment = descend(problem, assignment.centers, assignment.prices, n_steps, heat)
+            if problem is not self._problem:
+                assignment = make_optimal(problem, assignment)
+        return assignment
 
     @cached_property
     def _free_sizes(self) -> Floats:
