@@ -19,7 +19,7 @@ from kmeansd_kernels.algorithms.sampled import run_sampled
 from kmeansd_kernels.algorithms.scores import score_clustering
 from kmeansd_kernels.algorithms.select_k import Selection, select_k
 from kmeansd_kernels.algorithms.size_limits import solve_within_limits
-from kmeansd_kernels.algorithms.size_limits.resampling import relabel_within_limits
+from kmeansd_kernels.algorithms.size_limits.resampling import measure_limited_stability
 from kmeansd_kernels.algorithms.stability import measure_stability, warn_of_unsteady
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.host import is_sparse
@@ -200,9 +200,10 @@ def _build_fit(
 def _judge_stability(context: FitContext, solution: Solution) -> Floats | None:
     """It draws from a random stream of its own, so that asking for other scores does not change it."""
     context = replace(context, rng=np.random.default_rng([context.config.seed, 3]))
-    prices = solution.prices
-    relabel = relabel_within_limits(context, prices) if prices is not None and solution.distances is not None else None
-    stability = measure_stability(context, solution.centers, solution.labels, solution.totals.weights, relabel=relabel)
+    if solution.prices is None or solution.distances is None:
+        stability = measure_stability(context, solution.centers, solution.labels, solution.totals.weights)
+    else:
+        stability = measure_limited_stability(context, solution, solution.prices)
     if stability is not None:
         solution.warnings += warn_of_unsteady(stability)
     elif context.config.stability:

@@ -25,7 +25,7 @@ MIN_EXCESS_FOR_RESTARTS = 0.02  # Where the free fit nearly meets the limits, no
 MAX_EXCESS_FOR_FREE_START = 0.3  # On clumped places, its centres would have far to go, so redrawn ones come first.
 SMALL_CLUSTER = 0.1  # of the mean size
 SEARCH_SECONDS, LEVEL_SECONDS, LLOYD_SECONDS = 0.04, 0.06, 0.03  # by `estimate_step_seconds`, never by the clock
-RESAMPLE_STEPS = 12
+RESAMPLE_STEPS, RESAMPLING_SECONDS = 12, 0.5
 
 # Lloyd's iterations.
 NO_SHIFT = 1e-24  # A shift of this share of the cost is the rounding of the means.
@@ -107,6 +107,11 @@ def count_finalists(n_rows: int, k: int, n_features: int) -> int:
 
 def count_iterations(n_rows: int, k: int, n_features: int) -> int:
     return min(max(int(LLOYD_SECONDS / estimate_step_seconds(n_rows, k, n_features)), 1), 300)
+
+
+def count_resamples(n_rows: int, k: int, n_features: int) -> int:
+    """The command and the page ask for stability unbidden, and `size_max` may call for thousands of clusters."""
+    return max(int(RESAMPLING_SECONDS / (RESAMPLE_STEPS * estimate_step_seconds(n_rows, k, n_features))), 3)
 
 
 def count_packing_steps(k: int, attempt: int) -> int:

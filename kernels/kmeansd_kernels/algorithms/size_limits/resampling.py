@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.context import FitContext
+from kmeansd_kernels.algorithms.context import FitContext, Solution
 from kmeansd_kernels.algorithms.init.kmeans_plus_plus import seed_plus_plus
 from kmeansd_kernels.algorithms.size_limits.assignment import make_optimal
 from kmeansd_kernels.algorithms.size_limits.limits import Limits, find_limits, measure_load
 from kmeansd_kernels.algorithms.size_limits.problem import pose_problem
 from kmeansd_kernels.algorithms.size_limits.search import descend
-from kmeansd_kernels.algorithms.stability import Relabel
+from kmeansd_kernels.algorithms.stability import measure_stability
 from kmeansd_kernels.arrays import Floats, Labels
 from kmeansd_kernels.backends.host import load_for_shortlists
 from kmeansd_kernels.tuning import size_limits as tuning
-from kmeansd_kernels.tuning.scores import MAX_K_FOR_FRESH_STARTS
+from kmeansd_kernels.tuning.scores import MAX_K_FOR_FRESH_STARTS, RESAMPLES, STABILITY_ROWS, STABILITY_ROWS_PER_CLUSTER
 
 
-def relabel_within_limits(context: FitContext, prices: Floats) -> Relabel:
+def measure_limited_stability(context: FitContext, solution: Solution, prices: Floats) -> Floats | None:
     load, k = measure_load(context.matrix.n_rows, context.matrix.weights, context.config), len(prices)
     low, high = find_limits(load, context.config, k)
 
@@ -31,4 +31,6 @@ def relabel_within_limits(context: FitContext, prices: Floats) -> Relabel:
         best = min(minima, key=lambda each: each.cost)
         return load_for_shortlists(sample.rows, None, k).shortlist(best.centers, best.prices, 1).labels[:, 0]
 
-    return relabel
+    n_sampled = min(load.n_rows, max(STABILITY_ROWS, STABILITY_ROWS_PER_CLUSTER * k))
+    n_resamples = min(tuning.count_resamples(n_sampled, *solution.centers.shape), RESAMPLES)
+    return measure_stability(context, solution.centers, solution.labels, solution.totals.weights, n_resamples, relabel)
