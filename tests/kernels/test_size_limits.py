@@ -221,3 +221,13 @@ def test_the_estimator_keeps_limits_and_predicts_by_their_borders():
         assert np.bincount(fitted.labels_).tolist() == [50] * 8
         assert np.array_equal(fitted.predict(values), fitted.labels_)
         assert fitted.score(values) == pytest.approx(-fitted.inertia_)
+
+
+@pytest.mark.parametrize("n_features", [1, 2, 10])
+def test_fractional_weights_on_tied_rows_end_within_the_limits(n_features):
+    """Ties let a path move one row twice, by way of a sliver of flow."""
+    rng = np.random.default_rng(n_features)
+    values, weights = np.sign(rng.normal(size=(200, n_features))), rng.random(200)
+    size_max = weights.sum() / 11 * 1.05
+    result = kmeansd.fit(values, k=11, weights=weights, size_max=size_max, include=["stability"])
+    assert np.bincount(result.labels, weights).max() <= size_max

@@ -336,33 +336,50 @@ def _send_along_path(arcs: Arcs, graph: _Graph, nodes: _Nodes, source: int, targ
     sink, node = len(nodes.prices) - 1, target
     amount = min(nodes.excesses[source], -nodes.excesses[target])
     while node != source:
-        parent = nodes.links[node, _PARENT]
+        parent, from_arc = _step_back(graph, nodes, node)
         if node == sink:
             amount = min(amount, nodes.high - nodes.quotas[parent])
         elif parent == sink:
             amount = min(amount, nodes.quotas[node] - nodes.low)
         else:
-            amount = min(amount, arcs.flows[graph.moves[nodes.links[node, _MOVE], _SOURCE]])
+            amount = min(amount, arcs.flows[from_arc])
         node = parent
     nodes.excesses[source] -= amount
     nodes.excesses[target] += amount
+    is_rounding = amount <= nodes.negligible  # Such a flow is dropped, so that it blocks no further path.
     node = target
     while node != source:
-        parent, move = nodes.links[node, _PARENT], nodes.links[node, _MOVE]
+        parent, from_arc = _step_back(graph, nodes, node)
         if node == sink:
             nodes.quotas[parent] += amount
         elif parent == sink:
             nodes.quotas[node] -= amount
         else:
-            arc = graph.moves[move, _TARGET]
-            if not arcs.flows[arc]:
+            arcs.flows[from_arc] -= amount
+            arc = graph.moves[nodes.links[node, _MOVE], _TARGET]
+            if not (arcs.flows[arc] or is_rounding):
                 row = _find_row(arcs, arc)
                 _index_edges(graph, node, True)
                 _add_moves(arcs, graph, arc, arcs.starts[row], arcs.starts[row + 1])
                 _index_edges(graph, node, False)
-            arcs.flows[graph.moves[move, _SOURCE]] -= amount
-            arcs.flows[arc] += amount
+            arcs.flows[arc] += 0.0 if is_rounding else amount
         node = parent
+
+
+@inline
+def _step_back(graph: _Graph, nodes: _Nodes, node: int) -> tuple[int, int]:
+    """Return the node before this one on the path, and the arc that gives up flow, if any.
+
+    Two moves of one row in succession count as one. Its flow in between would otherwise limit the path for no reason.
+    """
+    parent, move = _widen(nodes.links[node, _PARENT]), nodes.links[node, _MOVE]
+    if move == _NONE:
+        return parent, _widen(_NONE)
+    while True:
+        earlier = nodes.links[parent, _MOVE]
+        if earlier == _NONE or graph.moves[earlier, _TARGET] != graph.moves[move, _SOURCE]:
+            return parent, _widen(graph.moves[move, _SOURCE])
+        parent, move = _widen(nodes.links[parent, _PARENT]), earlier
 
 
 @inline

@@ -61,7 +61,7 @@ def descend(
     for step in range(n_steps):
         if not control.has_time():
             break
-        control.report("balancing", step, n_steps)
+        control.report("searching", step, n_steps)
         move = move_centers(problem, assignment, tuning.relaxation(centers.shape[1]) if step else 1.0)
         cooled = penalty * max(1 - (step + 1) / (tuning.ANNEALED_SHARE * n_steps), 0)
         if not cooled and step and move.shift <= tuning.SEARCH_TOL * assignment.cost:
