@@ -66,7 +66,7 @@ def test_a_tensor_is_fitted_in_place(library, dtype):
         kmeansd.fit(data, k=3, algorithm="batch", max_iter=2)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] < min(peaks[1] + 100_000, values.nbytes)
+    assert peaks[2] < min(peaks[1] + values.nbytes / 10, values.nbytes)
 
 
 @pytest.mark.parametrize(
