@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 
 import kmeansd
 from kmeansd.runtime.process import use_system_allocator
@@ -15,6 +16,16 @@ _COMMANDS = {
     "predict": ("clustering", "Label a file's rows with the clusters of an earlier fit."),
     "worker": ("serving", "Run stored jobs, beside servers that share the database and data folder."),
 }
+
+
+def _spell_out_flags(words: list[str]) -> list[str]:
+    """A flag may be given a value, so argparse would take the file's name in `--balanced rows.csv` for one."""
+    return [
+        f"{word}=true"
+        if word in ("--balanced", "--header") and (following == "-" or Path(following).is_file())
+        else word
+        for word, following in zip(words, [*words[1:], ""], strict=False)
+    ]
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -29,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = import_module(f"{__name__}.{module_name}")
             getattr(module, f"add_{name}_arguments")(command)
             command.set_defaults(run=getattr(module, f"run_{name}"))
-    arguments, unknown = parser.parse_known_args(words)
+    arguments, unknown = parser.parse_known_args(_spell_out_flags(words))
     if unknown and "unknown" not in arguments:  # a command that declares it explains them itself
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     arguments.unknown = unknown
