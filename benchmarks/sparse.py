@@ -27,7 +27,6 @@ from benchmarks.matrices import mixture
 from kmeansd_kernels.resources import usable_cores
 
 LINES, ITERATIONS = 16, 20
-SLOW_PEER = 3  # A peer that takes this many times as long as the fastest is not run at a larger k.
 
 
 def read_documents():
@@ -94,8 +93,11 @@ def compare_lloyd(matrix, ks, clock, threads):
         times = {name: measure(clock, fit, matrix, start, threads)[0] for name, fit in peers.items()}
         fastest = min(times.values())
         yield k, seconds, ", ".join(f"{name} {each:.2f}" for name, each in times.items()), fastest / seconds
-        if k >= 100:
-            peers = {name: fit for name, fit in peers.items() if times[name] < SLOW_PEER * fastest}
+        if k >= 100:  # Each library goes on only with its faster method, since a larger k takes it most of a minute.
+            pairs = [
+                [name for name in times if name.split()[0] == library] for library in ("scikit-learn", "sparsekmeans")
+            ]
+            peers = {name: PEERS[name] for name in (min(pair, key=times.get) for pair in pairs)}
 
 
 def compare_defaults(matrix, ks, clock, threads):
