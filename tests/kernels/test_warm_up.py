@@ -8,6 +8,7 @@ from numba.core.dispatcher import Dispatcher
 from kmeansd_kernels import engine, warmup
 from kmeansd_kernels.config import Config
 from kmeansd_kernels.control import Control
+from kmeansd_kernels.data.sparse import SparseValues
 
 warmup.warm_up(lambda message: None)
 late, compile_or_load = set(), Dispatcher.compile
@@ -26,6 +27,16 @@ for shape, dtype, config in itertools.product([(2000, 1), (300, 3), (40_000, 3),
     fit.centers.flags.writeable = False
     engine.predict(np.asfortranarray(values), fit.centers, config.metric, fit.scaling)
     engine.find_nearest(values, fit.centers, config.metric, fit.scaling, 1, Control())
+sparse_configs = [Config(k=4, algorithm=name, max_iter=3, metrics=True, stability=True) for name in ("auto", "sampled")]
+sparse_configs += [Config(k=4, init=start, metric="cosine") for start in ("uniform", "partition", "farthest")]
+for dtype, config in itertools.product(["f8", "u1"], [*sparse_configs, Config(k_max=4)]):
+    arrays = rng.integers(3, size=900).astype(dtype), rng.integers(700, size=900, dtype="i4"), np.arange(0, 901, 3)
+    for array in arrays:
+        array.flags.writeable = False
+    fit = engine.cluster(values := SparseValues(*arrays, (300, 700)), config)
+    fit.centers.flags.writeable = False
+    engine.predict(values, fit.centers, config.metric, None)
+    engine.measure_all(values, fit.centers, config.metric, True, Control())
 print(*sorted(late), sep="\\n", end="")
 """
 
