@@ -78,8 +78,9 @@ def test_every_scipy_format_is_clustered_as_its_dense_form(kind, dtype):
     ("body", "expected"),
     [
         ("# Column indices are zero-based\r\n#\r\n+1\r\n-1 qid:3 2:+1e-3 # a note\r\n", [[0, 0, 0], [0, 0, 1e-3]]),
+        ("0 1:0.5\r1 2:3\r", [[0.5, 0], [0, 3]]),
         ("\ufeff0 1:10 2:20\n\n1,2\t2:1  1:2 2:3 \n 1:5", [[10, 20], [2, 4], [5, 0]]),
-        ("%%MatrixMarket matrix coordinate pattern symmetric\n% note\n2 2 2\n2 1\n2 2 ", [[0, 1], [1, 1]]),
+        ("\ufeff%%MatrixMarket matrix coordinate pattern symmetric\n% note\n2 2 2\n2 1\n2 2 ", [[0, 1], [1, 1]]),
     ],
 )
 def test_the_corners_of_the_text_formats(body, expected):
@@ -133,6 +134,7 @@ def test_rows_of_zeros_are_named_under_cosine():
         ("0 1:0.5\n1 2:nan\n", BadInputError, "row 1, column 1 .* NaN"),
         ("0 1:0.5\n1 99999999999:1\n", TooLargeError, "the limit is"),
         (MARKET + "3 3 2\n1 1 1\n", BadInputError, "Matrix Market"),
+        (MARKET + "3 3 1\n1 1 1,5\n", BadInputError, "Line 3 .* ','"),
         (MARKET + "3 3 1\n4 1 1\n", BadInputError, "Matrix Market"),
         (MARKET + "3 3 99999999999\n1 1 1\n", BadInputError, "truncated"),
         (MARKET + "99999999999 3 1\n1 1 1\n", TooLargeError, "rows but only 1 value"),

@@ -38,6 +38,7 @@ def read(body: Buffer, options: Options, limits: Limits, control: Control) -> Sp
     first_line = 1
     for text in align_to_lines(iter_slices(body, BLOCK_BYTES), limits):
         control.check()
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         limits.memory.add(scratch=_SCRATCH_PER_BYTE * len(text))
         blocks.append(_parse_block(text if blocks else text.removeprefix(BOM_UTF8), first_line))
         limits.memory.add(kept=2 * sum(each.nbytes for each in blocks[-1]))  # They are joined.

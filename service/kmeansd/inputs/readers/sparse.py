@@ -1,6 +1,8 @@
 """Reads the sparse formats that SciPy parses: its own NPZ files, and Matrix Market."""
 
 import io
+import re
+from codecs import BOM_UTF8
 from tokenize import TokenError
 from typing import Any
 from zipfile import ZipFile
@@ -10,7 +12,7 @@ import numpy as np
 from kmeansd.inputs.body import CURL_HINT, BodyFile, Buffer
 from kmeansd.inputs.source import Matrix, Sparse
 from kmeansd.inputs.zipped import has_its_promised_size, open_archive
-from kmeansd.schema.errors import BadInputError, KmeansdError, TooLargeError
+from kmeansd.schema.errors import BadInputError, KmeansdError, TooLargeError, quoted
 from kmeansd.schema.limits import Limits
 from kmeansd.schema.options import Options
 from kmeansd_kernels.control import Control
@@ -18,6 +20,7 @@ from kmeansd_kernels.control import Control
 # A value is held with its row and column, and then again in CSR, with indices of up to 8 bytes.
 _BYTES_PER_VALUE, _BYTES_PER_ROW = 48, 16
 _LONGEST_HEADER = 2**20
+_WELL_FORMED = re.compile(rb"(?i)(?:\xef\xbb\xbf)?(?:\s*+%[^\n\0]*+)*+(?:[-+.\de\s]++|nan|infinity|inf)*+")
 
 
 def read(body: Buffer, options: Options, limits: Limits, control: Control) -> Matrix | Sparse:
@@ -75,8 +78,7 @@ def _check_shape(shape: list[int], n_values: int, limits: Limits) -> None:
 def _read_matrix_market(body: Buffer, limits: Limits) -> Matrix | Sparse:
     from scipy.io import mminfo, mmread
 
-    if body.find(b"\0") >= 0:  # SciPy's parser runs past the end of a line that has one, or that has no line feed.
-        raise BadInputError("The Matrix Market file is damaged: it holds a NUL byte.")
+    _check_characters(body)
     n_rows, n_columns, n_entries, layout, _, symmetry = _parse(mminfo, body[:_LONGEST_HEADER])
     if symmetry != "general" and n_rows != n_columns:
         raise BadInputError(f"The Matrix Market file is {symmetry}, but not square.")
@@ -93,9 +95,18 @@ def _read_matrix_market(body: Buffer, limits: Limits) -> Matrix | Sparse:
     return Matrix.of(matrix) if layout == "array" else Sparse.of(matrix)
 
 
+def _check_characters(body: Buffer) -> None:
+    """SciPy's parser would read 1,5 and 1D+3 as 1, and run past the end of a line that has a NUL."""
+    end = _WELL_FORMED.match(body).end()  # type: ignore[union-attr]
+    if end < len(body):
+        line, found = bytes(body[:end]).count(b"\n") + 1, bytes(body[end : end + 1]).decode("latin-1")
+        raise BadInputError(f"Line {line:,} of the Matrix Market file has {quoted(found)}, which is part of no number.")
+
+
 def _parse(parser: Any, text: Buffer, **options: bool) -> Any:
     try:
-        return parser(io.BytesIO(b"".join([text, b"\n"])), **options)
+        # The parser would run past the end of a last line that has no line feed.
+        return parser(io.BytesIO(b"".join([text, b"\n"]).removeprefix(BOM_UTF8)), **options)
     except (ValueError, OverflowError, RuntimeError) as error:
         cause = str(error)[:200].rstrip(".")
         raise BadInputError(f"The Matrix Market file cannot be read. {cause}. {CURL_HINT}") from None
