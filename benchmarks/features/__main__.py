@@ -5,6 +5,7 @@
 A WORD picks the cases with it in their group, name, data or interface, such as `inputs`, `csv`, `skewed` or `http`.
 The lead is the peer's time over ours. Memory is the peak that a call adds to its process, with its input; for the
 command line it is the whole process's. Bold marks a lead under 2, or growth over 13 in time or 11 in memory.
+The case of many clusters needs Debian's dataset-fashion-mnist.
 """
 
 import argparse
@@ -15,6 +16,7 @@ os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # as the `kmeansd`
 
 from benchmarks.features import report
 from benchmarks.features.cases import GROUPS, SIZES
+from benchmarks.features.interfaces import size_of
 from kmeansd_kernels import warmup
 
 
@@ -23,7 +25,7 @@ def agreement(case, data, ours, peer):
         return ""
     mine, theirs = case.judge(data, ours.answer), case.judge(data, peer.answer)
     figure = f"{mine} against {theirs}" if isinstance(mine, int) else f"{mine / theirs - 1:+.1%}"
-    return f"{case.judge.__name__} {figure}"
+    return f"{case.judge.__name__.replace('_', ' ')} {figure}"
 
 
 def measure_at(size, case, measure_ours, measure_peer):
@@ -33,8 +35,8 @@ def measure_at(size, case, measure_ours, measure_peer):
     ours = measure_ours(given)
     peer = measure_peer(given, ours.answer) if size != "tenfold" or case.peer_at_tenfold else None
     words = f"{case.make.__name__.replace('_', ' ')}, {rows:,} × {case.shape[1]:,}"
-    words += f", {len(given) / 1e6:.0f} MB" if case.form and len(given) > 1e6 else ""
-    iterations = ours.answer["iterations"] if isinstance(ours.answer, dict) else None
+    words += f", {size_of(given) / 1e6:.0f} MB" if case.form and size_of(given) > 1e6 else ""
+    iterations = ours.answer.get("iterations") if isinstance(ours.answer, dict) else None
     return report.Measured(words, ours, peer, agreement(case, data, ours, peer), iterations)
 
 

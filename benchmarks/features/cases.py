@@ -71,6 +71,15 @@ def algorithms():
         yield Case(f"medoids, {metric}", make, shape, options, "FasterPAM", fits.fasterpam, judge)
     cosine = steps(20, k=50, metric="cosine")
     yield Case("cosine", data.float32, (20_000, 384), cosine, "faiss", fits.spherical_faiss, judges.loss_in("cosine"))
+    options = {"k": 50, "metric": "haversine"}
+    on_vectors = f"{SKLEARN} on unit vectors, 1 start"
+    yield Case("haversine", data.places, (100_000, 2), options, on_vectors, fits.on_unit_vectors, judges.squared_arcs)
+    yield Case("one column", data.skewed, (100_000, 1), {"k": 12}, "ckmeans", fits.optimal_groups)
+    large = {"usual": 1, "tenfold": 10}  # A hundredth has fewer rows than clusters.
+    yield Case("many clusters", data.patches, (50_000, 100), {"k": 1024}, "faiss's e-means", fits.e_means, sizes=large)
+    options = {"k": 12, "balanced": True}
+    yield Case("size limits", data.float64, (5_000, 16), options, "k-means-constrained", fits.balanced, judges.inertia)
+    yield Case("sparse rows", data.documents, (20_000, 5_000), steps(20, k=50), SKLEARN, fits.kmeans)
 
 
 def starts():
@@ -110,6 +119,16 @@ def inputs():
     yield table("Arrow", form=forms.arrow)
     yield case("Parquet of vectors", data.float32, (10_000, 384), form=forms.parquet_vectors)
     yield table("pandas frame")
+    vectors = partial(case, make=data.float32, shape=(20_000, 128), peer_name=SKLEARN)
+    yield vectors("tensor", through=interfaces.dlpack)
+    on_disk = partial(vectors, through=interfaces.paths)
+    yield on_disk("NPY shards", form=forms.npy_shards)
+    yield on_disk("Parquet shards", form=forms.parquet_shards, peer_name=f"Arrow, {SKLEARN}")
+    yield on_disk("fvecs", form=forms.fvecs, peer_name=f"faiss's reader, {SKLEARN}")
+    sparse = partial(case, make=data.documents, shape=(10_000, 5_000), peer_name=f"SciPy, {SKLEARN}")
+    yield sparse("sparse NPZ", form=forms.sparse_npz)
+    yield sparse("Matrix Market", form=forms.matrix_market)
+    yield sparse("LIBSVM", form=forms.libsvm, peer_name=SKLEARN)
 
 
 def outputs():
@@ -121,6 +140,13 @@ def outputs():
         "include=projection", data.skewed, (20_000, 64), steps(2, include="projection"), SKLEARN, files.projected
     )
     yield Case("include=history", data.float32, (100_000, 16), steps(20, include="history"), SKLEARN, fits.kmeans)
+    options = {"k": 12, "include": "stability"}
+    yield Case("include=stability", data.float64, (20_000, 16), options, SKLEARN, fits.bootstrapped, judges.stability)
+    options = {"k": 256, "init": GIVEN, "nearest": 10}
+    yield Case(
+        "nearest", data.float32, (20_000, 128), options, "faiss", fits.nearest_centers, judges.distances,
+        through=interfaces.local_predict,
+    )  # fmt: skip
     served = partial(Case, form=forms.npy, through=interfaces.http)
     yield served("include=distances", data.float64, (200_000, 4), steps(2, include="distances"), SKLEARN, files.as_json)
     table = partial(table, form=forms.parquet, through=interfaces.http, judge=judges.distance)
@@ -137,6 +163,7 @@ def outputs():
 
 def other_interfaces():
     matrix = data.float32, (100_000, 64), steps(20, k=50)
+    yield Case("KMeans", data.float64, (100_000, 16), {"k": 12}, SKLEARN, fits.kmeans, through=interfaces.estimator)
     yield Case("client, output=npz", *matrix, SKLEARN, fits.kmeans, through=interfaces.client)
     yield Case("job", *matrix, SKLEARN, fits.kmeans, through=interfaces.job)
     yield Case("upload", data.customers, (100_000, 10), {}, judge=None, form=forms.csv, through=interfaces.upload)
@@ -144,7 +171,10 @@ def other_interfaces():
         Case, make=data.customers, options={"k": 12}, peer_name=PANDAS, peer=files.predictions, judge=None
     )
     yield predict("predict a named row", shape=(1, 10), form=forms.json_records, through=interfaces.predict)
-    yield predict("predict a file", shape=(100_000, 10), form=forms.csv, through=interfaces.predict)
+    yield predict("predict by alias", shape=(1, 10), form=forms.json_records, through=interfaces.alias)
+    file = partial(predict, shape=(100_000, 10), form=forms.csv, through=interfaces.predict)
+    yield file("predict a file")
+    yield file("include=anomalies", options={"k": 12, "include": "anomalies"})
     command = partial(Case, through=interfaces.command, peer_at_tenfold=True)
     yield command(
         "start-up", data.customers, (344, 4), {}, "importing sklearn.cluster", files.only_import, None, forms.csv,

@@ -1,7 +1,12 @@
-"""Generated rows of several awkward kinds. A kind's clusters are the same at every size."""
+"""Rows of several awkward kinds, most of them generated. A kind's clusters are the same at every size."""
+
+from functools import cache
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+
+from benchmarks import vectors
 
 CITIES = ["Amsterdam", "Buenos Aires", "Kuala Lumpur", "Nairobi"]
 _CLUSTERS = 14
@@ -65,8 +70,37 @@ def photo(pixels, _):
     return (scene + np.random.default_rng(87).integers(-6, 7, scene.shape, np.int16)).clip(0, 255).astype(np.uint8)
 
 
+def patches(rows, _):
+    return vectors.make_patches(rows)
+
+
+def places(rows, _):
+    from benchmarks.size_limits import make_places
+
+    return make_places(rows)
+
+
+@cache
+def _weigh_words(columns):
+    """The commonest word comes last, since a LIBSVM file is only as wide as the columns that it uses."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    from benchmarks.sparse import read_documents
+
+    matrix = TfidfVectorizer(max_features=columns, sublinear_tf=True).fit_transform(read_documents())
+    return matrix[:, matrix.getnnz(axis=0).argsort()].sorted_indices()
+
+
+def documents(rows, columns):
+    """Draw from the TF-IDF rows of Python's standard library."""
+    matrix = _weigh_words(columns)
+    return matrix[np.random.default_rng(88).choice(np.flatnonzero(matrix.getnnz(axis=1)), rows)]
+
+
 def numbers_in(data, most=20_000):
     """Return evenly spaced rows of what is clustered, as float64."""
+    if sparse.issparse(data):
+        return data[:: max(data.shape[0] // 2000, 1)].toarray()
     if isinstance(data, pd.DataFrame):
         data = data.filter(like="measure").fillna(200).to_numpy()
     values = data.reshape(-1, data.shape[-1])

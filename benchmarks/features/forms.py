@@ -1,4 +1,4 @@
-"""Rows saved in each input form. Each function takes the data and returns a file's bytes."""
+"""Rows saved in each input form. Each function takes the data and returns a file's bytes, or files by name."""
 
 import gzip
 import io
@@ -10,6 +10,8 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.feather
 import pyarrow.parquet
+import scipy.io
+import scipy.sparse
 import xlwt
 from PIL import Image
 
@@ -149,6 +151,32 @@ def parquet_vectors(values):
 
 def arrow(frame):
     return written_by(lambda file: pyarrow.feather.write_feather(frame, file))
+
+
+def sparse_npz(matrix):
+    return written_by(lambda file: scipy.sparse.save_npz(file, matrix))
+
+
+def matrix_market(matrix):
+    return written_by(lambda file: scipy.io.mmwrite(file, matrix))
+
+
+def libsvm(matrix):
+    from sklearn.datasets import dump_svmlight_file
+
+    return written_by(lambda file: dump_svmlight_file(matrix, np.zeros(matrix.shape[0]), file, zero_based=False))
+
+
+def npy_shards(values):
+    return {f"part-{number}.npy": npy(part) for number, part in enumerate(np.array_split(values, 8))}
+
+
+def parquet_shards(values):
+    return {f"part-{number}.parquet": parquet_vectors(part) for number, part in enumerate(np.array_split(values, 8))}
+
+
+def fvecs(values):
+    return {"base.fvecs": np.insert(values.view(np.int32), 0, values.shape[1], axis=1).tobytes()}
 
 
 def jpeg(pixels):

@@ -10,13 +10,18 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import numpy as np
+from scipy import sparse
 
 import kmeansd
-from benchmarks.features import forms, measure, peer_files
+from benchmarks.features import forms, measure, peer_files, peer_fits
 from tests.servers import serve
 
 
 def size_of(given):
+    if isinstance(given, dict):
+        return sum(map(len, given.values()))
+    if sparse.issparse(given):
+        return given.data.nbytes + given.indices.nbytes + given.indptr.nbytes
     return len(given) if isinstance(given, bytes) else sys.getsizeof(given) if hasattr(given, "iloc") else given.nbytes
 
 
@@ -33,11 +38,50 @@ def _peer_here(case, options, given, ours):
 
 
 @contextmanager
-def python(case, options):
+def _in_python(case, options, call):
     def ours(given):
-        return measure.in_this_process(lambda: kmeansd.fit(given, **options).to_dict(), size_of(given))
+        return measure.in_this_process(partial(call, given), size_of(given))
 
     yield ours, partial(_peer_here, case, options)
+
+
+def python(case, options):
+    return _in_python(case, options, lambda given: kmeansd.fit(given, **options).to_dict())
+
+
+def dlpack(case, options):
+    from tests.tensors import Tensor
+
+    return _in_python(case, options, lambda values: kmeansd.fit(Tensor(values), **options).to_dict())
+
+
+def estimator(case, options):
+    model = kmeansd.KMeans(options["k"], random_state=0)
+    return _in_python(case, options, lambda values: peer_fits.fields_of(model.fit(values)))
+
+
+def local_predict(case, options):
+    model = kmeansd.fit(options["init"], init=options["init"])
+    return _in_python(case, options, lambda rows: kmeansd.predict(model, rows, nearest=options["nearest"]).to_dict())
+
+
+@contextmanager
+def paths(case, options):
+    """Both sides read files that have just been written, and so are in the system's cache."""
+    with tempfile.TemporaryDirectory() as folder:
+
+        def ours(files):
+            for name, content in files.items():
+                Path(folder, name).write_bytes(content)
+            os.sync()
+            listed = [Path(folder, name) for name in files]
+            return measure.in_this_process(lambda: kmeansd.fit(listed, **options).to_dict(), 0)
+
+        def peer(files, _):
+            read = partial(peer_files.read_paths, [str(Path(folder, name)) for name in files], case.form.__name__)
+            return measure.in_this_process(lambda: case.peer(read(), **options), 0)
+
+        yield ours, peer
 
 
 @contextmanager
@@ -82,13 +126,20 @@ def upload(case, options):
     return _served(case, options, partial(_posting, path="/v1/datasets"))
 
 
-def predict(case, options):
+def predict(case, options, name=None):
     def connect(url):
         with kmeansd.Client(url) as client:
-            model = client.cluster(case.make(1000, case.shape[1]), save=True, **options).model
-        return _posting(url, f"/v1/models/{model}/predict")
+            model = client.cluster(case.make(1000, case.shape[1]), save=True, k=options["k"]).model
+            if name:
+                client.set_alias(name, model)
+        query = urlencode({option: each for option, each in options.items() if option != "k"})
+        return _posting(url, f"/v1/models/{name or model}/predict?{query}")
 
     return _served(case, options, connect)
+
+
+def alias(case, options):
+    return predict(case, options, "segments")
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 from scipy.spatial.distance import cdist
+from sklearn.metrics.pairwise import haversine_distances
 
 from benchmarks.features.data import numbers_in
 
@@ -23,6 +24,24 @@ def loss_in(metric):
 
 
 loss = loss_in("sqeuclidean")
+
+
+def inertia(values, answer):
+    """Judge by the labels, which under size limits are not always the nearest centres."""
+    return np.square(values - answer["centroids"][answer["labels"]]).sum()
+
+
+def squared_arcs(places, answer):
+    arcs = haversine_distances(np.radians(numbers_in(places)), np.radians(answer["centroids"]))
+    return np.square(arcs.min(axis=1)).mean()
+
+
+def distances(_, answer):
+    return answer["nearest_distances"].mean(dtype=np.float64)
+
+
+def stability(_, answer):
+    return np.mean(answer["stability"])
 
 
 def k(_, answer):

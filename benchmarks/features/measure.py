@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-_ENOUGH_SECONDS, _MAX_RUNS = 0.6, 30
+_ENOUGH_SECONDS, _MAX_RUNS = 0.4, 30
 _LONG_SECONDS = 2  # a shorter run is repeated at least once, since the first also pays for imports
 # A child inherits its parent's peak, so a small parent stands between.
 _LAUNCHER = """

@@ -23,6 +23,8 @@ def read(body, form):
         from pydantic import TypeAdapter
 
         return np.array(TypeAdapter(dict[str, list[list[float]]]).validate_json(body)["data"])
+    if form in ("sparse_npz", "matrix_market", "libsvm"):
+        return _read_sparse(file, form)
     import pandas as pd
 
     if form == "arff":
@@ -46,12 +48,38 @@ def read(body, form):
     }[form]()
 
 
+def _read_sparse(file, form):
+    from scipy.io import mmread
+    from scipy.sparse import load_npz
+    from sklearn.datasets import load_svmlight_file
+
+    if form != "libsvm":
+        return load_npz(file) if form == "sparse_npz" else mmread(file)
+    matrix = load_svmlight_file(file)[0]
+    matrix.indices, matrix.indptr = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)  # for KMeans
+    return matrix
+
+
+def read_paths(paths, form):
+    """Return one matrix."""
+    if form == "fvecs":
+        from faiss.contrib.vecs_io import fvecs_read
+
+        return fvecs_read(paths[0])
+    if form == "npy_shards":
+        return np.concatenate([np.load(path, "r") for path in paths])
+    from pyarrow.parquet import read_table
+
+    column = read_table(paths)["embedding"].combine_chunks()
+    return column.flatten().to_numpy().reshape(len(column), -1)
+
+
 def _fit(data, k, init="k-means++", max_iter=300, tol=1e-4, **_):
     """Return the model, the values that it was given, and its centres in the data's units. A table is standardised."""
     from sklearn.cluster import KMeans
 
     offset, scale = 0, 1
-    if not isinstance(data, np.ndarray):
+    if hasattr(data, "iloc"):
         data = data.filter(like="measure").to_numpy()
         data = np.where(np.isnan(data), offset := np.nanmean(data, axis=0), data)
         data = (data - offset) / (scale := data.std(axis=0))
@@ -167,15 +195,19 @@ def _pipeline(columns, k):
     from benchmarks.features.data import customers
 
     steps = SimpleImputer(), StandardScaler(), KMeans(k, random_state=0)
-    return make_pipeline(*steps).fit(customers(1000, columns).filter(like="measure"))
+    pipeline = make_pipeline(*steps)
+    distances = pipeline.fit_transform(customers(1000, columns).filter(like="measure"))
+    return pipeline, np.quantile(distances.min(axis=1), 0.99)
 
 
-def predictions(frame, k, **_):
+def predictions(frame, k, include=None, **_):
     measures = frame.filter(like="measure")
-    distances = _pipeline(measures.shape[1], k).transform(measures)
-    return json.dumps(
-        {"labels": distances.argmin(axis=1).tolist(), "distances": distances.min(axis=1).tolist()}
-    ).encode()
+    pipeline, usual_distance = _pipeline(measures.shape[1], k)
+    distances = pipeline.transform(measures)
+    fields = {"labels": distances.argmin(axis=1), "distances": distances.min(axis=1)}
+    if include == "anomalies":
+        fields["anomaly_scores"] = fields["distances"] / usual_distance
+    return json.dumps({name: array.tolist() for name, array in fields.items()}).encode()
 
 
 def only_import(*_, **__):

@@ -8,6 +8,7 @@ from sklearn.preprocessing import normalize
 from threadpoolctl import ThreadpoolController
 
 from kmeansd_kernels.metric import METRICS
+from kmeansd_kernels.tuning.scores import RESAMPLES, STABILITY_ROWS
 
 _THREAD_POOLS = ThreadpoolController()
 
@@ -86,6 +87,51 @@ def spherical_faiss(values, k, init, max_iter, **_):
     )
     model.train(units, init_centroids=normalize(init).astype(np.float32))
     return {"centroids": model.centroids, "labels": model.assign(units)[1]}
+
+
+def e_means(values, k, **_):
+    from benchmarks.many_clusters import by_e_means
+
+    return {"centroids": by_e_means(values, k, epochs=5)}
+
+
+def balanced(values, k, **_):
+    from k_means_constrained import KMeansConstrained
+
+    limits = {"size_min": len(values) // k, "size_max": -(-len(values) // k)}
+    return fields_of(KMeansConstrained(k, n_init=1, random_state=0, **limits).fit(values))
+
+
+def on_unit_vectors(places, **options):
+    latitudes, longitudes = np.radians(places).T
+    across = np.cos(latitudes)
+    model = fitted(np.c_[across * np.cos(longitudes), across * np.sin(longitudes), np.sin(latitudes)], **options)
+    x, y, z = model.cluster_centers_.T
+    return {"centroids": np.degrees(np.c_[np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)]), "labels": model.labels_}
+
+
+def optimal_groups(values, k, **_):
+    import ckmeans
+
+    return {"centroids": [[group.mean()] for group in ckmeans.ckmeans(values.ravel(), k)]}
+
+
+def nearest_centers(values, init, nearest, **_):
+    import faiss
+
+    sq_dists, labels = faiss.knn(values, init.astype(np.float32), nearest)
+    return {"nearest_labels": labels, "nearest_distances": np.sqrt(sq_dists)}
+
+
+def bootstrapped(values, k, **options):
+    """Refit as many resamples as we do, of as many rows, and average each cluster's best Jaccard overlap."""
+    fields, rng, overlaps = kmeans(values, k=k, **options), np.random.default_rng(0), []
+    with _THREAD_POOLS.limit(limits=1):  # on samples this small, threads only slow it down
+        for rows in rng.integers(len(values), size=(RESAMPLES, min(len(values), STABILITY_ROWS))):
+            pairs = fields["labels"][rows] * k + fitted(values[rows], k).labels_
+            shared = np.bincount(pairs, minlength=k * k).reshape(k, k)
+            overlaps.append((shared / (shared.sum(axis=1)[:, None] + shared.sum(axis=0) - shared)).max(axis=1))
+    return fields | {"stability": np.mean(overlaps, axis=0)}
 
 
 def from_uniform(values, k, **options):
