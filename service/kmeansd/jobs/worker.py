@@ -1,12 +1,15 @@
 """The worker process. It knows files but no database, and ends the moment its supervisor does."""
 
+import gc
 import os
+import shutil
 import signal
 import sys
 import threading
 import time
 from contextlib import nullcontext, suppress
 from functools import partial
+from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -53,10 +56,23 @@ def _fit_and_store(task: Task, settings: Settings, claim: Claim, control: Contro
     if outputs.FORMATS[options.output].module:  # written now, since the dataset may be deleted later
         with (task.result / files.OUTPUT).open("wb") as file:
             outputs.write_to(file, outcome, options.output)
-    for folder in (task.result, task.model):  # each can then be deleted without the other
-        files.write_model(outcome.model, folder)
-        make_durable(folder)
+    files.write_model(outcome.model, task.result)
+    shutil.copyfile(task.result / files.MODEL, task.model / files.MODEL)  # Each can be deleted without the other.
+    make_durable(task.result)
+    make_durable(task.model)
     return Done(files.summarize_model(outcome.model))
+
+
+def _warm_up() -> None:
+    """Load what jobs need, so that the first does not wait for it, and keep all that out of later collections."""
+    gc.disable()  # Imports make many objects, and no garbage.
+    from kmeansd_kernels import warmup
+
+    warmup.warm_up(announce=lambda _: None)
+    for module in ("kmeansd.pipeline", "kmeansd.inputs.preprocess.table"):
+        import_module(module)
+    gc.freeze()
+    gc.enable()
 
 
 class Worker:
@@ -71,9 +87,7 @@ class Worker:
     def run(self) -> None:
         logs.configure(self._settings.log_level)
         threading.Thread(target=self._listen, daemon=True).start()
-        from kmeansd_kernels import warmup  # loads Numba, which is slow: the listener goes first
-
-        warmup.warm_up(announce=lambda _: None)
+        _warm_up()  # It is slow, so the listener goes first.
         while True:
             self._report_device(renew=self._tasks.empty())
             with suppress(Empty):
