@@ -1,5 +1,8 @@
 """Turns a source into the features and weights that the engine is given."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -30,7 +33,7 @@ def prepare(
     if isinstance(source, Table):
         from kmeansd.inputs.preprocess.table import prepare_table
 
-        with kernel_errors_translated():
+        with kernel_errors_translated(), _pause_collection():
             prepared = prepare_table(source, options, preprocessor, limits, control)
     elif options.columns or options.exclude or isinstance(options.weights, str):
         option = "columns" if options.columns else "exclude" if options.exclude else "weights"
@@ -69,6 +72,18 @@ def _refuse_work_on_host(options: Options, preprocessor: Preprocessor | None) ->
     }
     if name := next((name for name, is_asked in needs_host.items() if is_asked), None):
         raise BadOptionError(describe_refusal(name))
+
+
+@contextmanager
+def _pause_collection() -> Iterator[None]:
+    """A wide table makes so many brief objects that Python would search the whole process for cycles, and find none."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Footprint(NamedTuple):
