@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmeansd.inputs.preprocess.places import wrap_longitudes
+from kmeansd.inputs.preprocess.products import multiply
 from kmeansd.inputs.source import Matrix, Picture
 from kmeansd.model import Model
+from kmeansd.model.sampling import take_rows
 from kmeansd.outputs.maps import Map
 from kmeansd.outputs.outcome import AnyOutcome
 from kmeansd.outputs.palette import list_hex_colors
@@ -26,6 +28,7 @@ _MAX_VALUES = 2_000_000  # in the sample, so that wide data stays quick
 _MIN_ROWS = 20  # shown of each cluster, however small its share
 _CHUNK_ROWS = 2**18
 _SECONDS_PAST_DEADLINE = 0.25  # A fit may use all of its time, and a few frames are still worth having.
+_MAX_COLUMNS_FOR_SCATTER = 100  # Up to here, one product of all columns costs less than ten with a narrow basis.
 _BINS = 60
 _SHRINKAGE = 0.8  # Rows move this far to their centres, so that the spread between clusters dominates.
 
@@ -55,7 +58,7 @@ class Projector:
             self.map = Map(self._values[: len(sampled) if comparable else None])
             plane = _Plane(self.map.axes, self.map.project)
         else:
-            self._values = values[rows]
+            self._values = take_rows(values, rows)
             plane = _choose_plane(self._values[: len(sampled)], labels, model, list_feature_names(prepared))
         self._plane = plane
         weights = None if isinstance(prepared.source, Picture) else prepared.weights  # Pixels are sampled by count.
@@ -147,12 +150,15 @@ def _choose_plane(sample: Numbers, labels: Labels | None, model: Model, names: l
     centred = _scale_and_normalize(sample, model)
     mean = centred.mean(axis=0)
     centred -= mean
+    unit = max(centred.max(), -centred.min(), np.abs(model.centers - mean).max(), np.finfo(float).tiny)
+    centred *= 1 / unit  # This keeps the squares in range.
     shrunk = centred
     if labels is not None:  # The result is off by a constant factor, which changes no direction.
-        shrunk = ((model.centers - mean) * (_SHRINKAGE / (1 - _SHRINKAGE))).take(labels, axis=0)
+        shrunk = ((model.centers - mean) / unit * (_SHRINKAGE / (1 - _SHRINKAGE))).take(labels, axis=0)
         shrunk += centred
     components = _find_principal_components(shrunk)
-    shares = np.square(centred @ components).sum(axis=0) / (np.vdot(centred, centred) or 1)
+    points = multiply(centred, components)
+    shares = np.einsum("ra,ra->a", points, points) / (np.einsum("rf,rf", centred, centred) or 1)
     axes = [
         f"Axis {number} ({percent(share)} of variance): {_describe_loadings(component, names)}"
         for number, (component, share) in enumerate(zip(components.T, shares.tolist(), strict=True), 1)
@@ -161,7 +167,7 @@ def _choose_plane(sample: Numbers, labels: Labels | None, model: Model, names: l
     def project(values: Numbers) -> Floats:
         scaled = _scale_and_normalize(values, model)
         scaled -= mean
-        return scaled @ components
+        return multiply(scaled, components)
 
     return _Plane(axes, project)
 
@@ -200,12 +206,16 @@ def _scale_and_normalize(values: Numbers, model: Model) -> Floats:
 
 def _find_principal_components(centred: Floats) -> Floats:
     """Find the first two by randomized subspace iteration (Halko, Martinsson and Tropp, 2011)."""
-    max_abs = max(centred.max(), -centred.min()) or 1  # Dividing by it keeps the squares in range.
-    basis = np.random.default_rng(0).standard_normal((centred.shape[1], min(centred.shape[1], 10)))
+    n_features = centred.shape[1]
+    scatter = multiply(centred.T, centred) if n_features <= _MAX_COLUMNS_FOR_SCATTER else None
+
+    def apply_scatter(basis: Floats) -> Floats:
+        return multiply(centred.T, multiply(centred, basis)) if scatter is None else scatter @ basis
+
+    basis = np.random.default_rng(0).standard_normal((n_features, min(n_features, 10)))
     for _ in range(4):
-        basis = np.linalg.qr(centred.T @ (centred @ basis / max_abs) / max_abs).Q
-    reduced = centred @ basis / max_abs
-    components: Floats = basis @ np.linalg.eigh(reduced.T @ reduced).eigenvectors[:, :-3:-1]
+        basis = np.linalg.qr(apply_scatter(basis)).Q
+    components: Floats = basis @ np.linalg.eigh(basis.T @ apply_scatter(basis)).eigenvectors[:, :-3:-1]
     components *= np.sign(components[np.abs(components).argmax(axis=0), [0, 1]])
     return components
 

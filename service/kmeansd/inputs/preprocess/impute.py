@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kmeansd.inputs.preprocess.products import multiply
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.tuning.select_k import can_order_rows
@@ -17,7 +18,6 @@ _ROUNDS = 8
 _MIN_NOISE = 0.01  # of a feature's variance; it keeps a few rows from being fitted exactly
 _TILE_VALUES = 2**17
 _BYTES_PER_SAMPLED_VALUE, _BYTES_PER_FEATURE = 48, 2000  # from the peak on a table of 60 × 20,000
-_PRODUCTS_ON_ONE_THREAD = 2**18  # OpenBLAS's limit
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,9 @@ def choose_sample(values: Numbers, blanks: Numbers | None) -> Numbers:
     if blanks is None or not can_order_rows(n_rows, n_features):
         return rows
     # The filled values bear on the choice of k, which must not depend on the order of the rows.
-    keys = np.einsum("rf,f", np.where(blanks, np.pi, values), rng.standard_normal(n_features))
+    direction, partial = rng.standard_normal(n_features), find_rows_with_blanks(blanks)
+    keys = np.einsum("rf,f", values, direction)
+    keys[partial] = np.einsum("rf,f", np.where(blanks[partial], np.pi, values[partial]), direction)
     return np.argsort(keys)[rows]
 
 
@@ -103,7 +105,7 @@ def _condense(standard: Floats) -> Floats:
     """Replace many narrow rows with one for each feature. Their sums of products, which are all that counts, stay."""
     if standard.shape[1] > min(len(standard), 2 * _MAX_FACTORS):
         return standard
-    squares, vectors = np.linalg.eigh(_multiply(standard.T, standard))
+    squares, vectors = np.linalg.eigh(multiply(standard.T, standard))
     condensed: Floats = (vectors * np.sqrt(squares.clip(0))).T
     return condensed
 
@@ -114,7 +116,7 @@ def _draw_basis(standard: Floats) -> Floats:
 
 def _improve_basis(standard: Floats, basis: Floats) -> Floats:
     """Take one step of subspace iteration."""
-    improved: Floats = np.linalg.qr(_multiply(standard.T, _multiply(standard, basis))).Q
+    improved: Floats = np.linalg.qr(multiply(standard.T, multiply(standard, basis))).Q
     return improved
 
 
@@ -123,30 +125,18 @@ def _find_loadings(standard: Floats, n_rows: int, basis: Floats, n_factors: int)
     n_features, reduced = standard.shape[1], standard
     if basis.shape[1] < n_features:
         basis = _improve_basis(standard, basis)
-        reduced = _multiply(standard, basis)
-    variances, vectors = np.linalg.eigh(_multiply(reduced.T, reduced) / n_rows)
+        reduced = multiply(standard, basis)
+    variances, vectors = np.linalg.eigh(multiply(reduced.T, reduced) / n_rows)
     variances, vectors = variances[-n_factors:], vectors[:, -n_factors:]
     total = np.einsum("rf,rf", standard, standard) / n_rows
     noise = max((total - variances.sum()) / (n_features - n_factors), _MIN_NOISE)
-    return _multiply(basis, vectors) * np.sqrt((variances / noise - 1).clip(0)), basis
+    return multiply(basis, vectors) * np.sqrt((variances / noise - 1).clip(0)), basis
 
 
 def _expect(standard: Floats, blanks: Numbers, loadings: Floats) -> Floats:
     n_features, n_factors = loadings.shape
     known = 1.0 - blanks
     products = (loadings[:, :, None] * loadings[:, None, :]).reshape(n_features, -1)
-    precisions = _multiply(known, products).reshape(-1, n_factors, n_factors) + np.eye(n_factors)
-    factors = np.linalg.solve(precisions, _multiply(standard * known, loadings)[:, :, None])[:, :, 0]
-    return _multiply(factors, loadings.T)
-
-
-def _multiply(left: Numbers, right: Floats) -> Floats:
-    """Multiply in blocks too small for BLAS's threads, which stall for long on a busy machine."""
-    (n_rows, n_inner), n_columns = left.shape, right.shape[1]
-    step = max(_PRODUCTS_ON_ONE_THREAD // (min(n_rows, n_inner) * n_columns), 1)
-    if n_rows >= n_inner:
-        return np.concatenate([left[start : start + step] @ right for start in range(0, n_rows, step)])
-    product = np.zeros((n_rows, n_columns))
-    for start in range(0, n_inner, step):
-        product += left[:, start : start + step] @ right[start : start + step]
-    return product
+    precisions = multiply(known, products).reshape(-1, n_factors, n_factors) + np.eye(n_factors)
+    factors = np.linalg.solve(precisions, multiply(standard * known, loadings)[:, :, None])[:, :, 0]
+    return multiply(factors, loadings.T)
