@@ -1,0 +1,1 @@
+"""A deployment on separate hosts, made of network namespaces, whose links are cut in mid-job."""
