@@ -77,6 +77,16 @@ def test_a_damaged_or_oversized_file_is_refused_and_leaves_nothing(server, http,
     assert stored_names(server) == before
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "haversine"])
+@pytest.mark.parametrize("algorithm", ["auto", "medoids"])
+def test_centroids_must_be_the_centres_that_label(client, metric, algorithm):
+    places = np.random.default_rng(0).uniform([-60, 0], [60, 360], (50, 2)).astype("f4")
+    stored = unpack(kmeansd.fit(places, k=3, metric=metric, algorithm=algorithm)._model.to_bytes())
+    assert client.upload_model(pack(stored)).k == 3
+    with pytest.raises(kmeansd.BadInputError, match="not a whole model"):
+        client.upload_model(pack(stored | {"centroids": stored["centroids"][::-1]}))
+
+
 def iter_changed(value):
     """Yield copies of a stored model in which one part is replaced."""
     if isinstance(value, np.ndarray):

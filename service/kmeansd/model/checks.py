@@ -14,11 +14,15 @@ from kmeansd.inputs.preprocess.tails import Tail
 from kmeansd.model import Model
 from kmeansd.model.baseline import Baseline
 from kmeansd.runtime.archive import to_json
+from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.data.sphere import to_degrees, to_unit_vectors
 from kmeansd_kernels.metric import MetricName
 from kmeansd_kernels.validate import LARGEST_VALUE, SMALLEST_SPREAD
 
 _LEAST_DIVISOR = 1e-200  # Any value or distance can be divided by it.
 _MAX_PRICE = 1e250  # Any squared distance can be added to it.
+_ROUNDING = 1e-4  # between a centre and its centroid; far more than float32 leaves
+_TILE_VALUES = 2**16
 _MAX_FACTORS = 64  # of an imputer; a row with blanks costs the cube of their number
 _MAX_LOADING = 1e6  # A fit's are at most ten times the root of the number of features.
 
@@ -35,6 +39,7 @@ def is_consistent(model: Model) -> bool:
         and _has_sound_columns(preprocessor)
         and all(_is_sound_tail(tail, preprocessor.width) for tail in preprocessor.tails)
         and _has_sound_places(preprocessor)
+        and _has_matching_centroids(model)
         and (preprocessor.imputer is None or _is_sound_imputer(preprocessor.imputer, preprocessor.width))
         and (model.baseline is None or _is_sound_baseline(model.baseline, preprocessor.width))
     )
@@ -72,6 +77,24 @@ def _has_sound_prices(model: Model) -> bool:
         return True
     is_array = isinstance(prices, np.ndarray) and prices.dtype == np.float64 and model.metric != "manhattan"
     return is_array and _holds(prices, (len(model.centers),), -_MAX_PRICE, _MAX_PRICE)
+
+
+def _has_matching_centroids(model: Model) -> bool:
+    """Labels go by `centers`, while users see `centroids` and a refit starts from them."""
+    step = max(_TILE_VALUES // model.preprocessor.width, 1)
+    tiles = (slice(start, start + step) for start in range(0, len(model.centers), step))
+    with np.errstate(all="ignore"):
+        return all(_are_same_points(model.centroids[tile], model.centers[tile], model) for tile in tiles)
+
+
+def _are_same_points(centroids: Floats, centers: Floats, model: Model) -> bool:
+    """Both are capped, since a medoid is its row as it came."""
+    if model.metric == "haversine":
+        return np.allclose(to_unit_vectors(centroids), to_unit_vectors(to_degrees(centers)), atol=_ROUNDING)
+    offset, scale = (model.scaling.offset, model.scaling.scale) if model.scaling else (0.0, 1.0)
+    unscaled = model.preprocessor.expand(centers * scale + offset)
+    shown, used = model.preprocessor.compress(centroids), model.preprocessor.compress(unscaled)
+    return bool(np.all(np.abs(shown - used) <= _ROUNDING * (np.abs(used) + np.abs(offset) + scale)))
 
 
 def _has_sound_columns(preprocessor: Preprocessor) -> bool:
