@@ -96,6 +96,22 @@ def test_no_sample_or_run_of_its_own_rows_raises_an_alarm(model, size, seed, is_
     )
 
 
+def test_no_column_is_blamed_for_the_ends_of_data_that_was_only_sampled():
+    rows = np.random.default_rng(0).gamma(4, size=(100_000, 2))
+    fitted = kmeansd.fit(rows, k=2)
+    assert "'#0'" not in str(warnings_of(fitted, rows[rows[:, 0].argsort()[-100:]]))
+    assert "'#0'" in warnings_of(fitted, rows[:100] * [100, 1])[0]
+
+
+def test_a_mostly_blank_column_is_named_only_once_it_has_next_to_no_values():
+    def keep_one_in(step):
+        return PEOPLE.assign(spent=PEOPLE.spent[::step])
+
+    fitted = kmeansd.fit(keep_one_in(5), k=2, columns=["age", "spent"])
+    assert not warnings_of(fitted, keep_one_in(20))
+    assert "'spent' is blank" in warnings_of(fitted, keep_one_in(100))[0]
+
+
 def test_its_oddest_rows_and_next_months_raise_no_alarm(model):
     for rows in (
         PEOPLE.nlargest(1, "income"),

@@ -1,7 +1,7 @@
 """Warns where new rows are unlike those that a model was fitted on.
 
-Only values outside the fitted ranges count, never a change of mix within them, so that no part of the model's own data
-raises an alarm: not one segment's rows, nor the top of a sorted file.
+Only values outside the fitted ranges count, never a change of mix within them, so that a part of the model's own data,
+such as one segment's rows or the top of a sorted file, raises no alarm.
 """
 
 from collections.abc import Iterator
@@ -181,5 +181,5 @@ def _describe_distances(distances: Floats, model: Model, baseline: Baseline) -> 
         return []
     return [
         f"{n_distant / n_rows:.0%} of rows lie farther from every centre than 99% of those that the model was fitted "
-        "on, though no one column stands out."
+        "on. Check that they were made in the same way."
     ]

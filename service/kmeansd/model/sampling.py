@@ -154,7 +154,7 @@ def find_unusual(values: Numbers, low: Floats, high: Floats, least: Floats) -> N
 
 def tolerate_blanks(share: Floats) -> Floats:
     """Return the share of blanks from which a feature that had this share counts as changed."""
-    return share + np.minimum(thresholds.MIN_ADDED_BLANK_SHARE, (1 - share) / 2)
+    return share + np.minimum(thresholds.MIN_ADDED_BLANK_SHARE, thresholds.MIN_LOST_VALUE_SHARE * (1 - share))
 
 
 def _measure_features(sample: Sample, model: Model, radius: float) -> FeatureStatistics:
@@ -175,6 +175,8 @@ def _measure_features(sample: Sample, model: Model, radius: float) -> FeatureSta
         far_low, far_high = np.full(n_features, -np.inf), np.full(n_features, np.inf)
     else:
         far_low, far_high = _find_far_range(extremes, median, n_rows, model, radius)
+        if not sample.is_whole:
+            low, high = _stretch_range(low, high, extremes)
     for place in model.preprocessor.places:
         far_low[place.longitude], far_high[place.longitude] = -np.inf, np.inf
     has_no_range = model.preprocessor.is_one_hot | np.isnan(median)  # a category, or a column of blanks
@@ -196,6 +198,14 @@ def _measure_columns(columns: Floats) -> list[Numbers]:
     n_unusual = find_unusual(columns, low, high, least).sum(axis=0)
     middle_and_ends = ordered[[last // 2, 0 * last, last], features]
     return [low, high, least, n_unusual, *middle_and_ends]
+
+
+def _stretch_range(low: Floats, high: Floats, extremes: Floats) -> tuple[Floats, Floats]:
+    """Take in the rows that the sample left out, or the top of the model's own file, once sorted, would be unusual."""
+    stretch = thresholds.MAX_STRETCH * (high - low)
+    reached = extremes.clip(low - stretch, high + stretch)
+    lowest, highest = _round_outward(reached[0], reached[1], 0.0)
+    return np.minimum(low, lowest), np.maximum(high, highest)
 
 
 def _measure_blanks(sample: Sample) -> Floats:
