@@ -18,6 +18,12 @@ def save(client):
     return client.cluster(POINTS, k=2, save=True).model
 
 
+def test_a_job_that_has_succeeded_stands_for_its_model(client):
+    job = client.wait(client.submit(POINTS, k=2))
+    assert client.set_alias("nightly", job).model == job.model
+    client.delete_alias("nightly")
+
+
 def test_an_alias_from_making_to_removal(http, client):
     old, new = save(client), save(client)
     made = client.set_alias("live", old)

@@ -29,6 +29,7 @@ T = TypeVar("T")
 
 _LOOKUP_THREADS = 12
 _REOPEN_SECONDS = 5
+_SHARED_FAILURE_SECONDS = 1
 _JOB_POLL_SECONDS = 0.2  # for progress, and for what other processes do
 
 
@@ -50,6 +51,7 @@ class Service:
         self.waiters = Waiters(settings.max_waiters, self.get_job)
         self.pool: WorkerPool | None = None
         self._store: Store | None = None
+        self._store_failure, self._no_attempt_before = "", 0.0
         self._stopping = False
         self._opening = threading.Lock()
         # A thread for each request and no queue, so that a small one never waits behind a large one.
@@ -144,10 +146,20 @@ class Service:
             if self._stopping:
                 raise UnavailableError("The server is shutting down.")
             if self._store is None:
-                store = Store(self.settings)
+                store = self._try_store()
                 self.pool = WorkerPool(store, self.settings, on_end)
                 self._store = store
             return self._store
+
+    def _try_store(self) -> Store:
+        """Requests that queued behind an attempt share its failure, or each would wait for the database in turn."""
+        if time.monotonic() < self._no_attempt_before:
+            raise UnavailableError(self._store_failure)
+        try:
+            return Store(self.settings)
+        except UnavailableError as error:
+            self._store_failure, self._no_attempt_before = str(error), time.monotonic() + _SHARED_FAILURE_SECONDS
+            raise
 
     def _close_store(self) -> None:
         with self._opening:
@@ -212,14 +224,16 @@ class Waiters:
     def dismiss(self) -> None:
         self._dismissed = True
 
-    async def follow(self, identifier: str, seconds: float) -> AsyncGenerator[Job]:
-        """Yield the job again and again, until it ends or the time is up."""
+    async def follow(self, job: Job, seconds: float) -> AsyncGenerator[Job]:
+        """Yield the job again and again, until it ends or the time is up. It stays as it was during an outage."""
         deadline, changed = time.monotonic() + seconds, asyncio.Event()
-        self._jobs[changed] = identifier
+        self._jobs[changed] = job.id
         try:
             while True:
                 changed.clear()
-                yield (job := await self._read(identifier))
+                with suppress(UnavailableError):
+                    job = await self._read(job.id)
+                yield job
                 if job.ended or self._dismissed or (left := deadline - time.monotonic()) <= 0:
                     return
                 with suppress(TimeoutError):

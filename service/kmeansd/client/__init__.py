@@ -25,7 +25,7 @@ from kmeansd.schema.result import Prediction, Result
 _QUIET_POLL_SECONDS, _PROGRESS_POLL_SECONDS = 30, 0.5
 
 # A string is an id or an alias. None, a result's `model` when none was stored, is refused with advice.
-AnyModel = str | ModelSummary | Alias | Result | None
+AnyModel = str | ModelSummary | Alias | Result | Job | None
 
 
 class Rendered(NamedTuple):
@@ -218,7 +218,7 @@ def _path_of_alias(alias: str | Alias) -> str:
 def _model_id_of(model: AnyModel) -> str:
     if isinstance(model, Alias):
         return model.name
-    identifier = model.model if isinstance(model, Result) else model.id if isinstance(model, Record) else model
+    identifier = model.model if isinstance(model, Result | Job) else model.id if isinstance(model, Record) else model
     if identifier is None:
         raise NotFoundError("There is no model: a fit stores one if it has save=True, and a job once it has succeeded.")
     return identifier

@@ -5,6 +5,7 @@ import mmap
 import os
 import random
 import secrets
+import socket
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -37,6 +38,7 @@ Payload = Callable[[], dict[str, Any]]  # httpx's arguments, made anew for each 
 _CHUNK_BYTES = 2**20
 _MAX_QUERY_LENGTH = 2_000
 _CONNECT_SECONDS = 10
+_KEEP_ALIVE = {"TCP_KEEPIDLE": 15, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}  # A silent machine is given up after 30 s.
 _MIN_PAUSE_SECONDS = 0.25
 _MAX_PAUSE_SECONDS = 30
 _REFUSED_FOR_NOW = (429, 503)
@@ -143,7 +145,7 @@ def _spill_arrow(table: Table) -> Buffer:
 
 class Connection:
     def __init__(self, url: str, api_key: str | None, timeout: float | None, retries: int) -> None:
-        self._retries = retries
+        self._retries, self._has_timeout = retries, timeout is not None
         self._url = (url if "://" in url else f"http://{url}").rstrip("/")
         self._http = httpx.Client(
             headers={"Authorization": f"Bearer {api_key.strip()}"} if api_key else None,
@@ -165,7 +167,7 @@ class Connection:
             try:
                 response = self._http.send(request)
             except httpx.TransportError as error:
-                was_lost = not isinstance(error, httpx.TimeoutException)  # otherwise the caller's own patience ended
+                was_lost = not (self._has_timeout and isinstance(error, httpx.TimeoutException))
                 if not tries_left or not (isinstance(error, _NEVER_SENT) or (repeatable and was_lost)):
                     raise UnavailableError(f"No answer from {request.url.netloc.decode()}: {error}") from error
             else:
@@ -181,7 +183,21 @@ class Connection:
 
     def _build(self, method: str, path: str, params: dict[str, str] | None = None, **body: Any) -> httpx.Request:
         """Given a base, a path and a query apart, httpx would parse the URL three times: a fifth of a small call."""
-        return self._http.build_request(method, self._url + path + (f"?{urlencode(params)}" if params else ""), **body)
+        url = self._url + path + (f"?{urlencode(params)}" if params else "")
+        return self._http.build_request(method, url, extensions={"trace": _probe_while_silent}, **body)
+
+
+def _probe_while_silent(event: str, details: dict[str, Any]) -> None:
+    """A fit may rightly be silent for hours, so only TCP's probes can tell that its server has been cut off.
+
+    httpx takes socket options only with a transport of our own, which would ignore the environment's proxies.
+    """
+    if event == "connection.connect_tcp.complete":
+        connected = details["return_value"].get_extra_info("socket")
+        connected.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _KEEP_ALIVE.items():
+            if hasattr(socket, name):  # macOS lacks the first.
+                connected.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 def _to_error(response: httpx.Response) -> KmeansdError:

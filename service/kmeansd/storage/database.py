@@ -9,6 +9,7 @@ import errno
 import shutil
 import sqlite3
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -27,18 +28,35 @@ T = TypeVar("T")
 
 _MIGRATIONS = Path(__file__).with_name("migrations")
 _NOT_ANSWERING = "The database is not answering. Try again shortly."
-_LIBPQ_TIMEOUTS = {"connect_timeout": "10", "keepalives_idle": "10", "tcp_user_timeout": "30000"}  # s, s, ms
+# They measure the silence of the database's machine, and not how long a query takes. The last is in milliseconds.
+_LIBPQ_TIMEOUTS = {
+    "connect_timeout": "4",
+    "keepalives_idle": "2",
+    "keepalives_interval": "1",
+    "tcp_user_timeout": "4000",
+}
+_POOL_SECONDS = 4
+_PAUSE_SECONDS = 1.0
 _RESERVED_BYTES = 2**18  # 64 pages; a deletion writes about a tenth of that
 _restarting = threading.Lock()
 
 
 class _Pool(sa.QueuePool):
+    """After a long wait in vain it refuses at once for a moment, or queued requests would each wait in turn."""
+
+    _paused_until = 0.0
+
     def connect(self) -> sa.PoolProxiedConnection:
-        """Waiting in vain for a connection is not among the failures that `handle_error` hears of."""
+        if (began := time.monotonic()) < self._paused_until:
+            raise UnavailableError(_NOT_ANSWERING)
         try:
             return super().connect()
-        except sa.exc.TimeoutError:
-            raise UnavailableError(_NOT_ANSWERING) from None
+        except Exception as error:
+            if time.monotonic() - began > _PAUSE_SECONDS:
+                self._paused_until = time.monotonic() + _PAUSE_SECONDS
+            if isinstance(error, sa.exc.TimeoutError):  # `handle_error` does not hear of this one.
+                raise UnavailableError(_NOT_ANSWERING) from None
+            raise
 
 
 def open_database(settings: Settings) -> sa.Engine:
@@ -81,13 +99,16 @@ def _connect_sqlite(url: sa.URL) -> sa.Engine:
 def _connect_postgresql(url: sa.URL, lease_seconds: float) -> sa.Engine:
     """Set timeouts, since by default each end waits hours for a machine that has hung or been cut off."""
     url = url.set(query=_LIBPQ_TIMEOUTS | dict(url.query))
-    database = sa.create_engine(url, poolclass=_Pool, pool_pre_ping=True, hide_parameters=True)
+    database = sa.create_engine(
+        url, poolclass=_Pool, pool_timeout=_POOL_SECONDS, pool_pre_ping=True, hide_parameters=True
+    )
 
     @sa.event.listens_for(database, "connect")
-    def free_locks_with_the_lease(connection: Any, _record: Any) -> None:
-        """Otherwise a supervisor that stopped before a commit would keep its job's row from everyone."""
+    def limit_session(connection: Any, _record: Any) -> None:
+        """Otherwise a machine that hung or was cut off would keep its locks, and its connections, from everyone."""
         milliseconds = min(round(1000 * lease_seconds), 2**31 - 1)
         connection.cursor().execute(f"SET idle_in_transaction_session_timeout = {milliseconds}")
+        connection.cursor().execute("SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 2")
         connection.commit()
 
     return database

@@ -61,7 +61,7 @@ async def get_job(identifier: Id, request: Request, service: ServiceDependency, 
     job = await service.get_job(identifier)
     if wait and not job.ended:
         service.waiters.admit()
-        async with aclosing(service.waiters.follow(identifier, wait)) as states:
+        async with aclosing(service.waiters.follow(job, wait)) as states:
             async for state in states:
                 job = state
                 if await request.is_disconnected():
@@ -72,10 +72,10 @@ async def get_job(identifier: Id, request: Request, service: ServiceDependency, 
 @router.get("/{id}/events", summary="Follow a job", response_class=StreamingResponse, openapi_extra=openapi.EVENTS)
 async def follow_job(identifier: Id, service: ServiceDependency) -> StreamingResponse:
     """Server-sent events, each the job as JSON: now, at every change, and last when it has ended."""
-    await service.get_job(identifier)  # so that a wrong id gets 404
+    job = await service.get_job(identifier)
     service.waiters.admit()
     headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    return StreamingResponse(_stream_events(service, identifier), headers=headers, media_type="text/event-stream")
+    return StreamingResponse(_stream_events(service, job), headers=headers, media_type="text/event-stream")
 
 
 @router.get("/{id}/result", summary="Fetch a job's result", openapi_extra=openapi.RESULT)
@@ -102,10 +102,10 @@ async def delete_job(identifier: Id, service: ServiceDependency) -> None:
     await service.look_up(lambda store: store.jobs.delete(identifier))
 
 
-async def _stream_events(service: Service, identifier: str) -> AsyncIterator[str]:
+async def _stream_events(service: Service, job: Job) -> AsyncIterator[str]:
     sent, sent_at = None, 0.0
     with suppress(NotFoundError):  # deleted meanwhile
-        async with aclosing(service.waiters.follow(identifier, math.inf)) as states:
+        async with aclosing(service.waiters.follow(job, math.inf)) as states:
             async for state in states:
                 if state != sent or time.monotonic() - sent_at > _KEEP_ALIVE_SECONDS:
                     yield f"data: {state.model_dump_json()}\n\n" if state != sent else ": waiting\n\n"
