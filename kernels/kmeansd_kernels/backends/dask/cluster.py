@@ -19,6 +19,7 @@ from typing import Any
 
 import numpy as np
 from distributed import Client, Future
+from distributed.client import FutureCancelledError
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels
 from kmeansd_kernels.backends.cpu import CpuBackend
@@ -42,6 +43,7 @@ WORKERLESS_SECONDS = 30.0  # for a worker to come back, when the last one is los
 _REFRESH_SECONDS = 0.5
 _POLL_SECONDS = 0.05
 _MAX_TRIES = 4  # for one call: a shard that kills its workers must not go through the whole cluster
+_SCHEDULER_LOST = "The connection to the Dask scheduler was lost."
 
 # The centres travel with each task on purpose: scattered data is lost with its worker.
 warnings.filterwarnings("ignore", "Sending large graph", UserWarning)
@@ -59,7 +61,9 @@ class Cluster:
         self._thread = threading.Thread(target=asyncio.run, args=[self._stay_connected(address)], daemon=True)
         self._thread.start()
         if error := self._connected.exception():
-            cause = "no answer" if isinstance(error, TimeoutError) else summarize_error(error.__cause__ or error)
+            origin = error.__cause__ or error
+            is_silent = isinstance(error, TimeoutError) or isinstance(origin, TimeoutError)
+            cause = "no answer" if is_silent else summarize_error(origin)
             raise DeviceUnavailableError(f"The Dask scheduler cannot be reached ({cause}).") from error
 
     def choose_worker(self, number: int, control: Control) -> str:
@@ -109,7 +113,7 @@ class Cluster:
     def _check(self, control: Control) -> None:
         control.check()
         if self._ended:
-            raise DeviceUnavailableError("The connection to the Dask scheduler was lost.")
+            raise DeviceUnavailableError(_SCHEDULER_LOST)
 
     async def _stay_connected(self, address: str) -> None:
         self._loop = asyncio.get_running_loop()
@@ -154,6 +158,8 @@ def _translate_errors() -> Iterator[None]:
     except (ClusteringError, ShardLostError):
         raise
     except Exception as error:
+        if isinstance(error, FutureCancelledError) and error.reason == "scheduler-connection-lost":
+            raise DeviceUnavailableError(_SCHEDULER_LOST) from error
         raise DeviceUnavailableError(f"The Dask cluster failed ({summarize_error(error)}).") from error
 
 
