@@ -148,7 +148,7 @@ def test_rows_that_are_new_only_as_a_whole_are_told():
     rng = np.random.default_rng(0)
     diagonal = rng.random((2000, 1)) + rng.normal(0, 0.01, (2000, 4))
     [warning] = warnings_of(kmeansd.fit(diagonal, k=5), rng.random((200, 4)))
-    assert "no one column" in warning
+    assert "farther from every centre" in warning
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan", "haversine"])
