@@ -1,8 +1,10 @@
 """Hosts as network namespaces, on a bridge with no route out. The caller reaches only the server, by its own link."""
 
+import os
+import signal
 import subprocess
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 HOSTS = ("server", "database", "worker-1", "worker-2", "scheduler", "dask-1", "dask-2")
 ADDRESSES = {host: f"10.77.0.{number}" for number, host in enumerate(HOSTS, 1)}
@@ -22,7 +24,7 @@ class Network:
         with ExitStack() as namespaces:
             for host in ("switch", "caller", *HOSTS):
                 subprocess.run(["ip", "netns", "add", name := f"{self._prefix}-{host}"], check=True)
-                namespaces.callback(subprocess.run, ["ip", "netns", "delete", name])
+                namespaces.callback(_remove_namespace, name)
                 self._run(host, "ip link set lo up")
             self._run("switch", "ip link add name br0 up type bridge")
             for host, address in ADDRESSES.items():
@@ -62,3 +64,11 @@ class Network:
 
     def _run(self, host: str, command: str) -> None:
         subprocess.run([*self.launcher(host), *command.split()], check=True)
+
+
+def _remove_namespace(name: str) -> None:
+    """A run that was interrupted may have left processes in it."""
+    for pid in subprocess.check_output(["ip", "netns", "pids", name]).split():
+        with suppress(ProcessLookupError):
+            os.kill(int(pid), signal.SIGKILL)
+    subprocess.run(["ip", "netns", "delete", name], check=True)
