@@ -30,7 +30,8 @@ T = TypeVar("T")
 _LOOKUP_THREADS = 12
 _REOPEN_SECONDS = 5
 _SHARED_FAILURE_SECONDS = 1
-_JOB_POLL_SECONDS = 0.2  # for progress, and for what other processes do
+# Waiters poll for progress, and for what other processes do. The pause is a share of the job's age, within limits.
+_MIN_POLL_SECONDS, _MAX_POLL_SECONDS, _POLL_SHARE = 0.02, 0.2, 0.2
 
 
 class RequestContext(NamedTuple):
@@ -236,7 +237,8 @@ class Waiters:
                 yield job
                 if job.ended or self._dismissed or (left := deadline - time.monotonic()) <= 0:
                     return
+                pause = max(_POLL_SHARE * (time.time() - job.created_at.timestamp()), _MIN_POLL_SECONDS)
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(changed.wait(), min(_JOB_POLL_SECONDS, left))
+                    await asyncio.wait_for(changed.wait(), min(pause, _MAX_POLL_SECONDS, left))
         finally:
             del self._jobs[changed]

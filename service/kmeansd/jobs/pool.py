@@ -3,6 +3,7 @@
 A supervisor claims jobs for its worker, keeps their leases, and records how they end.
 """
 
+import math
 import signal
 import subprocess
 import sys
@@ -21,7 +22,8 @@ from kmeansd.schema.records import Problem, Progress
 from kmeansd.storage.queue import Attempt
 from kmeansd.storage.store import Store
 
-_POLL_SECONDS = 0.25  # how soon a job from another process is seen
+# How soon a job from another process is seen. Jobs come in runs, so the pause is a share of the time since the last.
+_MIN_POLL_SECONDS, _MAX_POLL_SECONDS, _POLL_SHARE = 0.025, 0.25, 0.01
 _CLEAN_UP_SECONDS = 2.0
 _RETRY_SECONDS = 2.0
 _HEARTBEAT_SECONDS = 0.2  # also how soon a cancellation is seen
@@ -208,12 +210,15 @@ class WorkerPool:
     def _supervise(self) -> None:
         with closing(Supervisor(self._store, self._settings, self._stopping)) as supervisor:
             self._supervisors.append(supervisor)
+            idle_since = -math.inf
             while not self._stopping.is_set():
                 self._has_news.clear()
                 if job := self._run_logging_errors(supervisor.run_one):
                     self._on_end(job)
+                    idle_since = time.monotonic()
                 else:
-                    self._has_news.wait(_POLL_SECONDS)
+                    pause = _MIN_POLL_SECONDS + _POLL_SHARE * (time.monotonic() - idle_since)
+                    self._has_news.wait(min(pause, _MAX_POLL_SECONDS))
 
     def _clean_up(self) -> None:
         while not self._stopping.is_set():
