@@ -24,6 +24,7 @@ class Model:
     scaling: Scaling | None
     preprocessor: Preprocessor
     prices: Floats | None = field(default=None, kw_only=True)  # if size limits moved the borders
+    names: list[str] | None = field(default=None, kw_only=True)  # of the clusters, if the fit made a profile
     # A fresh fit leaves a function that learns it. A model from 0.1.0 has none.
     baseline_source: "Baseline | Callable[[Model], Baseline] | None" = field(default=None, kw_only=True, repr=False)
 
@@ -64,7 +65,8 @@ class Model:
         arrays |= {"offset": self.scaling.offset, "scale": self.scaling.scale} if self.scaling else {}
         arrays |= {} if self.prices is None else {"prices": self.prices}
         arrays |= {"centroids": self.centroids, "centers": self.centers, "counts": self.counts}
-        return pack({"version": self._choose_version(), "metric": self.metric, "recipe": self.preprocessor, **arrays})
+        fields = {"version": self._choose_version(), "metric": self.metric, "recipe": self.preprocessor}
+        return pack(fields | ({"names": self.names} if self.names else {}) | arrays)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
@@ -73,5 +75,7 @@ class Model:
         scaling = Scaling(stored["offset"], stored["scale"]) if stored.keys() & {"offset", "scale"} else None
         preprocessor = Preprocessor.from_dict(stored["recipe"])
         arrays = stored["centroids"], stored["centers"], stored["counts"]
-        prices, baseline = stored.get("prices"), Baseline.from_dict(stored)
-        return cls(*arrays, stored["metric"], scaling, preprocessor, prices=prices, baseline_source=baseline)
+        prices, names, baseline = stored.get("prices"), stored.get("names"), Baseline.from_dict(stored)
+        return cls(
+            *arrays, stored["metric"], scaling, preprocessor, prices=prices, names=names, baseline_source=baseline
+        )

@@ -36,6 +36,7 @@ def is_consistent(model: Model) -> bool:
         and preprocessor.first_index in (None, 0, 1)
         and _has_sound_arrays(model)
         and _has_sound_prices(model)
+        and _has_sound_names(model)
         and _has_sound_columns(preprocessor)
         and all(_is_sound_tail(tail, preprocessor.width) for tail in preprocessor.tails)
         and _has_sound_places(preprocessor)
@@ -95,6 +96,12 @@ def _are_same_points(centroids: Floats, centers: Floats, model: Model) -> bool:
     unscaled = model.preprocessor.expand(centers * scale + offset)
     shown, used = model.preprocessor.compress(centroids), model.preprocessor.compress(unscaled)
     return bool(np.all(np.abs(shown - used) <= _ROUNDING * (np.abs(used) + np.abs(offset) + scale)))
+
+
+def _has_sound_names(model: Model) -> bool:
+    if (names := model.names) is None:
+        return True
+    return isinstance(names, list) and len(names) == len(model.centers) and all(isinstance(each, str) for each in names)
 
 
 def _has_sound_columns(preprocessor: Preprocessor) -> bool:

@@ -80,6 +80,7 @@ class ModelDetail(ModelSummary):
     prices: list[float] | None = Field(default=None, description="Under size limits: added to squared distances.")
     features: list[str] | None = None
     scaling: ModelScaling | None = None
+    names: list[str] | None = Field(default=None, description="Each cluster's, if its fit included `profile`.")
 
     def __repr_args__(self) -> list[tuple[str | None, Any]]:
         return [(name, getattr(self, name)) for name in ("id", "kind", "k", "columns", "metric")]
