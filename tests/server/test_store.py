@@ -1,13 +1,16 @@
 """The store by itself, on both databases."""
 
+import shutil
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import numpy as np
 import pytest
 import sqlalchemy as sa
+from alembic import command, config
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
@@ -43,15 +46,15 @@ def days_later(monkeypatch):
     return lambda days: monkeypatch.setattr(time, "time", lambda: now + days * 86_400)
 
 
-def add_dataset(store):
+def add_dataset(store, lifetime=None):
     with store.folders.draft("dataset") as folder:
         save_source(Matrix(np.ones((3, 2))), folder)
-        return store.datasets.add(folder).id
+        return store.datasets.add(folder, lifetime=lifetime).id
 
 
-def add_job(store, dataset=None):
+def add_job(store, dataset=None, lifetime=None):
     with store.folders.draft("job") as folder:
-        return store.jobs.submit(folder.name, dataset, None, None).id
+        return store.jobs.submit(folder.name, dataset, None, None, lifetime).id
 
 
 def test_the_migrations_give_the_declared_schema(settings):
@@ -70,6 +73,44 @@ def test_a_later_versions_database_is_refused(settings):
     database.dispose()
     with pytest.raises(kmeansd.KmeansdError, match="later version"):
         Store(settings)
+
+
+def test_the_first_releases_rows_are_upgraded_on_postgresql(tmp_path, postgres_url):
+    shutil.unpack_archive(Path(__file__).with_name("stored") / "0.1.0.zip", tmp_path)
+    old, new = sa.create_engine(f"sqlite:///{tmp_path}/kmeansd.db"), sa.create_engine(postgres_url)
+    with old.connect() as source, new.begin() as target:
+        setup = config.Config(attributes={"connection": target})
+        setup.set_main_option("script_location", "kmeansd.storage:migrations")
+        command.upgrade(setup, "0001")
+        identifiers = {}
+        for name in ("datasets", "models", "jobs"):
+            stored, empty = (sa.Table(name, sa.MetaData(), autoload_with=each) for each in (source, target))
+            rows = source.execute(stored.select().order_by("number")).mappings().all()
+            target.execute(empty.insert(), rows)
+            identifiers[name] = [row["id"] for row in reversed(rows)]
+    old.dispose()
+    new.dispose()
+    with closing(Store(Settings.load(data_dir=tmp_path, database_url=postgres_url))) as store:
+        store.clean_up()
+        assert {name: [each.id for each in getattr(store, name).page(99).items] for name in identifiers} == identifiers
+        assert store.aliases.point("live", identifiers["models"][0]).model == identifiers["models"][0]
+
+
+def test_temporary_things_are_unlisted_and_expire_across_a_restart(settings, days_later):
+    with closing(Store(settings)) as store:
+        dataset, renewed, lasting = (add_dataset(store, lifetime) for lifetime in (60, 60, None))
+        job = add_job(store, dataset, 60)
+        model = new_id("model")
+        store.jobs.succeed(store.jobs.claim(new_id("result")), model, SUMMARY)
+        listed = [each.id for records in (store.datasets, store.jobs, store.models) for each in records.page(9).items]
+        assert listed == [lasting]
+        store.renew([renewed, lasting], 86_400)
+    days_later(0.5)
+    with closing(Store(settings)) as store:
+        store.clean_up()
+        assert not store.jobs.has_row(job)
+        assert not store.models.has_row(model)
+        assert {each.name for each in (settings.data_dir / "datasets").iterdir()} == {renewed, lasting}
 
 
 def test_racing_claims_take_each_job_once(store):

@@ -10,7 +10,7 @@ from kmeansd.api.replies import PROBLEM_JSON
 from kmeansd.inputs.blobs import Blobs
 from kmeansd.outputs import FORMATS
 from kmeansd.schema.options import FIT_OPTIONS, PREDICT_OPTIONS, READING_OPTIONS, Extra, Options
-from kmeansd.schema.records import AliasTarget, Problem
+from kmeansd.schema.records import AliasTarget, Problem, Renewal
 from kmeansd.schema.result import Prediction, Result
 
 Json = dict[str, Any]
@@ -128,6 +128,7 @@ _BYTES = {"application/octet-stream": {"schema": _FILE}}
 MODEL_UPLOAD = {"requestBody": {"required": True, "content": _BYTES}}
 MODEL_FILE = {"responses": {"200": {"content": _BYTES}}}
 ALIAS = {"requestBody": {"required": True, "content": {"application/json": {"schema": _refer_to("AliasTarget")}}}}
+RENEWAL = {"requestBody": {"required": True, "content": {"application/json": {"schema": _refer_to("Renewal")}}}}
 _JOB_AS_TEXT = {"type": "string", "contentMediaType": "application/json", "contentSchema": _refer_to("Job")}
 _EVENT = {"type": "object", "properties": {"data": _JOB_AS_TEXT}, "required": ["data"]}
 EVENTS = {"responses": {"200": {"content": {"text/event-stream": {"itemSchema": _EVENT}}}}}
@@ -141,7 +142,7 @@ def describe(app: FastAPI, has_key: bool) -> Json:
     for answer in (Result, Prediction):
         schemas[answer.__name__] = schema = answer.json_schema(_REFERENCE)
         schemas |= schema.pop("$defs", {})
-    schemas |= {model.__name__: model.model_json_schema() for model in (Problem, Blobs, AliasTarget)}
+    schemas |= {model.__name__: model.model_json_schema() for model in (Problem, Blobs, AliasTarget, Renewal)}
     del schemas["HTTPValidationError"], schemas["ValidationError"]  # FastAPI's own form of a failure
     failure = {"content": {PROBLEM_JSON: {"schema": _refer_to("Problem")}}}
     for path in document["paths"].values():

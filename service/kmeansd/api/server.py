@@ -18,7 +18,7 @@ from kmeansd.api.access import Access, choose_key
 from kmeansd.api.middleware import FastRouting, RequestMiddleware, ServerMetrics
 from kmeansd.api.protocol import HttpProtocol
 from kmeansd.api.replies import describe_invalid, problem_reply
-from kmeansd.api.routes import aliases, clustering, datasets, jobs, models, pages, status
+from kmeansd.api.routes import aliases, clustering, datasets, jobs, lifetimes, models, pages, status
 from kmeansd.api.service import Service
 from kmeansd.runtime.logs import log, log_failure
 from kmeansd.runtime.settings import Settings
@@ -31,7 +31,7 @@ _SWITCH_SECONDS = 0.0005  # the longest that the event loop waits for a thread t
 
 
 def create_app(service: Service, access: Access) -> FastAPI:
-    parts = (clustering, status, datasets, jobs, models, aliases, pages)
+    parts = (clustering, status, datasets, jobs, models, aliases, lifetimes, pages)
     app = FastAPI(
         title="kmeansd",
         summary="Fast, exact k-means.",

@@ -27,6 +27,7 @@ def submit(
     folder: Path,
     request: Request,
     key: str | None,
+    lifetime: int | None,
     claim: Claim,
     budget: MemoryBudget | None,
     control: Control,
@@ -45,7 +46,7 @@ def submit(
             pipeline.memory_needed(rows, options, start, resources=control.resources, any_output=True, n_iterations=1)
         )
     make_durable(folder)
-    job = store.jobs.submit(folder.name, dataset, options.start_from, digest)
+    job = store.jobs.submit(folder.name, dataset, options.start_from, digest, lifetime)
     return job if job.id == folder.name else _replay(store, job, folder, dataset)
 
 

@@ -13,6 +13,7 @@ from kmeansd.schema.result import Cap, Log, Wrap
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 SourceKind = Literal["matrix", "table", "image"]
 STATUSES: tuple[Status, ...] = get_args(Status)
+MAX_LIFETIME_SECONDS = 86_400
 ACTIVE: tuple[Status, ...] = ("queued", "running")
 
 
@@ -79,8 +80,8 @@ class ModelDetail(ModelSummary):
     counts: list[float] = Field(description="The weight of rows behind each centroid.")
     prices: list[float] | None = Field(default=None, description="Under size limits: added to squared distances.")
     features: list[str] | None = None
-    scaling: ModelScaling | None = None
     names: list[str] | None = Field(default=None, description="Each cluster's, if its fit included `profile`.")
+    scaling: ModelScaling | None = None
 
     def __repr_args__(self) -> list[tuple[str | None, Any]]:
         return [(name, getattr(self, name)) for name in ("id", "kind", "k", "columns", "metric")]
@@ -100,6 +101,11 @@ class Alias(BaseModel):
     model: str
     created_at: datetime
     updated_at: datetime = Field(description="When it was last pointed at a model.")
+
+
+class Renewal(BaseModel, extra="forbid"):
+    ids: list[str] = Field(description="Of temporary datasets, jobs and models.")
+    seconds: int = Field(ge=0, le=MAX_LIFETIME_SECONDS, description="How long they stay, from now.")
 
 
 class Progress(BaseModel):

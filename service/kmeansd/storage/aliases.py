@@ -50,5 +50,8 @@ class Aliases(Records[Alias]):
     def _where_id(self, identifier: str) -> Condition:
         return self.table.c.name == identifier if is_alias(identifier) else sa.false()
 
+    def _where_listed(self) -> Condition:
+        return sa.true()
+
     def _not_found(self, identifier: str) -> NotFoundError:
         return NotFoundError(f"There is no alias {quoted(identifier)}.")

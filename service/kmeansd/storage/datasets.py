@@ -28,7 +28,7 @@ from kmeansd.storage.dataset_directory import (
 from kmeansd.storage.disk import require_disk_space
 from kmeansd.storage.files import summarize_source
 from kmeansd.storage.folders import Folders, make_durable
-from kmeansd.storage.tables import Catalog, Condition
+from kmeansd.storage.tables import Catalog, Condition, compute_expiry
 from kmeansd_kernels.control import Control
 
 
@@ -42,13 +42,13 @@ class Datasets(Catalog[Dataset]):
         super().__init__(database, folders)
         self._directory = directory
 
-    def add(self, folder: Path, warnings: Sequence[str] = ()) -> Dataset:
+    def add(self, folder: Path, warnings: Sequence[str] = (), lifetime: int | None = None) -> Dataset:
         """The folder is a draft that holds a saved source."""
         summary = summarize_source(open_source(folder))
         summary["warnings"] = [*summary.get("warnings", ()), *warnings]
         make_durable(folder)
         with self._database.begin() as connection:
-            return self.insert(connection, folder.name, summary)
+            return self.insert(connection, folder.name, summary, expires_at=compute_expiry(lifetime))
 
     def open(self, identifier: str, claim: Claim, control: Control) -> Source:
         """The rows stay as they are until the claim ends, even if the dataset is deleted.

@@ -20,7 +20,7 @@ from kmeansd.storage import schema
 from kmeansd.storage.files import MODEL, measure_model, read_model, summarize_model, write_model
 from kmeansd.storage.folders import Folders, make_durable
 from kmeansd.storage.schema import aliases
-from kmeansd.storage.tables import Catalog, Condition
+from kmeansd.storage.tables import Catalog, Condition, compute_expiry
 
 T = TypeVar("T")
 
@@ -91,18 +91,18 @@ class Models(Catalog[ModelSummary]):
         self._reading = threading.Lock()
 
     @contextmanager
-    def add(self, model: Model) -> Iterator[str]:
+    def add(self, model: Model, lifetime: int | None = None) -> Iterator[str]:
         """Yield the id first, and store the model only if the block succeeds."""
         with self._folders.draft("model") as folder:
             yield folder.name
             write_model(model, folder)
-            self._commit(folder, model)
+            self._commit(folder, model, lifetime)
 
-    def add_file(self, content: Buffer, model: Model) -> ModelSummary:
+    def add_file(self, content: Buffer, model: Model, lifetime: int | None = None) -> ModelSummary:
         """Store the file that `model` was read from, byte for byte."""
         with self._folders.draft("model") as folder:
             (folder / MODEL).write_bytes(content)
-            return self._commit(folder, model)
+            return self._commit(folder, model, lifetime)
 
     def get_cached(self, name: str) -> Opened | None:
         """Return a model that was just opened, touching neither the disk nor the database."""
@@ -194,10 +194,10 @@ class Models(Catalog[ModelSummary]):
         except FileNotFoundError:
             raise self._not_found(identifier) from None
 
-    def _commit(self, folder: Path, model: Model) -> ModelSummary:
+    def _commit(self, folder: Path, model: Model, lifetime: int | None) -> ModelSummary:
         make_durable(folder)
         with self._database.begin() as connection:
-            return self.insert(connection, folder.name, summarize_model(model))
+            return self.insert(connection, folder.name, summarize_model(model), expires_at=compute_expiry(lifetime))
 
     def _read(self, identifier: str) -> _CacheEntry:
         """Requests in progress share one copy, even of a model that is too large for the cache."""

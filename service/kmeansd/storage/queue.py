@@ -5,20 +5,20 @@ attempt's, so a cancelled or superseded attempt changes nothing.
 """
 
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from kmeansd.runtime.settings import Settings
-from kmeansd.schema.errors import ConflictError, QueueFullError, WorkerDiedError
+from kmeansd.schema.errors import ConflictError, NotFoundError, QueueFullError, WorkerDiedError
 from kmeansd.schema.records import ACTIVE, Job, Problem, Progress
 from kmeansd.storage.datasets import Datasets
 from kmeansd.storage.disk import release_spare_if_full
 from kmeansd.storage.folders import Folders
 from kmeansd.storage.models import Models
 from kmeansd.storage.schema import jobs
-from kmeansd.storage.tables import Condition, Records
+from kmeansd.storage.tables import Condition, Records, compute_expiry
 
 MAX_DEATHS = 3
 _QUEUED = jobs.c.status == "queued"
@@ -54,10 +54,12 @@ class Queue(Records[Job]):
         """The key is the digest of an `Idempotency-Key`."""
         return next(map(self._to_record, self._fetch_rows(jobs.c.idempotency_key == key)), None)
 
-    def submit(self, identifier: str, dataset: str | None, start_from: str | None, key: str | None) -> Job:
+    def submit(
+        self, identifier: str, dataset: str | None, start_from: str | None, key: str | None, lifetime: int | None = None
+    ) -> Job:
         """Queue the job, or return another job if that took the key first. An alias in `start_from` is read now."""
         row = {"id": identifier, "created_at": time.time(), "status": "queued", "dataset": dataset, "attempts": 0}
-        hidden = {"start_from": start_from, "deaths": 0, "idempotency_key": key}
+        hidden = {"start_from": start_from, "deaths": 0, "idempotency_key": key, "expires_at": compute_expiry(lifetime)}
         try:
             with self._database.begin() as connection:
                 limit = self._settings.max_queued_jobs
@@ -95,8 +97,10 @@ class Queue(Records[Job]):
         with self._folders.lock_marker(identifier), self._folders.lock_marker(result) if result else nullcontext():
             self._change(jobs.delete().where(jobs.c.id == identifier))
 
-    def find_ended_before(self, moment: float) -> list[str]:
-        return self._fetch_ids(jobs.c.finished_at < moment)
+    def expire(self, oldest: float | None) -> None:
+        for identifier in self._fetch_ids(self._where_expired(oldest, jobs.c.finished_at)):
+            with suppress(NotFoundError):  # another process was quicker
+                self.delete(identifier)
 
     def count_by_status(self) -> dict[str, int]:
         with self._database.connect() as connection:
@@ -125,7 +129,8 @@ class Queue(Records[Job]):
         ended = {"status": "succeeded", "model": model, "progress": None, "finished_at": time.time()}
         with self._database.begin() as connection:
             if connection.execute(jobs.update().where(_where_held_by(attempt.result)).values(ended)).rowcount:
-                self._models.insert(connection, model, summary)
+                expires_at = connection.scalar(sa.select(jobs.c.expires_at).where(jobs.c.id == attempt.id))
+                self._models.insert(connection, model, summary, expires_at=expires_at)
         self._free_inputs()
 
     def fail(self, attempt: Attempt, problem: Problem) -> None:

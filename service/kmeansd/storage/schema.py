@@ -14,6 +14,7 @@ def _declare_records(name: str, *columns: Column) -> Table:  # type: ignore[type
         Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),  # the order of arrival
         Column("id", String(64), nullable=False, unique=True),
         Column("created_at", Double, nullable=False),  # times are Unix seconds
+        Column("expires_at", Double, index=True),  # null unless it is temporary
         *columns,
     )
 

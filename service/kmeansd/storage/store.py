@@ -1,10 +1,9 @@
 """Everything that is stored, behind one object."""
 
 import time
-from contextlib import suppress
+from collections.abc import Sequence
 
 from kmeansd.runtime.settings import Settings
-from kmeansd.schema.errors import NotFoundError
 from kmeansd.schema.ids import kind_of
 from kmeansd.storage.aliases import Aliases
 from kmeansd.storage.database import keep_free_pages, open_database, reserve_pages
@@ -32,24 +31,31 @@ class Store:
         self.jobs = Queue(self._database, self.folders, self.datasets, self.models, settings)
 
     def clean_up(self) -> None:
-        """Finish what dead processes left undone, and apply the retention time. Many processes may do so at once."""
+        """Finish what dead processes left undone, and delete what has expired. Many processes may do so at once."""
         keep_spare(self.folders.root)
         keep_free_pages(self._database, self.folders.root)
         self.folders.reconcile_abandoned()
         self.jobs.recover_lapsed()
-        if self._retention_days:
-            oldest = time.time() - self._retention_days * _DAY_SECONDS
-            self.datasets.expire(oldest)
-            self.models.expire(oldest)
-            for identifier in self.jobs.find_ended_before(oldest):
-                with suppress(NotFoundError):
-                    self.jobs.delete(identifier)
+        self._expire(time.time() - self._retention_days * _DAY_SECONDS if self._retention_days else None)
         self.datasets.purge()
         self.models.purge()
+
+    def renew(self, identifiers: Sequence[str], lifetime: int) -> None:
+        """Set the seconds that these temporary things have left. With none left, they go at once."""
+        if not lifetime:
+            release_spare_if_full(self.folders.root)
+        for records in (self.jobs, self.datasets, self.models):
+            records.renew_temporary(identifiers, lifetime)
+        if not lifetime:
+            self._expire(None)
 
     def close(self) -> None:
         self._database.dispose()
         fill_spare(self.folders.root)  # SQLite has given up its log, and needs that room to open again
+
+    def _expire(self, oldest: float | None) -> None:
+        for records in (self.jobs, self.datasets, self.models):
+            records.expire(oldest)
 
     def _is_known(self, identifier: str) -> bool:
         match kind_of(identifier):

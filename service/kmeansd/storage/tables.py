@@ -1,7 +1,7 @@
-"""What the stored records have in common: lookup by id, paging, and deletion that spares running jobs."""
+"""What the stored records have in common: lookup by id, paging, lifetimes, and deletion that spares running jobs."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -19,6 +19,10 @@ T = TypeVar("T")
 Condition = sa.ColumnElement[bool]
 
 
+def compute_expiry(lifetime: int | None) -> float | None:
+    return None if lifetime is None else time.time() + lifetime
+
+
 class Records(Generic[RecordT]):
     kind: ClassVar[Kind]
     table: ClassVar[sa.Table]
@@ -33,9 +37,14 @@ class Records(Generic[RecordT]):
 
     def page(self, limit: int, cursor: int | None = None) -> Page[RecordT]:
         older = sa.true() if cursor is None else self.table.c.number < cursor
-        rows = self._fetch_rows(self._where_visible() & older, limit + 1)
+        rows = self._fetch_rows(self._where_listed() & older, limit + 1)
         following = rows[limit - 1]["number"] if len(rows) > limit else None
         return Page(items=[self._to_record(row) for row in rows[:limit]], next=following)
+
+    def renew_temporary(self, identifiers: Sequence[str], lifetime: int) -> None:
+        if own := [each for each in identifiers if kind_of(each) == self.kind]:
+            is_temporary = self.table.c.expires_at.is_not(None)
+            self._update(self.table.c.id.in_(own) & is_temporary, expires_at=compute_expiry(lifetime))
 
     def has_row(self, identifier: str) -> bool:
         return bool(self._fetch_ids(self.table.c.id == identifier))
@@ -75,6 +84,15 @@ class Records(Generic[RecordT]):
     def _not_found(self, identifier: str) -> NotFoundError:
         return NotFoundError(f"There is no {self.kind} {quoted(identifier)}.")
 
+    def _where_listed(self) -> Condition:
+        """Temporary things are left out, so that only whoever stored one knows its id."""
+        return self._where_visible() & self.table.c.expires_at.is_(None)
+
+    def _where_expired(self, oldest: float | None, born: sa.Column[float]) -> Condition:
+        """Match what is past its lifetime, and what was `born` before the retention time began, if there is one."""
+        is_too_old = sa.false() if oldest is None else born < oldest
+        return (self.table.c.expires_at <= time.time()) | is_too_old
+
     def _where_visible(self) -> Condition:
         return sa.true()
 
@@ -102,8 +120,10 @@ class Catalog(Records[RecordT]):
         self._transact(lambda connection: self._mark_deleted(connection, identifier))
         self.purge()
 
-    def expire(self, before: float) -> None:
-        for identifier in self._fetch_ids(self._where_expirable() & (self.table.c.created_at < before)):
+    def expire(self, oldest: float | None) -> None:
+        for identifier in self._fetch_ids(
+            self._where_expirable() & self._where_expired(oldest, self.table.c.created_at)
+        ):
             with suppress(NotFoundError, ConflictError):  # another process was quicker, to delete it or to name it
                 self.delete(identifier)
 

@@ -16,6 +16,7 @@ from kmeansd import outputs, pipeline
 from kmeansd.api import openapi
 from kmeansd.api.intake import open_rows, read_if_trivial, read_into_memory
 from kmeansd.api.replies import answer_reply
+from kmeansd.api.routes.lifetimes import read_lifetime
 from kmeansd.api.service import RequestContext, Service, get_service
 from kmeansd.inputs.source import Matrix, Source
 from kmeansd.model import Model
@@ -50,7 +51,7 @@ async def cluster(request: Request) -> Response:
 
     def fit(context: RequestContext) -> Response:
         loaded = parsed or read_into_memory(service, body, context)
-        return _fit(service, *open_rows(service, loaded, context), loaded.options, context)
+        return _fit(service, *open_rows(service, loaded, context), loaded.options, read_lifetime(request), context)
 
     return await service.run_on_thread(body, fit)
 
@@ -83,12 +84,14 @@ async def predict(request: Request) -> Response:
     return await service.run_on_thread(body, label)
 
 
-def _fit(service: Service, source: Source, held: int, options: Options, context: RequestContext) -> Response:
+def _fit(
+    service: Service, source: Source, held: int, options: Options, lifetime: int | None, context: RequestContext
+) -> Response:
     start = service.store.models.open(options.start_from).model if options.start_from else None
     needed = partial(pipeline.memory_needed, source, options, start, service.limits, service.resources)
     context.claim.resize_for_fit(lambda count: held + needed(n_iterations=count), "history" in options.include)
     outcome = pipeline.run(source, options, start=start, control=context.control, limits=service.limits)
-    with service.store.models.add(outcome.model) if options.save else nullcontext() as identifier:
+    with service.store.models.add(outcome.model, lifetime) if options.save else nullcontext() as identifier:
         outcome.result.model = identifier
         return _reply_with(outcome, options)
 

@@ -9,6 +9,7 @@ from kmeansd.api.body import Body
 from kmeansd.api.intake import read_into_folder
 from kmeansd.api.replies import describe_invalid
 from kmeansd.api.routes import KNOWN_QUERY, PAGE_SIZE, Cursor, Id, Limit, refuse_unknown
+from kmeansd.api.routes.lifetimes import read_lifetime
 from kmeansd.api.service import RequestContext, ServiceDependency
 from kmeansd.inputs.blobs import Blobs
 from kmeansd.inputs.store import save_true_centers, store_file
@@ -27,6 +28,7 @@ router = APIRouter(prefix="/v1/datasets", tags=["Datasets"], dependencies=[KNOWN
 @router.post("", summary="Store rows", status_code=201, openapi_extra=openapi.UPLOAD)
 async def upload_dataset(request: Request, response: Response, service: ServiceDependency) -> Dataset:
     """Takes any body that `/v1/cluster` does. It is read once, here."""
+    lifetime = read_lifetime(request)
     body = await service.receive_upload(request)
 
     def store(context: RequestContext) -> Dataset:
@@ -36,7 +38,7 @@ async def upload_dataset(request: Request, response: Response, service: ServiceD
                 raise BadInputError("Send the rows themselves, as a file or in 'data'.")
             unused = sorted(options.model_fields_set - READING_OPTIONS)
             notes = [f"Option '{name}' is not stored with a dataset: give it with each job." for name in unused]
-            return service.store.datasets.add(folder, notes)
+            return service.store.datasets.add(folder, notes, lifetime)
 
     return _set_location(await service.run_on_thread(body, store), response)
 
@@ -44,6 +46,7 @@ async def upload_dataset(request: Request, response: Response, service: ServiceD
 @router.post("/generate", summary="Generate Gaussian blobs", status_code=201, openapi_extra=openapi.GENERATE)
 async def generate_dataset(request: Request, response: Response, service: ServiceDependency) -> Dataset:
     """Row i is drawn around centre i modulo their number."""
+    lifetime = read_lifetime(request)
     body = await Body.begin(request, _MAX_BLOBS_BODY_BYTES, service.settings.body_timeout_seconds)
 
     def generate(context: RequestContext) -> Dataset:
@@ -56,7 +59,7 @@ async def generate_dataset(request: Request, response: Response, service: Servic
         with service.store.folders.draft("dataset") as folder, kernel_errors_translated():
             save_true_centers(blobs.write(folder / "generated", context.control.check), folder)
             store_file(folder / "generated", folder, {}, control=context.control)
-            return service.store.datasets.add(folder)
+            return service.store.datasets.add(folder, lifetime=lifetime)
 
     return _set_location(await service.run_on_thread(body, generate), response)
 

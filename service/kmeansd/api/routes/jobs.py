@@ -13,6 +13,7 @@ from kmeansd.api import openapi
 from kmeansd.api.intake import read_into_folder
 from kmeansd.api.replies import answer_reply
 from kmeansd.api.routes import KNOWN_QUERY, PAGE_SIZE, Cursor, Id, Limit
+from kmeansd.api.routes.lifetimes import read_lifetime
 from kmeansd.api.service import RequestContext, Service, ServiceDependency
 from kmeansd.jobs.requests import submit, write_job_result
 from kmeansd.schema.errors import NotFoundError
@@ -36,13 +37,16 @@ async def submit_job(
     request: Request, response: Response, service: ServiceDependency, idempotency_key: Key = None
 ) -> Job:
     """Takes the same request as `/v1/cluster`. Once accepted, it outlasts crashes and restarts."""
+    lifetime = read_lifetime(request)
     body = await service.receive_upload(request)
 
     def accept(context: RequestContext) -> Job:
         budget = service.budget if service.settings.workers else None  # workers elsewhere may have more memory
         with service.store.folders.draft("job") as folder:
             asked = read_into_folder(service, body, folder, context)
-            return submit(service.store, folder, asked, idempotency_key, context.claim, budget, context.control)
+            return submit(
+                service.store, folder, asked, idempotency_key, lifetime, context.claim, budget, context.control
+            )
 
     job = await service.run_on_thread(body, accept)
     if service.pool:

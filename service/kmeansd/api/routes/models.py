@@ -9,6 +9,7 @@ from kmeansd.api import openapi
 from kmeansd.api.intake import read_model_upload
 from kmeansd.api.replies import file_reply
 from kmeansd.api.routes import KNOWN_QUERY, PAGE_SIZE, Cursor, Limit, refuse_unknown
+from kmeansd.api.routes.lifetimes import read_lifetime
 from kmeansd.api.service import RequestContext, ServiceDependency
 from kmeansd.runtime.archive import to_json
 from kmeansd.schema.records import ModelDetail, ModelSummary, Page
@@ -24,13 +25,14 @@ router = APIRouter(prefix="/v1/models", tags=["Models"], dependencies=[KNOWN_QUE
 @router.post("", summary="Store a model's file", status_code=201, openapi_extra=openapi.MODEL_UPLOAD)
 async def upload_model(request: Request, response: Response, service: ServiceDependency) -> ModelSummary:
     """Takes a `.model` file, as `kmeansd fit --save`, a result's `save` or `/v1/models/{id}/file` wrote it."""
+    lifetime = read_lifetime(request)
     body = await service.receive_body(request)
 
     def store(context: RequestContext) -> ModelSummary:
         content, model = read_model_upload(service, body, context)
         refuse_unknown(body.fields(), ())
         require_disk_space(service.settings.data_dir, len(content))
-        return service.store.models.add_file(content, model)
+        return service.store.models.add_file(content, model, lifetime)
 
     summary = await service.run_on_thread(body, store)
     response.headers["Location"] = f"{router.prefix}/{summary.id}"

@@ -1,4 +1,4 @@
-"""Aliases of models."""
+"""Aliases of models, and the time at which a temporary thing expires."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -16,3 +16,6 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Double, nullable=False),
         sa.Column("updated_at", sa.Double, nullable=False),
     )
+    for table in ("datasets", "models", "jobs"):
+        op.add_column(table, sa.Column("expires_at", sa.Double))
+        op.create_index(f"ix_{table}_expires_at", table, ["expires_at"])
