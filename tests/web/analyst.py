@@ -5,7 +5,7 @@ import io
 import pandas as pd
 from playwright.sync_api import expect
 
-PATIENCE_MILLISECONDS = 60_000
+PATIENCE_MILLISECONDS = 25_000
 
 expect.set_options(timeout=PATIENCE_MILLISECONDS)
 

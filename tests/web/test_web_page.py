@@ -36,6 +36,7 @@ KEY = "a-key-for-this-test"
 JANUARY = customers()
 FEBRUARY = JANUARY.drop(JANUARY.index[JANUARY.plan == "student"][:40])
 TABLE = as_csv(JANUARY)
+KINDS = ("datasets", "jobs", "models")
 NUMERIC = ["age", "income", "visits", "basket"]
 NOISE = as_csv(pd.DataFrame(np.random.default_rng(0).random((1500, 2)).round(3), columns=["x", "y"]))
 ENDLESS = {"algorithm": "sampled", "max_iter": 10**9}
@@ -45,7 +46,7 @@ WIDE, PHONE = {"width": 1100, "height": 700}, {"width": 360, "height": 700}
 @pytest.fixture(scope="module")
 def server():
     require_program("chromium")
-    with serve(api_key=KEY) as server:
+    with serve(api_key=KEY, max_queued_jobs=1) as server:
         server.http.headers["Authorization"] = f"Bearer {KEY}"
         yield server
 
@@ -75,6 +76,7 @@ def page(server, tab):
     tab.evaluate("key => sessionStorage.setItem('kmeansd-api-key', key)", KEY)
     tab.reload()
     wait(tab)
+    lose_everything(server)  # A job that ended just as it was stopped leaves its model to expire.
     yield tab
     for event, listener in listeners.items():
         tab.remove_listener(event, listener)
@@ -82,7 +84,19 @@ def page(server, tab):
 
 
 def list_stored(server, kind):
-    return server.http.get(f"/v1/{kind}").json()["items"]
+    """The server lists nothing of the page's, so its disk is read."""
+    return sorted(each.name for each in (server.data_dir / kind).iterdir())
+
+
+def lose_everything(server):
+    """As when a laptop sleeps for longer than the server keeps what the page stores."""
+    identifiers = [each for kind in KINDS for each in list_stored(server, kind)]
+    server.http.put("/v1/lifetimes", json={"ids": identifiers, "seconds": 0}).raise_for_status()
+    eventually(lambda: not any(list_stored(server, kind) for kind in KINDS), 20)
+
+
+def submit_endless(server):
+    return server.http.post("/v1/jobs", params={"k": 2, **ENDLESS}, content=NOISE).headers["Location"]
 
 
 def await_stored(server, page, **counts):
@@ -140,19 +154,21 @@ def test_labelling_shows_the_warnings_and_names_a_column_that_is_gone(page):
     expect(page.locator("#next-warnings")).to_contain_text("'income'")
     unusual = (download_table(page, "Download these labels").anomaly_score > 1).sum()
     expect(page.locator("#next-note")).to_contain_text(f"Far from every segment: {unusual} rows")
-    drop(page, "renamed.csv", as_csv(FEBRUARY.rename(columns={"income": "salary"})))
+    drop(page, "renamed.csv", as_csv(FEBRUARY.rename(columns={"income": "pay", "visits": "trips", "basket": "spend"})))
+    expect(page.locator("#next-note")).to_contain_text("need “income”, “visits” and “basket”")
     press(page, "Label with the same segments")
-    expect(page.locator("#problem")).to_contain_text("needs a column 'income'")
+    expect(page.locator("#problem")).to_contain_text("'income'")
 
 
 def test_a_saved_model_labels_a_file_on_a_later_visit(page, tmp_path):
     drop(page, "january.csv", TABLE)
+    names = page.locator(".segment h3").all_inner_texts()
     name, model = download(page, "Save the model")
     (tmp_path / name).write_bytes(model)
     page.reload()
     page.set_input_files("#model-file", tmp_path / name)
     expect(page.locator("#headline")).to_have_text("4 clusters in january.model")
-    expect(page.locator(".segment").nth(2)).to_contain_text("income")
+    assert page.locator(".segment h3").all_inner_texts() == names
     drop(page, "february.csv", as_csv(FEBRUARY))
     assert read_shares(page)[0] == ["40.0%", "25.0% 40 rows", "−15.0 points"]
     expected = kmeansd.predict(tmp_path / name, FEBRUARY).labels
@@ -221,7 +237,7 @@ def test_a_fit_goes_on_through_a_download_and_a_comparison_until_it_is_stopped(s
     set_options(page, max_iter="")
     press(page, "Compare", waits=False)
     expect(page.locator("#verdict")).to_contain_text("With 3 clusters")
-    assert list_stored(server, "jobs")[0]["status"] == "running"
+    expect(page.locator(".work")).to_contain_text("Refining")
     press(page, "Stop")
     await_stored(server, page, jobs=1, models=1)
     expect(page.locator("#headline")).to_have_text("200 rows in 4 clusters")
@@ -265,14 +281,14 @@ def test_a_fit_with_size_limits_downloads_as_shown(page):
 
 
 def test_a_busy_worker_does_not_hold_up_the_page(server, page):
-    other = server.http.post("/v1/jobs", params={"k": 2, **ENDLESS}, content=NOISE).json()["id"]
+    other = submit_endless(server)
     drop(page, "customers.csv", TABLE)
-    server.http.delete(f"/v1/jobs/{other}")
+    server.http.delete(other)
     assert download(page)[1] == rendered(TABLE, "csv")
     await_stored(server, page, jobs=0, models=1)
 
 
-def test_a_file_is_sent_once_and_nothing_stays_on_the_server(server, page):
+def test_a_file_is_sent_once_is_unlisted_and_goes_with_the_page(server, page):
     drop(page, "customers.csv", TABLE)
     [first] = list_stored(server, "datasets")
     for k in (2, 3):
@@ -280,24 +296,73 @@ def test_a_file_is_sent_once_and_nothing_stays_on_the_server(server, page):
         press(page, "Cluster")
     await_stored(server, page, jobs=1, models=1)
     assert list_stored(server, "datasets") == [first]
-
-    server.http.delete(f"/v1/datasets/{first['id']}")  # as retention would
-    press(page, "Download")
-    expect(page.locator("#problem")).to_contain_text("no longer has this result")
-    press(page, "Cluster")
-    assert download(page)[1] == rendered(TABLE, "csv", k=3)
+    assert [server.http.get(f"/v1/{kind}").json()["items"] for kind in KINDS] == [[], [], []]
     page.reload()
     await_stored(server, page, datasets=0, jobs=0, models=0)
 
 
-def test_a_later_visit_deletes_what_a_crashed_tab_left(server, page):
-    old, young = (server.http.post("/v1/datasets", content=TABLE).json()["id"] for _ in range(2))
-    note = "([id, hours]) => localStorage.setItem(`kmeansd-stored:${id}`, Date.now() - hours * 3600e3)"
-    page.evaluate(note, [old, 13])
-    page.evaluate(note, [young, 1])
-    page.reload()
-    await_stored(server, page, datasets=1)
-    assert server.http.delete(f"/v1/datasets/{young}").is_success
+def test_the_server_deletes_what_a_tab_has_stopped_renewing(server, page):
+    other = page.context.new_page()
+    other.add_init_script(f"sessionStorage.setItem('kmeansd-api-key', '{KEY}')")
+    other.clock.install()
+    other.goto(server.url)
+    drop(other, "other.csv", TABLE)
+    its_own = {each for kind in KINDS for each in list_stored(server, kind)}
+    drop(page, "mine.csv", TABLE)
+    with other.expect_request("**/v1/lifetimes") as renewal:
+        other.clock.fast_forward(20_000)
+    assert set(renewal.value.post_data_json["ids"]) == its_own
+    assert renewal.value.response().ok
+
+    other.evaluate("() => { window.fetch = () => new Promise(() => {}); }")  # It falls silent, as in a crash.
+    other.close()
+    server.http.put("/v1/lifetimes", json={"ids": list(its_own), "seconds": 1})
+    await_stored(server, page, datasets=1, jobs=1, models=1)
+    assert download(page)[1] == rendered(TABLE, "csv")
+
+
+@pytest.mark.parametrize("options", [{"k": 9, "time_limit": 0.05, **ENDLESS}, {"k": 7, "balanced": "true"}])
+def test_a_result_that_the_server_has_lost_still_downloads_and_labels(server, page, options):
+    set_options(page, **options)
+    drop(page, "january.csv", NOISE)
+    before = download_table(page)
+    lose_everything(server)
+    pd.testing.assert_frame_equal(download_table(page), before)
+    drop(page, "february.csv", NOISE)
+    lose_everything(server)
+    press(page, "Label with the same segments")
+    assert len(download_table(page, "Download these labels")) == 1500
+
+
+@pytest.mark.parametrize("options", [{}, {"balanced": "true"}])
+def test_a_full_queue_does_not_hold_up_the_page(server, page, options):
+    others = [submit_endless(server)]
+    eventually(lambda: server.http.get(others[0]).json()["status"] == "running")
+    others.append(submit_endless(server))
+    set_options(page, k=3, **options)
+    drop(page, "customers.csv", TABLE)
+    for other in reversed(others):
+        server.http.delete(other)
+    assert download(page)[1] == rendered(TABLE, "csv", k=3, **options)
+    page.select_option("#output", "npz")
+    assert np.bincount(np.load(io.BytesIO(download(page)[1]))["labels"]).tolist() == read_sizes(page)
+
+
+def test_only_the_last_of_quick_changes_and_drops_counts(server, page):
+    drop(page, "first.csv", NOISE, waits=False)
+    drop(page, "customers.csv", TABLE)
+    set_options(page, **ENDLESS)
+    press(page, "Cluster", waits=False)
+    expect(page.locator(".work")).to_contain_text(re.compile("Refining|Choosing"))
+    press(page, "Stop")
+    press(page, "Reset")
+    for k in (2, 5, 3):
+        set_options(page, k=k)
+        press(page, "Cluster", waits=False)
+    wait(page)
+    expect(page.locator("#stale")).to_be_hidden()
+    assert download(page) == ("clustered-customers.csv", rendered(TABLE, "csv", k=3))
+    eventually(lambda: len(list_stored(server, "jobs")) <= 1, 20)  # There is none if the last fit found the queue full.
 
 
 def test_the_copied_curl_repeats_the_result(page, tmp_path):
@@ -321,8 +386,12 @@ def test_the_copied_curl_repeats_the_result(page, tmp_path):
 
 def test_a_photo_is_shown_before_and_after_with_its_swatches(page):
     photo = as_png(Image.linear_gradient("L").resize((30, 20)))
-    set_options(page, k=4)
     drop(page, "photo.png", photo)
+    expect(page.locator("#headline")).to_have_text("600 pixels in 16 colours")
+    expect(page.locator("#option-k")).to_have_attribute("placeholder", "16")
+    expect(page.locator("#curl")).to_contain_text("k=16")
+    set_options(page, k=4)
+    press(page, "Cluster")
     for image in ("#original", "#quantised"):
         expect(page.locator(image)).to_have_js_property("naturalWidth", 30)
     name, reduced = download(page)
@@ -352,7 +421,7 @@ def test_a_table_with_no_numbers_and_a_very_wide_one_have_the_panel(page):
     drop(
         page, "people.csv", as_csv(pd.DataFrame({"name": [f"Person {row}" for row in range(40)], "seen": "2026-01-01"}))
     )
-    expect(page.locator("#columns-count")).to_contain_text("0 used, 2 left out")
+    expect(page.locator("#columns-count")).to_contain_text("None chosen yet")
     page.get_by_role("checkbox", name="name").check()
     set_options(page, k=2)
     press(page, "Cluster")
@@ -375,6 +444,7 @@ def test_typical_rows_are_row_numbers_and_ids_are_named_by_their_column(page):
 
 def test_a_wrong_key_and_an_error_are_said_in_view_on_a_phone(page):
     page.set_viewport_size(PHONE)
+    expect(page.locator("#run-row")).to_have_css("position", "static")  # It would cover the two fields above it.
     page.evaluate("sessionStorage.clear()")
     drop(page, "customers.csv", TABLE)
     page.keyboard.type("wrong\n")
@@ -384,8 +454,25 @@ def test_a_wrong_key_and_an_error_are_said_in_view_on_a_phone(page):
     expect(page.locator("#headline")).to_be_in_viewport()
     set_options(page, time_limit="soon")
     page.keyboard.press("Enter")
-    expect(page.locator("#problem")).to_contain_text("time_limit")
+    expect(page.locator("#problem")).to_contain_text("“Time limit”")
     expect(page.locator("#problem")).to_be_in_viewport(ratio=1)
+
+
+def test_messages_use_the_forms_labels_and_leave_a_columns_name_alone(page):
+    rows = pd.read_csv(io.BytesIO(NOISE))[:300]
+    drop(page, "noise.csv", as_csv(rows.assign(**{"a k_max b": rows.x.where(rows.index % 3 > 0)})))
+    expect(page.locator("#warnings")).to_contain_text("blank in 'a k_max b'")
+    for options, expected in [
+        ({"size_min": 500}, "“Smallest cluster” is 500"),
+        ({"k": 3, "k_max": 5}, "“Most clusters” belong to “Clusters” = auto, and here the number of clusters is"),
+    ]:
+        set_options(page, **options)
+        press(page, "Cluster")
+        expect(page.locator("#problem")).to_contain_text(expected)
+        press(page, "Reset")
+    page.get_by_role("checkbox", name="a k_max b").uncheck()
+    press(page, "Cluster")
+    expect(page.locator("#warnings")).to_contain_text("Set the number of clusters or “Fewest clusters”")
 
 
 def test_a_file_that_is_refused_leaves_the_work_as_it_was(page):
@@ -413,6 +500,8 @@ def test_an_option_for_reading_reads_the_file_again_and_next_months_alike(page):
     drop(page, "february.csv", b"2024,2025\n" + as_csv(FEBRUARY[["age", "visits"]], header=False))
     press(page, "Label with the same segments")
     expect(page.locator("#next-title")).to_contain_text("160 rows")
+    press(page, "Find new segments")
+    assert (read_ticks(page), sum(read_sizes(page))) == (["2024", "2025"], 160)
 
 
 def test_the_first_sample_shows_sampling_helping_from_a_shared_start(page):
@@ -431,6 +520,9 @@ def test_the_first_sample_shows_sampling_helping_from_a_shared_start(page):
     press(page, "Play")
     expect(page.locator("#sampled-note")).to_contain_text("done after 50")
     assert len(download_table(page)) == 1200
+    expect(page.locator("#chosen-sample")).to_be_visible()
+    press(page, "Generate sample blobs")
+    expect(page.locator("#chosen-sample")).to_be_hidden()
 
 
 @pytest.mark.parametrize("options", [{"time_limit": 1e-6}, {"time_limit": 0.05, "max_iter": 5000}, {"max_iter": 200}])
@@ -480,6 +572,7 @@ def test_the_sample_customers_have_a_next_month(page):
     press(page, "Next month's")
     press(page, "Label with the same segments")
     assert [before for before, *_ in read_shares(page)] == ["40.0%", "30.0%", "20.0%", "10.0%"]
+    expect(page.locator("#copy")).to_be_hidden()
 
 
 def test_markup_in_names_stays_text_and_fits_a_phone(page):

@@ -5,10 +5,10 @@ import { compare } from "./comparison.js";
 import { haveSameColumns, refresh, store } from "./data.js";
 import { nameDownload, save, stemOf } from "./downloads.js";
 import { fetchOutput, fit } from "./fit.js";
-import { label, mayLabel, openModel } from "./models.js";
+import { label, mayLabel, openModel, predict } from "./models.js";
 import { MAIN, pickReading } from "./options.js";
 import { filterSettings, listChanges, listTicked, state, update } from "./state.js";
-import { deleteAbandoned, listIds } from "./stored.js";
+import { listIds } from "./stored.js";
 import { perform, stop } from "./work.js";
 
 const UNREADABLE = 422; // Other settings for reading might mend such a file, unlike a PDF or one that is too large.
@@ -17,7 +17,6 @@ export function connect() {
   perform("connect", "Waiting for the server", async (work) => {
     work.commit({ schemas: await api.fetchOptionSchemas() });
     await api.checkAccess(work.signal);
-    deleteAbandoned();
   });
 }
 
@@ -113,7 +112,8 @@ async function storeNew(source, work) {
 /** Makes this the data that the settings apply to. */
 export function adopt(data) {
   stop("cluster", "label", "compare");
-  update({ data, settings: carrySettings(data), sent: {}, guesses: null, next: null, comparison: null });
+  const settings = { ...data?.reading, ...carrySettings(data) };
+  update({ data, settings, sent: {}, guesses: null, next: null, comparison: null });
 }
 
 export function openModelFile(file) {
@@ -173,8 +173,7 @@ function startOnData(kind, doing, task) {
 export function labelNext() {
   const { result, next } = state;
   perform("label", `Labelling ${next.data.source.name}`, async (work) => {
-    const data = await refresh(next.data, next.data.reading, work);
-    work.commit({ next: { data, labels: await label(result.model, data, work).catch(explainLoss) } });
+    work.commit({ next: { data: next.data, labels: await label(result.model, next.data, work) } });
   });
 }
 
@@ -187,31 +186,24 @@ export function closeNext() {
 
 export function downloadResult(output) {
   const { result } = state;
-  download(nameDownload(result.data, output), (signal) => fetchOutput(result, output, signal));
+  download(nameDownload(result.data, output), (work) => fetchOutput(result, output, work));
 }
 
 export function downloadLabels(output) {
   const [{ model }, { data, labels }] = [state.result, state.next];
-  const fetchFile = (signal) => api.predict(model.id, data.dataset.id, { ...labels.options, output }, signal);
+  const fetchFile = (work) => predict(model, data, { ...labels.options, output }, work);
   download(nameDownload(data, output, "labelled"), fetchFile);
 }
 
 export function saveModel() {
   const { model } = state.result;
-  download(`${stemOf(model.name)}.model`, (signal) => api.fetchModelFile(model.id, signal));
+  save(model.file, `${stemOf(model.name)}.model`);
 }
 
 /** Each file is work of its own kind, so that one download does not stop another. */
 function download(name, fetchFile) {
   perform(`download ${name}`, `Preparing ${name}`, async (work) => {
     work.hold(...listIds(state.result), ...listIds(state.next ?? {}));
-    save(await fetchFile(work.signal).catch(explainLoss), name);
+    save(await fetchFile(work), name);
   });
-}
-
-function explainLoss(error) {
-  const isGone = error.status === 404 || error.status === 409;
-  throw isGone
-    ? new api.Refusal("The server no longer has this result. Cluster again, or open its model again.")
-    : error;
 }

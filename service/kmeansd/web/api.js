@@ -1,21 +1,32 @@
 // The server's endpoints.
 
+import { reword } from "./wording.js";
+
 const KEY_ITEM = "kmeansd-api-key";
 const NO_ANSWER = "The server did not answer.";
 const POLL_SECONDS = 0.4;
 
+/** How long the server keeps what the page stores. A tab in the background may get to renew it only once a minute. */
+export const LIFETIME_SECONDS = 150;
+
 export class Refusal extends Error {
   constructor(message, status) {
-    super(message);
+    super(reword(message));
     this.status = status;
   }
 }
+
+/** Makes a handler for `catch`, which gives null for a refusal with one of these statuses. */
+export const nullIf = (...statuses) => (error) => (statuses.includes(error.status) ? null : Promise.reject(error));
 
 export const setKey = (key) => sessionStorage.setItem(KEY_ITEM, key.trim());
 
 export const hasKey = () => Boolean(sessionStorage.getItem(KEY_ITEM));
 
-const buildHeaders = () => (hasKey() ? { Authorization: `Bearer ${sessionStorage.getItem(KEY_ITEM)}` } : {});
+const buildHeaders = () => ({
+  "Kmeansd-Lifetime": LIFETIME_SECONDS,
+  ...(hasKey() && { Authorization: `Bearer ${sessionStorage.getItem(KEY_ITEM)}` }),
+});
 
 const refuse = (status, problem) => new Refusal(problem?.detail ?? `The server answered ${status}.`, status);
 
@@ -46,7 +57,7 @@ function upload(path, file, signal, onProgress) {
       if (request.status < 300) resolve(request.response);
       else reject(refuse(request.status, request.response));
     };
-    request.onerror = () => reject(new Refusal("The server did not answer, or the file changed after it was chosen."));
+    request.onerror = () => reject(new Refusal("The server did not answer, or the file has changed and must be chosen again."));
     request.onabort = () => reject(signal.reason);
     signal.addEventListener("abort", () => request.abort());
     request.send(file);
@@ -54,14 +65,12 @@ function upload(path, file, signal, onProgress) {
 }
 
 /** An id opens with its kind, as in "dataset_…". */
-export const kindOf = (id) => id.split("_")[0];
-
-const pathOf = (id) => `v1/${kindOf(id)}s/${id}`;
+const pathOf = (id) => `v1/${id.split("_")[0]}s/${id}`;
 
 export const describe = (id, signal) => readJson("GET", pathOf(id), { signal });
 
 /** The request outlasts the page, so it can be sent as the tab closes. */
-export const remove = (id) => send("DELETE", pathOf(id), { keepalive: true });
+export const setLifetime = (ids, seconds) => send("PUT", "v1/lifetimes", { json: { ids, seconds }, keepalive: true });
 
 export const checkAccess = (signal) => send("GET", "v1/info", { signal });
 
@@ -78,12 +87,10 @@ export const generateDataset = (blobs, signal) => readJson("POST", "v1/datasets/
 export const cluster = (dataset, options, signal) =>
   readBlob("POST", "v1/cluster", { json: { dataset, ...options }, signal });
 
-/** It takes no signal, since a job whose id never arrived could not be deleted. */
+/** It takes no signal, since a job whose id never arrived would run on until it expired. */
 export const submitJob = (dataset, options) => readJson("POST", "v1/jobs", { json: { dataset, ...options } });
 
 export const pollJob = (id, signal) => readJson("GET", `${pathOf(id)}?wait=${POLL_SECONDS}`, { signal });
-
-export const cancelJob = (id) => readJson("POST", `${pathOf(id)}/cancel`);
 
 export const fetchResult = (job, output, signal) =>
   readBlob("GET", `${pathOf(job)}/result?output=${output}`, { signal });

@@ -2,7 +2,7 @@
 
 import { connect } from "./actions.js";
 import { subscribe } from "./state.js";
-import { deleteAll, deleteUnused } from "./stored.js";
+import { deleteUnused, keepUntilClosed } from "./stored.js";
 import { drawColumns } from "./views/columns.js";
 import { drawComparison } from "./views/comparison.js";
 import { drawDownloads } from "./views/downloads.js";
@@ -25,7 +25,5 @@ const VIEWS = [
 
 VIEWS.forEach(subscribe);
 subscribe(deleteUnused);
-addEventListener("pagehide", deleteAll);
-// The Back button can restore a page whose data has been deleted.
-addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+keepUntilClosed();
 connect();

@@ -8,7 +8,7 @@ export async function store(source, reading, work) {
   const dataset = source.file
     ? await send(source, reading, work)
     : await api.generateDataset(source.blobs, work.signal);
-  work.own(dataset.id);
+  work.hold(dataset.id);
   return { source, reading, dataset };
 }
 
@@ -18,19 +18,20 @@ async function send({ name, file }, reading, work) {
   return api.uploadDataset(file, reading, work.signal, report);
 }
 
-/** Stores the data again only if the settings read it differently, or the server has since deleted it. */
+/** Returns the dataset's id, after sending the rows again if the server has deleted them. */
+export async function keepStored({ source, reading, dataset }, work) {
+  const isStored = await api.describe(dataset.id, work.signal).catch(api.nullIf(404));
+  if (!isStored) dataset.id = (await store(source, reading, work)).dataset.id;
+  work.hold(dataset.id);
+  return dataset.id;
+}
+
+/** Returns the data as these settings read it. */
 export async function refresh(data, settings, work) {
   const reading = pickReading(settings);
-  if (data.dataset && !listChanges(data.reading, reading).length) {
-    work.hold(data.dataset.id);
-    try {
-      await api.describe(data.dataset.id, work.signal);
-      return data;
-    } catch (error) {
-      if (error.status !== 404) throw error;
-    }
-  }
-  return store(data.source, reading, work);
+  if (!data.dataset || listChanges(data.reading, reading).length) return store(data.source, reading, work);
+  await keepStored(data, work);
+  return data;
 }
 
 export const haveSameColumns = (one, other) =>

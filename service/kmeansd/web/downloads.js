@@ -1,7 +1,7 @@
 // The formats that a result can be saved in, their file names, and the curl command that makes the same file.
 
 import { hasKey } from "./api.js";
-import { omitReading } from "./options.js";
+import { pickReading } from "./options.js";
 
 const MAX_VALUES_WITH_STEPS = 1_000_000; // A larger job does not keep its iterations.
 
@@ -15,12 +15,13 @@ export const FORMATS = {
   steps: { label: "Iterations (GIF)", prefix: "steps", suffix: "gif" },
 };
 
-export function listOutputs({ data: { dataset }, job, answer, model }) {
+export function listOutputs({ data: { dataset }, job, options, answer, model }) {
+  const isAvailable = Boolean(job) || !options.time_limit; // These come from a job, or from repeating the fit.
   const isOffered = {
     image: dataset.kind === "image",
-    npz: Boolean(job),
-    plot: Boolean(job),
-    steps: Boolean(job) && answer.iterations > 1 && dataset.rows * model.width <= MAX_VALUES_WITH_STEPS,
+    npz: isAvailable,
+    plot: isAvailable,
+    steps: isAvailable && answer.iterations > 1 && dataset.rows * model.width <= MAX_VALUES_WITH_STEPS,
   };
   return Object.keys(FORMATS).filter((output) => isOffered[output] ?? true);
 }
@@ -43,9 +44,9 @@ export function save(blob, name) {
 const quoteForShell = (word) => `'${word.replaceAll("'", "'\\''")}'`;
 
 /** The key is named, not shown, so the command is safe to share. */
-export function buildCurl({ data, settings, answer }, output) {
+export function buildCurl({ data, settings, options, answer }, output) {
   const { file } = data.source;
-  const query = new URLSearchParams({ ...(file ? settings : omitReading(settings)), output });
+  const query = new URLSearchParams({ ...options, ...(file && pickReading(settings)), output });
   if (settings.columns) query.set("columns", JSON.stringify(settings.columns));
   if (output === "json") query.set("include", "profile");
   if (output === "steps") query.set("algorithm", answer.algorithm);

@@ -1,9 +1,10 @@
 // A model as the page knows it, whether it was just fitted or opened from a file, and the labels that it gives.
 //
-// It has an `id`, the `name` of its file, the `kind` of data, the `columns` and `width` that it needs, and
-// for each cluster `sizes`, `colors` and `segments`. A segment is as in a result's profile.
+// It has an `id`, its own `file`, the `name` of what was opened, the `kind` of data, the `columns` and `width` that it
+// needs, and for each cluster `sizes`, `colors` and `segments`. A segment is as in a result's profile.
 
 import * as api from "./api.js";
+import { keepStored } from "./data.js";
 
 // These are the server's first colours, so that a model looks as it did when it was fitted.
 const COLORS = [
@@ -23,9 +24,10 @@ const MAX_TRAITS = 4;
 
 export const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
 
-export function describeFitted(answer, { source, dataset }) {
+export function describeFitted(answer, { source, dataset }, file) {
   return {
     id: answer.model,
+    file,
     name: source.name,
     kind: dataset.kind,
     columns: answer.columns?.filter(({ used }) => used).map(({ name }) => name),
@@ -39,34 +41,26 @@ export function describeFitted(answer, { source, dataset }) {
 
 export async function openModel(file, work) {
   const { id } = await api.uploadModel(file, work.signal);
-  work.own(id);
+  work.hold(id);
   const detail = await api.describe(id, work.signal);
   const { kind, columns: width, counts: sizes, centroids } = detail;
   const colors = centroids.map((centroid, cluster) =>
     kind === "image" ? toHex(centroid) : COLORS[cluster % COLORS.length],
   );
   const [traits, total] = [findTraits(detail), sum(sizes)];
-  const names = kind === "image" ? colors : traits.map(nameByTraits);
+  const names = kind === "image" ? colors : (detail.names ?? sizes.map((_, cluster) => `Segment ${cluster}`));
   const segments = names.map((name, cluster) => ({
     cluster,
     name,
     share: sizes[cluster] / total,
     traits: traits[cluster],
   }));
-  return { id, name: file.name, kind, width, sizes, colors, segments };
+  return { id, file, name: file.name, kind, width, sizes, colors, segments };
 }
 
 const toHex = (channels) => `#${channels.map((each) => Math.round(each).toString(16).padStart(2, "0")).join("")}`;
 
-function nameByTraits(traits) {
-  const phrases = traits.slice(0, 2).map(({ column, deviations }) => {
-    const [more, less] = column.includes("=") ? ["often", "seldom"] : ["high", "low"]; // "plan=gold" is a text's value.
-    return `${deviations > 0 ? more : less} ${column}`;
-  });
-  return phrases.join(", ").replace(/^./, (letter) => letter.toUpperCase()) || "Average";
-}
-
-/** A model file has no profile, so each centre is set against the centres' weighted mean. */
+/** A model file has the names but not the profile, so each centre is set against the centres' weighted mean. */
 function findTraits({ centroids, counts, features }) {
   const total = sum(counts);
   const average = (measure) => sum(centroids.map((centroid, cluster) => measure(centroid) * counts[cluster])) / total;
@@ -89,31 +83,43 @@ function findTraits({ centroids, counts, features }) {
   );
 }
 
-/** Half of the columns are enough, so that a renamed one gets the server's explanation rather than a silent refit. */
-export function mayLabel(model, { dataset }) {
+/** Lists the columns that the model needs and the data lacks. The server too overlooks case, spaces and underscores. */
+export function listMissing(model, { dataset }) {
+  const simplify = (name) => name.toLowerCase().replace(/[\s_]/g, "");
+  const present = new Set(dataset.column_names?.map(simplify));
+  return (model.columns ?? []).filter((name) => !present.has(simplify(name)));
+}
+
+/** One shared column is enough, so that a file with renamed ones gets an explanation rather than a silent refit. */
+export function mayLabel(model, data) {
+  const { dataset } = data;
   if (model.kind === "image" || model.kind !== dataset.kind) return false;
   if (model.isSparse && dataset.nonzeros) return true; // A LIBSVM file is only as wide as its last used column.
-  if (!model.columns) return model.width === dataset.columns;
-  const simplify = (name) => name.toLowerCase().replace(/[\s_]/g, "");
-  const present = new Set(dataset.column_names.map(simplify));
-  return 2 * model.columns.filter((name) => present.has(simplify(name))).length >= model.columns.length;
+  return model.columns ? listMissing(model, data).length < model.columns.length : model.width === dataset.columns;
+}
+
+/** Sends the model and the rows again first, if the server has deleted them. */
+export async function predict(model, data, options, work) {
+  const dataset = await keepStored(data, work);
+  const isStored = await api.describe(model.id, work.signal).catch(api.nullIf(404));
+  if (!isStored) model.id = (await api.uploadModel(model.file, work.signal)).id;
+  work.hold(model.id);
+  return api.predict(model.id, dataset, options, work.signal);
 }
 
 /**
  * Returns the `sizes` of the clusters in the data, how many rows are `unusual` if that is known, the server's
  * `warnings`, and the `options` that repeat it.
  */
-export async function label(model, { dataset }, work) {
-  const predict = async (options) => {
-    const answer = await api.parse(await api.predict(model.id, dataset.id, options, work.signal));
+export async function label(model, data, work) {
+  const count = async (options) => {
+    const answer = await api.parse(await predict(model, data, options, work));
     const sizes = model.sizes.map(() => 0);
     for (const cluster of answer.labels) sizes[cluster]++;
     const unusual = answer.anomaly_scores?.filter((score) => score > 1).length;
     return { sizes, unusual, warnings: answer.warnings, options };
   };
-  if (model.kind === "image") return predict({});
+  if (model.kind === "image") return count({});
   // A model from 0.1.0 refuses to score anomalies. Any other refusal just comes again.
-  return predict({ include: "anomalies" }).catch((error) =>
-    error.status === 422 ? predict({}) : Promise.reject(error),
-  );
+  return (await count({ include: "anomalies" }).catch(api.nullIf(422))) ?? count({});
 }

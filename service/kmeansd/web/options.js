@@ -2,6 +2,8 @@
 
 import { filterSettings } from "./state.js";
 
+const PHOTO_COLORS = "16";
+
 export const MAIN = {
   k: ["Clusters", "auto"],
   algorithm: ["Method", "auto"],
@@ -96,3 +98,14 @@ export const labelOf = (name) => WORDS[name]?.[0] ?? name;
 export const pickReading = (settings) => filterSettings(settings, (name) => name in READING);
 
 export const omitReading = (settings) => filterSettings(settings, (name) => !(name in READING));
+
+/** Left to itself, the server finds about three colours in a photo, which is too few to show it. */
+export function chooseDefaultK(settings, dataset) {
+  const isLeftOpen = ![...SIZE_LIMITS, "k_min", "k_max", "start_from"].some((name) => name in settings);
+  return dataset?.kind === "image" && isLeftOpen ? PHOTO_COLORS : null;
+}
+
+export function buildOptions(settings, dataset) {
+  const k = chooseDefaultK(settings, dataset);
+  return { ...(k && { k }), ...omitReading(settings) };
+}

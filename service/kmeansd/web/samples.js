@@ -1,6 +1,7 @@
 // Data to try the page with. Each call gives the next sample, and the same ones on every visit.
 
-// From the first start that Compare tries, batch leaves a centre between two of these blobs, and sampled frees it.
+// This seed is a chosen one: from Compare's first start, batch leaves a centre between two blobs, and sampled frees it.
+// Few seeds do that, so the page says so.
 const FIRST_BLOBS_SEED = 5;
 
 const CUSTOMERS = 2000;
@@ -18,7 +19,7 @@ let monthsMade = 0;
 
 export function makeBlobs(shape) {
   const seed = FIRST_BLOBS_SEED + blobsMade++;
-  return { name: `sample-blobs-${blobsMade}`, blobs: { ...shape, seed } };
+  return { name: `sample-blobs-${blobsMade}`, blobs: { ...shape, seed }, isChosen: seed === FIRST_BLOBS_SEED };
 }
 
 /** The plans' shares move from month to month. */

@@ -2,6 +2,7 @@
 //
 // A source is where rows come from: { name, file } or { name, blobs }.
 // Data is a source as the server has read it: { source, reading, dataset }. It has no dataset if it was refused.
+// The id of a dataset or a model changes in place if the server deletes it and the page sends it again.
 // Settings map an option's name to its text. `columns` is a list instead, and is absent while the server chooses.
 
 export const state = {
@@ -16,8 +17,8 @@ export const state = {
   /** The server's report on each column, from the last time that it chose them for this data. */
   guesses: null,
   /**
-   * What is on screen, which is never changed, only replaced. It always has a `model`: see `models.js`.
-   * Unless that was opened from a file, it also has the `data`, `settings` and `guesses` that made it, any `job`
+   * What is on screen, which is replaced rather than changed. It always has a `model`: see `models.js`.
+   * Unless that was opened from a file, it also has the `data`, `settings`, `options` and `guesses` that made it, any `job`
    * that stores it, the server's `json` and that parsed as `answer`, and for a photo the reduced `picture`.
    */
   result: null,

@@ -1,54 +1,30 @@
-// Deletes the datasets, jobs and models that the page has stored on the server, once it has no use for them.
+// Keeps on the server the datasets, jobs and models that the page is using, and no others.
 //
-// A browser that crashes cannot do so. Each id is therefore also noted in localStorage, for a later visit to delete.
+// All are temporary: unlisted, and deleted by the server unless they are renewed. So a crashed tab leaves nothing.
 
 import * as api from "./api.js";
 
-const NOTE_PREFIX = "kmeansd-stored:";
-const ABANDONED_MILLISECONDS = 12 * 3600 * 1000; // A younger note may belong to a tab that is still open.
+const RENEWAL_MILLISECONDS = 20_000;
 
-const known = new Set();
-const own = new Set(); // those that are not yet deleted
-
-export function track(id) {
-  known.add(id);
-  own.add(id);
-  localStorage.setItem(NOTE_PREFIX + id, Date.now());
-}
+let kept = [];
 
 export const listIds = ({ data, job, model }) => [data?.dataset?.id, job, model?.id];
+
+/** A failure needs no answer: what is not deleted expires, and what is lost is sent again when it is needed. */
+const setLifetime = (ids, seconds) => ids.length && api.setLifetime(ids, seconds).catch(() => {});
+
+/** Notes what has just been stored, so that it is deleted even if the state never names it. */
+export const track = (ids) => kept.push(...ids.filter(Boolean));
 
 export function deleteUnused({ data, result, next, work }) {
   const inFlight = Object.values(work).flatMap(({ held }) => held);
   const used = new Set([...[{ data }, result ?? {}, next ?? {}].flatMap(listIds), ...inFlight]);
-  for (const id of [...own].filter((each) => !used.has(each))) {
-    own.delete(id);
-    discard(id);
-  }
+  const unused = kept.filter((id) => !used.has(id));
+  kept = [...used].filter(Boolean);
+  setLifetime(unused, 0);
 }
 
-/** A closing tab can wait for no answer, so the notes stay. */
-export function deleteAll() {
-  for (const id of own) api.remove(id).catch(() => {});
-}
-
-export function deleteAbandoned() {
-  for (const [note, time] of Object.entries(localStorage)) {
-    const isAbandoned = note.startsWith(NOTE_PREFIX) && Date.now() - time > ABANDONED_MILLISECONDS;
-    if (isAbandoned) discard(note.slice(NOTE_PREFIX.length));
-  }
-}
-
-async function discard(id) {
-  try {
-    if (api.kindOf(id) === "job") {
-      // A job that was stopped too late has stored a model that the page has not heard of.
-      const { model } = await api.cancelJob(id);
-      if (model && !known.has(model)) await api.remove(model).catch(() => {});
-    }
-    await api.remove(id);
-  } catch (error) {
-    if (error.status !== 404) return; // The note stays for a later visit.
-  }
-  localStorage.removeItem(NOTE_PREFIX + id);
+export function keepUntilClosed() {
+  setInterval(() => setLifetime(kept, api.LIFETIME_SECONDS), RENEWAL_MILLISECONDS);
+  addEventListener("pagehide", () => setLifetime(kept, 0));
 }

@@ -27,12 +27,7 @@ class Work {
 
   hold(...ids) {
     this.held.push(...ids);
-  }
-
-  /** Takes charge of something that the server has just stored. */
-  own(id) {
-    this.hold(id);
-    track(id);
+    track(ids);
   }
 
   release(id) {

@@ -40,14 +40,17 @@ const drawTicks = whenChanged((names, _, settings, guesses, answer, isFitting) =
   const ticked = new Set(listTicked({ settings, guesses }));
   const reasons = new Map(guesses?.map(({ name, reason }) => [name, reason])).set(settings.weights, "weights");
   const treatments = describeTreatments(answer?.scaling ?? {});
-  const isChoosing = isFitting && !guesses && !settings.columns;
+  const isUndecided = !guesses && !settings.columns; // The first fit is under way, or was stopped or refused.
+  const isChoosing = isFitting && isUndecided;
   for (const [box, , note] of [...byId("columns").children].map((row) => row.children)) {
     Object.assign(box, { checked: ticked.has(box.value), disabled: isChoosing || box.value === settings.weights });
+    box.indeterminate = isUndecided;
     note.textContent = (box.checked ? treatments : reasons).get(box.value) ?? "";
   }
   const [used, leftOut] = [ticked.size, names.length - ticked.size].map((each) => each.toLocaleString("en"));
   const count = `${used} used, ${leftOut} left out${ticked.size ? "" : ". Tick at least one."}`;
-  byId("columns-count").textContent = isChoosing ? "Choosing the columns…" : count;
+  const undecided = isChoosing ? "Choosing the columns…" : "None chosen yet. Tick some, or Cluster chooses for you.";
+  byId("columns-count").textContent = isUndecided ? undecided : count;
   byId("reset-columns").hidden = !settings.columns;
 });
 

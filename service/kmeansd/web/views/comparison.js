@@ -23,6 +23,7 @@ export function drawComparison({ comparison, result, data, settings }) {
     "comparison-stale",
     comparison && !isCurrent && "Out of date: you have changed the settings since this comparison.",
   );
+  byId("chosen-sample").hidden = !data?.source.isChosen;
   drawRuns(comparison);
 }
 

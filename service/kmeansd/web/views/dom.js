@@ -1,5 +1,7 @@
 // What the views share for building and updating elements.
 
+import { reword } from "../wording.js";
+
 export const byId = (id) => document.getElementById(id);
 
 /** Strings become text nodes, so users' text is never parsed as markup. */
@@ -17,7 +19,7 @@ export function say(id, text) {
 }
 
 export function listWarnings(id, warnings) {
-  byId(id).replaceChildren(...warnings.map((warning) => element("li", {}, warning)));
+  byId(id).replaceChildren(...warnings.map((warning) => element("li", {}, reword(warning))));
 }
 
 /** Wraps `draw` so that it runs only when its arguments change, which spares the focus, scrolling and slow plots. */

@@ -10,8 +10,10 @@ const output = byId("output");
 export function drawDownloads({ result }) {
   byId("downloads").hidden = !result?.answer;
   if (!result?.answer) return;
+  // The sample customers are in no file that a command could name.
+  for (const id of ["copy", "curl-note", "curl"]) byId(id).hidden = Boolean(result.data.source.isSample);
   drawFormats(listOutputs(result).join());
-  drawCurl(result, output.value);
+  drawCurl(result, output.value, result.data.dataset.id);
 }
 
 const drawFormats = whenChanged((names) => {

@@ -2,11 +2,13 @@
 
 import { adopt, closeNext, clusterAfresh, downloadLabels, labelNext } from "../actions.js";
 import { FORMATS, listLabelOutputs } from "../downloads.js";
-import { sum } from "../models.js";
+import { listMissing, sum } from "../models.js";
 import { state } from "../state.js";
 import { byId, element, listWarnings, reveal, say, whenChanged } from "./dom.js";
-import { counted, percent } from "./format.js";
+import { counted, listed, percent } from "./format.js";
 import { MAX_SEGMENTS, buildNumber, paint } from "./segments.js";
+
+const MAX_NAMED = 5;
 
 export function drawNext({ next, result }) {
   byId("next").hidden = !next;
@@ -36,6 +38,11 @@ function describe({ source, dataset }, labels, model) {
   if (!dataset) return [`${source.name} could not be read`, "Your result is still below."];
   if (labels)
     return [`${source.name}: ${counted(dataset.rows, "row")} in the same segments`, describeUnusual(labels, dataset)];
+  const missing = listMissing(model, { dataset }).map((name) => `“${name}”`);
+  if (missing.length) {
+    const named = missing.length > MAX_NAMED ? [...missing.slice(0, MAX_NAMED), "others"] : missing;
+    return [`${source.name} has other columns`, `The segments below need ${listed(named)}. Your result is still there.`];
+  }
   return [
     `Label ${source.name} with the same segments?`,
     `Each number then means what it does in ${model.name}, and you see how the shares moved.`,

@@ -1,7 +1,7 @@
 // The Options form. It is built from the server's schemas, so it has every option that the server has.
 
 import { cluster, resetOptions, setSetting } from "../actions.js";
-import { GROUPS, MAIN, SET_ELSEWHERE, WORDS } from "../options.js";
+import { GROUPS, MAIN, SET_ELSEWHERE, WORDS, chooseDefaultK } from "../options.js";
 import { byId, element, onSubmit, say, whenChanged } from "./dom.js";
 
 const TYPED = ["k", "missing"]; // These have named values, but take numbers too.
@@ -13,6 +13,7 @@ export function drawSettings({ schemas, settings, data }) {
   for (const control of byId("options").querySelectorAll("[name]")) {
     const value = settings[control.name] ?? "";
     if (control.value.trim() !== value) control.value = value;
+    if (control.name === "k") control.placeholder = chooseDefaultK(settings, data?.dataset) ?? "auto";
     control.classList.toggle("set", Boolean(value));
   }
   const set = Object.keys(settings).filter((name) => name !== "columns");
@@ -33,7 +34,7 @@ const buildForm = whenChanged((schemas) => {
   byId("more-options").replaceChildren(...fieldsets);
 });
 
-/** The server's own name is shown too, since its messages use that. */
+/** The server's own name is shown too, since the docs and the curl command use that. */
 function buildField(name, schema) {
   const [label, byDefault, help] = WORDS[name] ?? [name, "unset", schema.description];
   const control = buildControl(name, schema, byDefault);
