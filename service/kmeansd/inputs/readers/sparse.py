@@ -20,7 +20,9 @@ from kmeansd_kernels.control import Control
 # A value is held with its row and column, and then again in CSR, with indices of up to 8 bytes.
 _BYTES_PER_VALUE, _BYTES_PER_ROW = 48, 16
 _LONGEST_HEADER = 2**20
-_WELL_FORMED = re.compile(rb"(?i)(?:\xef\xbb\xbf)?(?:\s*+%[^\n\0]*+)*+(?:[-+.\de\s]++|nan|infinity|inf)*+")
+_COMMENTS = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s*+%[^\n\0]*+)*+")
+_NUMBERS = re.compile(rb"(?i)(?:[-+.\de\s]++|nan|infinity|inf)*+")
+_PLAIN_CHARACTERS = b"0123456789+-.eE \t\r\n"
 
 
 def read(body: Buffer, options: Options, limits: Limits, control: Control) -> Matrix | Sparse:
@@ -97,7 +99,10 @@ def _read_matrix_market(body: Buffer, limits: Limits) -> Matrix | Sparse:
 
 def _check_characters(body: Buffer) -> None:
     """SciPy's parser would read 1,5 and 1D+3 as 1, and run past the end of a line that has a NUL."""
-    end = _WELL_FORMED.match(body).end()  # type: ignore[union-attr]
+    start = _COMMENTS.match(body).end()  # type: ignore[union-attr]
+    if not body[start:].translate(None, _PLAIN_CHARACTERS):  # This takes a tenth of the pattern's time.
+        return
+    end = _NUMBERS.match(body, start).end()  # type: ignore[union-attr]
     if end < len(body):
         line, found = bytes(body[:end]).count(b"\n") + 1, bytes(body[end : end + 1]).decode("latin-1")
         raise BadInputError(f"Line {line:,} of the Matrix Market file has {quoted(found)}, which is part of no number.")
