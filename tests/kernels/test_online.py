@@ -70,6 +70,22 @@ def test_passes_match_a_plain_macqueen(k, n_features, passes, spherical, seed):
     assert_allclose(fit.centroids, macqueen(points, weights, served, passes, spherical), atol=1e-10)
 
 
+@pytest.mark.parametrize("k", [1, 4, 7])
+def test_wide_rows_see_the_moves_of_the_rows_just_before_them(k):
+    rng = np.random.default_rng(k)
+    values = rng.normal(size=(63, 2)) @ rng.normal(size=(2, 70))
+    fit = online(values, init=values[:k], max_iter=3, tol=0, empty="keep")
+    assert_allclose(fit.centroids, macqueen(values, np.ones(63), np.arange(k), 3), atol=1e-10)
+
+
+def test_a_centre_that_takes_nearly_every_row_is_told():
+    values = np.random.default_rng(0).normal(size=(400, 300))
+    fit = online(values, k=6)
+    assert fit.sizes.tolist() == [395, 1, 1, 1, 1, 1]
+    assert fit.warnings[0].startswith("A single row makes up 5 of the 6 clusters.")
+    assert online(values[:, :3], k=6).warnings == []
+
+
 def test_a_start_that_is_no_row_has_no_weight():
     fit = online(np.array([[0.0], [1], [10], [12]]), init=np.array([[-3.0], [14]]), max_iter=1)
     assert_allclose(fit.centroids, [[0.5], [11]])
