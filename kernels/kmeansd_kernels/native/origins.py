@@ -37,6 +37,8 @@ def choose_origin_spacing(points: DenseMatrix) -> float:
 @kernel
 def _is_plainly_coarse(sample: Floats, gain: Floats, min_resolution: float) -> bool:
     """Tell, without sorting, that `_estimate_resolution` would reach this: in one column, or in all that vary."""
+    if _varies_in_whole_steps(sample, gain, math.ldexp(1.0, math.frexp(min_resolution)[1])):
+        return True
     n_rows, n_unequal, n_fine = len(sample), 0, 0
     values = np.empty(n_rows)
     for column in range(sample.shape[1]):
@@ -52,6 +54,19 @@ def _is_plainly_coarse(sample: Floats, gain: Floats, min_resolution: float) -> b
             return True
         n_unequal, n_fine = n_unequal + n_rows * n_rows - n_equal, n_fine + n_close - n_equal
     return n_unequal > 0 and n_fine == 0
+
+
+@inline
+def _varies_in_whole_steps(sample: Floats, gain: Floats, step: float) -> bool:
+    """Counts and pixels repeat themselves in every column, so comparing their pairs would never end early."""
+    varies = False
+    for row in range(len(sample)):
+        for column in range(sample.shape[1]):
+            value = sample[row, column] * gain[column]
+            if value != origin_of(value, step):
+                return False
+            varies |= value != sample[0, column] * gain[column]
+    return varies
 
 
 def _estimate_resolution(steps: Floats, ranges: Floats) -> float:
