@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn import cluster
 from sklearn.base import clone
-from sklearn.datasets import load_iris, make_blobs
+from sklearn.datasets import load_digits, load_iris, make_blobs
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import haversine_distances
@@ -22,6 +22,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
+from sklearn.utils.validation import check_is_fitted
 
 from kmeansd import BadOptionError, KMeans
 
@@ -59,6 +60,28 @@ def test_from_one_start_it_takes_scikit_learns_steps(seed):
         weights = rng.random(n_rows) * (rng.random(n_rows) > 0.1) if rng.random() < 0.3 else None
         stops = {"max_iter": int(rng.choice([1, 2, 5, 300, 300])), "tol": rng.choice([0, 1e-4, 1e-4, 1e-2, 1])}
         assert_same_fit(data, weights, n_clusters=k, init=start, **stops)
+
+
+@pytest.mark.parametrize(("load", "dtype"), [(load_iris, float), (load_digits, float), (load_digits, np.uint8)])
+def test_ties_among_rounded_rows_go_as_in_scikit_learn(load, dtype):
+    data, rng = load().data.astype(dtype), np.random.default_rng(0)
+    for k in [3, 10, 20] * 5:
+        weights = rng.integers(3, size=len(data)) if rng.random() < 0.3 else None
+        assert_same_fit(data, weights, n_clusters=k, init=data[rng.choice(len(data), k, replace=False)])
+
+
+@pytest.mark.parametrize("n_features", [1, 3, 40])
+@pytest.mark.parametrize("max_iter", [1, 2])
+def test_a_start_with_many_ties_ends_on_scikit_learns_centres_and_the_nearest_labels(n_features, max_iter):
+    rng = np.random.default_rng(n_features)
+    data = rng.integers(40 if n_features == 1 else 4, size=(20_011, n_features)) / 10
+    start = rng.choice(np.unique(data, axis=0), 12, replace=False)
+    ours, theirs = (
+        kind(12, init=start, algorithm="lloyd", max_iter=max_iter).fit(data) for kind in (KMeans, cluster.KMeans)
+    )
+    np.testing.assert_allclose(ours.cluster_centers_, theirs.cluster_centers_, atol=1e-9)
+    distances = cdist(data, ours.cluster_centers_)
+    np.testing.assert_allclose(distances[np.arange(len(data)), ours.labels_], distances.min(1), rtol=1e-14)
 
 
 def test_random_and_callable_starts_are_scikit_learns():
@@ -120,6 +143,30 @@ def test_centres_that_a_user_sets_are_used():
     model = KMeans(4, random_state=0).fit(BLOBS.astype(np.float32))
     model.cluster_centers_[:] = model.cluster_centers_[::-1].copy()
     np.testing.assert_array_equal(model.predict(BLOBS), 3 - model.labels_)
+    model.cluster_centers_ = BLOBS[:3]
+    labels = cdist(BLOBS, BLOBS[:3]).argmin(1)
+    np.testing.assert_allclose(model.partial_fit(BLOBS).cluster_centers_, pd.DataFrame(BLOBS).groupby(labels).mean())
+
+
+def test_a_subclasss_fit_serves_every_method():
+    class Weighted(KMeans):
+        def fit(self, X, y=None, sample_weight=None):
+            return super().fit(X, sample_weight=X[:, 0] ** 2)
+
+    model = Weighted(4, random_state=0)
+    np.testing.assert_array_equal(clone(model).fit_transform(BLOBS), model.fit(BLOBS).transform(BLOBS))
+    np.testing.assert_array_equal(clone(model).fit_predict(BLOBS), model.labels_)
+
+
+def test_max_iter_may_be_as_good_as_infinite():
+    assert_same_fit(BLOBS, n_clusters=4, init=BLOBS[:4], max_iter=10**20)
+
+
+def test_a_refused_fit_leaves_it_unfitted():
+    with pytest.raises(ValueError, match="NaN"):
+        (model := KMeans()).fit(BLOBS * np.nan)
+    with pytest.raises(NotFittedError):
+        check_is_fitted(model)
 
 
 @pytest.mark.parametrize("init", ["k-means++", "random"])

@@ -15,7 +15,7 @@ import numpy as np
 
 from kmeansd_kernels.algorithms.context import FitContext, History, Solution
 from kmeansd_kernels.algorithms.members import drop_duplicates, find_nearest_members, load_with_sq_dists, pick_farthest
-from kmeansd_kernels.algorithms.sklearn_rules import VarianceTolerance, move_and_relocate
+from kmeansd_kernels.algorithms.sklearn_rules import VarianceTolerance, find_ties, move_after_ties, move_and_relocate
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.host import load_subset
 from kmeansd_kernels.backends.interface import UNIT_ROUNDING, Steps, Totals
@@ -67,13 +67,16 @@ def run_lloyd(
     # Iterations can be delegated to the back end, with no Python between them, if they use means and are not recorded.
     may_delegate = update is move_to_means and not history.keeps_centers and not config.reports_cost
     tol = _CostTolerance(context) if config.shift_tol is None else VarianceTolerance(context, config.shift_tol)
+    follows_sklearn = config.empty == "relocate"
+    tied = find_ties(context, centers) if follows_sklearn else None
     began = time.monotonic()
-    max_delegated = config.iteration_limit - history.n_iter if may_delegate and tol.min_shift < math.inf else 0
+    delegates_at_once = may_delegate and tol.min_shift < math.inf and tied is None
+    max_delegated = config.iteration_limit - history.n_iter if delegates_at_once else 0
     centers, totals, n_delegated = assign_rows(context, centers, max_delegated, tol.min_shift)
     history.measure_start(centers)
     if n_delegated:
         history.record(centers, n_delegated)
-    elif after_search:  # Only some back ends still hold those labels, and the stop reason must not depend on that.
+    elif after_search or follows_sklearn:  # The stop reason must not depend on labels that a back end still held.
         totals = totals._replace(moved=context.matrix.n_rows)
 
     def finish(stopped: Stop) -> Solution:
@@ -82,8 +85,12 @@ def run_lloyd(
     while history.n_iter < config.iteration_limit:
         if config.reports_cost:
             rows.control.report("iterating", history.n_iter, config.iteration_limit, context.measure_cost())
-        relocates = config.empty == "relocate" and not totals.weights.all()
-        new_centers, shift = (move_and_relocate if relocates else update)(context, centers, totals)
+        if tied is not None and not history.n_iter:
+            new_centers, shift = move_after_ties(context, centers, totals, tied)
+        elif follows_sklearn and not totals.weights.all():
+            new_centers, shift = move_and_relocate(context, centers, totals)
+        else:
+            new_centers, shift = update(context, centers, totals)
         if shift == 0:
             history.record(centers)
             return finish("centroids_unchanged" if totals.moved else "labels_unchanged")

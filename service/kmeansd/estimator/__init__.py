@@ -113,9 +113,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Numbers:
         """Cluster the rows of `X`, and return the distance from each to every centre."""
-        X, weights = self._check_first_data(X, sample_weight)
-        self._fit(X, weights)
-        return self._measure_all(X)
+        self.fit(X, sample_weight=sample_weight)
+        return self._measure_all(self._check_data(X, reset=False))
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Take one step of mini-batch k-means: each centre moves to the mean of all the rows that it has ever won.
@@ -125,7 +124,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         parameters.check_parameters(self)
         config = parameters.build_config(self)
         _check_stepwise(config)
-        if hasattr(self, "cluster_centers_"):
+        if self.__sklearn_is_fitted__():
             X = self._check_data(X, reset=False)
             self._step(X, _check_weights(sample_weight, X))
         elif parameters.gives_starts(self):
@@ -152,6 +151,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         X = self._check_data(X, reset=False)
         return -self._label_and_measure(X, _check_weights(sample_weight, X))[1]
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "cluster_centers_")
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -170,8 +172,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return X, _check_weights(sample_weight, X)
 
     def _check_data(self, X: Any, reset: bool) -> Any:
-        if not reset and not hasattr(self, "cluster_centers_"):
-            check_is_fitted(self, "cluster_centers_")
+        """Do what scikit-learn's `validate_data` does, but call it only for unusual data, or to word a complaint."""
+        if not reset and not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
         if is_tensor(X):
             with kernel_errors_translated():
                 X = read_tensor(X, to_host=self.device == "cpu")
@@ -245,8 +248,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _step(self, X: Any, weights: Floats | None) -> None:
         centers, labels, metric = self._get_centers(), self._label(X), self._get_metric()
         shares = np.ones(len(labels)) if weights is None else np.asarray(weights, np.float64)
-        added = np.bincount(labels, shares, len(centers))
-        behind: Floats = getattr(self, "_cluster_weights", np.zeros(len(centers))) + added
+        added = plain(np.bincount(labels, shares, len(centers)))
+        earlier: Floats = getattr(self, "_cluster_weights", added[:0])
+        behind = earlier + added if len(earlier) == len(centers) else added  # A program may have set other centres.
         pulls = self._sum_by_label(X, labels, len(centers), shares) - centers * added[:, None]
         centers = _convert_centers(centers + pulls / np.where(behind > 0, behind, 1)[:, None], metric)
         self._keep_centers(centers.astype(dtype_for(self._get_shown())), centers, behind, metric)
@@ -312,9 +316,8 @@ def _check_stepwise(config: Config) -> None:
 
 
 def _cost_of(fitted: Fit, config: Config) -> float:
-    return (
-        fitted.error if config.algorithm in ("medians", "medoids") or config.metric != "euclidean" else fitted.inertia
-    )
+    is_squared = config.metric == "euclidean" and config.algorithm not in ("medians", "medoids")
+    return fitted.inertia if is_squared else fitted.error
 
 
 def _warn_of(fitted: Fit, n_clusters: int) -> None:
@@ -332,9 +335,9 @@ def _warn_of(fitted: Fit, n_clusters: int) -> None:
 
 def _print_iteration(progress: Progress) -> None:
     if progress.cost is not None:
-        print(
-            "Initialization complete\n" * (not progress.done) + f"Iteration {progress.done}, inertia {progress.cost}."
-        )
+        if not progress.done:
+            print("Initialization complete")
+        print(f"Iteration {progress.done}, inertia {progress.cost}.")
 
 
 def _print_stop(fitted: Fit, tol: float) -> None:

@@ -1,5 +1,6 @@
 """scikit-learn's parameters, checked as it checks them, and turned into the engine's terms."""
 
+import sys
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
@@ -44,33 +45,43 @@ CONSTRAINTS: dict[str, list[Any]] = {
     "n_jobs": [None, _COUNT, Interval(Integral, None, -1, closed="right")],
 }
 _CHECKS = {name: list(map(make_constraint, allowed)) for name, allowed in CONSTRAINTS.items()}
+_SCALARS = {int, float, str, bool, type(None)}
 
 
 def check_parameters(estimator: Any) -> None:
     """scikit-learn's own check inspects the signature, which takes longer than a small fit, so it only words errors."""
-    for name, allowed in _CHECKS.items():
-        for constraint in allowed:
-            if constraint.is_satisfied_by(getattr(estimator, name)):
-                break
-        else:
+    for name in _CHECKS:
+        value = getattr(estimator, name)
+        if not (_is_allowed_scalar if type(value) in _SCALARS else _is_allowed)(name, value):
             estimator._validate_params()
+
+
+def _is_allowed(name: str, value: Any) -> bool:
+    return any(constraint.is_satisfied_by(value) for constraint in _CHECKS[name])
+
+
+_is_allowed_scalar = lru_cache(maxsize=1024, typed=True)(_is_allowed)
+
+
+@lru_cache(maxsize=256, typed=True)
+def _parse_options(**named: Any) -> tuple[Options, Algorithm, MetricName]:
+    options = Options.parse({name: value for name, value in named.items() if value is not None})
+    return options, *options.resolve_defaults(None)
 
 
 def build_config(estimator: Any) -> Config:
     """Return the fit to run. Where `gives_starts`, each start replaces its `init`."""
     is_given = gives_starts(estimator)
-    named = {
-        "k": int(estimator.n_clusters),
-        "algorithm": "batch" if estimator.algorithm == "elkan" else estimator.algorithm,
-        "metric": None if estimator.algorithm == "medians" and estimator.metric == "euclidean" else estimator.metric,
-        "init": None if is_given else estimator.init,
-        "size_min": estimator.size_min,
-        "size_max": estimator.size_max,
-        "balanced": bool(estimator.balanced) or None,
-        "device": estimator.device,
-    }
-    options = Options.parse({name: value for name, value in named.items() if value is not None})
-    algorithm, metric = options.resolve_defaults(None)
+    options, algorithm, metric = _parse_options(
+        k=int(estimator.n_clusters),
+        algorithm="batch" if estimator.algorithm == "elkan" else estimator.algorithm,
+        metric=None if estimator.algorithm == "medians" and estimator.metric == "euclidean" else estimator.metric,
+        init=None if is_given else estimator.init,
+        size_min=estimator.size_min,
+        size_max=estimator.size_max,
+        balanced=bool(estimator.balanced) or None,
+        device=estimator.device,
+    )
     has_limits = estimator.balanced or estimator.size_min is not None or estimator.size_max is not None
     is_plain_lloyd = algorithm in ("auto", "batch") and metric == "euclidean" and not has_limits
     return Config(
@@ -81,7 +92,7 @@ def build_config(estimator: Any) -> Config:
         seed=0 if is_given and is_plain_lloyd else _draw_seed(estimator.random_state),
         n_init=1 if is_given or estimator.n_init == "auto" else int(estimator.n_init),
         brief_search=True,
-        max_iter=int(estimator.max_iter),
+        max_iter=min(int(estimator.max_iter), sys.maxsize),
         shift_tol=float(estimator.tol),
         empty="relocate" if is_given and is_plain_lloyd else "reseed",
         size_min=estimator.size_min,
