@@ -8,7 +8,7 @@ import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from types import ModuleType
 from typing import Any, cast
 
@@ -98,7 +98,7 @@ class GpuDevice:
         )
         aligned = {path: [["tt.divisibility", 16]] for path in _find_arrays(arguments)}
         return triton.compile(
-            ASTSource(kernel, signature, constants, aligned),
+            _AnnouncedSource(kernel, signature, constants, aligned),
             target=GPUTarget("cuda", self.capability, 32),
             # Values must round as they do on the host, so kernels fuse a product with a sum only by asking.
             options={"num_warps": tile.warps, "num_stages": tile.stages, "enable_fp_fusion": False},
@@ -110,6 +110,19 @@ class GpuDevice:
         function = module.get_function(compiled.metadata.name)
         self.xp.cuda.driver.funcSetAttribute(function.ptr, MAX_DYNAMIC_SHARED_SIZE_BYTES, compiled.metadata.shared)
         return function, compiled.metadata
+
+
+class _AnnouncedSource(ASTSource):  # type: ignore[misc]
+    def make_ir(self, *arguments: Any) -> Any:
+        """Triton calls this only for a kernel that its cache lacks."""
+        _announce_compiling()
+        return super().make_ir(*arguments)
+
+
+@cache
+def _announce_compiling() -> None:
+    message = "kmeansd is compiling its kernels for this GPU, which takes about a minute. Later runs reuse them."
+    logging.getLogger("kmeansd.devices").warning(message)
 
 
 @contextmanager
