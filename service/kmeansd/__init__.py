@@ -1,6 +1,7 @@
 """Fast, exact k-means. Names load on first use, so that a client never pays for Numba or the server."""
 
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from kmeansd.schema.errors import (
@@ -72,3 +73,8 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = value = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     return value
+
+
+def __dir__() -> list[str]:
+    """Notebooks complete these names. `help` loads each of them, so `KMeans` is listed only where it can be."""
+    return [*__all__, "__version__", *(["KMeans"] if find_spec("sklearn") else [])]

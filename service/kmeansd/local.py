@@ -16,12 +16,15 @@ from kmeansd.model import Model
 from kmeansd.model.file import read_model_file, write_model_file
 from kmeansd.runtime.process import local_resources
 from kmeansd.runtime.progress import ProgressPrinter
-from kmeansd.schema.errors import BadOptionError, warn_caller
+from kmeansd.schema.errors import BadOptionError, quoted, suggestion, warn_caller
 from kmeansd.schema.options import NAMES, CategoriesOption, Extra, Options, ScaleOption
 from kmeansd.schema.result import Prediction, Result
 from kmeansd_kernels.config import Algorithm, Device, EmptyPolicy, Start
 from kmeansd_kernels.control import Control, Progress
 from kmeansd_kernels.metric import MetricName
+
+_OWN_KEYWORDS = ("threads", "progress")  # They are not options, so the options' parser cannot suggest them.
+_OTHER_TOOLS_NAMES = {"n_jobs": "threads", "verbose": "progress"}
 
 
 @dataclass(slots=True, kw_only=True, eq=False, repr=False)
@@ -141,6 +144,9 @@ def _start_control(threads: int | None, progress: OnProgress | None) -> Control:
 
 def _parse(arguments: dict[str, Any]) -> Options:
     """Parse the options among a call's arguments. Unknown keywords are included, so that the error names a fix."""
+    for name in arguments["unknown"]:
+        if name not in NAMES and (nearest := suggestion(_OTHER_TOOLS_NAMES.get(name, name), _OWN_KEYWORDS, cutoff=0.8)):
+            raise BadOptionError(f"Unknown option {quoted(name)}.{nearest}")
     named = {name: value for name, value in arguments.items() if value is not None and name in NAMES}
     parsed = Options.parse(named | arguments["unknown"])
     if parsed.output != "json":

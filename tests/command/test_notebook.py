@@ -1,6 +1,8 @@
 """What a call in Python shows: reprs, progress and warnings."""
 
 import io
+import subprocess
+import sys
 import threading
 import xml.etree.ElementTree as ET
 
@@ -91,3 +93,15 @@ def test_threads_are_used_and_change_no_answer():
 def test_bad_values_are_named(keywords):
     with pytest.raises(kmeansd.BadOptionError, match=next(iter(keywords))):
         kmeansd.fit(ROWS, k=2, **keywords)
+
+
+@pytest.mark.parametrize(("given", "meant"), [("n_jobs", "threads"), ("nthreads", "threads"), ("verbose", "progress")])
+def test_other_names_for_threads_and_progress_are_corrected(given, meant):
+    with pytest.raises(kmeansd.BadOptionError, match=f"Unknown option '{given}'. Did you mean '{meant}'"):
+        kmeansd.fit(ROWS, k=2, **{given: 1})
+
+
+def test_names_are_offered_for_completion_before_they_load():
+    program = "import sys, kmeansd; print(*dir(kmeansd), 'numba' in sys.modules)"
+    offered = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert {"fit", "predict", "Client", "KMeans", "False"} <= set(offered)

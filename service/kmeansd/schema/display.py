@@ -62,9 +62,8 @@ def _list_sizes(sizes: Any) -> str:
 
 
 def _list_extras(answer: Any) -> str:
-    return f", model={answer.model!r}" * bool(answer.model) + f", warnings={len(answer.warnings)}" * bool(
-        answer.warnings
-    )
+    extras = {"model": answer.model, "warnings": len(answer.warnings)}
+    return "".join(f", {name}={value!r}" for name, value in extras.items() if value)
 
 
 def _list_warnings(answer: Any) -> list[str]:
