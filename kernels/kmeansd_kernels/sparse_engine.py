@@ -10,7 +10,8 @@ from kmeansd_kernels import memory
 from kmeansd_kernels.algorithms.context import FitContext, measure_distances
 from kmeansd_kernels.algorithms.solve import solve
 from kmeansd_kernels.arrays import Floats, Labels, Numbers
-from kmeansd_kernels.backends.sparse.rows import SparseRows
+from kmeansd_kernels.backends.sparse import one_pass
+from kmeansd_kernels.backends.sparse.rows import SparseRows, convert_sq_dists
 from kmeansd_kernels.backends.sparse.validate import validate_sparse
 from kmeansd_kernels.backends.sparse.vectors import compress, count_columns
 from kmeansd_kernels.config import Config, Device, Scaling
@@ -86,7 +87,25 @@ def _restore_columns(centers: Floats, is_kept: Numbers) -> Floats:
 def predict(
     values: SparseValues, centers: Floats, metric: MetricName, device: Device, control: Control, measures: bool
 ) -> tuple[Labels, Floats]:
-    rows = _load_for_model(values, centers, metric, device, control)
+    _check_for_model(values, centers, metric, device)
+    found = None
+    if tuning.prefers_one_pass(values.nnz, *centers.shape):
+        values.check_structure()
+        found = one_pass.label_rows(values, centers, metric == "cosine", measures, control)
+    if not found:
+        return _label_exactly(values, centers, metric, control, measures)
+    labels, distances = found[0], convert_sq_dists(found[1], METRICS[metric]) if measures else np.empty(0)
+    if len(ambiguous := (labels == one_pass.AMBIGUOUS).nonzero()[0]):
+        labels[ambiguous], rechecked = _label_exactly(values.select(ambiguous), centers, metric, control, measures)
+        if measures:
+            distances[ambiguous] = rechecked
+    return labels, distances
+
+
+def _label_exactly(
+    values: SparseValues, centers: Floats, metric: MetricName, control: Control, measures: bool
+) -> tuple[Labels, Floats]:
+    rows = _load_for_model(values, centers, metric, control)
     rows.label(compress(centers, control))
     return rows.labels(), measure_distances(rows) if measures else np.empty(0)
 
@@ -94,13 +113,13 @@ def predict(
 def find_nearest(
     values: SparseValues, centers: Floats, metric: MetricName, m: int, control: Control
 ) -> tuple[Labels, Floats]:
-    return _load_for_model(values, centers, metric, "cpu", control).find_nearest(centers, m)
+    return _load_for_model(values, centers, metric, control).find_nearest(centers, m)
 
 
 def measure_all(
     values: SparseValues, centers: Floats, metric: MetricName, in_float32: bool, control: Control
 ) -> Numbers:
-    rows = _load_for_model(values, centers, metric, "cpu", control)
+    rows = _load_for_model(values, centers, metric, control)
     return rows.measure_all(centers, np.float32 if in_float32 else np.float64)
 
 
@@ -118,13 +137,15 @@ def label_by_blocks(
     return np.concatenate([labels for labels, _ in blocks]), np.concatenate([distances for _, distances in blocks])
 
 
-def _load_for_model(
-    values: SparseValues, centers: Floats, metric: MetricName, device: Device, control: Control
-) -> SparseRows:
+def _load_for_model(values: SparseValues, centers: Floats, metric: MetricName, control: Control) -> SparseRows:
+    _check_for_model(values, centers, metric, "cpu")
+    return SparseRows(validate_sparse(values, None, metric == "cosine", control), METRICS[metric], control)
+
+
+def _check_for_model(values: SparseValues, centers: Floats, metric: MetricName, device: Device) -> None:
     _refuse_metric_and_device(metric, device)
     if values.shape[1] != centers.shape[1]:
         raise BadDataError(f"The model has {centers.shape[1]} columns, but the data has {values.shape[1]}.")
-    return SparseRows(validate_sparse(values, None, metric == "cosine", control), METRICS[metric], control)
 
 
 # Memory, in bytes beyond the values themselves. The factors count the arrays that are alive at the peak.
@@ -151,6 +172,8 @@ def memory_to_predict(values: SparseValues, centers: Floats, m: int, is_scaled: 
     n_rows, (k, n_features) = len(values), centers.shape
     needed = estimate_rows(values, k, resources) + 24 * (m + 1) * n_rows
     needed += 20 * n_features + 12 * np.count_nonzero(centers)
+    if tuning.prefers_one_pass(values.nnz, k, n_features):  # This counts its table, and a copy of the ambiguous rows.
+        needed += (8 * (k + 4) + 4 * resources.threads) * n_features + 16 * values.nnz
     if is_scaled:
         n_dense = min(n_rows, max(BLOCK_VALUES // n_features, 1))
         needed += 8 * n_dense * n_features + memory.memory_to_predict(n_dense, n_features, k, "cosine", resources)

@@ -53,6 +53,9 @@ def _call_sparse_kernels() -> None:
     fit = cluster(values, Config(k_min=3, k_max=3, max_iter=4, metric="cosine", metrics=True))
     cluster(values, Config(k=3, algorithm="batch", init="partition", max_iter=4, metric="cosine"))
     find_nearest(values, fit.centers, "cosine", None, 2, Control())
+    predict(values, fit.centers, "cosine", None)
+    many = SparseValues(rng.random(80_000), rng.integers(50, size=80_000), np.arange(80_001), (80_000, 50))
+    cluster(many, Config(k=2, max_iter=1, shift_tol=1e-4, brief_search=True))  # Threads share its passes.
 
 
 def _list_warm_up_fits() -> Iterator[tuple[Numbers, Config]]:

@@ -87,6 +87,37 @@ def test_labels_are_those_of_dense_rows_bit_for_bit(seed, metric, kind):
 
 
 @pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("k", [1, 3, 5, 12, 32, 33])
+def test_rows_are_labelled_as_they_come_with_repeats_ties_and_zeros(metric, k):
+    matrix = make_documents()[0]
+    matrix.indices[160:176], matrix.data[160:176] = [7] * 15 + [9], [1e9, -1e9] * 7 + [1, 1]
+    dense = matrix.toarray()
+    centers = (normalize(dense) if metric == "cosine" else dense)[[0, *range(k - 1)]]
+    wanted = cdist(dense, centers, metric)
+    for measures in (False, True):
+        labels, distances = engine.predict(SparseValues.from_scipy(matrix), centers, metric, None, measures=measures)
+        assert np.array_equal(labels, engine.predict(dense, centers, metric, None)[0])
+        assert wanted[np.arange(600), labels] == pytest.approx(wanted.min(axis=1), abs=1e-14)
+    assert distances == pytest.approx(wanted.min(axis=1), abs=1e-14)
+    matrix.data[-1] = np.inf
+    with pytest.raises(BadDataError, match="row 599"):
+        engine.predict(SparseValues.from_scipy(matrix), centers, metric, None)
+
+
+def test_passes_that_threads_share_give_one_answer():
+    matrix, topics = make_documents(30_000, 1500)
+    one, many = (fit(matrix, None, Control(resources=Resources(n)), k=6) for n in (1, 3))
+    assert np.array_equal(one.centroids, many.centroids)
+    assert scores.adjusted_rand_score(topics, one.labels) > 0.99
+
+
+def test_far_rows_do_not_spoil_the_search_among_the_rest():
+    matrix, topics = make_documents()
+    matrix.data[:48] *= 1e9
+    assert scores.adjusted_rand_score(topics[3:], fit(matrix, k=9).labels[3:]) > 0.99
+
+
+@pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize(
     "options",
     [{"k": 6}, {}, {"k": 6, "algorithm": "sampled", "sample_rate": 0.3, "history": True}]

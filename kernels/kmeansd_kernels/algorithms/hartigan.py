@@ -5,19 +5,17 @@ rule leaves the row out of its mean (Slonim, Aharoni and Crammer, "Hartigan's k-
 k-means++ is a poor start here, since every row is about as far from a given one as any other is.
 """
 
-import math
 import time
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.context import FitContext, Solution
+from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, Solution
 from kmeansd_kernels.algorithms.init import init_centers
 from kmeansd_kernels.algorithms.init.coreset import build_coreset
 from kmeansd_kernels.algorithms.init.kmeans_plus_plus import add_missing_centers
 from kmeansd_kernels.algorithms.lloyd import run_lloyd
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
-from kmeansd_kernels.backends.host import Partition, open_partition
-from kmeansd_kernels.tuning import brief_search
+from kmeansd_kernels.backends.host import Partition, PassOutcome, open_partition
 from kmeansd_kernels.tuning import sparse as tuning
 
 
@@ -50,7 +48,6 @@ def refit_sample(context: FitContext, centers: Floats, starts_afresh: bool) -> F
 
 
 def _search(context: FitContext, k: int) -> Partition:
-    """Each round adds clusters and removes as many. It is kept if it lowers the cost."""
     n_rows = len(context.list_positive_weight_rows())
     n_grown = min(tuning.count_grown_clusters(k), n_rows)
     if context.config.init == "k-means++":
@@ -59,19 +56,29 @@ def _search(context: FitContext, k: int) -> Partition:
     else:
         context.rows.assign(init_centers(context, k))
         partition = open_partition(context.rows, context.rows.labels())
-    costs, best_labels, least_cost = partition.measure_rows(), partition.labels, math.inf
-    for _ in range(1 if context.config.brief_search else tuning.count_rounds(context.matrix.pass_work(n_grown))):
+    costs = partition.measure_rows()
+    _add_clusters(context, partition, costs, n_grown)
+    last_pass = _descend_and_remove(context, partition, k)
+    n_rounds = tuning.count_rounds(context.matrix.pass_work(n_grown), k, last_pass.cost, float(costs.sum()))
+    if n_rounds > 1 and not context.config.brief_search:
+        _improve(context, partition, k, min(tuning.count_regrown_clusters(k), n_rows), n_rounds - 1)
+    return partition
+
+
+def _improve(context: FitContext, partition: Partition, k: int, n_grown: int, n_rounds: int) -> None:
+    """Each round adds clusters and removes as many. It is kept if it lowers the cost."""
+    costs, n_failed = partition.measure_rows(), 0
+    for _ in range(n_rounds):
+        if n_failed == tuning.PATIENCE or not costs.any() or not context.rows.has_time():
+            break
+        labels = partition.labels.copy()
         _add_clusters(context, partition, costs, n_grown)
         _descend_and_remove(context, partition, k)
-        found = partition.measure_rows()
-        if found.sum() < least_cost:
-            costs, best_labels, least_cost = found, partition.labels.copy(), found.sum()
+        if (found := partition.measure_rows()).sum() < costs.sum() * (1 - COST_ROUNDING):
+            costs, n_failed = found, 0
         else:
-            partition.relabel(best_labels)
-        if least_cost == 0 or not context.rows.has_time():
-            break
-        n_grown = min(tuning.count_regrown_clusters(k), n_rows)
-    return partition
+            n_failed += 1
+            partition.relabel(labels)
 
 
 def _add_clusters(context: FitContext, partition: Partition, costs: Floats, k: int) -> None:
@@ -83,12 +90,11 @@ def _add_clusters(context: FitContext, partition: Partition, costs: Floats, k: i
         partition.relabel(labels)
 
 
-def _descend_and_remove(context: FitContext, partition: Partition, k: int) -> None:
+def _descend_and_remove(context: FitContext, partition: Partition, k: int) -> PassOutcome:
     # Similar rows are often stored together, so in their own order the first few kinds would take every cluster.
-    batches = _split(context, context.rng.permutation(len(partition.labels)))
+    order = context.rng.permutation(len(partition.labels))
     for _ in range(tuning.PASSES_AFTER_ADDING):
-        moves = partition.move_rows(batches)
-        batches = _split(context, np.arange(len(partition.labels)))
+        moves, order = partition.move_rows(order), np.arange(len(order))
     while partition.k > k:
         n_kept = max(k, int(tuning.KEPT_SHARE * partition.k))
         if not context.rows.has_time():  # The pass was cut short, so its costs say little.
@@ -99,7 +105,8 @@ def _descend_and_remove(context: FitContext, partition: Partition, k: int) -> No
             is_kept = _choose_kept(moves.removal_costs, heirs, n_kept)
         moved = np.where(is_kept[partition.next_best], partition.next_best, heirs[partition.labels])
         partition.relabel(np.where(is_kept[partition.labels], partition.labels, moved))
-        moves = partition.move_rows(batches)
+        moves = partition.move_rows(order)
+    return moves
 
 
 def _find_heirs(partition: Partition) -> Indices:
@@ -123,13 +130,8 @@ def _choose_kept(removal_costs: Floats, heirs: Indices, n_kept: int) -> Numbers:
 
 
 def _converge(context: FitContext, partition: Partition) -> None:
-    batches = _split(context, np.arange(len(partition.labels)))
+    order = np.arange(len(partition.labels))
     for _ in range(tuning.MAX_PASSES):
-        moves = partition.move_rows(batches)
+        moves = partition.move_rows(order)
         if moves.gain <= tuning.MIN_PASS_GAIN * moves.cost:
             break
-
-
-def _split(context: FitContext, rows: Indices) -> list[Indices]:
-    n_batches = brief_search.count_batches(len(rows)) if context.config.brief_search else tuning.BATCHES
-    return np.array_split(rows, min(n_batches, len(rows)))

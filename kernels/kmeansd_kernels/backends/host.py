@@ -13,6 +13,7 @@ from kmeansd_kernels.backends.interface import Rows, Totals
 from kmeansd_kernels.backends.small import SmallRows, is_small
 from kmeansd_kernels.backends.sparse import summaries
 from kmeansd_kernels.backends.sparse.hartigan import Partition as Partition
+from kmeansd_kernels.backends.sparse.hartigan import PassOutcome as PassOutcome
 from kmeansd_kernels.backends.sparse.rows import SparseRows
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data import device_passes

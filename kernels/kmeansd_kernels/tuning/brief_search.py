@@ -5,8 +5,3 @@ one start. A second start and a patience of 2 gained at most 0.1% more, and took
 """
 
 MAX_ROUNDS, PATIENCE = 4, 1
-
-
-def count_batches(n_rows: int) -> int:
-    """A batch of Hartigan's moves costs as much in Python as a few hundred sparse rows do."""
-    return min(max(n_rows // 500, 3), 16)

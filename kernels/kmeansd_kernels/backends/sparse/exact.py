@@ -27,7 +27,7 @@ from kmeansd_kernels.native.simd import (
 BLOCK = 8  # centres that are measured at once
 AT_RIGHT_ANGLES = 2.0  # Under cosine, a row of zeros is this far from everything, squared.
 # Below these shares of the centre's squared length, a squared distance has lost digits in a plain and an exact sum.
-_PLAIN_SUM_LIMIT, _EXACT_SUM_LIMIT = 2.0**-8, 1e-10
+PLAIN_SUM_LIMIT, _EXACT_SUM_LIMIT = 2.0**-8, 1e-10
 
 
 @inline
@@ -117,7 +117,7 @@ def _measure_member(
         covered += shared * shared
     sq_length = centers.sq_lengths[center, 0] + centers.sq_lengths[center, 1]
     sq_dist: float = inside + (sq_length - covered)
-    if sq_dist < sq_length * _PLAIN_SUM_LIMIT or has_no_direction(points, row):
+    if sq_dist < sq_length * PLAIN_SUM_LIMIT or has_no_direction(points, row):
         return _measure_scattered(points, row, centers, center, by_slot, 1, gathered)
     return sq_dist
 
@@ -193,7 +193,7 @@ def _measure_rows(
             covered = multiply_add(shared, shared, covered)
         found = splat(AT_RIGHT_ANGLES, BLOCK) if has_no_direction(points, row) else inside + (lengths - covered)
         store(sq_dists, row * BLOCK, found)
-        cancelled = bits(found < lengths * _PLAIN_SUM_LIMIT)
+        cancelled = bits(found < lengths * PLAIN_SUM_LIMIT)
         while cancelled:
             center, cancelled = lowest_bit(cancelled), cancelled & (cancelled - 1)
             scattered = pointer(block, center)

@@ -1,6 +1,7 @@
 """A pass of Hartigan's method: a row moves if that lowers the cost, counting what it does to both clusters' means.
 
 Threads propose moves for a batch of rows. One thread then makes those that still gain, so the cost only falls.
+A pass that is too short for threads is a single call. The data's shape decides that, so threads change no answer.
 All of it is in float32, since exact Lloyd iterations follow.
 """
 
@@ -11,15 +12,18 @@ import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels, Numbers, Singles
 from kmeansd_kernels.backends.interface import Rows
-from kmeansd_kernels.backends.sparse.means import Clusters, average_clusters
+from kmeansd_kernels.backends.sparse.means import Clusters
 from kmeansd_kernels.backends.sparse.rows import SparseRows
-from kmeansd_kernels.backends.sparse.table import Table, find_least_two, multiply_row
+from kmeansd_kernels.backends.sparse.table import Table, fill_table, find_least_two, multiply_row, new_table
 from kmeansd_kernels.backends.sparse.vectors import Points, expand, new_centers
 from kmeansd_kernels.native.jit import inline, kernel, routine
 from kmeansd_kernels.native.parallel import Parts, first_part, next_part, part_count, rows_of_part, run_parts
 from kmeansd_kernels.native.simd import Single, pointer
+from kmeansd_kernels.tuning.cpu import MIN_CYCLES_PER_THREAD
+from kmeansd_kernels.tuning.sparse import BATCHES
 
 _MIN_GAIN = 1e-6  # of the row's cost. Less may be rounding.
+_BLOCK = 32  # One thread alone proposes moves for this many rows at a time.
 
 
 class _State(NamedTuple):
@@ -53,80 +57,88 @@ class PassOutcome(NamedTuple):
 
 
 class Partition:
-    """Labels, and the means that they give. It uses up the rows' last assignment."""
+    """Labels, and the means that they give. It uses up the rows' last assignment.
+
+    Passes update the means in float32. They are found again in float64 only when they are asked for, or labels are set.
+    """
 
     def __init__(self, rows: SparseRows, labels: Numbers) -> None:
         self._rows, self._points = rows, rows.points
-        self._unit, self._is_weighted = float(self._points.weights.mean()), self._points.weights > 0
+        self._unit = float(self._points.weights.mean())
+        self._weighted = slice(None) if rows.matrix.weights is None else np.flatnonzero(self._points.weights)
+        self._gain_since_table = 0.0
         self.relabel(labels)
 
     @property
-    def k(self) -> int:
-        return len(self._clusters.shifts)
-
-    @property
     def cluster_weights(self) -> Floats:
-        return self._clusters.weights
+        return self._average().weights
 
     def relabel(self, labels: Numbers) -> None:
         """Take these labels, renumbered so that every cluster has weight."""
-        sizes = np.bincount(labels[self._is_weighted], minlength=labels.max() + 1)
-        self.labels: Labels = (np.cumsum(sizes > 0, dtype=np.int32) - 1).clip(min=0)[labels]
+        has_weight = np.bincount(labels[self._weighted], minlength=labels.max() + 1) > 0
+        self.labels: Labels = np.maximum(has_weight.cumsum(dtype=np.int32) - 1, 0).take(labels)
         self.next_best = self.labels.copy()  # each row's best other cluster, when it was last looked at
-        self._average(int(np.count_nonzero(sizes)))
+        self.k = int(np.count_nonzero(has_weight))
+        self._clusters: Clusters | None = None
+        self._moving: tuple[Table, _State] | None = None
 
     def extend_to(self, rows: Rows) -> "Partition":
         """Divide other rows by these means."""
         assert isinstance(rows, SparseRows)
-        rows.label(self._clusters.means)
+        rows.label(self._average().means)
         return Partition(rows, rows.labels())
 
     def expand_means(self) -> Floats:
         """Under cosine, a cluster whose directions cancel is left out."""
-        means, has_mean = self._clusters.means, np.isfinite(self._clusters.shifts)
+        means, has_mean = self._average().means, np.isfinite(self._average().shifts)
         if has_mean.any():
             means = means._replace(starts=means.starts[has_mean], stops=means.stops[has_mean])
             return expand(means, self._rows.matrix.n_features, self._rows.control)
-        return self._rows.take(np.flatnonzero(self._is_weighted)[:1])
+        return self._rows.take(np.flatnonzero(self._points.weights)[:1])
 
     def measure_rows(self) -> Floats:
         """Return each row's cost."""
-        return self._rows.measure_by_label(self.labels, self._clusters.means) * self._points.weights
+        return self._rows.measure_by_label(self.labels, self._average().means) * self._points.weights
 
-    def move_rows(self, batches: list[Indices]) -> PassOutcome:
-        """Make a pass, for as long as there is time. No move empties a cluster."""
-        self._rows.hold(self._clusters.means)
-        points, table, control = self._points, self._rows.table, self._rows.control
-        state, row_cycles = self._describe_clusters(), self._rows.count_row_cycles(table.k)
-        gain, cost, removal_costs = 0.0, 0.0, np.zeros(table.k)
-        for batch in batches:
+    def move_rows(self, order: Indices) -> PassOutcome:
+        """Make a pass over the rows in this order, for as long as there is time. No move empties a cluster."""
+        if self._moving is None:
+            self._moving, self._gain_since_table = self._tabulate_means(), 0.0
+        points, (table, state), control = self._points, self._moving, self._rows.control
+        row_cycles, gain, cost, removal_costs = self._rows.count_row_cycles(table.k), 0.0, 0.0, np.zeros(table.k)
+        is_shared = len(order) * row_cycles >= 2 * MIN_CYCLES_PER_THREAD * BATCHES
+        for batch in np.array_split(order, min(BATCHES, len(order))) if is_shared else [order]:
             if not control.has_time():
                 break
             n_rows = len(batch)
             proposals = _Proposals(batch, self.labels, self.next_best, np.empty(n_rows), np.empty(n_rows))
-            n_parts = part_count(n_rows, row_cycles // 8)
-            run_parts(_propose, n_rows, n_parts, n_rows * row_cycles, control, points, table, state, proposals)
-            gain += _apply(points, table, state, proposals, removal_costs)
+            if is_shared:
+                n_parts = part_count(n_rows, row_cycles // 8)
+                run_parts(_propose, n_rows, n_parts, n_rows * row_cycles, control, points, table, state, proposals)
+            gain += _move(points, table, state, proposals, is_shared, removal_costs)
             cost += proposals.costs.sum()
+        self._gain_since_table += gain
         if gain:
-            self._average(self.k, self._clusters)
-            # A row has moved once at most, so the old and the new means between them cover every entry that changed.
-            self._rows.hold(self._clusters.means)
+            self._clusters = None
+        if self._gain_since_table > cost / 2:  # The rounding errors that far rows left behind may now matter.
+            self._moving = None
         scale = self._unit / points.gain**2
         return PassOutcome(gain * scale, cost * scale, removal_costs * scale)
 
-    def _average(self, k: int, earlier: Clusters | None = None) -> None:
-        nowhere = new_centers(np.zeros(k, np.int64))
-        self._clusters = average_clusters(self._points, self.labels, nowhere, self._rows.control, earlier)
+    def _average(self) -> Clusters:
+        if self._clusters is None:
+            self._clusters = self._rows.average(self.labels, new_centers(np.zeros(self.k, np.int64)))
+        return self._clusters
 
-    def _describe_clusters(self) -> _State:
-        table, clusters = self._rows.table, self._clusters
+    def _tabulate_means(self) -> tuple[Table, _State]:
+        clusters, table = self._average(), new_table(self._points, self.k)
+        fill_table(self._points, table, None, clusters.means, self._rows.control)
         weights = (_measure_sums(clusters) if self._points.spherical else clusters.weights) / self._unit
         singles = np.ones((3, table.stride), np.float32)
         singles[0, : table.k], singles[1] = weights, table.sq_lengths
         singles[1, : table.k][weights == 0] = np.inf  # No row joins a cluster that has no mean.
         sq_lengths = table.sq_lengths[: table.k].astype(np.float64)
-        return _State(weights, sq_lengths, np.ones(table.k), singles, self._unit, clusters.sizes)
+        return table, _State(weights, sq_lengths, np.ones(table.k), singles, self._unit, clusters.sizes)
 
 
 @kernel
@@ -216,10 +228,26 @@ def _measure_staying(points: Points, state: _State, row: int, cluster: int, prod
 
 
 @kernel
-def _apply(points: Points, table: Table, state: _State, proposals: _Proposals, removal_costs: Floats) -> float:
-    """Return the fall in the cost."""
+def _move(
+    points: Points, table: Table, state: _State, proposals: _Proposals, are_proposed: bool, removal_costs: Floats
+) -> float:
+    """Make the moves that gain, and return the fall in the cost. Unless threads have proposed them, do that too."""
+    costs, gain = np.empty(table.stride, np.float32), 0.0
+    for start in range(0, len(proposals.rows), _BLOCK):
+        stop = min(start + _BLOCK, len(proposals.rows))
+        if not are_proposed:
+            _propose_rows(points, table, state, proposals, start, stop, costs)
+        gain += _move_rows(points, table, state, proposals, start, stop, removal_costs)
+    return gain
+
+
+@routine
+def _move_rows(
+    points: Points, table: Table, state: _State, proposals: _Proposals, start: int, stop: int, removal_costs: Floats
+) -> float:
     labels, targets, gain = proposals.labels, proposals.targets, 0.0
-    for at, row in enumerate(proposals.rows):
+    for at in range(start, stop):
+        row = proposals.rows[at]
         if proposals.losses[at] >= 0:
             removal_costs[labels[row]] += proposals.losses[at]
             continue

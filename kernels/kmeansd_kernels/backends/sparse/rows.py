@@ -25,6 +25,11 @@ from kmeansd_kernels.native.parallel import part_count, run_parts
 _SECONDS_PER_CENTER_VALUE, _MAX_SECONDS = 2e-7, 2.0
 
 
+def convert_sq_dists(sq_dists: Floats, metric: Metric) -> Floats:
+    """Convert squared distances to the metric's distances, in place."""
+    return np.divide(sq_dists, 2, out=sq_dists) if metric.spherical else np.sqrt(sq_dists, out=sq_dists)
+
+
 class SparseRows(ArrayRowsBase):
     matrix: SparseMatrix  # type: ignore[assignment]
     table: Table  # of the centres last held
@@ -48,14 +53,17 @@ class SparseRows(ArrayRowsBase):
         deadline, current, n_steps = time.monotonic() + seconds, compress(centers, self.control), 0
         while True:
             n_moved, n_tied = self.label(current)
-            clusters = self._clusters = average_clusters(
-                self.points, self._labels, current, self.control, self._clusters
-            )
+            clusters = self.average(self._labels, current)
             if n_steps == max_steps or time.monotonic() > deadline or not self._may_step(clusters, min_shift):
                 break
             current, n_steps = clusters.means, n_steps + 1
         totals = Totals(self._expand(clusters.view_sums()), clusters.weights, n_moved, n_tied)
         return Steps(self._expand(current) if n_steps else centers, totals, n_steps)
+
+    def average(self, labels: Labels, centers: Centers) -> Clusters:
+        """Find the means that these labels give, and their shifts from `centers`, by updating the last sums."""
+        self._clusters = average_clusters(self.points, labels, centers, self.control, self._clusters)
+        return self._clusters
 
     def label(self, centers: Centers) -> tuple[int, int]:
         """Assign the rows without summing them. Return how many moved, and how many are tied."""
@@ -80,7 +88,7 @@ class SparseRows(ArrayRowsBase):
         self.hold(held := compress(centers, self.control))
         labels, sq_dists = np.empty((self.matrix.n_rows, m), np.int32), np.empty((self.matrix.n_rows, m))
         self._run(labelling.rank_centers, len(centers) + 256 * m, self.table, held, labels, sq_dists)
-        return labels, self._to_distances(sq_dists)
+        return labels, convert_sq_dists(sq_dists, self.metric)
 
     def measure(self) -> Costs:
         return self._measure_on_host(self.table.k)
@@ -116,15 +124,15 @@ class SparseRows(ArrayRowsBase):
         distances = np.empty((self.matrix.n_rows, len(centers)), dtype)
         for first in range(0, len(centers), exact.BLOCK):
             block = slice(first, first + exact.BLOCK)
-            distances[:, block] = self._to_distances(self.measure_block(compress(centers[block], self.control)))
+            sq_dists = self.measure_block(compress(centers[block], self.control))
+            distances[:, block] = convert_sq_dists(sq_dists, self.metric)
         return distances
 
     def measure_between(self, indices: Indices) -> Floats:
         """Return the distance, in the metric, from every row to each of these."""
         blocks = np.split(indices, range(exact.BLOCK, len(indices), exact.BLOCK))
-        return self._to_distances(
-            np.hstack([self.measure_block(view_as_centers(self.points, each)) for each in blocks])
-        )
+        sq_dists = np.hstack([self.measure_block(view_as_centers(self.points, each)) for each in blocks])
+        return convert_sq_dists(sq_dists, self.metric)
 
     def measure_block(self, centers: Centers) -> Floats:
         """Return the squared distance from every row to each of up to `exact.BLOCK` centres."""
@@ -148,9 +156,6 @@ class SparseRows(ArrayRowsBase):
 
     def _expand(self, centers: Centers) -> Floats:
         return expand(centers, self.matrix.n_features, self.control)
-
-    def _to_distances(self, sq_dists: Floats) -> Floats:
-        return np.divide(sq_dists, 2, out=sq_dists) if self.metric.spherical else np.sqrt(sq_dists, out=sq_dists)
 
     def count_row_cycles(self, k: int) -> int:
         return (len(self.points.values) // self.matrix.n_rows + 8) * (4 + k // 16)

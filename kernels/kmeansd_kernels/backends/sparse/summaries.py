@@ -2,31 +2,52 @@
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, Labels, plain
+from kmeansd_kernels.arrays import Floats, Indices, Labels, plain
 from kmeansd_kernels.backends.sparse.means import average_clusters
-from kmeansd_kernels.backends.sparse.rows import SparseRows
+from kmeansd_kernels.backends.sparse.rows import SparseRows, convert_sq_dists
 from kmeansd_kernels.backends.sparse.vectors import Points, compress, expand
 from kmeansd_kernels.data.sparse import SparseMatrix
 from kmeansd_kernels.metric import Metric
 from kmeansd_kernels.native.columns import Moments
 from kmeansd_kernels.native.jit import kernel
 from kmeansd_kernels.native.pca import Subspace, orthonormalize
-from kmeansd_kernels.native.simd import load, multiply_add, store
+from kmeansd_kernels.native.simd import load, multiply_add, pointer, store
 
 _ITERATIONS = 3  # The spectrum of text is flat, so it takes one more than dense rows do.
 
 
 def column_moments(matrix: SparseMatrix) -> Moments:
     weights = np.ones(matrix.n_rows) if matrix.weights is None else matrix.weights
-    if not weights.all():
-        matrix, weights = matrix.subset(np.flatnonzero(weights), None), weights[weights > 0]
-    columns, values, n_features = matrix.values.indices, matrix.values.data, matrix.n_features
-    shares = np.repeat(weights / weights.sum(), np.diff(matrix.values.indptr))
-    mean = np.bincount(columns, shares * values, n_features).astype(np.float64)
-    is_full = np.bincount(columns, minlength=n_features) == matrix.n_rows
-    share_of_zeros = np.where(is_full, 0, 1 - np.bincount(columns, shares, n_features)).clip(min=0)
-    variance = np.bincount(columns, shares * (values - mean[columns]) ** 2, n_features) + share_of_zeros * mean**2
-    return Moments(matrix.low, matrix.high, mean, variance)
+    values = matrix.values
+    found = _measure_columns(values.indptr, values.indices, values.data, weights / weights.sum(), matrix.n_features)
+    return Moments(*found)
+
+
+@kernel
+def _measure_columns(indptr: Indices, columns: Labels, values: Floats, shares: Floats, n_features: int) -> Floats:
+    """Return each column's least and greatest value, mean and variance, over the rows that have a share."""
+    found, covered, counts = np.zeros((4, n_features)), np.zeros(n_features), np.zeros(n_features, np.int64)
+    low, high, n_rows = pointer(found, 0), pointer(found, n_features), 0
+    mean, variance = pointer(found, 2 * n_features), pointer(found, 3 * n_features)
+    for column in range(n_features):
+        low[column], high[column] = np.inf, -np.inf
+    for row, share in enumerate(shares):
+        n_rows += share > 0
+        for at in range(indptr[row], indptr[row + 1] if share else 0):
+            column, value = pointer(columns, 0)[at], pointer(values, 0)[at]
+            low[column], high[column] = min(low[column], value), max(high[column], value)
+            mean[column] += share * value
+            pointer(covered, 0)[column] += share
+            pointer(counts, 0)[column] += 1
+    for row, share in enumerate(shares):
+        for at in range(indptr[row], indptr[row + 1] if share else 0):
+            column = pointer(columns, 0)[at]
+            variance[column] += share * (pointer(values, 0)[at] - mean[column]) ** 2
+    for column in range(n_features):
+        if counts[column] < n_rows:
+            low[column], high[column] = min(low[column], 0.0), max(high[column], 0.0)
+            variance[column] += max(1 - covered[column], 0.0) * mean[column] ** 2
+    return found
 
 
 def means_by_label(rows: SparseRows, labels: Labels, k: int) -> tuple[Floats, Floats]:
@@ -37,7 +58,7 @@ def means_by_label(rows: SparseRows, labels: Labels, k: int) -> tuple[Floats, Fl
 
 def distances_by_label(rows: SparseRows, labels: Labels, centers: Floats, metric: Metric) -> Floats:
     sq_dists = rows.measure_by_label(plain(labels, np.int32), compress(centers, rows.control))
-    return sq_dists / 2 if metric.spherical else np.sqrt(sq_dists)
+    return convert_sq_dists(sq_dists, metric)
 
 
 def find_principal_components(rows: SparseRows, origin: Floats, guess: Floats, with_residuals: bool) -> Subspace:
