@@ -1,4 +1,4 @@
-"""Tensors on the CPU. The tests of PyTorch itself run only where it is installed."""
+"""Tensors on the CPU. The tests of PyTorch and JAX themselves run only where they are installed."""
 
 import tracemalloc
 
@@ -45,6 +45,13 @@ def test_bfloat16_is_read_exactly(wrap):
 def test_a_list_of_tensors_is_read_as_rows():
     found = kmeansd.fit([Tensor(row, BFLOAT) for row in BITS], k=3)
     np.testing.assert_array_equal(found.centroids, kmeansd.fit(VALUES, k=3).centroids)
+    labels = kmeansd.KMeans(3, init=found.centroids).fit_predict([Tensor(row, BFLOAT) for row in BITS])
+    np.testing.assert_array_equal(labels, found.labels)
+
+
+def test_a_dict_of_tensors_is_read_as_columns():
+    found = kmeansd.fit({"a": Tensor(BITS[:, 0], BFLOAT), "b": Tensor(VALUES[:, 1])}, k=3)
+    np.testing.assert_array_equal(found.centroids, kmeansd.fit({"a": VALUES[:, 0], "b": VALUES[:, 1]}, k=3).centroids)
 
 
 def test_weights_and_init_may_be_tensors():
@@ -98,3 +105,12 @@ def test_pytorch_tensors_with_no_dense_values_are_explained(torch):
         kmeansd.fit(torch.eye(4).to_sparse(), k=2)
     with pytest.raises(BadInputError, match="on device meta"):
         kmeansd.fit(torch.empty(4, 3, device="meta"), k=2)
+
+
+def test_jax_arrays_are_read_and_sparse_ones_explained():
+    jnp, sparse = pytest.importorskip("jax.numpy"), pytest.importorskip("jax.experimental.sparse")
+    halved = jnp.asarray(VALUES, jnp.bfloat16)
+    for array in (jnp.asarray(VALUES), halved, np.asarray(halved)):
+        assert_fitted_as(array, VALUES)
+    with pytest.raises(BadInputError, match=r"sparse tensor.*SciPy"):
+        kmeansd.fit(sparse.BCOO.fromdense(jnp.eye(4)), k=2)

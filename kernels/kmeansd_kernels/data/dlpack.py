@@ -75,13 +75,26 @@ class _Export:
 
 def is_tensor(data: Any) -> bool:
     """Arrow's arrays do not count, since DLPack cannot describe their nulls or text."""
-    return not isinstance(data, np.ndarray) and hasattr(data, "__dlpack__") and not hasattr(data, "__arrow_c_array__")
+    if isinstance(data, np.ndarray):
+        return _is_bfloat16(data)
+    return _is_sparse_jax(data) or (hasattr(data, "__dlpack__") and not hasattr(data, "__arrow_c_array__"))
+
+
+def _is_bfloat16(array: Numbers) -> bool:
+    """JAX hands NumPy this type, which the package ml_dtypes defines."""
+    return array.dtype.kind == "V" and array.dtype.name == "bfloat16"
+
+
+def _is_sparse_jax(data: Any) -> bool:
+    return hasattr(data, "nse") and hasattr(data, "todense")
 
 
 def read_tensor(tensor: Any, to_host: bool = False) -> Numbers | DeviceValues:
     """Return a view of a tensor on the host or on a CUDA card. One on any other device is copied to the host."""
-    if "sparse" in str(getattr(tensor, "layout", "")):
-        raise BadDataError("A sparse tensor cannot be read. Pass a SciPy sparse matrix, or the tensor's to_dense().")
+    if isinstance(tensor, np.ndarray):
+        return widen_bfloat16(tensor.view(np.uint16)) if _is_bfloat16(tensor) else tensor
+    if _is_sparse_jax(tensor) or "sparse" in str(getattr(tensor, "layout", "")):
+        raise BadDataError("A sparse tensor cannot be read. Pass a SciPy sparse matrix, or a dense tensor.")
     # PyTorch will not export a tensor that requires grad, and would drop a pending negation.
     if hasattr(tensor, "resolve_neg"):
         tensor = tensor.detach().resolve_neg()
@@ -93,13 +106,22 @@ def read_tensor(tensor: Any, to_host: bool = False) -> Numbers | DeviceValues:
         except _EXPORT_ERRORS:
             # DLPack cannot describe a JAX array that spans devices, which JAX itself can gather.
             with suppress(*_EXPORT_ERRORS):
-                return np.asarray(tensor.__array__())
+                return read_tensor(np.asarray(tensor.__array__()))
             raise
         return _view_on_card(tensor, int(card))
 
 
 def read_on_host(tensor: Any) -> Numbers:
     return np.asarray(read_tensor(tensor, to_host=True))
+
+
+def read_tensors_within(data: Any) -> Any:
+    """Bring to the host the tensors that are a list's rows or a dict's columns. Anything else is returned as it is."""
+    if isinstance(data, list | tuple) and data and is_tensor(data[0]):
+        return [read_on_host(row) if is_tensor(row) else row for row in data]
+    if isinstance(data, dict):
+        return {name: read_on_host(column) if is_tensor(column) else column for name, column in data.items()}
+    return data
 
 
 def _read_on_host(tensor: Any, is_there: bool) -> Numbers:

@@ -27,7 +27,7 @@ from kmeansd_kernels.arrays import Floats, Labels, Numbers, plain
 from kmeansd_kernels.config import Algorithm, Config, Device
 from kmeansd_kernels.control import Control, Progress
 from kmeansd_kernels.data.device import DeviceValues
-from kmeansd_kernels.data.dlpack import is_tensor, read_on_host, read_tensor
+from kmeansd_kernels.data.dlpack import is_tensor, read_on_host, read_tensor, read_tensors_within
 from kmeansd_kernels.data.sparse import SparseValues, Values
 from kmeansd_kernels.data.sphere import to_unit_vectors
 from kmeansd_kernels.metric import MetricName
@@ -181,6 +181,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             if isinstance(X, DeviceValues):
                 validate_data(self, make_stand_in(X), reset=reset, dtype="numeric", ensure_all_finite=False)
                 return X
+        elif isinstance(X, list | tuple):
+            with kernel_errors_translated():
+                X = read_tensors_within(X)
         rows, names = read_plain_data(X)
         known_names = list(getattr(self, "feature_names_in_", ()))
         if rows is not None and reset and (names or not known_names):

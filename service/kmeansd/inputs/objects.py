@@ -18,22 +18,23 @@ from kmeansd.schema.limits import DEFAULT_LIMITS, Limits
 from kmeansd.schema.options import READING_OPTIONS, Options
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.device import DeviceValues
-from kmeansd_kernels.data.dlpack import is_tensor, read_on_host, read_tensor
+from kmeansd_kernels.data.dlpack import is_tensor, read_tensor, read_tensors_within
 
 
 def read_object(data: Any, options: Options, to_host: bool = False) -> Source:
     """A tensor on a GPU stays there, unless `to_host` or the options ask for the CPU."""
-    if isinstance(data, np.ndarray) and not data.dtype.names:
-        return _read_matrix(data)
     if is_tensor(data):
         with kernel_errors_translated():
             values = read_tensor(data, to_host or options.device == "cpu")
         return Matrix.of(values) if isinstance(values, DeviceValues) else _read_matrix(values)
-    if isinstance(data, list | tuple) and data and is_tensor(data[0]):
-        with kernel_errors_translated():
-            return _read_matrix([read_on_host(row) if is_tensor(row) else row for row in data])
+    if isinstance(data, np.ndarray) and not data.dtype.names:
+        return _read_matrix(data)
     if hasattr(data, "tocsr"):
         return Sparse.of(data)
+    with kernel_errors_translated():
+        data = read_tensors_within(data)
+    if isinstance(data, list | tuple) and data and hasattr(data[0], "tocsr"):
+        raise BadInputError("The data is a list of sparse matrices. Join them with scipy.sparse.vstack.")
     if shards := find_shards(data):
         return read_own_shards(shards, options)
     if isinstance(data, str | os.PathLike):
