@@ -57,7 +57,7 @@ class Model:
     def _choose_version(self) -> int:
         """A model that format 1 holds whole is written in it, so that 0.1.0 can still read it."""
         is_new = self.preprocessor.kind == "table" or self.preprocessor.tails or self.metric == "haversine"
-        return _VERSION if is_new or self.prices is not None else 1
+        return _VERSION if is_new or self.prices is not None or self.centers is self.centroids else 1
 
     def to_bytes(self) -> bytes:
         """The optional arrays go first, since a damaged archive can lose its last entries unnoticed."""
@@ -65,6 +65,8 @@ class Model:
         arrays |= {"offset": self.scaling.offset, "scale": self.scaling.scale} if self.scaling else {}
         arrays |= {} if self.prices is None else {"prices": self.prices}
         arrays |= {"centroids": self.centroids, "centers": self.centers, "counts": self.counts}
+        if self.centers is self.centroids:  # They are, after a sparse fit, and may take gigabytes.
+            del arrays["centers"]
         fields = {"version": self._choose_version(), "metric": self.metric, "recipe": self.preprocessor}
         return pack(fields | ({"names": self.names} if self.names else {}) | arrays)
 
@@ -74,7 +76,7 @@ class Model:
         check_version(stored, _VERSION, "model")
         scaling = Scaling(stored["offset"], stored["scale"]) if stored.keys() & {"offset", "scale"} else None
         preprocessor = Preprocessor.from_dict(stored["recipe"])
-        arrays = stored["centroids"], stored["centers"], stored["counts"]
+        arrays = stored["centroids"], stored.get("centers", stored["centroids"]), stored["counts"]
         prices, names, baseline = stored.get("prices"), stored.get("names"), Baseline.from_dict(stored)
         return cls(
             *arrays, stored["metric"], scaling, preprocessor, prices=prices, names=names, baseline_source=baseline
