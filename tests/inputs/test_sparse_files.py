@@ -111,6 +111,28 @@ def test_an_index_names_the_same_feature_in_a_file_that_lacks_the_first_and_last
     assert bool(found.warnings) == (zero_based and not fitted_on_libsvm)
 
 
+@pytest.mark.parametrize(("base", "label"), [("zero", 1), ("one", 0)])
+def test_a_file_that_suits_either_way_of_counting_must_state_its_own(base, label):
+    model = fitted(as_npz(sparse.eye_array(4, format="csr")), init=np.eye(4).tolist()).model
+    for body in ("0 1:1\n", "0 1:1\n" * 100, "0 1:1 9:1\n"):
+        with pytest.raises(BadInputError, match="count from 0 or from 1"):
+            predicted(model, body)
+    assert predicted(model, f"# Column indices are {base}-based\n0 1:1\n").labels.tolist() == [label]
+
+
+def test_a_models_file_holds_the_centroids_once(tmp_path):
+    wide = make_documents(60, 2**16, 3)[0]
+    (result := kmeansd.fit(wide, k=3)).save(path := tmp_path / "a.model")
+    assert path.stat().st_size < 1.1 * result.centroids.nbytes
+    assert np.array_equal(kmeansd.predict(path, wide).labels, result.labels)
+    assert np.array_equal(kmeansd.fit(wide, start_from=path).labels, result.labels)
+
+
+def test_a_list_of_sparse_rows_is_explained():
+    with pytest.raises(BadInputError, match="vstack"):
+        kmeansd.fit(list(MATRIX), k=2)
+
+
 def test_indices_that_a_model_has_not_seen_are_left_out_with_a_warning():
     model = fitted("0 1:1.5\n0 2:9.5\n", k=2, init=[[1, 0], [0, 9]]).model
     prediction = predicted(model, "0 0:4 2:9.5\n0 1:1.5 70:3\n")

@@ -21,7 +21,8 @@ def test_the_client_fits_stores_and_predicts(server, client, labels):
     result = client.cluster(MATRIX.tocoo(), k=3, metric="cosine", save=True)
     assert np.array_equal(result.labels, labels)
     assert np.array_equal(client.predict(result.model, MATRIX, nearest=2).nearest_labels[:, 0], labels)
-    assert client.predict(result.model, as_libsvm(MATRIX[7])).labels.tolist() == [labels[7]]
+    one_row = client.upload(as_libsvm(MATRIX[7, :-1], zero_based=False, comment="It states its base."))
+    assert client.predict(result.model, one_row).labels.tolist() == [labels[7]]
 
     dataset = client.upload(FILES["one-based"])
     assert (dataset.rows, dataset.columns, dataset.nonzeros) == (*MATRIX.shape, MATRIX.nnz)

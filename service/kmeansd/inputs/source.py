@@ -63,14 +63,15 @@ class Matrix:
 class Sparse:
     values: SparseValues
     first_index: int | None = None  # of a LIBSVM file: the index that column 0 has there
+    states_first_index: bool = False  # in a comment
 
     @classmethod
-    def of(cls, matrix: Any, first_index: int | None = None) -> Sparse:
+    def of(cls, matrix: Any, first_index: int | None = None, states_first_index: bool = False) -> Sparse:
         """Take `SparseValues`, or a SciPy matrix or array."""
         with kernel_errors_translated():
             values = matrix if isinstance(matrix, SparseValues) else SparseValues.from_scipy(matrix)
             values.check_structure()
-        return cls(values, first_index)
+        return cls(values, first_index, states_first_index)
 
     @property
     def rows(self) -> int:

@@ -72,7 +72,8 @@ def save_source(source: Source, folder: Path, limits: Limits = DEFAULT_LIMITS, c
     elif isinstance(source, Sparse):
         for name in _SPARSE_ARRAYS:
             _save_by_rows(getattr(source.values, name), folder / f"{name}.npy", control)
-        _write_manifest(folder, _VERSION, kind="sparse", shape=source.values.shape, first_index=source.first_index)
+        counting = {"first_index": source.first_index, "states_first_index": source.states_first_index}
+        _write_manifest(folder, _VERSION, kind="sparse", shape=source.values.shape, **counting)
     elif isinstance(source, Picture):
         for name in _PICTURE_ARRAYS:
             if (array := getattr(source, name)) is not None:
@@ -97,7 +98,8 @@ def open_source(folder: Path) -> Source:
         return Matrix(read_npy(map_file(folder / _VALUES)).values, centers)
     if manifest["kind"] == "sparse":
         data, indices, indptr = (view_npy(map_file(folder / f"{name}.npy")).ravel() for name in _SPARSE_ARRAYS)
-        return Sparse(SparseValues(data, indices, indptr, tuple(manifest["shape"])), manifest["first_index"])
+        values = SparseValues(data, indices, indptr, tuple(manifest["shape"]))
+        return Sparse(values, manifest["first_index"], manifest.get("states_first_index", False))
     if manifest["kind"] == "image":
         files = {name: folder / f"{name}.npy" for name in _PICTURE_ARRAYS}
         return Picture(**{name: np.asarray(np.load(file, "r")) for name, file in files.items() if file.exists()})

@@ -11,7 +11,8 @@ from kmeansd.schema.options import Options
 from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.data.sparse import SparseValues
 
-_SAMPLED_PRODUCTS = 2**18  # values × centres
+_SAMPLED_ROWS = 512
+_MIN_LEAD = 3  # in standard deviations of a vote whose signs are random, which passes it about once in 740 times
 
 
 def prepare_sparse(source: Sparse, options: Options, preprocessor: Preprocessor | None) -> Prepared:
@@ -29,23 +30,41 @@ def prepare_sparse(source: Sparse, options: Options, preprocessor: Preprocessor 
 def choose_first_index(source: Sparse, preprocessor: Preprocessor, centroids: Floats) -> Preprocessor:
     """Tell a model that was not fitted on LIBSVM how this file counts.
 
-    A file with neither index 0 nor the last does not show it, so the reading that lies nearer the centres wins.
+    A file with neither index 0 nor the last does not show it. A reading is then taken if it lies clearly nearer to
+    the centres: both in all, and by a vote of the file's indices.
     """
     values = source.values
-    if source.first_index != 1 or preprocessor.first_index is not None or values.shape[1] >= preprocessor.width:
+    is_shown = source.first_index != 1 or source.states_first_index or values.shape[1] == preprocessor.width
+    if is_shown or preprocessor.first_index is not None:
         return preprocessor
-    n_sampled = max(_SAMPLED_PRODUCTS * len(values) // (len(centroids) * values.nnz), 1)
-    sample = values.select(slice(None, None, -(-len(values) // n_sampled)))
-    sq_lengths = np.einsum("ij,ij->i", centroids, centroids)
+    sample = values.select(slice(None, None, -(-len(values) // _SAMPLED_ROWS)))
+    if not np.isfinite(sample.data).all():  # The engine refuses these, and says where they are.
+        return preprocessor
+    with np.errstate(all="ignore"):
+        (cost_from_1, errors_from_1), (cost_from_0, errors_from_0) = (
+            _measure_reading(sample, shift, centroids) for shift in (0, 1)
+        )
+        leads = np.bincount(np.unique(sample.indices, return_inverse=True)[1], errors_from_1 - errors_from_0)
+        leads *= np.sign(cost_from_1 - cost_from_0)
+        votes = np.sign(leads) * np.abs(leads) ** 0.5  # The root keeps a few common columns from deciding alone.
+        is_clear = votes.sum() > _MIN_LEAD * np.linalg.norm(votes)
+    if not is_clear:
+        raise BadInputError(
+            "The LIBSVM file does not show whether its indices count from 0 or from 1, and the model was fitted on "
+            "another format. Begin the file with the line '# Column indices are zero-based', as scikit-learn's "
+            "files are by default, or '# Column indices are one-based'."
+        )
+    return replace(preprocessor, first_index=0) if cost_from_0 < cost_from_1 else preprocessor
 
-    def measure_cost(shift: int) -> float:
-        """Return the inertia, less the rows' own squared lengths."""
-        products = np.zeros((len(sample), len(centroids)))
-        np.add.at(products, sample.list_rows(), (centroids[:, sample.indices + shift] * sample.data).T)
-        return float((sq_lengths - 2 * products).min(axis=1).sum())
 
-    with np.errstate(all="ignore"):  # The engine refuses values that are not finite.
-        return replace(preprocessor, first_index=0) if measure_cost(1) < measure_cost(0) else preprocessor
+def _measure_reading(sample: SparseValues, shift: int, centroids: Floats) -> tuple[float, Floats]:
+    """Return the inertia, less the rows' squared lengths, and each value's squared difference from its centre's."""
+    rows, is_inside = sample.list_rows(), sample.indices + shift < centroids.shape[1]
+    columns, data = np.where(is_inside, sample.indices + shift, 0), sample.data * is_inside
+    products = np.array([np.bincount(rows, centroid[columns] * data, len(sample)) for centroid in centroids])
+    scores = np.einsum("ij,ij->i", centroids, centroids)[:, None] - 2 * products
+    nearest = centroids[scores.argmin(axis=0)[rows], columns] * is_inside
+    return float(scores.min(axis=0).sum()), (sample.data - nearest) ** 2
 
 
 def _line_up_columns(prepared: Prepared, source: Sparse, preprocessor: Preprocessor) -> None:

@@ -21,7 +21,7 @@ from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.sparse import MAX_COLUMNS, SparseValues
 
 _COMMENT = re.compile(rb"#[^\n]*")
-_SAYS_ZERO_BASED = re.compile(rb"(?:#[^\n]*\n)*?# Column indices are zero-based")  # as scikit-learn writes it
+_STATED_BASE = re.compile(rb"# Column indices are (zero|one)-based")  # as scikit-learn writes it
 _PAIR = r"(?i)^\d{1,18}:[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 _SCRATCH_PER_BYTE = 32  # A word of one letter and its space take this much in offsets, positions and flags.
 
@@ -46,10 +46,11 @@ def read(body: Buffer, options: Options, limits: Limits, control: Control) -> Sp
     lengths, indices, data = map(np.concatenate, zip(*blocks, strict=True))
     if not len(indices):
         raise BadInputError("The LIBSVM file has no index:value pair.")
-    first_index = 0 if indices.min() == 0 or _SAYS_ZERO_BASED.match(body[:4096]) else 1
+    stated = _STATED_BASE.search(body[:4096])
+    first_index = 0 if indices.min() == 0 or (stated and stated[1] == b"zero") else 1
     indices -= first_index
     shape = len(lengths), int(indices.max()) + 1
-    return Sparse.of(SparseValues(data, indices, np.append(0, lengths.cumsum()), shape), first_index)
+    return Sparse.of(SparseValues(data, indices, np.append(0, lengths.cumsum()), shape), first_index, bool(stated))
 
 
 def _parse_block(text: bytes, first_line: int) -> _Block:
