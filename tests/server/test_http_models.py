@@ -107,7 +107,8 @@ def test_a_jobs_model_warns_of_a_single_row(http, client):
     assert http.post(f"{predict}?include=anomalies", json=[[0.5, 50]]).json()["anomaly_scores"][0] > 1
 
 
-def test_a_model_file_keeps_the_names_in_its_profile(http, client):
+def test_a_model_file_keeps_the_names_and_sizes_of_its_segments(http, client):
     fitted = client.cluster(PEOPLE, k=2, save=True, include=["profile"])
     sent = http.post("/v1/models", content=http.get(f"/v1/models/{fitted.model}/file").content).json()["id"]
     assert client.model(sent).names == [segment["name"] for segment in fitted.profile]
+    assert client.model(sent).sizes == fitted.sizes.tolist()

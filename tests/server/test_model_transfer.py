@@ -87,6 +87,13 @@ def test_centroids_must_be_the_centres_that_label(client, metric, algorithm):
         client.upload_model(pack(stored | {"centroids": stored["centroids"][::-1]}))
 
 
+@pytest.mark.parametrize("part", [{"names": ["one"]}, {"names": [1, 2]}, {"sizes": [3, -1]}, {"sizes": "12"}])
+def test_names_and_sizes_must_be_one_for_each_cluster(client, part):
+    stored = unpack(kmeansd.fit(np.eye(4), k=2, include="profile")._model.to_bytes())
+    with pytest.raises(kmeansd.BadInputError, match="not a whole model"):
+        client.upload_model(pack(stored | part))
+
+
 def iter_changed(value):
     """Yield copies of a stored model in which one part is replaced."""
     if isinstance(value, np.ndarray):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 from kmeansd.inputs.preprocess.preprocessor import Preprocessor
 from kmeansd.model.baseline import Baseline
@@ -25,6 +25,7 @@ class Model:
     preprocessor: Preprocessor
     prices: Floats | None = field(default=None, kw_only=True)  # if size limits moved the borders
     names: list[str] | None = field(default=None, kw_only=True)  # of the clusters, if the fit made a profile
+    sizes: list[int] | None = field(default=None, kw_only=True)  # their rows, likewise; `counts` has their weight
     # A fresh fit leaves a function that learns it. A model from 0.1.0 has none.
     baseline_source: "Baseline | Callable[[Model], Baseline] | None" = field(default=None, kw_only=True, repr=False)
 
@@ -54,6 +55,10 @@ class Model:
             described.setdefault("wraps", []).append(result.Wrap(feature=names[place.longitude], west=place.west))
         return described
 
+    def describe_segments(self) -> dict[str, Any]:
+        """Return the `names` and `sizes`, if the model has them."""
+        return {name: value for name, value in (("names", self.names), ("sizes", self.sizes)) if value is not None}
+
     def _choose_version(self) -> int:
         """A model that format 1 holds whole is written in it, so that 0.1.0 can still read it."""
         is_new = self.preprocessor.kind == "table" or self.preprocessor.tails or self.metric == "haversine"
@@ -68,7 +73,7 @@ class Model:
         if self.centers is self.centroids:  # They are, after a sparse fit, and may take gigabytes.
             del arrays["centers"]
         fields = {"version": self._choose_version(), "metric": self.metric, "recipe": self.preprocessor}
-        return pack(fields | ({"names": self.names} if self.names else {}) | arrays)
+        return pack(fields | self.describe_segments() | arrays)
 
     @classmethod
     def from_bytes(cls, content: bytes) -> Self:
@@ -77,7 +82,6 @@ class Model:
         scaling = Scaling(stored["offset"], stored["scale"]) if stored.keys() & {"offset", "scale"} else None
         preprocessor = Preprocessor.from_dict(stored["recipe"])
         arrays = stored["centroids"], stored.get("centers", stored["centroids"]), stored["counts"]
-        prices, names, baseline = stored.get("prices"), stored.get("names"), Baseline.from_dict(stored)
-        return cls(
-            *arrays, stored["metric"], scaling, preprocessor, prices=prices, names=names, baseline_source=baseline
-        )
+        extras = {name: stored.get(name) for name in ("prices", "names", "sizes")}
+        baseline = Baseline.from_dict(stored)
+        return cls(*arrays, stored["metric"], scaling, preprocessor, baseline_source=baseline, **extras)

@@ -36,7 +36,9 @@ def is_consistent(model: Model) -> bool:
         and preprocessor.first_index in (None, 0, 1)
         and _has_sound_arrays(model)
         and _has_sound_prices(model)
-        and _has_sound_names(model)
+        and _is_one_per_cluster(model.names, str, model)
+        and _is_one_per_cluster(model.sizes, int, model)
+        and min(model.sizes or [0]) >= 0
         and _has_sound_columns(preprocessor)
         and all(_is_sound_tail(tail, preprocessor.width) for tail in preprocessor.tails)
         and _has_sound_places(preprocessor)
@@ -98,10 +100,10 @@ def _are_same_points(centroids: Floats, centers: Floats, model: Model) -> bool:
     return bool(np.all(np.abs(shown - used) <= _ROUNDING * (np.abs(used) + np.abs(offset) + scale)))
 
 
-def _has_sound_names(model: Model) -> bool:
-    if (names := model.names) is None:
+def _is_one_per_cluster(values: object, kind: type, model: Model) -> bool:
+    if values is None:
         return True
-    return isinstance(names, list) and len(names) == len(model.centers) and all(isinstance(each, str) for each in names)
+    return isinstance(values, list) and len(values) == len(model.centers) and all(type(each) is kind for each in values)
 
 
 def _has_sound_columns(preprocessor: Preprocessor) -> bool:

@@ -17,6 +17,7 @@ def add_views(outcome: Outcome[Result], include: Collection[str]) -> None:
     if "profile" in include:
         result.profile = build_profile(outcome)
         outcome.model.names = [segment["name"] for segment in result.profile]
+        outcome.model.sizes = result.sizes.tolist()
     if "projection" in include:
         has_history = "history" in include  # asked for to set one method's steps beside another's
         projector = Projector(outcome, PROJECTED_ROWS, comparable=has_history)

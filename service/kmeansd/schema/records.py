@@ -81,6 +81,7 @@ class ModelDetail(ModelSummary):
     prices: list[float] | None = Field(default=None, description="Under size limits: added to squared distances.")
     features: list[str] | None = None
     names: list[str] | None = Field(default=None, description="Each cluster's, if its fit included `profile`.")
+    sizes: list[int] | None = Field(default=None, description="Each cluster's rows, if its fit included `profile`.")
     scaling: ModelScaling | None = None
 
     def __repr_args__(self) -> list[tuple[str | None, Any]]:

@@ -130,8 +130,8 @@ class Models(Catalog[ModelSummary]):
         model = self._open(identifier).model
         arrays = {"centroids": model.centroids, "counts": model.counts, "scaling": model.describe_scaling()}
         arrays |= {} if model.prices is None else {"prices": model.prices}
-        names = {"features": model.preprocessor.features} | ({"names": model.names} if model.names else {})
-        return self.get(identifier).model_dump(mode="json") | names | arrays
+        summary = self.get(identifier).model_dump(mode="json")
+        return summary | {"features": model.preprocessor.features} | model.describe_segments() | arrays
 
     def lock(self, connection: sa.Connection, name: str) -> str:
         """Hold off the model's deletion until the transaction ends, and return its id."""
