@@ -156,23 +156,32 @@ def test_labelling_shows_the_warnings_and_names_a_column_that_is_gone(page):
     expect(page.locator("#next-note")).to_contain_text(f"Far from every segment: {unusual} rows")
     drop(page, "renamed.csv", as_csv(FEBRUARY.rename(columns={"income": "pay", "visits": "trips", "basket": "spend"})))
     expect(page.locator("#next-note")).to_contain_text("need “income”, “visits” and “basket”")
-    press(page, "Label with the same segments")
-    expect(page.locator("#problem")).to_contain_text("'income'")
+    expect(page.locator("#label")).to_be_hidden()
 
 
 def test_a_saved_model_labels_a_file_on_a_later_visit(page, tmp_path):
+    set_options(page, weights="age")  # The shares that are compared are still those of rows.
     drop(page, "january.csv", TABLE)
     names = page.locator(".segment h3").all_inner_texts()
+    fitted_sizes = read_sizes(page)
     name, model = download(page, "Save the model")
     (tmp_path / name).write_bytes(model)
     page.reload()
     page.set_input_files("#model-file", tmp_path / name)
     expect(page.locator("#headline")).to_have_text("4 clusters in january.model")
     assert page.locator(".segment h3").all_inner_texts() == names
+    assert read_sizes(page) == fitted_sizes
     drop(page, "february.csv", as_csv(FEBRUARY))
-    assert read_shares(page)[0] == ["40.0%", "25.0% 40 rows", "−15.0 points"]
+    assert read_shares(page)[fitted_sizes.index(80)] == ["40.0%", "25.0% 40 rows", "−15.0 points"]
     expected = kmeansd.predict(tmp_path / name, FEBRUARY).labels
     assert download_table(page, "Download these labels").cluster.tolist() == expected.tolist()
+
+
+def test_an_opened_model_leads_with_the_column_that_parts_its_segments(page, tmp_path):
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 6)) * 1000).add_prefix("noise")
+    kmeansd.fit(rows.assign(spend=rows.noise0 / 1e4 + rows.index % 2 * 5), k=2).save(tmp_path / "two.model")
+    drop(page, "two.model", (tmp_path / "two.model").read_bytes())
+    expect(page.locator(".segment .trait:first-of-type > :first-child")).to_have_text(["spend", "spend"])
 
 
 def test_models_from_the_first_release_still_label(page):
@@ -334,6 +343,17 @@ def test_a_result_that_the_server_has_lost_still_downloads_and_labels(server, pa
     assert len(download_table(page, "Download these labels")) == 1500
 
 
+def test_a_fit_that_the_server_has_lost_says_so_and_can_be_run_again(server, page):
+    set_options(page, k=3, **ENDLESS)
+    drop(page, "customers.csv", TABLE, waits=False)
+    expect(page.locator("#status")).to_contain_text("Refining")
+    lose_everything(server)
+    expect(page.locator("#problem")).to_contain_text("if the page is asleep")
+    press(page, "Reset")
+    press(page, "Cluster")
+    expect(page.locator("#headline")).to_have_text("200 rows in 4 clusters")
+
+
 @pytest.mark.parametrize("options", [{}, {"balanced": "true"}])
 def test_a_full_queue_does_not_hold_up_the_page(server, page, options):
     others = [submit_endless(server)]
@@ -405,6 +425,7 @@ def test_a_photo_is_shown_before_and_after_with_its_swatches(page):
 def test_the_columns_panel_shows_what_is_used(page):
     drop(page, "customers.csv", TABLE)
     expect(page.locator("#columns-count")).to_have_text("4 used, 2 left out")
+    expect(page.locator("#run")).to_be_in_viewport(ratio=1)
     expect(page.locator("[name=columns], [name=exclude]")).to_have_count(0)
     press(page, "None")
     press(page, "Cluster")
@@ -473,6 +494,15 @@ def test_messages_use_the_forms_labels_and_leave_a_columns_name_alone(page):
     page.get_by_role("checkbox", name="a k_max b").uncheck()
     press(page, "Cluster")
     expect(page.locator("#warnings")).to_contain_text("Set the number of clusters or “Fewest clusters”")
+
+
+def test_advice_names_a_field_of_the_form_but_a_cell_stays_as_it_is(page):
+    rows = JANUARY.assign(age=JANUARY.age.astype(str).mask(JANUARY.index == 3, "seed"), plan="café")
+    drop(page, "latin.csv", rows.to_csv(index=False).encode("cp1252"))
+    expect(page.locator("#warnings")).to_contain_text("set “Text encoding”")
+    expect(page.locator("#warnings")).to_contain_text("'seed' in row 3")
+    drop(page, "empty.csv", b"a,b\n")
+    expect(page.locator("#problem")).to_contain_text("set “Header row” = no")
 
 
 def test_a_file_that_is_refused_leaves_the_work_as_it_was(page):

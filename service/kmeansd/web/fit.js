@@ -13,6 +13,8 @@ const QUEUE_FULL = 429;
 const PREDICTED_OUTPUTS = ["csv", "parquet", "image"];
 const UNREPEATABLE =
   "The server does not hold this result, and a fit with a time limit cannot be repeated exactly. Cluster again.";
+const CANCELLED =
+  "The server cancelled this fit, as it does if the page is asleep or offline for minutes. Cluster again.";
 const STAGES = {
   "choosing k": "Choosing the number of clusters",
   seeding: "Placing the first centres",
@@ -71,11 +73,12 @@ async function runJob(dataset, options, work) {
       work.release(job.id);
       return null;
     }
-    job = await api.pollJob(job.id, work.signal);
+    job = await api.pollJob(job.id, work.signal).catch(api.nullIf(404));
+    if (!job) throw new api.Refusal(CANCELLED);
     if (job.status === "queued") work.report("Waiting for the server's other jobs");
     if (job.status === "running") reportProgress(job.progress ?? {}, work);
   }
-  if (!job.model) throw new api.Refusal(job.problem?.detail ?? "The fit was cancelled on the server.");
+  if (!job.model) throw new api.Refusal(job.problem?.detail ?? CANCELLED);
   work.hold(job.model);
   return job.id;
 }

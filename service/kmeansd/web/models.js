@@ -21,6 +21,7 @@ const COLORS = [
 ];
 
 const MAX_TRAITS = 4;
+const MIN_DEVIATIONS = 0.1; // A shorter bar could hardly be seen.
 
 export const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
 
@@ -43,7 +44,7 @@ export async function openModel(file, work) {
   const { id } = await api.uploadModel(file, work.signal);
   work.hold(id);
   const detail = await api.describe(id, work.signal);
-  const { kind, columns: width, counts: sizes, centroids } = detail;
+  const { kind, columns: width, counts, sizes = counts, centroids } = detail;
   const colors = centroids.map((centroid, cluster) =>
     kind === "image" ? toHex(centroid) : COLORS[cluster % COLORS.length],
   );
@@ -52,6 +53,7 @@ export async function openModel(file, work) {
   const segments = names.map((name, cluster) => ({
     cluster,
     name,
+    size: detail.sizes?.[cluster],
     share: sizes[cluster] / total,
     traits: traits[cluster],
   }));
@@ -60,24 +62,30 @@ export async function openModel(file, work) {
 
 const toHex = (channels) => `#${channels.map((each) => Math.round(each).toString(16).padStart(2, "0")).join("")}`;
 
-/** A model file has the names but not the profile, so each centre is set against the centres' weighted mean. */
-function findTraits({ centroids, counts, features }) {
+/** A model file has no profile, so each centre is set against the centres' mean, in the units that were clustered. */
+function findTraits({ centroids, counts, features, scaling }) {
   const total = sum(counts);
-  const average = (measure) => sum(centroids.map((centroid, cluster) => measure(centroid) * counts[cluster])) / total;
-  const overall = centroids[0].map((_, feature) => {
-    const mean = average((centroid) => centroid[feature]);
-    return { mean, spread: Math.sqrt(average((centroid) => (centroid[feature] - mean) ** 2)) };
+  const average = (values) => sum(values.map((value, cluster) => value * counts[cluster])) / total;
+  const divisors = new Map(scaling?.logs?.map(({ feature, divisor }) => [feature, divisor]));
+  const columns = centroids[0].map((_, feature) => {
+    const divisor = divisors.get(features?.[feature] ?? `#${feature}`);
+    const values = centroids.map((each) => (divisor ? Math.asinh(each[feature] / divisor) : each[feature]));
+    const mean = average(values);
+    const offsets = values.map((value) => (value - mean) / (scaling?.scale[feature] ?? 1));
+    return { offsets, overall: divisor ? Math.sinh(mean) * divisor : mean };
   });
-  const describe = (value, feature) => ({
-    column: features?.[feature] ?? `column #${feature}`,
-    mean: value,
-    overall_mean: overall[feature].mean,
-    deviations: (value - overall[feature].mean) / overall[feature].spread,
-  });
-  return centroids.map((centroid) =>
-    centroid
-      .map(describe)
-      .filter(({ deviations }) => Number.isFinite(deviations) && deviations !== 0)
+  // Unscaled columns share their unit, so the widest of them sets the length of every bar.
+  const findSpread = ({ offsets }) => Math.sqrt(average(offsets.map((each) => each ** 2)));
+  const unit = scaling ? 1 : columns.reduce((widest, each) => Math.max(widest, findSpread(each)), 0);
+  return centroids.map((centroid, cluster) =>
+    columns
+      .map(({ offsets, overall }, feature) => ({
+        column: features?.[feature] ?? `column #${feature}`,
+        mean: centroid[feature],
+        overall_mean: overall,
+        deviations: offsets[cluster] / unit,
+      }))
+      .filter(({ deviations }) => Math.abs(deviations) >= MIN_DEVIATIONS)
       .sort((one, other) => Math.abs(other.deviations) - Math.abs(one.deviations))
       .slice(0, MAX_TRAITS),
   );
@@ -85,7 +93,7 @@ function findTraits({ centroids, counts, features }) {
 
 /** Lists the columns that the model needs and the data lacks. The server too overlooks case, spaces and underscores. */
 export function listMissing(model, { dataset }) {
-  const simplify = (name) => name.toLowerCase().replace(/[\s_]/g, "");
+  const simplify = (name) => name.normalize("NFKC").toLowerCase().replace(/[\s_]/g, "");
   const present = new Set(dataset.column_names?.map(simplify));
   return (model.columns ?? []).filter((name) => !present.has(simplify(name)));
 }

@@ -85,6 +85,8 @@ export const GROUPS = {
   },
 };
 
+export const YES_OR_NO = { true: "yes", false: "no" };
+
 export const SIZE_LIMITS = ["size_min", "size_max", "balanced"];
 
 /** The Columns panel and the buttons set these. */

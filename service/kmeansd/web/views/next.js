@@ -19,8 +19,10 @@ const drawCard = whenChanged(({ data, labels }, model) => {
   const [title, note] = describe(data, labels, model);
   byId("next-title").textContent = title;
   say("next-note", note);
-  byId("label").hidden = !data.dataset || Boolean(labels);
+  const hasColumns = data.dataset && !listMissing(model, data).length;
+  byId("label").hidden = !hasColumns || Boolean(labels);
   byId("afresh").hidden = !data.dataset;
+  byId("afresh").classList.toggle("primary", !hasColumns);
   byId("read-otherwise").hidden = Boolean(data.dataset);
   byId("shares").hidden = byId("labels-output").hidden = byId("download-labels").hidden = !labels;
   listWarnings("next-warnings", labels?.warnings ?? []);

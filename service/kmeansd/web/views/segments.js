@@ -11,7 +11,9 @@ const NOTES = {
   stability:
     "Stability is how well a segment recurs when the rows are resampled: over 0.85 is steady, and under 0.6 is not.",
   typical: "Typical rows are those nearest its centre; the first row of data is row 0.",
-  centres: "Each figure is the segment's centre, against the average of the centres. Shares count any weights.",
+  centres:
+    "Each figure is the segment's centre, against the average of the centres. " +
+    "In a column that was put on a log scale, these differ from the rows' means.",
 };
 
 export function drawSegments({ model: { kind, segments, colors }, answer }) {
@@ -49,7 +51,7 @@ function buildSwatch({ name, share }) {
 
 const buildNote = (text) => element("p", { className: "muted" }, text);
 
-/** A model that was opened from a file has only the name, share and traits. */
+/** A model that was opened from a file has only the name, share, traits and perhaps size. */
 function buildCard(segment) {
   const { size, share, stability, traits, words, common_values: values = [], typical_rows: rows } = segment;
   const facts = [
@@ -61,7 +63,7 @@ function buildCard(segment) {
     element("h3", {}, buildNumber(segment.cluster), " ", segment.name),
     buildNote(facts.filter(Boolean).join(" · ")),
     ...traits.slice(0, 4).map(buildTraitRow),
-    ...values.slice(0, 2).map(buildValueRow),
+    ...values.slice(0, Math.max(2, 4 - traits.length)).map(buildValueRow),
     words && element("p", {}, `Distinctive words: ${words.join(", ")}`),
     rows?.length && buildNote(describeTypicalRows(segment)),
   ];

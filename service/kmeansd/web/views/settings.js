@@ -1,11 +1,10 @@
 // The Options form. It is built from the server's schemas, so it has every option that the server has.
 
 import { cluster, resetOptions, setSetting } from "../actions.js";
-import { GROUPS, MAIN, SET_ELSEWHERE, WORDS, chooseDefaultK } from "../options.js";
+import { GROUPS, MAIN, SET_ELSEWHERE, WORDS, YES_OR_NO, chooseDefaultK } from "../options.js";
 import { byId, element, onSubmit, say, whenChanged } from "./dom.js";
 
 const TYPED = ["k", "missing"]; // These have named values, but take numbers too.
-const YES_OR_NO = { true: "yes", false: "no" };
 
 export function drawSettings({ schemas, settings, data }) {
   buildForm(schemas);
