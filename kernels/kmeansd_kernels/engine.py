@@ -8,7 +8,7 @@ import numpy as np
 from kmeansd_kernels import device_engine, sparse_engine
 from kmeansd_kernels.algorithms.auto.many_clusters import has_many_clusters
 from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, convert_distances, make_rng, measure_distances
-from kmeansd_kernels.algorithms.haversine import convert_config, convert_places, restore_degrees
+from kmeansd_kernels.algorithms.haversine import convert_config, convert_places, restore_degrees, warn_of_radians
 from kmeansd_kernels.algorithms.size_limits.limits import find_k_range, measure_load
 from kmeansd_kernels.algorithms.solve import solve
 from kmeansd_kernels.arrays import Floats, Labels, Numbers, plain
@@ -74,6 +74,7 @@ def cluster(values: Values, config: Config, weights: Numbers | None = None, cont
         return _cluster(values, config, weights, control)
     fit = _cluster(convert_places(values, control), convert_config(config, control), weights, control)
     restore_degrees(fit, values, control)
+    warn_of_radians(fit, values)
     return fit
 
 

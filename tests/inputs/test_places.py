@@ -105,9 +105,52 @@ def test_rows_that_lack_a_coordinate_move_no_centre():
     assert has_warning(result, "2 rows with only one coordinate")
 
 
-def test_coordinates_are_no_codes_tails_or_wild_values():
+@pytest.mark.parametrize("others", [{}, {"sales": TOWNS * 1.5}])
+def test_a_geocoders_zeros_are_blanks(others, tmp_path):
+    latitudes, longitudes = towns(51.5, [-1, 0, 1])
+    latitudes[:6] = longitudes[:6] = 0
+    longitudes[7] = 0  # This one is in Greenwich.
+    table = {"lat": latitudes, "lon": longitudes} | others
+    result = kmeansd.fit(table, k=3, include=["profile"])
+    assert adjusted_rand_score(TOWNS[6:], result.labels[6:]) == 1
+    np.testing.assert_allclose(result.centroids[:, 0], 51.5, atol=0.02)
+    assert has_warning(result, "read as a blank in 6 rows")
+    result.save(tmp_path / "towns.model")
+    predicted = kmeansd.predict(tmp_path / "towns.model", table)
+    np.testing.assert_array_equal(predicted.labels, result.labels)
+    assert has_warning(predicted, "read as a blank in 6 rows")
+    assert kmeansd.fit(table, k=3, missing="none").centroids[:, 0].min() == pytest.approx(0)
+
+
+def test_zero_is_a_place_on_a_grid():
+    latitudes, longitudes = np.mgrid[-30:31:10, -40:41:10].reshape(2, -1)
+    assert not has_warning(kmeansd.fit({"lat": latitudes, "lon": longitudes}, k=3), "blank")
+
+
+def test_radians_are_not_taken_for_degrees():
+    places = np.radians(towns(35, [139, 140, 141]))
+    result = kmeansd.fit(dict(zip(("lat", "lon"), places, strict=True)), k=3)
+    assert result.metric is None
+    assert has_warning(result, "radians")
+    assert has_warning(kmeansd.fit(places.T, k=3, metric="haversine"), "radians")
+
+
+@pytest.mark.parametrize("middle", [-74, 180])
+def test_among_other_features_a_wild_place_is_capped(middle):
+    latitudes, longitudes = towns(41, [middle - 0.5, middle, middle + 0.5])
+    longitudes[0] = 74
+    table = {"lat": latitudes, "lon": longitudes, "flag": (np.arange(90) < 45) * 1.0}
+    result = kmeansd.fit(table, k=6)
+    assert adjusted_rand_score((TOWNS + 3 * table["flag"])[1:], result.labels[1:]) == 1
+    assert has_warning(result, "'lon' has 74 in row 0 (")
+    predicted = kmeansd.predict(result, table | {"lon": longitudes % 360}, include=["anomalies"])
+    np.testing.assert_array_equal(predicted.labels, result.labels)
+    assert predicted.anomaly_scores.argmax() == 0
+
+
+def test_a_far_town_is_no_code_tail_or_wild_value():
     latitudes, longitudes = towns(48, [2, 2.5, 3])
-    latitudes[:2], longitudes[:2] = 40.7, -74
+    latitudes[:6], longitudes[:6] = 40.7, -74
     result = kmeansd.fit({"lat": latitudes, "lon": longitudes, "sales": np.arange(90) % 7 * 1.5}, k=4)
     assert not result.warnings
     assert result.scaling.keys() == {"offset", "scale", "wraps"}

@@ -13,6 +13,7 @@ from kmeansd_kernels.errors import BadDataError
 from kmeansd_kernels.result import Fit
 
 LATITUDES, LONGITUDES = (-90, 90), (-180, 360)  # Longitudes may run from -180 to 180, or from 0 to 360.
+OPEN_SEA_DEGREES = 4.2  # No land has both its latitude and its longitude within this of 0.
 _CHUNK_ROWS = 2**14
 
 
@@ -37,6 +38,19 @@ def convert_places(places: DenseValues, control: Control, name: str = "the data"
 def are_degrees(latitudes: Numbers, longitudes: Numbers) -> bool:
     columns = (latitudes, LATITUDES), (longitudes, LONGITUDES)
     return all(low <= column.min() <= column.max() <= high for column, (low, high) in columns)
+
+
+def may_be_radians(latitudes: Numbers, longitudes: Numbers) -> bool:
+    """Read as degrees, radians all lie in the open sea around 0, 0."""
+    return all(-OPEN_SEA_DEGREES < each.min() <= each.max() < OPEN_SEA_DEGREES for each in (latitudes, longitudes))
+
+
+def warn_of_radians(fit: Fit, places: DenseValues) -> None:
+    if all(may_be_radians(*places[at : at + _CHUNK_ROWS].T) for at in range(0, len(places), _CHUNK_ROWS)):
+        fit.warnings.append(
+            "metric=haversine takes degrees, and all these places lie at sea near 0°N 0°E. "
+            "If they are in radians, convert them."
+        )
 
 
 def _describe_bad_degrees(chunk: Numbers, start: int, name: str) -> str:

@@ -41,7 +41,7 @@ def score_anomalies(prepared: Prepared, model: Model, distances: Floats, control
     for start in range(0, len(scores), step) if capped else ():
         control.check()
         tile = prepared.dense[start : start + step]
-        is_moved = np.any([tile[:, tail.feature] != tail.cap(tile[:, tail.feature]) for tail in capped], axis=0)
+        is_moved = np.any([model.preprocessor.find_capped(tile, tail) for tail in capped], axis=0)
         if is_moved.any():
             scores[start : start + step][is_moved] = _measure_uncapped(tile[is_moved], model, control)
     scores /= radius

@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from kmeansd.inputs.preprocess.coordinates import pair_coordinates
-from kmeansd.inputs.preprocess.places import Place, learn_place
+from kmeansd.inputs.preprocess.places import Place, find_cut, is_zero_a_blank
 from kmeansd.inputs.preprocess.preprocessor import Prepared
+from kmeansd.inputs.source import Table
 from kmeansd.schema.errors import BadInputError, counted, quoted
 from kmeansd.schema.options import Options
-from kmeansd_kernels.algorithms.haversine import are_degrees
-from kmeansd_kernels.arrays import Floats
+from kmeansd_kernels.algorithms.haversine import are_degrees, may_be_radians
+from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.config import Scaling
 
 _SHOWN = 5
@@ -24,11 +25,11 @@ def learn_places(prepared: Prepared, options: Options) -> None:
     pairs = [pair for pair in pairs if not prepared.preprocessor.is_one_hot[list(pair)].any()]
     if options.metric == "haversine":
         _check_features(names, pairs)
-        _put_on_globe(prepared, pairs == [(1, 0)])
+        _put_on_globe(prepared, options, pairs == [(1, 0)])
     elif options.scale in ("auto", "robust") and options.metric != "cosine" and not options.init_range:
-        places = tuple(place for pair in pairs if (place := _learn_or_warn(prepared, *pair)))
+        places = tuple(place for pair in pairs if (place := _learn_or_warn(prepared, options, *pair)))
         if places and len(names) == 2 and _leaves_metric_open(options):
-            _put_on_globe(prepared, pairs == [(1, 0)])
+            _put_on_globe(prepared, options, pairs == [(1, 0)])
             latitude, longitude = map(quoted, prepared.preprocessor.feature_names)
             prepared.warnings.append(
                 f"{latitude} and {longitude} were read as places on the globe, so metric is haversine, and distances "
@@ -52,45 +53,85 @@ def _check_features(names: list[str], pairs: list[tuple[int, int]]) -> None:
         )
 
 
-def _put_on_globe(prepared: Prepared, longitude_is_first: bool) -> None:
+def _put_on_globe(prepared: Prepared, options: Options, longitude_is_first: bool) -> None:
     preprocessor = prepared.preprocessor
     if longitude_is_first:
         preprocessor = replace(preprocessor, ingredients=preprocessor.column_specs[::-1])
         prepared.values = prepared.dense[:, ::-1].copy()
         prepared.blanks = None if prepared.blanks is None else prepared.blanks[:, ::-1].copy()
-    place = _learn(prepared, 0, 1)  # Without one, the engine says which value is wrong.
+    place = _learn(prepared, options, 0, 1)  # Without one, the engine says which value is wrong.
     prepared.preprocessor = replace(preprocessor, places=(place,) if place else (), on_globe=True)
 
 
-def _learn(prepared: Prepared, latitude: int, longitude: int) -> Place | None:
+def _learn(prepared: Prepared, options: Options, latitude: int, longitude: int) -> Place | None:
     latitudes, longitudes = prepared.dense[:, latitude], prepared.dense[:, longitude]
     if not are_degrees(latitudes, longitudes):
         return None
-    known = longitudes if prepared.blanks is None else longitudes[~prepared.blanks[:, longitude]]
-    return learn_place(latitude, longitude, known)
+    is_known = np.ones(len(longitudes), bool) if prepared.blanks is None else ~prepared.blanks[:, longitude]
+    zero_is_blank = options.missing == "auto" and is_zero_a_blank(latitudes[is_known], longitudes[is_known])
+    if zero_is_blank:
+        is_known &= (latitudes != 0) | (longitudes != 0)
+    known = longitudes[is_known]
+    return Place(latitude, longitude, find_cut(known), bool(known.max() > 180), zero_is_blank)
 
 
-def _learn_or_warn(prepared: Prepared, latitude: int, longitude: int) -> Place | None:
-    if not (place := _learn(prepared, latitude, longitude)):
-        names, values = prepared.preprocessor.feature_names, prepared.dense
-        is_swapped = are_degrees(values[:, longitude], values[:, latitude])
-        fault = "their values seem to be swapped" if is_swapped else "some of their values are not valid degrees"
+def _learn_or_warn(prepared: Prepared, options: Options, latitude: int, longitude: int) -> Place | None:
+    latitudes, longitudes = prepared.dense[:, latitude], prepared.dense[:, longitude]
+    if may_be_radians(latitudes, longitudes):
+        fault = "their values are so near 0 that they seem to be radians, or already scaled"
+    elif place := _learn(prepared, options, latitude, longitude):
+        return place
+    elif are_degrees(longitudes, latitudes):
+        fault = "their values seem to be swapped"
+    else:
+        fault = "some of their values are not valid degrees"
+    names = prepared.preprocessor.feature_names
+    prepared.warnings.append(
+        f"{quoted(names[latitude])} and {quoted(names[longitude])} were clustered as plain numbers, and not as "
+        f"places: {fault}."
+    )
+    return None
+
+
+def blank_zero_places(prepared: Prepared) -> None:
+    """Mark as blank each place at 0, 0, where the fit took that to be unknown. The imputer then fills them."""
+    for place in prepared.preprocessor.places if isinstance(prepared.source, Table) else ():
+        features, values = [place.latitude, place.longitude], prepared.dense
+        rows = np.flatnonzero((values[:, place.latitude] == 0) & (values[:, place.longitude] == 0))
+        if prepared.blanks is not None:
+            rows = rows[~prepared.blanks[np.ix_(rows, features)].all(axis=1)]
+        if not (place.zero_is_blank and len(rows)):
+            continue
+        if prepared.blanks is None:
+            prepared.blanks = np.zeros(values.shape, bool)
+        prepared.blanks[np.ix_(rows, features)] = True
+        if len(emptied := rows[prepared.blanks[rows].all(axis=1)]):
+            _take_weight_from(prepared, emptied)
+            prepared.blank_rows = np.flatnonzero(prepared.blanks.all(axis=1))
+        latitude, longitude = (quoted(prepared.preprocessor.feature_names[each]) for each in features)
         prepared.warnings.append(
-            f"{quoted(names[latitude])} and {quoted(names[longitude])} were clustered as plain numbers, and not as "
-            f"places: {fault}."
+            f"0, 0 in {latitude} and {longitude} was read as a blank in {counted(len(rows), 'row')}: "
+            f"{_list_rows(rows)}. If it is a real place, fit with 'missing' set to none."
         )
-    return place
+
+
+def _take_weight_from(prepared: Prepared, rows: Indices) -> None:
+    prepared.weights = np.ones(len(prepared.dense)) if prepared.weights is None else prepared.weights.copy()
+    prepared.weights[rows] = 0
+
+
+def _list_rows(rows: Indices) -> str:
+    return f"row {', '.join(map(str, rows[:_SHOWN]))} (counted from 0)"
 
 
 def ignore_half_known_places(prepared: Prepared) -> None:
     """One coordinate says too little of where a row is for it to move a centre."""
     if prepared.blanks is None or not len(rows := np.flatnonzero(prepared.blanks[:, 0] != prepared.blanks[:, 1])):
         return
-    prepared.weights = np.ones(len(prepared.blanks)) if prepared.weights is None else prepared.weights.copy()
-    prepared.weights[rows] = 0
+    _take_weight_from(prepared, rows)
     prepared.warnings.append(
         f"Found {counted(len(rows), 'row')} with only one coordinate, labelled by an estimate of the other and moving "
-        f"no centre: row {', '.join(map(str, rows[:_SHOWN]))} (counted from 0)."
+        f"no centre: {_list_rows(rows)}."
     )
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kmeansd_kernels.algorithms.haversine import OPEN_SEA_DEGREES
 from kmeansd_kernels.arrays import Floats, Numbers
 
 _DEGREES = np.arange(360)
@@ -17,10 +18,16 @@ class Place:
     longitude: int
     west: float  # Longitudes are clustered as their equals from here to 360 degrees further east.
     runs_to_360: bool  # The data's own longitudes run from 0, and not from -180.
+    zero_is_blank: bool = False  # A latitude and longitude that are both 0 stand for an unknown place.
 
 
-def learn_place(latitude: int, longitude: int, longitudes: Numbers) -> Place:
-    return Place(latitude, longitude, find_cut(longitudes), bool(longitudes.max() > 180))
+def is_zero_a_blank(latitudes: Numbers, longitudes: Numbers) -> bool:
+    """Geocoders give 0, 0 when they fail. It is a real place only if as many rows lie near it, or on a grid with it."""
+    on_equator, on_meridian = latitudes == 0, longitudes == 0
+    n_zeros = np.count_nonzero(on_equator & on_meridian)
+    n_near = np.count_nonzero((np.abs(latitudes) < OPEN_SEA_DEGREES) & (np.abs(longitudes) < OPEN_SEA_DEGREES))
+    n_in_line = min(np.count_nonzero(on_equator), np.count_nonzero(on_meridian))
+    return bool(n_zeros < len(latitudes) and max(n_near, n_in_line) - n_zeros < max(n_zeros, 1))
 
 
 def find_cut(longitudes: Numbers) -> float:

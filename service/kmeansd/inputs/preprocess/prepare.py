@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kmeansd.inputs.preprocess.geography import blank_zero_places
 from kmeansd.inputs.preprocess.preprocessor import Prepared, Preprocessor
 from kmeansd.inputs.preprocess.scaling import apply_preprocessor, learn_scaling
 from kmeansd.inputs.preprocess.sparse import prepare_sparse
@@ -57,6 +58,7 @@ def prepare(
         return prepared
     with kernel_errors_translated():
         if preprocessor:
+            blank_zero_places(prepared)
             apply_preprocessor(prepared, control)
         else:
             learn_scaling(prepared, options, control)

@@ -4,19 +4,23 @@ The field names of `Preprocessor` and its parts are the keys of the `.model` for
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 
 from kmeansd.inputs.preprocess.impute import Imputer
-from kmeansd.inputs.preprocess.places import Place, unwrap_longitudes, wrap_longitudes
-from kmeansd.inputs.preprocess.tails import RowsT, Tail, compress, expand
+from kmeansd.inputs.preprocess.places import Place, unwrap_longitudes, wrap, wrap_longitudes
+from kmeansd.inputs.preprocess.tails import Tail, compress, expand
 from kmeansd.inputs.source import Source
 from kmeansd.schema.result import Column
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
 from kmeansd_kernels.config import Scale
 from kmeansd_kernels.data.segmented import DenseValues
 from kmeansd_kernels.data.sparse import SparseValues, Values
+
+RowsT = TypeVar("RowsT", bound=DenseValues)
+
+_TILE_VALUES = 2**16
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,11 +88,25 @@ class Preprocessor:
         return bool(self.tails or self.places) and not self.on_globe
 
     def compress(self, values: RowsT, *, with_caps: bool = True) -> RowsT | Floats:
-        """Cap, log and wrap rows or centres in the data's units. Scaling comes after this."""
-        compressed = compress(values, self.tails, with_caps=with_caps)
-        if not self.places:
-            return compressed
-        return wrap_longitudes(np.array(compressed, np.float64, copy=None if self.tails else True), self.places)
+        """Wrap, cap and log rows or centres in the data's units. Scaling comes after this."""
+        if not (self.tails or self.places):
+            return values
+        compressed, step = np.empty(values.shape), max(_TILE_VALUES // values.shape[1], 1024)
+        for start in range(0, len(values), step):
+            tile = compressed[start : start + step]
+            tile[:] = values[start : start + step]
+            compress(wrap_longitudes(tile, self.places), self.tails, with_caps=with_caps)
+        return compressed
+
+    def read_feature(self, rows: Numbers, feature: int) -> Numbers:
+        """Return a feature as its caps see it, which for a longitude is wrapped."""
+        place = next((each for each in self.places if each.longitude == feature), None)
+        return wrap(rows[:, feature], place.west) if place else rows[:, feature]
+
+    def find_capped(self, rows: Numbers, tail: Tail) -> Numbers:
+        column = self.read_feature(rows, tail.feature)
+        is_capped: Numbers = column != tail.cap(column)
+        return is_capped
 
     def expand(self, compressed: Floats) -> Floats:
         """Bring rows or centres back to the data's units, in place."""

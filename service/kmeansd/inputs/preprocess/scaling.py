@@ -7,10 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd.inputs.preprocess import thresholds
-from kmeansd.inputs.preprocess.geography import ignore_half_known_places, learn_places, scale_together
+from kmeansd.inputs.preprocess.geography import (
+    blank_zero_places,
+    ignore_half_known_places,
+    learn_places,
+    scale_together,
+)
 from kmeansd.inputs.preprocess.impute import choose_sample, count_tile_rows, find_rows_with_blanks, learn_imputer
 from kmeansd.inputs.preprocess.preprocessor import Prepared, Preprocessor
-from kmeansd.inputs.preprocess.tails import Tail, learn_tail
+from kmeansd.inputs.preprocess.tails import Tail, learn_caps, learn_tail
 from kmeansd.schema.errors import counted, quoted
 from kmeansd.schema.options import Options
 from kmeansd_kernels.arrays import Floats, Numbers
@@ -41,6 +46,7 @@ def learn_scaling(prepared: Prepared, options: Options, control: Control) -> Non
         return
     if is_table:
         learn_places(prepared, options)
+        blank_zero_places(prepared)
     on_globe = prepared.preprocessor.on_globe
     is_scaled = is_table and options.metric != "cosine" and not on_globe
     with np.errstate(all="ignore"):  # The engine refuses numbers that overflow, and says where they are.
@@ -58,7 +64,7 @@ def learn_scaling(prepared: Prepared, options: Options, control: Control) -> Non
 
 
 def apply_preprocessor(prepared: Prepared, control: Control) -> None:
-    """Fill the blanks, and then apply the caps, logs and wraps."""
+    """Fill the blanks, and then apply the wraps, caps and logs."""
     values, blanks, preprocessor = prepared.dense, prepared.blanks, prepared.preprocessor
     with np.errstate(all="ignore"):
         if blanks is not None and preprocessor.imputer:
@@ -110,9 +116,9 @@ def _learn_tails(prepared: Prepared, shapes: _Shapes, control: Control) -> list[
     """Record the logs and caps, and return the features that are flags: one value, with rare exceptions."""
     values, blanks, weights = np.asarray(prepared.dense), prepared.blanks, prepared.weights
     is_plain = (np.abs(shapes.skewness) <= _PLAIN_SKEWNESS) & (shapes.farthest <= _PLAIN_DEVIATIONS)
+    is_plain[[place.longitude for place in prepared.preprocessor.places]] = False  # `shapes` saw them unwrapped.
     is_candidate = ~is_plain & (shapes.range > 0) & np.isfinite(shapes.range) & ~prepared.preprocessor.is_one_hot
-    for place in prepared.preprocessor.places:
-        is_candidate[[place.latitude, place.longitude]] = False
+    coordinates = [each for place in prepared.preprocessor.places for each in (place.latitude, place.longitude)]
     has_weight = None if weights is None else weights > 0
     tails, flags = [], []
     for feature in np.flatnonzero(is_candidate).tolist() if len(values) >= thresholds.MIN_ROWS_TO_JUDGE else ():
@@ -120,13 +126,14 @@ def _learn_tails(prepared: Prepared, shapes: _Shapes, control: Control) -> list[
         is_known = has_weight
         if blanks is not None:
             is_known = ~blanks[:, feature] if has_weight is None else has_weight & ~blanks[:, feature]
-        ordered = (values[:, feature] if is_known is None else values[:, feature][is_known]).astype(np.float64)
+        column = prepared.preprocessor.read_feature(values, feature)
+        ordered = (column if is_known is None else column[is_known]).astype(np.float64)
         if len(ordered) < thresholds.MIN_ROWS_TO_JUDGE:
             continue
         ordered.sort()
-        if _is_flag(ordered):
+        if _is_flag(ordered) and feature not in coordinates:
             flags.append(feature)
-        elif tail := learn_tail(feature, ordered):
+        elif tail := (learn_caps if feature in coordinates else learn_tail)(feature, ordered):
             tails.append(tail)
     prepared.preprocessor = replace(prepared.preprocessor, tails=tuple(tails))
     _warn_of_wild_values(prepared, values, [tail for tail in tails if tail.is_capped])
@@ -141,8 +148,7 @@ def _is_flag(ordered: Floats) -> bool:
 def _warn_of_wild_values(prepared: Prepared, values: Numbers, capped: list[Tail]) -> None:
     names, found = prepared.preprocessor.feature_names, []
     for tail in capped[:_SHOWN]:
-        column = values[:, tail.feature]
-        is_wild = column != tail.cap(column)
+        column, is_wild = values[:, tail.feature], prepared.preprocessor.find_capped(values, tail)
         rows = np.flatnonzero(is_wild if prepared.blanks is None else is_wild & ~prepared.blanks[:, tail.feature])
         cells = ", ".join(f"{column[row]:.10g} in row {row}" for row in rows[:_SHOWN])
         more = f" and {len(rows) - _SHOWN:,} more" if len(rows) > _SHOWN else ""

@@ -5,17 +5,12 @@ A group of similar far rows is neither, and is left to become a cluster.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
 from kmeansd.inputs.preprocess import thresholds
 from kmeansd_kernels.arrays import Floats, Numbers
-from kmeansd_kernels.data.segmented import DenseValues
 
-RowsT = TypeVar("RowsT", bound=DenseValues)
-
-_TILE_VALUES = 2**16
 _QUANTILES = 4096  # These stand for a longer column, where its extremes do not matter.
 _END_VALUES = 1000  # Wild values are sought among this many at each end.
 
@@ -37,21 +32,14 @@ class Tail:
         return values.clip(-np.inf if self.low is None else self.low, np.inf if self.high is None else self.high)
 
 
-def compress(values: RowsT, tails: Sequence[Tail], *, with_caps: bool = True) -> RowsT | Floats:
-    """Apply the caps and logs to a copy of the rows. With none to apply, return the rows themselves."""
-    if not tails:
-        return values
-    compressed, step = np.empty(values.shape), max(_TILE_VALUES // values.shape[1], 1024)
-    for start in range(0, len(values), step):
-        tile = compressed[start : start + step]
-        tile[:] = values[start : start + step]
-        for tail in tails:
-            column = tile[:, tail.feature]
-            if with_caps and tail.is_capped:  # An infinity is kept, for the engine to refuse.
-                np.copyto(column, tail.cap(column), where=np.isfinite(column))
-            if tail.divisor:
-                column[:] = np.arcsinh(column / tail.divisor)
-    return compressed
+def compress(rows: Floats, tails: Sequence[Tail], *, with_caps: bool = True) -> None:
+    """Apply the caps and logs, in place."""
+    for tail in tails:
+        column = rows[:, tail.feature]
+        if with_caps and tail.is_capped:  # An infinity is kept, for the engine to refuse.
+            np.copyto(column, tail.cap(column), where=np.isfinite(column))
+        if tail.divisor:
+            column[:] = np.arcsinh(column / tail.divisor)
 
 
 def expand(compressed: Floats, tails: Sequence[Tail]) -> Floats:
@@ -76,6 +64,12 @@ def learn_tail(feature: int, ordered: Floats) -> Tail | None:
         if is_long or not logged.is_capped:
             return logged
     return None if low is None and high is None else Tail(feature, None, low, high)
+
+
+def learn_caps(feature: int, ordered: Floats) -> Tail | None:
+    """Do likewise for a feature that must take no log, such as a latitude."""
+    tail = Tail(feature, None, *_find_caps(ordered, lambda values: values))
+    return tail if tail.is_capped else None
 
 
 def _choose_divisor(ordered: Floats, skewness: float) -> float | None:
