@@ -63,6 +63,11 @@ def test_heavy_tails_and_uneven_weights_end_well_below_k_means(n_rows, sigma):
     assert fit(values, weights, k=120).inertia < 0.97 * theirs.inertia_
 
 
+def test_a_raised_max_iter_refines_small_clusters_further():
+    values = np.random.default_rng(0).normal(size=(1800, 64))
+    assert fit(values, k=300, max_iter=20).inertia < 0.997 * fit(values, k=300).inertia
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_hartigans_method_reports_the_cost_of_a_partition_that_beats_lloyds(seed):
     """Whole numbers are exact beside the offset, and so must the cost be."""

@@ -40,10 +40,11 @@ SPLIT_REACH = 0.8  # The halves of a normal distribution have their means this m
 # cluster, and the letter, skin and birch1 sets. A gain is a share of the inertia.
 GAIN_PER_GRANULARITY = 0.15  # It is a rough guide to the gain, from the granularity: see `two_level.Start`.
 WORK_PER_GAIN = 2.5e11  # A gain of 1% is worth about a tenth of a second.
-GAIN_WORTH_ANY_START, GAIN_WORTH_ANY_ROUND = 0.012, 0.002  # However large the job, these are worth their passes.
-FIRST_ROUNDS_CREDIT, MAX_REFINING_ROUNDS = 4, 16  # The credit lets three rounds fail, since a round is random.
+# A round can take as long as all the epochs. With the lesser gain, fits took up to 4 times as long, and longer than
+# scikit-learn's and faiss's. Tables ended under 0.5% lower, and clusters of 6 to 10 token vectors 2 to 3%.
+MIN_GAIN, MIN_GAIN_WITH_MORE_EFFORT, MAX_REFINING_ROUNDS = 0.012, 0.002, 16
 CENTERS_PER_ADDED_CENTER = 4  # With 8, sparse binary rows ended 0.7% higher.
-MAX_MERGE_WORK = 2e9  # k² × columns: Ward's merges take about 0.3 s, and cannot be interrupted.
+MAX_MERGE_WORK = 1e9  # k² × columns: Ward's merges take about 0.4 s, and cannot be interrupted.
 MIN_REFINED_ROWS, REFINED_ROWS_PER_CENTER = 32_768, 24
 MAX_SAMPLED_VALUES = 1 << 23  # A sample is a copy, which every fit must claim memory for before it knows its tails.
 STEPS_AFTER_REFINING = 3  # on all the rows, if only a sample was searched
@@ -57,15 +58,19 @@ def count_refined_rows(n_rows: int, n_features: int, k: int) -> int:
     return n_sampled if n_sampled * n_features <= MAX_SAMPLED_VALUES else 0
 
 
-def price_round(n_rows: int, n_features: int, k: int) -> float:
-    """Return the gain that repays a round of refinement. The added terms stand for the sorting and the sweeps."""
+def _price_start(n_rows: int, n_features: int, k: int) -> float:
+    """Return the gain that repays the first descent. The added terms stand for the sorting and the sweeps."""
     return n_rows * (k + 250) * (n_features + 20) / WORK_PER_GAIN
 
 
 def is_worth_refining(n_rows: int, n_features: int, k: int, granularity: float, is_on_device: bool = False) -> bool:
     """Refinement runs on the host, and only a large gain is worth taking rows off the GPU that they came on."""
-    min_gain = GAIN_WORTH_ANY_START if is_on_device else min(price_round(n_rows, n_features, k), GAIN_WORTH_ANY_START)
+    min_gain = MIN_GAIN if is_on_device else min(_price_start(n_rows, n_features, k), MIN_GAIN)
     return GAIN_PER_GRANULARITY * granularity > min_gain and count_refined_rows(n_rows, n_features, k) > 0
+
+
+def require_gain(max_iter: int | None) -> float:
+    return MIN_GAIN_WITH_MORE_EFFORT if max_iter and max_iter > USUAL_EPOCHS else MIN_GAIN
 
 
 def count_epochs(n_rows: int, n_features: int, k: int, max_iter: int | None) -> int:

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.algorithms.auto.refinement import refine
+from kmeansd_kernels.algorithms.auto.refinement import Gains, refine
 from kmeansd_kernels.algorithms.auto.relocation import NO_MOVES, Moves, choose_moves, follow_moves
 from kmeansd_kernels.algorithms.auto.two_level import Start, seed_in_two_levels
 from kmeansd_kernels.algorithms.context import FitContext, History, Solution
@@ -77,7 +77,8 @@ def run_many_clusters(context: FitContext, k: int) -> Solution:
         n_iter = min(n_done, max_iter)
     guesses, centers = rows.nearby_labels(), arrays.download(path.pop())
     if tuning.is_worth_refining(matrix.n_rows, matrix.n_features, k, start.granularity, is_on_device(rows)):
-        refined = refine(context, centers, epoch.pass_seconds)
+        gains = Gains(tuning.GAIN_PER_GRANULARITY * start.granularity, tuning.require_gain(_get_effort(config)))
+        refined = refine(context, centers, gains, epoch.pass_seconds)
         centers = arrays.download(_constrain(context, arrays.upload(refined), arrays.upload(centers)))
     history = History(context, path.popleft() if path else centers)
     while path:

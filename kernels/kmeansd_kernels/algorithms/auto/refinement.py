@@ -4,6 +4,8 @@ The epochs model a cluster as a smooth cloud, and there they end several percent
 lowers the inertia. It is breathing k-means (`breathing.py`), with Hartigan's method in the place of Lloyd's.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from kmeansd_kernels.algorithms.auto.breathing import descend
@@ -17,13 +19,20 @@ from kmeansd_kernels.metric import EUCLIDEAN
 from kmeansd_kernels.tuning import many_clusters as tuning
 
 
-def refine(context: FitContext, centers: Floats, pass_seconds: float) -> Floats:
+class Gains(NamedTuple):
+    """These are shares of the inertia."""
+
+    expected: float  # of the first round
+    required: float  # to repay a round's time
+
+
+def refine(context: FitContext, centers: Floats, gains: Gains, pass_seconds: float) -> Floats:
     """Return better centres, and leave time for an exact pass. Under cosine, they still need normalizing."""
     rows, k = context.rows, len(centers)
     n_sampled = tuning.count_refined_rows(context.matrix.n_rows, context.matrix.n_features, k)
     if n_sampled == context.matrix.n_rows:
         with rows.control.reserving(pass_seconds):
-            return _search(context, centers)
+            return _search(context, centers, gains)
 
     # A search fits the chance of its sample too, so its result must win on all the rows.
     if not rows.control.has_time((3 + tuning.STEPS_AFTER_REFINING) * pass_seconds):
@@ -31,37 +40,33 @@ def refine(context: FitContext, centers: Floats, pass_seconds: float) -> Floats:
     unrefined = descend(rows, centers, 1, 0.0, rows.metric.code)
     coreset = build_coreset(context, n_sampled, k, centers)
     with rows.control.reserving((1 + tuning.STEPS_AFTER_REFINING) * pass_seconds):
-        found = _search(coreset, centers)
+        found = _search(coreset, centers, gains)
     del coreset
     refined = descend(rows, found, tuning.STEPS_AFTER_REFINING, unrefined.cost, rows.metric.code)
     return (refined if refined.cost < unrefined.cost * (1 - COST_ROUNDING) else unrefined).centers
 
 
-def _search(context: FitContext, centers: Floats) -> Floats:
-    """Run rounds for as long as their recent gains repay their work."""
+def _search(context: FitContext, centers: Floats, gains: Gains) -> Floats:
+    """Descend, and then run rounds for as long as the next is expected to repay its time."""
     context = context.with_rows(load_on_host(context.rows))
-    if (best := descend_by_hartigan(context.rows, centers)) is None:
+    if (best := descend_by_hartigan(context.rows, centers)) is None or not best.row_costs.any():
         return centers
     k, n_features = centers.shape
-    min_gain = min(tuning.price_round(context.matrix.n_rows, n_features, k), tuning.GAIN_WORTH_ANY_ROUND)
-    recent_gain, n_added = tuning.FIRST_ROUNDS_CREDIT * min_gain, k // tuning.CENTERS_PER_ADDED_CENTER
+    expected_gain = max(gains.expected, 1 - best.cost / best.row_costs.sum())
     for _ in range(tuning.MAX_REFINING_ROUNDS if k * k * n_features <= tuning.MAX_MERGE_WORK else 0):
-        if recent_gain < min_gain or not (best.cost and best.row_costs.any()):
+        if expected_gain < gains.required or not (best.cost and best.row_costs.any()):
             break
-        if (found := _breathe_once(context, best, n_added)) is None:
+        if (found := _breathe_once(context, best)) is None:
             break
-        gain = max(1 - found.cost / best.cost, 0)
-        recent_gain = (recent_gain + gain) / 2
-        if gain > COST_ROUNDING:
+        expected_gain = 1 - found.cost / best.cost
+        if expected_gain > COST_ROUNDING:
             best = found
-        else:
-            n_added = max(n_added // 2, 1)
     return best.means
 
 
-def _breathe_once(context: FitContext, start: Partition, n_added: int) -> Partition | None:
+def _breathe_once(context: FitContext, start: Partition) -> Partition | None:
     """Add centres on rows drawn by cost, descend, merge back and descend again."""
-    running = np.cumsum(start.row_costs)
+    running, n_added = np.cumsum(start.row_costs), len(start.means) // tuning.CENTERS_PER_ADDED_CENTER
     drawn = np.unique(np.searchsorted(running, context.rng.random(n_added) * running[-1]))
     grown = descend_by_hartigan(context.rows, np.vstack([start.means, context.matrix.take(drawn)]))
     if grown is None:
