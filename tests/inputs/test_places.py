@@ -122,6 +122,16 @@ def test_a_geocoders_zeros_are_blanks(others, tmp_path):
     assert kmeansd.fit(table, k=3, missing="none").centroids[:, 0].min() == pytest.approx(0)
 
 
+@pytest.mark.parametrize("limit", [{"balanced": True}, {"size_max": 30}])
+def test_rows_of_unknown_place_count_toward_size_limits(limit):
+    latitudes, longitudes = towns(51.5, [-1, 0, 1])
+    latitudes[:9] = 0, 0, 0, *[np.nan] * 6
+    longitudes[:6] = 0, 0, 0, *[np.nan] * 3
+    result = kmeansd.fit({"lat": latitudes, "lon": longitudes}, k=3, **limit)
+    assert np.bincount(result.labels).tolist() == [30] * 3
+    assert has_warning(result, "counted toward the size limits")
+
+
 def test_zero_is_a_place_on_a_grid():
     latitudes, longitudes = np.mgrid[-30:31:10, -40:41:10].reshape(2, -1)
     assert not has_warning(kmeansd.fit({"lat": latitudes, "lon": longitudes}, k=3), "blank")

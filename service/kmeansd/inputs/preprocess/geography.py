@@ -7,14 +7,14 @@ import numpy as np
 from kmeansd.inputs.preprocess.coordinates import pair_coordinates
 from kmeansd.inputs.preprocess.places import Place, find_cut, is_zero_a_blank
 from kmeansd.inputs.preprocess.preprocessor import Prepared
+from kmeansd.inputs.preprocess.unknown_rows import list_rows, set_aside
 from kmeansd.inputs.source import Table
 from kmeansd.schema.errors import BadInputError, counted, quoted
 from kmeansd.schema.options import Options
 from kmeansd_kernels.algorithms.haversine import are_degrees, may_be_radians
-from kmeansd_kernels.arrays import Floats, Indices
+from kmeansd_kernels.arrays import Floats
 from kmeansd_kernels.config import Scaling
 
-_SHOWN = 5
 _MIN_COSINE = 0.01  # At a pole, a degree of longitude has no length.
 
 
@@ -93,7 +93,7 @@ def _learn_or_warn(prepared: Prepared, options: Options, latitude: int, longitud
     return None
 
 
-def blank_zero_places(prepared: Prepared) -> None:
+def blank_zero_places(prepared: Prepared, options: Options) -> None:
     """Mark as blank each place at 0, 0, where the fit took that to be unknown. The imputer then fills them."""
     for place in prepared.preprocessor.places if isinstance(prepared.source, Table) else ():
         features, values = [place.latitude, place.longitude], prepared.dense
@@ -105,34 +105,19 @@ def blank_zero_places(prepared: Prepared) -> None:
         if prepared.blanks is None:
             prepared.blanks = np.zeros(values.shape, bool)
         prepared.blanks[np.ix_(rows, features)] = True
-        if len(emptied := rows[prepared.blanks[rows].all(axis=1)]):
-            _take_weight_from(prepared, emptied)
-            prepared.blank_rows = np.flatnonzero(prepared.blanks.all(axis=1))
         latitude, longitude = (quoted(prepared.preprocessor.feature_names[each]) for each in features)
         prepared.warnings.append(
             f"0, 0 in {latitude} and {longitude} was read as a blank in {counted(len(rows), 'row')}: "
-            f"{_list_rows(rows)}. If it is a real place, fit with 'missing' set to none."
+            f"{list_rows(rows)}. If it is a real place, fit with 'missing' set to none."
         )
+        if len(emptied := rows[prepared.blanks[rows].all(axis=1)]):
+            set_aside(prepared, options, emptied, "with no known place, labelled by the mean place")
+            prepared.blank_rows = np.flatnonzero(prepared.blanks.all(axis=1))
 
 
-def _take_weight_from(prepared: Prepared, rows: Indices) -> None:
-    prepared.weights = np.ones(len(prepared.dense)) if prepared.weights is None else prepared.weights.copy()
-    prepared.weights[rows] = 0
-
-
-def _list_rows(rows: Indices) -> str:
-    return f"row {', '.join(map(str, rows[:_SHOWN]))} (counted from 0)"
-
-
-def ignore_half_known_places(prepared: Prepared) -> None:
-    """One coordinate says too little of where a row is for it to move a centre."""
-    if prepared.blanks is None or not len(rows := np.flatnonzero(prepared.blanks[:, 0] != prepared.blanks[:, 1])):
-        return
-    _take_weight_from(prepared, rows)
-    prepared.warnings.append(
-        f"Found {counted(len(rows), 'row')} with only one coordinate, labelled by an estimate of the other and moving "
-        f"no centre: {_list_rows(rows)}."
-    )
+def set_aside_half_known_places(prepared: Prepared, options: Options) -> None:
+    if prepared.blanks is not None and len(rows := np.flatnonzero(prepared.blanks[:, 0] != prepared.blanks[:, 1])):
+        set_aside(prepared, options, rows, "with only one coordinate, labelled by an estimate of the other")
 
 
 def scale_together(scaling: Scaling, place: Place, ranges: Floats) -> None:

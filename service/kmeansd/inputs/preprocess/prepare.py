@@ -58,8 +58,8 @@ def prepare(
         return prepared
     with kernel_errors_translated():
         if preprocessor:
-            blank_zero_places(prepared)
-            apply_preprocessor(prepared, control)
+            blank_zero_places(prepared, options)
+            apply_preprocessor(prepared, options, control)
         else:
             learn_scaling(prepared, options, control)
     return prepared

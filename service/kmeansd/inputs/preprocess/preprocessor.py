@@ -133,7 +133,7 @@ class Prepared:
     columns: list[Column] | None = None
     warnings: list[str] = field(default_factory=list)
     blanks: Numbers | None = None  # (rows, features): true where a value was filled; None if none was
-    blank_rows: Indices | None = None  # the rows with nothing but blanks, which have no weight; None if there are none
+    blank_rows: Indices | None = None  # the rows with nothing but blanks; None if there are none
     compressed: DenseValues | None = None  # `values` after caps, logs and wraps; read it as `clustered`
     scale: Scale = "none"  # what a fit is to do to `clustered`
     flags: list[int] = field(default_factory=list)  # the features that have one value, with rare exceptions

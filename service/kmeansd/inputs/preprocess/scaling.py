@@ -9,9 +9,9 @@ import numpy as np
 from kmeansd.inputs.preprocess import thresholds
 from kmeansd.inputs.preprocess.geography import (
     blank_zero_places,
-    ignore_half_known_places,
     learn_places,
     scale_together,
+    set_aside_half_known_places,
 )
 from kmeansd.inputs.preprocess.impute import choose_sample, count_tile_rows, find_rows_with_blanks, learn_imputer
 from kmeansd.inputs.preprocess.preprocessor import Prepared, Preprocessor
@@ -46,7 +46,7 @@ def learn_scaling(prepared: Prepared, options: Options, control: Control) -> Non
         return
     if is_table:
         learn_places(prepared, options)
-        blank_zero_places(prepared)
+        blank_zero_places(prepared, options)
     on_globe = prepared.preprocessor.on_globe
     is_scaled = is_table and options.metric != "cosine" and not on_globe
     with np.errstate(all="ignore"):  # The engine refuses numbers that overflow, and says where they are.
@@ -58,12 +58,12 @@ def learn_scaling(prepared: Prepared, options: Options, control: Control) -> Non
                 scale, prepared.flags = "robust", _learn_tails(prepared, shapes, control)
         if is_table and (options.scale in ("auto", "robust") or on_globe) and prepared.preprocessor.width > 1:
             _learn_imputer(prepared, control)
-    apply_preprocessor(prepared, control)
+    apply_preprocessor(prepared, options, control)
     if scale != "auto" and scale != "none":
         prepared.scale = "standard" if scale == "robust" else scale
 
 
-def apply_preprocessor(prepared: Prepared, control: Control) -> None:
+def apply_preprocessor(prepared: Prepared, options: Options, control: Control) -> None:
     """Fill the blanks, and then apply the wraps, caps and logs."""
     values, blanks, preprocessor = prepared.dense, prepared.blanks, prepared.preprocessor
     with np.errstate(all="ignore"):
@@ -77,7 +77,7 @@ def apply_preprocessor(prepared: Prepared, control: Control) -> None:
                 estimates = preprocessor.imputer.estimate(preprocessor.compress(tile), is_blank)
                 values[rows] = np.where(is_blank, preprocessor.expand(estimates), tile)
         if preprocessor.on_globe:
-            ignore_half_known_places(prepared)
+            set_aside_half_known_places(prepared, options)
         else:
             prepared.compressed = preprocessor.compress(values)
 

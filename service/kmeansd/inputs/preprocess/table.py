@@ -20,6 +20,7 @@ from kmeansd.inputs.preprocess.parse import ParsedColumn, parse_for_fit, parse_f
 from kmeansd.inputs.preprocess.preprocessor import Prepared, Preprocessor
 from kmeansd.inputs.preprocess.selection import Selection, find_vector_column, select_columns
 from kmeansd.inputs.preprocess.transform import transform
+from kmeansd.inputs.preprocess.unknown_rows import set_aside
 from kmeansd.inputs.source import Table
 from kmeansd.schema.errors import BadInputError, quoted
 from kmeansd.schema.limits import Limits
@@ -48,6 +49,8 @@ def prepare_table(
             options = options.model_copy(update={"categories": "ignore", "missing": "none"})
         prepared = _learn_and_transform(table, selection, options, decimal, limits, control)
     prepared.warnings[:0] = table.warnings
+    if prepared.blank_rows is not None:
+        set_aside(prepared, options, prepared.blank_rows, "with nothing but blanks, labelled by the column means")
     if selection.weights:
         weights = parse_weights(table, selection.weights, decimal, control)
         prepared.weights = weights if prepared.weights is None else weights * prepared.weights

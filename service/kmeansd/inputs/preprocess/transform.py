@@ -22,7 +22,7 @@ _TILE_VALUES, _MIN_TILE_ROWS = 2**16, 128  # A tile stays in the cache while it 
 
 
 def transform(table: Table, columns: list[ParsedColumn], preprocessor: Preprocessor, control: Control) -> Prepared:
-    """`columns` has one column for each of the preprocessor's specs. A row with nothing but blanks gets no weight."""
+    """`columns` has one column for each of the preprocessor's specs."""
     values = np.empty((table.rows, preprocessor.width))
     has_value = np.zeros(table.rows, bool)
     n_blanks = sum(_count_blanks(*each, control) for each in zip(columns, preprocessor.column_specs, strict=True))
@@ -50,16 +50,8 @@ def transform(table: Table, columns: list[ParsedColumn], preprocessor: Preproces
         _write_numbers(numeric, values, has_value, control)
     if len(warnings) > _MAX_WARNINGS:
         warnings[_MAX_WARNINGS:] = [f"{len(warnings) - _MAX_WARNINGS:,} more columns have such cells."]
-    weights = None
-    if len(blank := np.flatnonzero(~has_value)):
-        weights = has_value.astype(np.float64)
-        warnings.append(
-            f"Found {counted(len(blank), 'row')} with nothing but blanks, labelled by the column means and moving no "
-            f"centre: row {', '.join(map(str, blank[:_CELLS_SHOWN]))} (counted from 0)."
-        )
-    return Prepared(
-        table, preprocessor, values, weights, warnings=warnings, blanks=blanks, blank_rows=blank if len(blank) else None
-    )
+    blank_rows = None if has_value.all() else np.flatnonzero(~has_value)
+    return Prepared(table, preprocessor, values, warnings=warnings, blanks=blanks, blank_rows=blank_rows)
 
 
 def _count_blanks(column: ParsedColumn, spec: ColumnSpec, control: Control) -> int:
