@@ -68,6 +68,14 @@ def test_a_raised_max_iter_refines_small_clusters_further():
     assert fit(values, k=300, max_iter=20).inertia < 0.997 * fit(values, k=300).inertia
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_small_clusters_of_wide_rows_end_well_below_converged_k_means(metric):
+    values = load_digits().data
+    values /= np.linalg.norm(values, axis=1, keepdims=True)
+    labels = fit(values, k=200, metric=metric).labels
+    assert measure_inertia(values, labels) < 0.97 * KMeans(200, random_state=0).fit(values).inertia_
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_hartigans_method_reports_the_cost_of_a_partition_that_beats_lloyds(seed):
     """Whole numbers are exact beside the offset, and so must the cost be."""

@@ -12,6 +12,8 @@ MIN_CLUSTERS = 100  # With fewer, a row's neighbouring centres are most of the c
 # With few columns, the search that fewer clusters get stays affordable for longer, and ends lower: by 1.5% on the skin
 # set (3 columns, k = 128).
 FEW_FEATURES, MIN_CLUSTERS_WITH_FEW_FEATURES = 8, 200
+# That search reads only a coreset. On a million rows of 2 to 6 columns it ended 0.3 to 1% lower, but not at k = 600.
+LARGE_CLUSTER_ROWS, MIN_LARGE_CLUSTERS_WITH_FEW_FEATURES = 3000, 512
 
 # The start. Halving or doubling any of these changed the error by under 0.1%.
 CENTERS_PER_COARSE_CLUSTER, ROWS_PER_COARSE_CLUSTER, COARSE_STEPS = 32, 128, 5
@@ -48,6 +50,25 @@ MAX_MERGE_WORK = 1e9  # k² × columns: Ward's merges take about 0.4 s, and cann
 MIN_REFINED_ROWS, REFINED_ROWS_PER_CENTER = 32_768, 24
 MAX_SAMPLED_VALUES = 1 << 23  # A sample is a copy, which every fit must claim memory for before it knows its tails.
 STEPS_AFTER_REFINING = 3  # on all the rows, if only a sample was searched
+
+# Small clusters of wide rows, on a CPU. There an epoch costs as much as an exact pass, since few rows share the work of
+# preparing a cluster's neighbours. On token vectors, Fashion-MNIST and patches with 5 to 24 rows for each cluster, a
+# few narrow epochs and Hartigan's method ended 0.4 to 5% below e-means's inertia, and were up to 6 times as quick
+# as the usual epochs with rounds of breathing.
+MAX_SMALL_CLUSTER_ROWS, MIN_WIDE_FEATURES = 24, 64
+EPOCHS_FOR_SMALL_CLUSTERS, NEIGHBOURS_FOR_SMALL_CLUSTERS = 5, 40
+MIN_GAIN_FOR_SMALL_CLUSTERS = 0.05  # Hartigan's method gained 2 to 5% on those, and more where groups were missed.
+
+
+def count_min_clusters(n_features: int, cluster_rows: float) -> int:
+    if n_features > FEW_FEATURES:
+        return MIN_CLUSTERS
+    return MIN_CLUSTERS_WITH_FEW_FEATURES if cluster_rows < LARGE_CLUSTER_ROWS else MIN_LARGE_CLUSTERS_WITH_FEW_FEATURES
+
+
+def has_small_wide_clusters(n_rows: int, n_features: int, k: int, max_iter: int | None) -> bool:
+    is_usual = (max_iter or 0) <= USUAL_EPOCHS and k < MIN_CLUSTERS_TO_AVERAGE
+    return is_usual and n_rows <= MAX_SMALL_CLUSTER_ROWS * k and n_features >= MIN_WIDE_FEATURES
 
 
 def count_refined_rows(n_rows: int, n_features: int, k: int) -> int:

@@ -7,7 +7,8 @@ In an epoch a row is compared with the centres nearest its own. Three things tak
 
 With a raised `max_iter`, the last epochs keep some penalty, and their means are averaged (Polyak-Ruppert averaging).
 A row on a border then counts for both sides, so the centres fit new rows better.
-Where single rows make up much of a cluster's cost, `refinement.py` follows the epochs.
+Where single rows make up much of a cluster's cost, `refinement.py` follows the epochs. With small clusters of wide
+rows, it also takes the place of half of them.
 """
 
 import itertools
@@ -43,6 +44,13 @@ class Clusters(NamedTuple):
     axis_costs: Floats  # (k,): the cost along that axis
 
 
+class Plan(NamedTuple):
+    n_epochs: int  # at least
+    n_averaged: int  # of those
+    n_neighbours: int
+    gains: Gains | None  # None if no refinement is to follow
+
+
 class Epoch(NamedTuple):
     means: DeviceArray
     pass_seconds: float  # how long an exact pass should take
@@ -51,7 +59,7 @@ class Epoch(NamedTuple):
 def has_many_clusters(n_rows: int, n_features: int, k: int, config: Config) -> bool:
     """Small jobs can afford the longer search that fewer clusters get."""
     has_usual_start = config.algorithm == "auto" and isinstance(config.init, str) and config.init == "k-means++"
-    min_k = tuning.MIN_CLUSTERS_WITH_FEW_FEATURES if n_features <= tuning.FEW_FEATURES else tuning.MIN_CLUSTERS
+    min_k = tuning.count_min_clusters(n_features, n_rows / k)
     return has_usual_start and min_k <= k < n_rows and not is_small(n_rows, n_features, k)
 
 
@@ -64,21 +72,20 @@ def run_many_clusters(context: FitContext, k: int) -> Solution:
     rows, config, matrix, arrays = context.rows, context.config, context.matrix, CenterArrays(context.rows.centers_xp)
     if not rows.has_time():
         return run_lloyd(context, add_missing_centers(context, np.empty((0, matrix.n_features)), k))
-    n_epochs = tuning.count_epochs(matrix.n_rows, matrix.n_features, k, _get_effort(config))
-    max_iter = config.max_iter or n_epochs + int(tuning.LLOYD_WORK / matrix.pass_work(k))
     rows.control.report("seeding", 0, 1)
     start = seed_in_two_levels(context, k)
+    plan = _make_plan(context, start)
+    max_iter = config.max_iter or plan.n_epochs + int(tuning.LLOYD_WORK / matrix.pass_work(k))
 
     # Epochs count as iterations, but a low `max_iter` does not cut them short: earlier ones count as the start.
     keeps_path = config.history or config.max_snapshots
     path: deque[Floats] = deque(maxlen=max_iter + 1 if keeps_path else 1)
-    for n_done, epoch in enumerate(_run_epochs(context, start, n_epochs)):
+    for n_done, epoch in enumerate(_run_epochs(context, start, plan)):
         path.append(arrays.download(epoch.means) if keeps_path else epoch.means)
         n_iter = min(n_done, max_iter)
     guesses, centers = rows.nearby_labels(), arrays.download(path.pop())
-    if tuning.is_worth_refining(matrix.n_rows, matrix.n_features, k, start.granularity, is_on_device(rows)):
-        gains = Gains(tuning.GAIN_PER_GRANULARITY * start.granularity, tuning.require_gain(_get_effort(config)))
-        refined = refine(context, centers, gains, epoch.pass_seconds)
+    if plan.gains:
+        refined = refine(context, centers, plan.gains, epoch.pass_seconds)
         centers = arrays.download(_constrain(context, arrays.upload(refined), arrays.upload(centers)))
     history = History(context, path.popleft() if path else centers)
     while path:
@@ -93,12 +100,27 @@ def run_many_clusters(context: FitContext, k: int) -> Solution:
     return Solution(centers, totals, rows.labels(), history, "max_iter")
 
 
-def _run_epochs(context: FitContext, start: Start, n_epochs: int) -> Iterator[Epoch]:
+def _make_plan(context: FitContext, start: Start) -> Plan:
+    """A GPU keeps all its epochs, since Hartigan's method would run on the CPU."""
+    shape = n_rows, n_features, k = context.matrix.n_rows, context.matrix.n_features, len(start.centers)
+    max_iter = _get_effort(context.config)
+    unevenness, expected_gain = start.granularity * n_rows / k, tuning.GAIN_PER_GRANULARITY * start.granularity
+    if context.rows.centers_xp is np and tuning.has_small_wide_clusters(*shape, max_iter):
+        gains = Gains(expected_gain, tuning.MIN_GAIN_FOR_SMALL_CLUSTERS)
+        return Plan(tuning.EPOCHS_FOR_SMALL_CLUSTERS, 0, tuning.NEIGHBOURS_FOR_SMALL_CLUSTERS, gains)
+    is_refined = tuning.is_worth_refining(*shape, start.granularity, is_on_device(context.rows))
+    return Plan(
+        tuning.count_epochs(*shape, max_iter),
+        tuning.count_averaged_epochs(*shape, max_iter),
+        tuning.count_neighbours(n_features, k, max_iter, unevenness),
+        Gains(expected_gain, tuning.require_gain(max_iter)) if is_refined else None,
+    )
+
+
+def _run_epochs(context: FitContext, start: Start, plan: Plan) -> Iterator[Epoch]:
     """Yield the means after the start, and after each epoch that there is time for."""
     rows, matrix, arrays = context.rows, context.matrix, CenterArrays(context.rows.centers_xp)
-    k, max_iter = len(start.centers), _get_effort(context.config)
-    n_neighbours = tuning.count_neighbours(matrix.n_features, k, max_iter, start.granularity * matrix.n_rows / k)
-    n_averaged = tuning.count_averaged_epochs(matrix.n_rows, matrix.n_features, k, max_iter)
+    k, (n_epochs, n_averaged, n_neighbours, _) = len(start.centers), plan
     n_final, averaged_weights = max(n_averaged, tuning.FINAL_EPOCHS), np.zeros(k)
     min_penalty = tuning.averaged_penalty(matrix.n_rows, k) if n_averaged else 0.0
     centers = _constrain(context, arrays.upload(start.centers), arrays.upload(matrix.take(context.draw_rows(1))))
