@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
 
-from kmeansd_kernels.algorithms.auto.hartigan import descend_by_hartigan
+from kmeansd_kernels.algorithms.auto.dense_hartigan import descend_by_hartigan
 from kmeansd_kernels.backends.reference import ArrayBackend
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.metric import METRICS

@@ -9,7 +9,6 @@ import numpy as np
 from kmeansd_kernels.algorithms.auto import run_auto
 from kmeansd_kernels.algorithms.auto.one_column import is_sure_of_optimum
 from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext, Solution, add_up, measure_distances
-from kmeansd_kernels.algorithms.hartigan import run_hartigan
 from kmeansd_kernels.algorithms.init import init_centers
 from kmeansd_kernels.algorithms.lloyd import move_to_means, run_lloyd
 from kmeansd_kernels.algorithms.medians import MedianUpdate, run_medians
@@ -20,6 +19,7 @@ from kmeansd_kernels.algorithms.scores import score_clustering
 from kmeansd_kernels.algorithms.select_k import Selection, select_k
 from kmeansd_kernels.algorithms.size_limits import solve_within_limits
 from kmeansd_kernels.algorithms.size_limits.resampling import measure_limited_stability
+from kmeansd_kernels.algorithms.sparse_auto import run_sparse_auto
 from kmeansd_kernels.algorithms.stability import measure_stability, warn_of_unsteady
 from kmeansd_kernels.arrays import Floats, Indices
 from kmeansd_kernels.backends.host import is_sparse
@@ -79,7 +79,7 @@ def _run_restarts(context: FitContext, k: int) -> Solution:
 
 def _run_once(context: FitContext, k: int) -> Solution:
     if context.config.algorithm == "auto":
-        return (run_hartigan if is_sparse(context.rows) else run_auto)(context, k)
+        return (run_sparse_auto if is_sparse(context.rows) else run_auto)(context, k)
     return _ALGORITHMS[context.config.algorithm](context, init_centers(context, k))
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from kmeansd_kernels.algorithms.auto.breathing import BreathingBudget, breathe, descend, pick_best_start
 from kmeansd_kernels.algorithms.auto.pca import project
 from kmeansd_kernels.algorithms.context import FitContext, Solution
-from kmeansd_kernels.algorithms.hartigan import refit_sample
 from kmeansd_kernels.algorithms.init.kmeans_plus_plus import seed_plus_plus
 from kmeansd_kernels.algorithms.medians import run_medians
 from kmeansd_kernels.algorithms.medoids import run_medoids
+from kmeansd_kernels.algorithms.sparse_auto import refit_sample
 from kmeansd_kernels.algorithms.stratified import sample_clusters
 from kmeansd_kernels.arrays import Floats, Labels
 from kmeansd_kernels.backends.host import average_by_label, is_sparse, load_subset

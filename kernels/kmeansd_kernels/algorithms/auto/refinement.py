@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kmeansd_kernels.algorithms.auto.breathing import descend
-from kmeansd_kernels.algorithms.auto.hartigan import Partition, descend_by_hartigan
+from kmeansd_kernels.algorithms.auto.dense_hartigan import Partition, descend_by_hartigan
 from kmeansd_kernels.algorithms.auto.ward import merge_clusters
 from kmeansd_kernels.algorithms.context import COST_ROUNDING, FitContext
 from kmeansd_kernels.algorithms.init.coreset import build_coreset

@@ -19,7 +19,7 @@ from kmeansd_kernels.backends.host import Partition, PassOutcome, open_partition
 from kmeansd_kernels.tuning import sparse as tuning
 
 
-def run_hartigan(context: FitContext, k: int) -> Solution:
+def run_sparse_auto(context: FitContext, k: int) -> Solution:
     if k in (1, context.matrix.n_rows) or not isinstance(context.config.init, str) or not context.rows.has_time():
         return run_lloyd(context, init_centers(context, k))
     control, began = context.rows.control, time.monotonic()
