@@ -33,7 +33,9 @@ from kmeansd_kernels.control import Control
 # Each of these modules in `readers` has `read(body, options, limits, control)`.
 _READERS = {"text": "delimited"} | {name: name for name in ("arff", "xlsx", "xls", "ods", "parquet", "arrow", "image")}
 _READERS |= {"LIBSVM": "libsvm", "Matrix Market": "sparse", "sparse NPZ": "sparse"}
-_ROW_OF_TIMES = rb"[-+\d.,eE]++(?![ \t]++[01]:\d++[ \t]++[12]:)(?:[ \t]++\d\d?:[0-5]\d){1,2}[ \t]*+(?:\r*+\n|\r|\Z)"
+_ROW_OF_TIMES = (
+    rb"[ \t]*+[-+\d.,eE]++(?![ \t]++[01]:\d++[ \t]++[12]:)(?:[ \t]++\d\d?:[0-5]\d){1,2}[ \t]*+(?:\r*+\n|\r|\Z)"
+)
 # A format with no reader is refused under the name that it has here.
 _SIGNATURES = {
     # A header such as "[kg],[cm]" is no JSON, nor is a binary count whose first byte is a bracket.
@@ -60,14 +62,14 @@ _SIGNATURES = {
     "JSON under a comment or a code fence": rb"(?:```|//)[^\n]*+\s++[\[{]",
     "JSON in UTF-16": rb"\xff\xfe[\[{]\0",
     "MATLAB": rb"MATLAB \d\.\d MAT-file",
-    "Matrix Market": rb"(?:\xef\xbb\xbf)?(?i:%%MatrixMarket)",
+    "Matrix Market": rb"(?:\xef\xbb\xbf)?\s*+(?i:%%?MatrixMarket)",
     "arff": rb"(?:\xef\xbb\xbf)?(?:\s*+%[^\r\n]*+)*+\s*+(?i:@relation)\s",
     # This matches a label and its index:value pairs, perhaps below comments and rows with no pairs.
     # Rows such as "5 12:30" hold times of day, unless one of the first twenty cannot, or has indices 1 and 2.
     "LIBSVM": (
         rb"(?:\xef\xbb\xbf)?(?:(?:#[^\n]*+|[-+\d.]*+[ \r]*+)\n){0,20}+"
         + rb"(?:%b){0,20}+(?!%b)" % (_ROW_OF_TIMES, _ROW_OF_TIMES)
-        + rb"[-+\d.,eE]++(?:[ \t]++(?:qid|\d++):[-+\d.eE]++)++[ \t]*+(?:[#\r\n]|\Z)"
+        + rb"[ \t]*+[-+\d.,eE]++(?:[ \t]++(?:qid|\d++):(?:[-+\d.eE]++|nan))++[ \t]*+(?:[#\r\n]|\Z)"
     ),
     "XML": rb"(?:\xef\xbb\xbf)?<\?xml",
 }

@@ -20,9 +20,10 @@ from kmeansd_kernels.control import Control
 # A value is held with its row and column, and then again in CSR, with indices of up to 8 bytes.
 _BYTES_PER_VALUE, _BYTES_PER_ROW = 48, 16
 _LONGEST_HEADER = 2**20
-_COMMENTS = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s*+%[^\n\0]*+)*+")
-_NUMBERS = re.compile(rb"(?i)(?:[-+.\de\s]++|nan|infinity|inf)*+")
-_PLAIN_CHARACTERS = b"0123456789+-.eE \t\r\n"
+_HEADER = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s*+%[^\n\0]*+)*+\s*+[ \t\d]*+")
+_REAL = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|infinity|inf))"
+_INTEGER = r"[-+]?\d+(?:\.0*)?"
+_VALUES = {"pattern": [], "integer": [_INTEGER], "unsigned-integer": [_INTEGER], "complex": [_REAL] * 2}
 
 
 def read(body: Buffer, options: Options, limits: Limits, control: Control) -> Matrix | Sparse:
@@ -80,8 +81,8 @@ def _check_shape(shape: list[int], n_values: int, limits: Limits) -> None:
 def _read_matrix_market(body: Buffer, limits: Limits) -> Matrix | Sparse:
     from scipy.io import mminfo, mmread
 
-    _check_characters(body)
-    n_rows, n_columns, n_entries, layout, _, symmetry = _parse(mminfo, body[:_LONGEST_HEADER])
+    n_rows, n_columns, n_entries, layout, field, symmetry = _parse(mminfo, body[:_LONGEST_HEADER])
+    _check_entries(body, layout, field)
     if symmetry != "general" and n_rows != n_columns:
         raise BadInputError(f"The Matrix Market file is {symmetry}, but not square.")
     if layout == "array":
@@ -97,15 +98,23 @@ def _read_matrix_market(body: Buffer, limits: Limits) -> Matrix | Sparse:
     return Matrix.of(matrix) if layout == "array" else Sparse.of(matrix)
 
 
-def _check_characters(body: Buffer) -> None:
-    """SciPy's parser would read 1,5 and 1D+3 as 1, and run past the end of a line that has a NUL."""
-    start = _COMMENTS.match(body).end()  # type: ignore[union-attr]
-    if not body[start:].translate(None, _PLAIN_CHARACTERS):  # This takes a tenth of the pattern's time.
+def _check_entries(body: Buffer, layout: str, field: str) -> None:
+    """SciPy's parser drops the rest of a line, so it would read 1,5 and 1D+3 as 1. It also runs past a NUL."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    entry = r"[ \t]+".join([r"\d+"] * 2 * (layout == "coordinate") + _VALUES.get(field, [_REAL]))
+    line, start = rf"[ \t]*(?:{entry}[ \t]*)?\r*", _HEADER.match(body).end()  # type: ignore[union-attr]
+    # Arrow's patterns are several times as quick as Python's, which is left to find the fault.
+    offsets = pa.py_buffer(np.array([start, len(body)], np.int64))
+    entries = pa.Array.from_buffers(pa.large_binary(), 1, [None, offsets, pa.py_buffer(body)])
+    if pc.match_substring_regex(entries, rf"^{line}(?:\n{line})*$")[0].as_py():
         return
-    end = _NUMBERS.match(body, start).end()  # type: ignore[union-attr]
-    if end < len(body):
-        line, found = bytes(body[:end]).count(b"\n") + 1, bytes(body[end : end + 1]).decode("latin-1")
-        raise BadInputError(f"Line {line:,} of the Matrix Market file has {quoted(found)}, which is part of no number.")
+    fault = re.compile(rf"(?m)^(?!{line}$).*".encode()).search(body, start)
+    if not fault:
+        raise BadInputError("The header of the Matrix Market file is damaged.")
+    number, found = bytes(body[: fault.start()]).count(b"\n") + 1, quoted(fault[0][:200].decode("latin-1").strip())
+    raise BadInputError(f"Line {number:,} of the Matrix Market file is {found}, which is no {field} entry.")
 
 
 def _parse(parser: Any, text: Buffer, **options: bool) -> Any:
