@@ -1,6 +1,6 @@
 """Sparse rows: `kmeansd.fit` beside scikit-learn and sparsekmeans.
 
-    python -m benchmarks.sparse [--suite lloyd|default] [--only tfidf|hashed|one-hot] [--k K ...] [--cpu-time]
+    python -m benchmarks.sparse [--suite lloyd|default] [--only tfidf|hashed|one-hot] [--k K ...] [--rows N] [--cpu-time]
 
 `lloyd` runs 20 iterations from one start, and `default` sets only k. The documents are Python's standard library, in
 runs of 16 lines. sparsekmeans takes no start, so its seeding is replaced by ours.
@@ -110,7 +110,7 @@ def compare_defaults(matrix, ks, clock, threads):
             seconds, model = measure(clock, KMeans(k, random_state=seed).fit, matrix)
             theirs.append((seconds, model.inertia_))
         (seconds, inertia), (their_seconds, their_inertia) = np.median(ours, axis=0), np.median(theirs, axis=0)
-        described = f"scikit-learn {their_seconds:.2f}; our inertia {inertia / their_inertia - 1:+.2%}"
+        described = f"scikit-learn {their_seconds:.3f}; our inertia {inertia / their_inertia - 1:+.2%}"
         yield k, seconds, described, their_seconds / seconds
 
 
@@ -120,11 +120,15 @@ def main():
     parser.add_argument("--suite", choices=suites, default="lloyd")
     parser.add_argument("--only", choices=DATA, default="tfidf")
     parser.add_argument("--k", type=int, nargs="+")
+    parser.add_argument("--rows", type=int, help="take a sample of the rows, and the columns that it uses")
     parser.add_argument("--cpu-time", action="store_true", help="count one thread's CPU time, as on a busy machine")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     make, ks = DATA[arguments.only]
     matrix, ratios = make(), []
+    if arguments.rows:
+        matrix = matrix[np.random.default_rng(0).choice(matrix.shape[0], arguments.rows, replace=False)]
+        matrix = matrix[:, np.unique(matrix.indices)]
     clock, threads = (time.process_time, 1) if arguments.cpu_time else (time.perf_counter, usable_cores())
     for algorithm in ("auto", "batch"):  # These load the kernels.
         kmeansd.fit(matrix[:5000], k=3, algorithm=algorithm)
