@@ -44,3 +44,11 @@ print(*sorted(late), sep="\\n", end="")
 def test_no_kernel_is_compiled_or_loaded_after_warming_up():
     finished = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True)
     assert (finished.stdout, finished.returncode) == ("", 0), finished.stderr
+
+
+def test_loading_the_kernels_does_not_import_scipy():
+    """Compiling may import it, so only the second run counts."""
+    program = "import sys; from kmeansd_kernels import warmup; warmup.call_every_kernel(); print(*sys.modules)"
+    for _ in range(2):
+        finished = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
+    assert "scipy.linalg" not in finished.stdout.split()

@@ -74,11 +74,14 @@ class CodeCache(caching.NullCache):  # type: ignore[misc]
     def save_overload(self, signature: Any, compiled: Any) -> None:
         if compiled.library.has_dynamic_globals:  # The code holds addresses in this process.
             return
+        *code, environments = compiled._reduce()
+        # Loading an environment imports its module. This one holds no constant, and takes 0.1 s to import SciPy.
+        needed = tuple(each for each in environments if each.consts or each.globals["__name__"] != "numba.np.arraymath")
         partial = self._folder / f"{uuid.uuid4().hex}.partial"
         with suppress(OSError):  # A folder that is read-only or full only costs compile time.
             self._folder.mkdir(parents=True, exist_ok=True)
             try:
-                partial.write_bytes(serialize.dumps((tuple(signature), compiled._reduce())))
+                partial.write_bytes(serialize.dumps((tuple(signature), (*code, needed))))
                 partial.replace(self.locate(signature))
             finally:
                 partial.unlink(missing_ok=True)
