@@ -78,7 +78,7 @@ def apply_preprocessor(prepared: Prepared, options: Options, control: Control) -
                 values[rows] = np.where(is_blank, preprocessor.expand(estimates), tile)
         if preprocessor.on_globe:
             set_aside_half_known_places(prepared, options)
-        else:
+        elif preprocessor.compresses:
             prepared.compressed = preprocessor.compress(values)
 
 
