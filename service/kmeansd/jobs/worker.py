@@ -58,8 +58,7 @@ def _fit_and_store(task: Task, settings: Settings, claim: Claim, control: Contro
             outputs.write_to(file, outcome, options.output)
     files.write_model(outcome.model, task.result)
     shutil.copyfile(task.result / files.MODEL, task.model / files.MODEL)  # Each can be deleted without the other.
-    make_durable(task.result)
-    make_durable(task.model)
+    make_durable(task.result, task.model)
     return Done(files.summarize_model(outcome.model))
 
 

@@ -12,6 +12,7 @@ import fcntl
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import get_args
@@ -71,10 +72,11 @@ class Folders:
                     pass
 
 
-def make_durable(folder: Path) -> None:
-    """Flush the folder to the disk, which must come before its row is committed."""
-    for path in (*folder.iterdir(), folder, folder.parent):
-        _sync(path)
+def make_durable(*folders: Path) -> None:
+    """Flush folders to the disk, which must come before their rows are committed. Flushes at once share one wait."""
+    paths = [path for folder in folders for path in (*folder.iterdir(), folder, folder.parent)]
+    with ThreadPoolExecutor(len(paths)) as pool:
+        list(pool.map(_sync, paths))
 
 
 @contextmanager
