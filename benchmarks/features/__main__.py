@@ -3,14 +3,15 @@
     python -m benchmarks.features [WORD ...] [--sizes small usual tenfold]
 
 A WORD picks the cases with it in their group, name, data or interface, such as `inputs`, `csv`, `skewed` or `http`.
-The lead is the peer's time over ours. Memory is the peak that a call adds to its process, with its input; for the
-command line it is the whole process's. Bold marks a lead under 2, or growth over 13 in time or 11 in memory.
+With no arguments, what it prints is benchmarks/results/features.md.
 The case of many clusters needs Debian's dataset-fashion-mnist.
 """
 
 import argparse
 import os
+import sys
 import warnings
+from functools import partial
 
 os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # as the `kmeansd` command sets it
 
@@ -51,7 +52,8 @@ def main():
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")  # the peers', about duplicates and convergence
-    warmup.warm_up(print)
+    warmup.warm_up(partial(print, file=sys.stderr))
+    print(report.introduction(sys.argv[1:]))
     for group, cases in GROUPS.items():
         if picked := [case for case in cases() if is_picked(group, case, arguments.words)]:
             print(report.heading(group), flush=True)

@@ -1,8 +1,13 @@
 """Measurements as rows of a Markdown table. A figure that misses its goal is bold."""
 
+import re
+from pathlib import Path
 from typing import NamedTuple
 
+import kmeansd
 from benchmarks.features.measure import Run
+from kmeansd_kernels.native.simd import LANES
+from kmeansd_kernels.resources import DEFAULT_RESOURCES
 
 MIN_LEAD, MAX_TIME_GROWTH, MAX_MEMORY_GROWTH = 2, 13, 11
 HEADINGS = (
@@ -19,12 +24,26 @@ class Measured(NamedTuple):
     iterations: int | None
 
 
+def introduction(arguments):
+    command = " ".join(["python -m benchmarks.features", *arguments])
+    processor = re.search(r"model name\s*: (.*)|$", Path("/proc/cpuinfo").read_text())[1] or "an unnamed CPU"
+    machine = f"{DEFAULT_RESOURCES.threads} cores of {processor}, with vectors of {32 * LANES} bits"
+    return f"""# Every feature
+
+From `{command}`, with {kmeansd.__version__} on {machine}.
+[The manual](../../docs/benchmarks.md#every-feature) gives the method.
+
+The lead is the peer's time over ours, and "Answers" sets ours against the peer's. Memory is the peak that a call adds
+to its process, with its input; for the command it is the whole process's. Bold marks a lead under {MIN_LEAD}, or
+growth over {MAX_TIME_GROWTH} in time or {MAX_MEMORY_GROWTH} in memory."""
+
+
 def line(cells):
     return f"| {' | '.join(cells)} |"
 
 
 def heading(group):
-    return f"\n### {group.capitalize()}\n\n{line(HEADINGS)}\n{'|---' * len(HEADINGS)}|"
+    return f"\n## {group.capitalize()}\n\n{line(HEADINGS)}\n{'|---' * len(HEADINGS)}|"
 
 
 def rows(case, by_size):
