@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kmeansd.inputs.preprocess.places import wrap_longitudes
-from kmeansd.inputs.preprocess.products import multiply
+from kmeansd.inputs.preprocess.products import multiply, orthonormalize
 from kmeansd.inputs.source import Matrix, Picture
 from kmeansd.model import Model
 from kmeansd.model.sampling import take_rows
@@ -214,7 +214,7 @@ def _find_principal_components(centred: Floats) -> Floats:
 
     basis = np.random.default_rng(0).standard_normal((n_features, min(n_features, 10)))
     for _ in range(4):
-        basis = np.linalg.qr(apply_scatter(basis)).Q
+        basis = orthonormalize(apply_scatter(basis))
     components: Floats = basis @ np.linalg.eigh(basis.T @ apply_scatter(basis)).eigenvectors[:, :-3:-1]
     components *= np.sign(components[np.abs(components).argmax(axis=0), [0, 1]])
     return components

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kmeansd.inputs.preprocess.products import multiply
+from kmeansd.inputs.preprocess.products import multiply, orthonormalize
 from kmeansd_kernels.arrays import Floats, Indices, Numbers
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.tuning.select_k import can_order_rows
@@ -116,8 +116,7 @@ def _draw_basis(standard: Floats) -> Floats:
 
 def _improve_basis(standard: Floats, basis: Floats) -> Floats:
     """Take one step of subspace iteration."""
-    improved: Floats = np.linalg.qr(multiply(standard.T, multiply(standard, basis))).Q
-    return improved
+    return orthonormalize(multiply(standard.T, multiply(standard, basis)))
 
 
 def _find_loadings(standard: Floats, n_rows: int, basis: Floats, n_factors: int) -> tuple[Floats, Floats]:
