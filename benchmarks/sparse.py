@@ -1,6 +1,7 @@
 """Sparse rows: `kmeansd.fit` beside scikit-learn and sparsekmeans.
 
-    python -m benchmarks.sparse [--suite lloyd|default] [--only tfidf|hashed|one-hot] [--k K ...] [--rows N] [--cpu-time]
+    python -m benchmarks.sparse [--suite lloyd|default] [--only tfidf|hashed|one-hot] [--k K ...]
+        [--rows N] [--cpu-time]
 
 `lloyd` runs 20 iterations from one start, and `default` sets only k. The documents are Python's standard library, in
 runs of 16 lines. sparsekmeans takes no start, so its seeding is replaced by ours.

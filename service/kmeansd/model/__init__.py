@@ -82,6 +82,6 @@ class Model:
         scaling = Scaling(stored["offset"], stored["scale"]) if stored.keys() & {"offset", "scale"} else None
         preprocessor = Preprocessor.from_dict(stored["recipe"])
         arrays = stored["centroids"], stored.get("centers", stored["centroids"]), stored["counts"]
-        extras = {name: stored.get(name) for name in ("prices", "names", "sizes")}
+        extras: dict[str, Any] = {name: stored.get(name) for name in ("prices", "names", "sizes")}
         baseline = Baseline.from_dict(stored)
         return cls(*arrays, stored["metric"], scaling, preprocessor, baseline_source=baseline, **extras)

@@ -96,7 +96,7 @@ def _learn_or_warn(prepared: Prepared, options: Options, latitude: int, longitud
 def blank_zero_places(prepared: Prepared, options: Options) -> None:
     """Mark as blank each place at 0, 0, where the fit took that to be unknown. The imputer then fills them."""
     for place in prepared.preprocessor.places if isinstance(prepared.source, Table) else ():
-        features, values = [place.latitude, place.longitude], prepared.dense
+        features, values = np.array([place.latitude, place.longitude]), prepared.dense
         rows = np.flatnonzero((values[:, place.latitude] == 0) & (values[:, place.longitude] == 0))
         if prepared.blanks is not None:
             rows = rows[~prepared.blanks[np.ix_(rows, features)].all(axis=1)]

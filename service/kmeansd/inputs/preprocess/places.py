@@ -24,10 +24,10 @@ class Place:
 def is_zero_a_blank(latitudes: Numbers, longitudes: Numbers) -> bool:
     """Geocoders give 0, 0 when they fail. It is a real place only if as many rows lie near it, or on a grid with it."""
     on_equator, on_meridian = latitudes == 0, longitudes == 0
-    n_zeros = np.count_nonzero(on_equator & on_meridian)
-    n_near = np.count_nonzero((np.abs(latitudes) < OPEN_SEA_DEGREES) & (np.abs(longitudes) < OPEN_SEA_DEGREES))
-    n_in_line = min(np.count_nonzero(on_equator), np.count_nonzero(on_meridian))
-    return bool(n_zeros < len(latitudes) and max(n_near, n_in_line) - n_zeros < max(n_zeros, 1))
+    n_zeros = int((on_equator & on_meridian).sum())
+    n_near = int(((np.abs(latitudes) < OPEN_SEA_DEGREES) & (np.abs(longitudes) < OPEN_SEA_DEGREES)).sum())
+    n_in_line = int(min(on_equator.sum(), on_meridian.sum()))
+    return n_zeros < len(latitudes) and max(n_near, n_in_line) - n_zeros < max(n_zeros, 1)
 
 
 def find_cut(longitudes: Numbers) -> float:
