@@ -42,6 +42,7 @@ def _call_size_limit_kernels() -> None:
     rng = np.random.default_rng(0)
     cluster(rng.random((600, 70)), Config(k=20, balanced=True, max_iter=1))
     cluster(rng.random((400, 2)) ** 4, Config(k=20, balanced=True, algorithm="batch", max_iter=1))
+    cluster(rng.random((1024, 2)), Config(k=512, balanced=True, algorithm="batch", max_iter=1))
     with suppress(BadDataError):  # No packing exists, so every way of looking for one is tried.
         cluster(np.eye(7), Config(k=4, size_max=10), np.array([7.0, 7, 7, 4, 4, 4, 4]))
     cluster(rng.random((60, 2)) ** 4, Config(k=3, size_max=11, max_iter=1), np.linspace(0, 1, 60))

@@ -83,7 +83,9 @@ def test_prices_repeat_the_labels_and_distances_leave_them_out(metric, limits, t
     assert np.array_equal(predicted.nearest_labels[:, 0], sq_dists.argmin(axis=1))
 
 
-@pytest.mark.parametrize(("n_rows", "n_features", "k"), [(12_000, 2, 40), (4000, 100, 40), (900, 3, 300)])
+@pytest.mark.parametrize(
+    ("n_rows", "n_features", "k"), [(12_000, 2, 40), (4000, 100, 40), (900, 3, 300), (2400, 2, 600)]
+)
 def test_prices_prove_a_larger_assignment_optimal_on_any_number_of_threads(n_rows, n_features, k):
     values = uneven(n_rows, n_features)
     values[: n_rows // 10] = values[0]
@@ -92,6 +94,15 @@ def test_prices_prove_a_larger_assignment_optimal_on_any_number_of_threads(n_row
     assert set(result.sizes) == {n_rows // k}
     assert (priced[np.arange(n_rows), result.labels] - priced.min(axis=1)).max() < 1e-8 * np.ptp(result.prices)
     assert np.array_equal(result.labels, other.labels)
+
+
+def test_hundreds_of_small_clusters_find_the_planted_groups_of_a_dense_and_a_sparse_region():
+    rng, grid = np.random.default_rng(0), np.mgrid[:16, :16].reshape(2, -1).T
+    groups = np.vstack([grid * 0.01, grid + 20.0]).repeat(4, axis=0)
+    values = groups + rng.normal(size=groups.shape) * 1e-4
+    result = kmeansd.fit(values, size_max=4)
+    assert result.k == 512
+    assert result.inertia == pytest.approx(values.reshape(512, 4, 2).var(axis=1).sum() * 4)
 
 
 def test_the_free_fit_is_returned_if_it_meets_the_limits():

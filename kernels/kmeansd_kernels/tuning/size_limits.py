@@ -2,6 +2,7 @@
 
 FEW_FEATURES = 8  # With no more, a cluster borders only a few others, so a change of price spreads slowly.
 MANY_FEATURES = 32
+FEW_ROWS_PER_CLUSTER = 32  # With fewer, rough prices are noise: they cost up to 40% more inertia on letter.
 
 # The exact assignment.
 MAX_DISTINCT_SHARE = 0.98  # Merging fewer duplicates than this leaves is not worth a copy of the rows.
@@ -22,7 +23,6 @@ ANNEALED_SHARE = 0.7  # of a descent's steps
 MIN_ANNEALED_STEPS = 8
 SEARCH_TOL = 2e-5
 MIN_EXCESS_FOR_RESTARTS = 0.02  # Where the free fit nearly meets the limits, no other start comes close to it.
-MAX_EXCESS_FOR_FREE_START = 0.3  # On clumped places, its centres would have far to go, so redrawn ones come first.
 SMALL_CLUSTER = 0.1  # of the mean size
 SEARCH_SECONDS, LEVEL_SECONDS, LLOYD_SECONDS = 0.04, 0.06, 0.03  # by `estimate_step_seconds`, never by the clock
 RESAMPLE_STEPS, RESAMPLING_SECONDS = 12, 0.5
@@ -52,9 +52,30 @@ def count_spare_arcs(n_rows: int) -> int:
     return max(n_rows, 2**18)
 
 
-def allow_excess(n_features: int) -> float:
+def allow_excess(n_rows: int, k: int, n_features: int) -> float:
     """Return the excess that a step of the search may leave. With few columns, it would pile up in one region."""
-    return 0.1 if n_features > FEW_FEATURES else 0.0
+    return 0.1 if n_features > FEW_FEATURES and n_rows >= FEW_ROWS_PER_CLUSTER * k else 0.0
+
+
+def is_worth_bisecting(n_rows: int, k: int, n_features: int, free_excess: float) -> bool:
+    """The flow carries the excess along paths of about √k clusters. With many columns they are short.
+
+    The bound is where bisection began to lower the inertia, on places, skin and normal rows.
+    """
+    return _has_long_paths(n_rows, k, n_features) and free_excess * k**0.5 > 2
+
+
+def _has_long_paths(n_rows: int, k: int, n_features: int) -> bool:
+    return n_features <= (MANY_FEATURES if n_rows < FEW_ROWS_PER_CLUSTER * k else FEW_FEATURES)
+
+
+def is_redrawing_better(k: int, n_features: int, free_excess: float, slack: float) -> bool:
+    """On clumped rows, the free fit's centres would have far to go. `slack` is the nearer limit's gap to the mean size.
+
+    With equal sizes and k from 50 to 400, redrawn centres ended up to 11% lower than a bisection's, on places and skin.
+    With a slack of a quarter, they ended up to 27% higher.
+    """
+    return n_features <= FEW_FEATURES and free_excess > 0.3 and (k < 50 or (slack < 0.1 and k < 512))
 
 
 def relaxation(n_features: int) -> float:
@@ -92,7 +113,8 @@ def list_sample_sizes(n_rows: int, k: int, n_features: int) -> list[int]:
 def plan_first_level(n_rows: int, k: int, n_features: int, is_sample: bool) -> tuple[int, int]:
     """Return the steps of each descent, and the number of starts."""
     affordable = int(SEARCH_SECONDS / estimate_step_seconds(n_rows, k, n_features))
-    n_steps = 20 if is_sample else min(max(4 * affordable, 6), 20)
+    least = 16 if _has_long_paths(n_rows, k, n_features) else 6
+    n_steps = 20 if is_sample else min(max(4 * affordable, least), 20)
     return n_steps, min(max(affordable // n_steps, 1 + is_sample), 8)
 
 

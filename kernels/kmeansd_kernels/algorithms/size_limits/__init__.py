@@ -90,7 +90,7 @@ def _run(context: FitContext, load: Load, k: int, run_freely: RunFreely) -> Solu
         centers = init_centers(context, k) if is_given else free.centers
         if n_missing := k - len(centers):  # The data has too few distinct rows, so clusters must share some.
             centers = np.vstack([centers, context.matrix.take(context.draw_rows(n_missing))])
-        solution = lloyd.run(centers, free.labels, searches=config.algorithm == "auto" and not is_given)
+        solution = lloyd.run(centers, free.labels, is_given)
         cost = context.sum_distances(solution.distances)[context.rows.metric.name != "cosine"] if solution else np.inf
         if cost < least_cost * (1 - COST_ROUNDING):
             best, least_cost = solution, cost

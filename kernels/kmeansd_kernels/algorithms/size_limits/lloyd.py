@@ -29,7 +29,7 @@ class LimitedLloyd:
         least_size = min(load.least_size, load.total / k)
         self._problem = self._exact.with_limits(Limits(max(limits.low, least_size), limits.high))
 
-    def run(self, centers: Floats, free_labels: Labels, searches: bool) -> Solution | None:
+    def run(self, centers: Floats, free_labels: Labels, is_given: bool) -> Solution | None:
         """Return None if no way is found to meet limits on weight."""
         context, problem, shape = self._context, self._problem, (len(self._firsts), *centers.shape)
         search, max_iter = (
@@ -37,12 +37,13 @@ class LimitedLloyd:
             context.config.iteration_limit,
         )
         with context.rows.control.reserving(tuning.estimate_exact_seconds(*shape)):
-            if searches:
+            if context.config.algorithm == "auto" and not is_given:
                 start, max_iter = (
                     search.find_centers(centers),
                     context.config.max_iter or tuning.count_iterations(*shape),
                 )
             else:
+                centers = centers if is_given else search.choose_start(centers)
                 start = make_optimal(
                     problem, assign(problem, centers, search.estimate_prices(centers, np.zeros(self._k)))
                 )

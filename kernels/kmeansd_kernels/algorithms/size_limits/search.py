@@ -4,13 +4,16 @@ Each *descent* is Lloyd's iteration with two aids: centres are over-relaxed, and
 which is annealed to nothing, lets borders cross the gaps that would hold them.
 """
 
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from kmeansd_kernels.algorithms.size_limits.arcs import sum_residuals
 from kmeansd_kernels.algorithms.size_limits.assignment import Assignment, assign, make_optimal
+from kmeansd_kernels.algorithms.size_limits.bisection import bisect_rows, plan_sizes
 from kmeansd_kernels.algorithms.size_limits.estimate import probe_prices
 from kmeansd_kernels.algorithms.size_limits.problem import Problem, sample_problem
 from kmeansd_kernels.arrays import Floats, Labels
@@ -53,7 +56,7 @@ def descend(
     problem: Problem, centers: Floats, prices: Floats, n_steps: int, heat: float = 0.0, probe: Problem | None = None
 ) -> Assignment:
     """Take up to this many steps. `heat` is the first penalty, as a multiple of `_measure_margin`."""
-    control, allowed = problem.rows.control, tuning.allow_excess(centers.shape[1])
+    control, allowed = problem.rows.control, tuning.allow_excess(len(problem.supplies), *centers.shape)
     assignment = assign(problem, centers, probe_prices(probe, centers, prices) if probe else prices, None, 0.0, allowed)
     if not allowed:
         assignment = make_optimal(problem, assignment)
@@ -118,15 +121,12 @@ class Search:
         """Return an assignment of all the rows, which may be rough, to the best centres found."""
         first, *later = *self._samples, self._problem
         n_steps, n_starts = tuning.plan_first_level(len(first.supplies), self._k, self._n_features, bool(later))
-        excess = self._measure_free_excess()
-        n_starts = n_starts if excess > tuning.MIN_EXCESS_FOR_RESTARTS else 1
-        is_far_out = excess > tuning.MAX_EXCESS_FOR_FREE_START and self._n_features <= tuning.FEW_FEATURES
+        n_starts = n_starts if self._free_excess > tuning.MIN_EXCESS_FOR_RESTARTS else 1
         n_finalists = tuning.count_finalists(self._n_rows, self._k, self._n_features) if later else 1
         finalists: list[Assignment] = []
-        for start in range(n_starts):
+        for centers in islice(self._list_starts(free_centers), n_starts):
             if finalists and not first.rows.has_time():
                 break
-            centers = free_centers if start == (2 if is_far_out else 0) else self._redraw(free_centers)
             found = descend(first, centers, np.zeros(self._k), n_steps, tuning.HEAT, None if later else self._probe)
             finalists.append(make_optimal(first, found) if n_starts > 1 or later else found)
             finalists = sorted(finalists, key=lambda each: each.cost)[:n_finalists]
@@ -152,10 +152,33 @@ class Search:
     def _free_sizes(self) -> Floats:
         return np.asarray(np.bincount(self._labels, self._problem.supplies, self._k), np.float64)
 
-    def _measure_free_excess(self) -> float:
-        """Return the share of the supply that must leave or join the free fit's clusters."""
+    @cached_property
+    def _free_excess(self) -> float:
+        """The share of the supply that must leave or join the free fit's clusters."""
         surpluses = self._free_sizes - self._free_sizes.clip(*self._problem.limits)
         return float(max(surpluses.clip(min=0).sum(), -surpluses.clip(max=0).sum()) / self._problem.total_supply)
+
+    def choose_start(self, free_centers: Floats) -> Floats:
+        """Return the free fit's centres, or those of a bisection where the flow from them would take long."""
+        if not tuning.is_worth_bisecting(self._n_rows, self._k, self._n_features, self._free_excess):
+            return free_centers
+        first = (*self._samples, self._problem)[0]
+        points, supplies = first.rows.matrix.take(np.flatnonzero(first.supplies)), first.supplies[first.supplies > 0]
+        labels = first.rows.shortlist(free_centers, np.zeros(self._k), 1).labels[first.supplies > 0, 0]
+        shares = supplies / plan_sizes(self._free_sizes, self._problem.limits)[labels]
+        centers = bisect_rows(points, supplies, shares, self._k, self._rng, first.rows.control)
+        return _constrain(first, centers, free_centers)
+
+    def _list_starts(self, free_centers: Floats) -> Iterator[Floats]:
+        (low, high), mean = self._problem.limits, self._problem.total_supply / self._k
+        if tuning.is_redrawing_better(
+            self._k, self._n_features, self._free_excess, min(high - mean, mean - low) / mean
+        ):
+            yield self._redraw(free_centers)
+            yield self._redraw(free_centers)
+        yield self.choose_start(free_centers)
+        while True:
+            yield self._redraw(free_centers)
 
     def _redraw(self, free_centers: Floats) -> Floats:
         """Share the centres among the free clusters by their sizes.

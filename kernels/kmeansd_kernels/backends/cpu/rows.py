@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
 from kmeansd_kernels.arrays import Floats, Indices, Labels, plain
-from kmeansd_kernels.backends.cpu import nearby_int16, neighbours, seeding, shortlist
+from kmeansd_kernels.backends.cpu import boxes, nearby_int16, neighbours, seeding, shortlist
 from kmeansd_kernels.backends.cpu.assigner import Assigner, choose_filter
 from kmeansd_kernels.backends.interface import Costs, Rows, Steps, Totals
 from kmeansd_kernels.backends.nearby import NearbySearch, NearbyTotals
@@ -71,7 +72,12 @@ class CpuRows(Rows):
         return neighbours.find_neighbours(centers, n_neighbours, self.control)
 
     def shortlist(self, centers: Floats, prices: Floats, m: int) -> Shortlists:
-        return shortlist.shortlist(self.matrix, self._reader, centers, prices, m, self.control)
+        order = self._block_order if boxes.is_worth_boxing(self.matrix.n_rows, *centers.shape) else None
+        return shortlist.shortlist(self.matrix, self._reader, order, centers, prices, m, self.control)
+
+    @cached_property
+    def _block_order(self) -> Indices:
+        return boxes.order_in_blocks(self.matrix)
 
     def renumber(self, order: Indices) -> None:
         self._assigners["all"].renumber(order)

@@ -1,20 +1,22 @@
 """`Rows.shortlist` on the CPU.
 
-With few columns or few centres, every distance is measured. Otherwise float32 products bound them all from below, and
-centres are measured in the order of their bounds until no other can enter the list.
+With few columns or few centres, every distance is measured, unless bounding boxes rule it out. Otherwise float32
+products bound them all from below, and centres are measured in that order until no other can enter the list.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from kmeansd_kernels.arrays import Floats, Labels, Singles
+from kmeansd_kernels.arrays import Floats, Indices, Labels, Singles
+from kmeansd_kernels.backends.cpu.boxes import bound_by_box, count_block_rows, keep_candidates
 from kmeansd_kernels.backends.shortlist import Shortlists
 from kmeansd_kernels.control import Control
 from kmeansd_kernels.data.dense import DenseMatrix
 from kmeansd_kernels.metric import EUCLIDEAN
 from kmeansd_kernels.native.distances import zero_padded
-from kmeansd_kernels.native.jit import inline, kernel, routine
+from kmeansd_kernels.native.jit import allocating, inline, kernel, routine
 from kmeansd_kernels.native.nearest import UNDERFLOW, Search, prepare_search, score_block, to_float32
 from kmeansd_kernels.native.parallel import Parts, first_part, halted, next_part, rows_of_part, run_parts
 from kmeansd_kernels.native.reader import Reader, locate, read, read_row
@@ -44,12 +46,25 @@ _MAX_PARTS, _MIN_PART_ROWS = 256, 192
 
 
 def shortlist(
-    points: DenseMatrix, reader: Reader, centers: Floats, prices: Floats, m: int, control: Control
+    points: DenseMatrix,
+    reader: Reader,
+    order: Indices | None,
+    centers: Floats,
+    prices: Floats,
+    m: int,
+    control: Control,
 ) -> Shortlists:
+    """`order` is that of `boxes.order_in_blocks`, if boxes are to be used."""
     n_rows, (k, n_features) = points.n_rows, centers.shape
     lists = Shortlists(np.empty((n_rows, m), np.int32), np.empty((n_rows, m)))
     n_parts, cycles = min(_MAX_PARTS, -(-n_rows // _MIN_PART_ROWS)), n_rows * (k + 4 * m) * (n_features + 8) / 12
-    if n_features <= _MAX_DIRECT_FEATURES or k <= 2 * m:
+    if order is not None:
+        n_blocks, columns = -(-n_rows // count_block_rows(n_rows)), np.array(centers.T, np.float64, order="C")
+        cycles = min(cycles, n_blocks * k * 4 + n_rows * 200)
+        run_parts(
+            _list_by_boxes, n_rows, n_blocks, cycles, control, reader, order, columns, _pad_prices(prices, 1), lists
+        )
+    elif n_features <= _MAX_DIRECT_FEATURES or k <= 2 * m:
         arguments = reader, zero_padded(centers, _GROUP, 8), _pad_prices(prices, _GROUP), lists
         run_parts(_list_directly, n_rows, n_parts, cycles, control, *arguments)
     else:
@@ -64,36 +79,87 @@ def _pad_prices(prices: Floats, multiple: int) -> Floats:
     return np.append(prices, np.full(-len(prices) % multiple, math.inf))
 
 
+class _Scratch(NamedTuple):
+    tile: Floats  # (padded, _WIDTH): a row in each lane
+    sq_dists: Floats  # (k, _WIDTH)
+    least_priced: Floats  # (m, _WIDTH)
+    least_labels: Labels
+
+
+@allocating
+def _new_scratch(reader: Reader, k: int, m: int) -> _Scratch:
+    shape = m, _WIDTH
+    return _Scratch(
+        np.empty((reader.padded, _WIDTH)), np.empty((k, _WIDTH)), np.empty(shape), np.empty(shape, np.int32)
+    )
+
+
 @kernel
 def _list_directly(parts: Parts, reader: Reader, centers: Floats, prices: Floats, lists: Shortlists) -> None:
-    """Measure a tile of rows, one to a lane, against every centre."""
-    m = lists.labels.shape[1]
-    tile, square = np.empty((reader.padded, _WIDTH)), stack(np.float64, 64)
-    least_priced, least_labels, sq_dists = (
-        np.empty((m, _WIDTH)),
-        np.empty((m, _WIDTH), np.int32),
-        np.empty((len(centers), _WIDTH)),
-    )
+    scratch, rows = _new_scratch(reader, len(centers), lists.labels.shape[1]), np.empty(parts.size, np.int64)
+    labels = np.arange(len(centers)).astype(np.int32)
     part = first_part(parts)
     while part >= 0:
         start, stop = rows_of_part(parts, part)
-        for first in range(start, stop, _WIDTH):
-            if halted(parts):
-                break
-            for half in range(0, _WIDTH, 8):
-                for column in range(0, reader.padded, 8):
-                    for lane in range(8):
-                        store(
-                            square, 8 * lane, read(reader, locate(reader, min(first + half + lane, stop - 1)), column)
-                        )
-                    transpose(square, 0, tile, column * _WIDTH + half, _WIDTH)
-            _rank_tile(tile[: reader.n_features], centers, prices, sq_dists, least_priced, least_labels)
-            for lane in range(min(_WIDTH, stop - first)):
-                for rank in range(m):
-                    at, center = (first + lane) * m + rank, pointer(least_labels, 0)[rank * _WIDTH + lane]
-                    pointer(lists.labels, 0)[at] = center
-                    pointer(lists.sq_dists, 0)[at] = pointer(sq_dists, 0)[center * _WIDTH + lane]
+        for row in range(start, stop):
+            rows[row - start] = row
+        _list_rows(parts, reader, rows[: max(stop - start, 0)], centers, prices, labels, scratch, lists)
         part = next_part(parts)
+
+
+@kernel
+def _list_by_boxes(
+    parts: Parts, reader: Reader, order: Indices, columns: Floats, prices: Floats, lists: Shortlists
+) -> None:
+    """Each part is a block of `order`. `columns` is the centres, transposed."""
+    (n_features, k), m = columns.shape, lists.labels.shape[1]
+    scratch, box, bounds = _new_scratch(reader, k + _GROUP, m), np.empty((3, reader.padded)), np.empty((2, k))
+    kept_centers, kept_prices = np.zeros((k + _GROUP, n_features)), np.empty(k + _GROUP)
+    kept, cheapest = np.empty(k, np.int32), np.empty(m)
+    part = first_part(parts)
+    while part >= 0:
+        start, stop = rows_of_part(parts, part)
+        bound_by_box(reader, order[start:stop], columns, box, bounds)
+        n_kept = keep_candidates(bounds, prices, cheapest, kept)
+        for at in range(n_kept):
+            kept_prices[at] = prices[kept[at]]
+            for column in range(n_features):
+                kept_centers[at, column] = columns[column, kept[at]]
+        kept_prices[n_kept : n_kept + _GROUP] = math.inf
+        whole_groups = kept_centers[: -(-n_kept // _GROUP) * _GROUP]
+        _list_rows(parts, reader, order[start:stop], whole_groups, kept_prices, kept, scratch, lists)
+        part = next_part(parts)
+
+
+@routine
+def _list_rows(
+    parts: Parts,
+    reader: Reader,
+    rows: Indices,
+    centers: Floats,
+    prices: Floats,
+    labels: Labels,
+    scratch: _Scratch,
+    lists: Shortlists,
+) -> None:
+    """Measure a tile of rows at a time against all these centres, whose labels are given."""
+    (tile, sq_dists, least_priced, least_labels), square = scratch, stack(np.float64, 64)
+    m = len(least_priced)
+    for first in range(0, len(rows), _WIDTH):
+        if halted(parts):
+            break
+        for half in range(0, _WIDTH, 8):
+            for column in range(0, reader.padded, 8):
+                for lane in range(8):
+                    row = pointer(rows, 0)[min(first + half + lane, len(rows) - 1)]
+                    store(square, 8 * lane, read(reader, locate(reader, row), column))
+                transpose(square, 0, tile, column * _WIDTH + half, _WIDTH)
+        _rank_tile(tile[: reader.n_features], centers, prices, sq_dists, least_priced, least_labels)
+        for lane in range(min(_WIDTH, len(rows) - first)):
+            for rank in range(m):
+                at, center = pointer(rows, first)[lane] * m + rank, pointer(least_labels, 0)[rank * _WIDTH + lane]
+                pointer(lists.labels, 0)[at] = pointer(labels, 0)[center]
+                pointer(lists.sq_dists, 0)[at] = pointer(sq_dists, 0)[center * _WIDTH + lane]
 
 
 @routine
