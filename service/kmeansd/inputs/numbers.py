@@ -79,7 +79,7 @@ _GRAMMARS = {".": _build_grammar(".", ","), ",": _build_grammar(",", ".")}  # by
 _COMPILED_STEPS = [(re.compile(pattern), replacement) for pattern, replacement in _NORMALIZING_STEPS]
 _WITH_POINT, _WITH_COMMA = re.compile(_GRAMMARS["."]), re.compile(_GRAMMARS[","])
 _DIGIT_OR_SIGN = re.compile(f"[0-9]|{CURRENCY_SIGN}")
-_NO_OTHER_LETTERS = re.compile(rf"(?:{_CURRENCY}|[\W\d_eE]|{'|'.join(_MAGNITUDES.values())})*+")
+_NO_OTHER_LETTERS = re.compile(rf"(?>{_CURRENCY}|[\W\d_eE]|{'|'.join(_MAGNITUDES.values())})*+")
 _BARE_MAGNITUDE = re.compile("|".join(_BARE_MAGNITUDES.values()))
 _LONGEST_NUMBER = 80
 

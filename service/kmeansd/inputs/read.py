@@ -37,6 +37,7 @@ _ROW_OF_TIMES = (
     rb"[ \t]*+[-+\d.,eE]++(?![ \t]++[01]:\d++[ \t]++[12]:)(?:[ \t]++\d\d?:[0-5]\d){1,2}[ \t]*+(?:\r*+\n|\r|\Z)"
 )
 # A format with no reader is refused under the name that it has here.
+# A group that repeats possessively is atomic too, since Python before 3.11.5 would keep what a failed repeat consumed.
 _SIGNATURES = {
     # A header such as "[kg],[cm]" is no JSON, nor is a binary count whose first byte is a bracket.
     "json": rb"(?![^\0]{0,7}\0)(?:\xef\xbb\xbf)?\s*+(?=\{|\[\s*+(?:[-\d\[\]{\"]|null|true|false|NaN|Infinity|\Z))",
@@ -63,13 +64,13 @@ _SIGNATURES = {
     "JSON in UTF-16": rb"\xff\xfe[\[{]\0",
     "MATLAB": rb"MATLAB \d\.\d MAT-file",
     "Matrix Market": rb"(?:\xef\xbb\xbf)?\s*+(?i:%%?MatrixMarket)",
-    "arff": rb"(?:\xef\xbb\xbf)?(?:\s*+%[^\r\n]*+)*+\s*+(?i:@relation)\s",
+    "arff": rb"(?:\xef\xbb\xbf)?(?>\s*+%[^\r\n]*+)*+\s*+(?i:@relation)\s",
     # This matches a label and its index:value pairs, perhaps below comments and rows with no pairs.
     # Rows such as "5 12:30" hold times of day, unless one of the first twenty cannot, or has indices 1 and 2.
     "LIBSVM": (
-        rb"(?:\xef\xbb\xbf)?(?:(?:#[^\n]*+|[-+\d.]*+[ \r]*+)\n){0,20}+"
-        + rb"(?:%b){0,20}+(?!%b)" % (_ROW_OF_TIMES, _ROW_OF_TIMES)
-        + rb"[ \t]*+[-+\d.,eE]++(?:[ \t]++(?:qid|\d++):(?:[-+\d.eE]++|nan))++[ \t]*+(?:[#\r\n]|\Z)"
+        rb"(?:\xef\xbb\xbf)?(?>(?:#[^\n]*+|[-+\d.]*+[ \r]*+)\n){0,20}+"
+        + rb"(?>%b){0,20}+(?!%b)" % (_ROW_OF_TIMES, _ROW_OF_TIMES)
+        + rb"[ \t]*+[-+\d.,eE]++(?>[ \t]++(?:qid|\d++):(?:[-+\d.eE]++|nan))++[ \t]*+(?:[#\r\n]|\Z)"
     ),
     "XML": rb"(?:\xef\xbb\xbf)?<\?xml",
 }

@@ -21,7 +21,7 @@ from kmeansd.schema.limits import Limits
 from kmeansd.schema.options import Options
 from kmeansd_kernels.control import Control
 
-_QUOTED = rb"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+_QUOTED = rb"""'(?>[^'\\\n]|\\.)*+'|"(?>[^"\\\n]|\\.)*+\""""
 _VALUE = _QUOTED + rb"|[^\s,{}%]++"
 _ATTRIBUTE = re.compile(rb"@attribute\s++(%b)\s*+(?:\{\s*+(%b)|(relational))?" % (_VALUE, _VALUE), re.IGNORECASE)
 _TOKEN = re.compile(_VALUE + rb"|[{}]|%.*")

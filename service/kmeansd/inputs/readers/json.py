@@ -54,7 +54,7 @@ _NOT_PUNCTUATION = bytes(byte for byte in range(256) if byte not in b",:[{")
 _LAST_BOUNDARY_IN_ARRAY = re.compile(r".*\}(\s*+,\s*+)\{", re.DOTALL)
 _LAST_BOUNDARY_IN_LINES = re.compile(r".*\}([ \t\r]*+\n\s*+)\{", re.DOTALL)
 _SPACE = re.compile(r"\s*")
-_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
+_STRING = re.compile(rb'"(?>[^"\\]++|\\.)*+"?')
 _DEPTH_STEPS = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in range(256))
 _DIGIT_SHAPES = bytes(ord("0") if byte in b"0123456789" else byte if byte == ord(".") else 32 for byte in range(256))
 _LONG_INTEGER = b" " + b"0" * 19  # among those shapes

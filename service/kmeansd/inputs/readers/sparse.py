@@ -20,7 +20,7 @@ from kmeansd_kernels.control import Control
 # A value is held with its row and column, and then again in CSR, with indices of up to 8 bytes.
 _BYTES_PER_VALUE, _BYTES_PER_ROW = 48, 16
 _LONGEST_HEADER = 2**20
-_HEADER = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s*+%[^\n\0]*+)*+\s*+[ \t\d]*+")
+_HEADER = re.compile(rb"(?:\xef\xbb\xbf)?(?>\s*+%[^\n\0]*+)*+\s*+[ \t\d]*+")
 _REAL = r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|infinity|inf))"
 _INTEGER = r"[-+]?\d+(?:\.0*)?"
 _VALUES = {"pattern": [], "integer": [_INTEGER], "unsigned-integer": [_INTEGER], "complex": [_REAL] * 2}
