@@ -57,11 +57,11 @@ def test_a_search_misses_few_neighbours_and_mostly_far_ones(monkeypatch):
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 def test_the_centres_stay_on_the_device_between_epochs(monkeypatch, metric):
     monkeypatch.setattr(tuning, "CENTERS_PER_COARSE_CLUSTER", 4)
-    monkeypatch.setattr(tuning, "count_neighbours", lambda *_: 4)
     device, (points, _) = StrictCupy(), make_points(blobs(24, 96, 8), unit_length=metric == "cosine")
     rows = GpuBackend(device).load(points, METRICS[metric], Control())
     context = FitContext(rows, Config(k=8), np.random.default_rng(0))
-    epochs = many_clusters._run_epochs(context, many_clusters.seed_in_two_levels(context, 8), 2)
+    plan = many_clusters.Plan(n_epochs=4, n_averaged=0, n_neighbours=4, gains=None)
+    epochs = many_clusters._run_epochs(context, many_clusters.seed_in_two_levels(context, 8), plan)
     means = next(epochs).means
     device.uploaded = device.downloaded = 0
     n_epochs = len(list(epochs))

@@ -188,7 +188,7 @@ def test_a_supervisor_that_hangs_before_its_commit_keeps_no_job_from_the_others(
 def test_models_stay_in_memory_only_within_their_share_of_it(tmp_path):
     def opened(values):
         centers = np.zeros((1, values))
-        fitted = Model(centers, centers, np.ones(1), "euclidean", None, Preprocessor("matrix", values))
+        fitted = Model(centers, centers.copy(), np.ones(1), "euclidean", None, Preprocessor("matrix", values))
         with store.models.add(fitted) as model:
             pass
         assert store.models.open(model).model.centers.shape == (1, values)
@@ -204,7 +204,7 @@ def test_callers_share_a_model_that_is_too_large_to_keep(tmp_path):
     centers = np.zeros((1, 100_000))
     with closing(Store(Settings.load(data_dir=tmp_path, max_memory_bytes="16MiB"))) as store:
         with store.models.add(
-            Model(centers, centers, np.ones(1), "euclidean", None, Preprocessor("matrix", 1))
+            Model(centers, centers.copy(), np.ones(1), "euclidean", None, Preprocessor("matrix", 1))
         ) as model:
             pass
         with ThreadPoolExecutor(8) as pool:
